@@ -1,0 +1,265 @@
+"""Run a job in a session of its own, with its weights and feeds."""
+
+import math
+import re
+from typing import Any
+
+from tfgauge import graphs, machine, safety, tables, weights
+from tfgauge.errors import UserError, gist
+from tfgauge.graphs import Node, Nodes
+from tfgauge.model import Job
+
+_CHANNELS_FIRST = {
+    "Conv2D": [0], "Conv3D": [0], "DepthwiseConv2dNative": [0], "MaxPool": [0],
+    "AvgPool": [0], "MaxPool3D": [0], "AvgPool3D": [0], "DepthToSpace": [0],
+    "SpaceToDepth": [0], "Conv2DBackpropInput": [2], "Conv3DBackpropInputV2": [2],
+}  # fmt: skip
+
+
+def _channels_last(node: Node) -> list[Node]:
+    """An NCHW op as an NHWC one between transposes, which a CPU can run."""
+    layout = graphs.attr(node, "data_format")
+    if node.op not in _CHANNELS_FIRST or layout not in ("NCHW", "NCDHW"):
+        return [node]
+    rank, at, dtype = len(layout), node.name, {"type": graphs.attr(node, "T")}
+    there, back = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
+    index = _CHANNELS_FIRST[node.op][0]
+    inner = graphs.rewired(node, node.input)
+    inner.name, inner.input[index] = f"{at}/nhwc", f"{at}/to_nhwc"
+    inner.attr["data_format"].s = "".join(layout[i] for i in there).encode()
+    for key in {"strides", "dilations", "ksize", "explicit_paddings"} & set(
+        node.attr
+    ):
+        old = list(node.attr[key].list.i)
+        step = len(old) // rank
+        inner.attr[key].list.i[:] = [
+            n for i in there for n in old[i * step : (i + 1) * step]
+        ]
+    first = graphs.make_node(
+        f"{at}/nchw", "Identity", [node.input[index]], T=dtype
+    )
+    orders = [
+        graphs.constant(f"{at}/{n}", p)
+        for n, p in (("there", there), ("back", back))
+    ]
+    for order in orders:
+        order.input.append("^" + first.name)  # keeps it inside any loop
+    made = [
+        graphs.make_node(
+            inner.input[index],
+            "Transpose",
+            [first.name, orders[0].name],
+            T=dtype,
+        ),
+        graphs.make_node(
+            at, "Transpose", [inner.name, orders[1].name], T=dtype
+        ),
+    ]
+    if index:  # a transposed convolution is also told its output's shape
+        inner.input[0] = f"{at}/sizes"
+        ints = {"type": graphs.INT32}
+        inputs = [node.input[0], orders[0].name]
+        made.append(
+            graphs.make_node(
+                inner.input[0], "Gather", inputs, Tparams=ints, Tindices=ints
+            )
+        )
+    return [first, *orders, inner, *made]
+
+
+def runnable(job: Job) -> Nodes:
+    """The job's nodes in a form that this machine has kernels for."""
+    import tensorflow as tf
+
+    nodes = {
+        n.name: n for old in job.nodes.values() for n in _channels_last(old)
+    }
+    if len(nodes) == len(job.nodes) or tf.config.list_physical_devices("GPU"):
+        return job.nodes
+    job.warnings.append(
+        "This CPU runs the graph's NCHW ops as NHWC between transposes, "
+        "which adds to their time and memory but not to their counts."
+    )
+    return nodes
+
+
+def _check_room(job: Job) -> None:
+    fed = sum(
+        graphs.byte_size(f.dtype, f.shape) or 64 * math.prod(f.shape or ())
+        for f in job.feeds
+    )
+    variables = [n for n in job.nodes.values() if n.op in graphs.VARIABLES]
+    held = sum(
+        graphs.byte_size(v.attr["dtype"].type, weights.shape(v))
+        for v in variables
+    )
+    if 2 * fed + held > (free := machine.free_memory()):
+        raise UserError(
+            f"The inputs ({tables.size(fed)}, and a copy) and weights "
+            f"({tables.size(held)}) exceed the {tables.size(free)} of free "
+            "memory. Pass a smaller -i shape or --batch_size, or --static."
+        )
+
+
+class Runner:
+    """A session that is ready to run the job. `nodes` may replace its graph."""
+
+    def __init__(
+        self,
+        job: Job,
+        config: Any,
+        nodes: Nodes | None = None,
+        library: Any = None,
+    ) -> None:
+        import numpy as np
+        import tensorflow as tf
+
+        self.job = job
+        nodes = {**job.setup, **(nodes or runnable(job))}
+        library = library or job.model.graph
+        _check_room(job)
+        rng = np.random.default_rng(job.request.seed)
+        self.feed = {
+            f.node + ":0": f.make(rng) for f in job.feeds if f.node in nodes
+        }
+        if not job.request.allow_side_effects:
+            texts = (
+                t
+                for a in self.feed.values()
+                if a.dtype == object
+                for t in a.flat
+            )
+            safety.check(
+                nodes.values(), library, map(tf.compat.as_bytes, texts)
+            )
+        graph_def = graphs.graph_of(nodes.values(), library)
+        for node in graph_def.node:
+            node.attr.pop("_output_shapes", None)  # often stale
+        loads = {
+            name: _loader(graph_def, nodes[name])
+            for name in job.weights
+            if name in nodes
+        }
+        with tf.Graph().as_default() as graph:
+            try:
+                tf.import_graph_def(graph_def, name="")
+            except (ValueError, TypeError, tf.errors.OpError) as error:
+                raise UserError(
+                    f"TensorFlow cannot import {job.model.path}: {gist(error)}."
+                ) from None
+        self.fetches = [
+            graph.get_operation_by_name(name)
+            if slot < 0
+            or graphs.dtype_of(nodes, graphs.join(name, slot))
+            in (graphs.RESOURCE, graphs.VARIANT)
+            else graph.get_tensor_by_name(f"{name}:{slot}")
+            for name, slot in map(graphs.split, job.fetches)
+        ]
+        self.session: Any = self._try(
+            lambda: tf.compat.v1.Session(graph=graph, config=config)
+        )
+        values = {
+            f"{load}/value:0": job.weights[name]()
+            for name, load in loads.items()
+        }
+        if values:
+            self._try(lambda: self.session.run(list(loads.values()), values))
+        for op in job.setup_ops:
+            try:
+                self._try(lambda op=op: self.session.run(op))
+            except UserError as error:
+                job.warnings.append(
+                    f"An init op failed. {error}".split("\n")[0]
+                )
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.session.close()
+
+    def _try(self, action: Any) -> Any:
+        import tensorflow as tf
+
+        try:
+            return action()
+        except (tf.errors.OpError, ValueError, TypeError) as error:
+            raise UserError(explain(self.job, error)) from None
+
+    def run(self) -> Any:
+        return self._try(lambda: self.session.run(self.fetches, self.feed))
+
+    def trace(self, also: tuple[str, ...] = ()) -> tuple[Any, dict[str, Any]]:
+        """A traced run's RunMetadata, and the values of further tensors."""
+        import tensorflow as tf
+
+        v1 = tf.compat.v1
+        options = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
+        recorded = v1.RunMetadata()
+        extra = {t: "{}:{}".format(*graphs.split(t)) for t in also}
+        _, values = self._try(
+            lambda: self.session.run(
+                [self.fetches, extra], self.feed, options, recorded
+            )
+        )
+        return recorded, values
+
+
+def _loader(graph_def: Any, variable: Node) -> str:
+    """Add an op that sets the variable from a feed, and return its name."""
+    name, dtype = f"load_weights/{variable.name}", variable.attr["dtype"].type
+    value = graphs.placeholder(f"{name}/value", dtype, None)
+    inputs, typed = [variable.name, value.name], {"type": dtype}
+    if variable.op == "VarHandleOp":
+        assign = graphs.make_node(
+            f"{name}/set", "AssignVariableOp", inputs, dtype=typed
+        )
+    else:
+        assign = graphs.make_node(
+            f"{name}/set",
+            "Assign",
+            inputs,
+            T=typed,
+            validate_shape={"b": False},
+        )
+    graph_def.node.extend(
+        [value, assign, graphs.make_node(name, "NoOp", ["^" + assign.name])]
+    )
+    return name
+
+
+def input_advice(job: Job) -> str:
+    fed = [f"{feed.name}={graphs.show(feed.shape)}" for feed in job.feeds]
+    if not fed:
+        return "Choose other outputs with -o, or feed a tensor with -i."
+    return (
+        f"It was fed {' '.join(fed[:6])}. If it needs other sizes (a batch size "
+        "can be built in), pass --batch_size or -i NAME=SHAPE; for real values, "
+        "--set NAME=VALUE or -i NAME=@FILE."
+    )
+
+
+def explain(job: Job, error: Exception) -> str:
+    """Why a run failed, and what to try."""
+    kind, text = type(error).__name__, gist(error)
+    if kind == "DeadlineExceededError":
+        waits = [
+            n.name
+            for n in job.nodes.values()
+            if re.search("Dequeue|Enqueue|GetNext|Barrier", n.op)
+        ]
+        cause = "The model may be slow, or a loop may never end"
+        if waits:
+            cause = f"It probably waits on the queue or iterator at {waits[0]}"
+        return (
+            f"One run took over {job.request.timeout:g} s and was stopped. "
+            f"{cause}.\nRaise --timeout, or feed a later tensor with -i."
+        )
+    if kind == "ResourceExhaustedError":
+        return (
+            f"Out of memory: {text}.\nPass a smaller --batch_size or -i shape."
+        )
+    if re.search("No OpKernel|only supports|not supported on CPU", text):
+        return f"This machine cannot run the graph: {text}.\n--static counts it without running."
+    where = getattr(getattr(error, "node_def", None), "name", "")
+    return f"The run failed{where and ' at ' + where}: {text}.\n{input_advice(job)}"

@@ -1,0 +1,81 @@
+"""Time a job: latency beside a speed probe, and per-op time from traces."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tfgauge import samples, traces
+from tfgauge.runner import Runner
+from tfgauge.traces import Usage
+
+PATIENCE = 5.0  # seconds after which a default number of runs is cut short
+PROBE_SIZE = 512
+
+
+def milliseconds(action: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    action()
+    return 1000 * (time.perf_counter() - start)
+
+
+def repeat(
+    action: Callable[[], Any], asked: int | None, usual: int
+) -> list[Any]:
+    """Do it as often as asked; else `usual` times, or less if it is slow."""
+    results, end = [], time.monotonic() + PATIENCE
+    for _ in range(usual if asked is None else asked):
+        results.append(action())
+        if asked is None and time.monotonic() > end:
+            break
+    return results
+
+
+def probe(config: Any) -> Callable[[], float]:
+    """A function that times one fixed matrix product: the machine's speed now."""
+    import numpy as np
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [PROBE_SIZE, PROBE_SIZE])
+        y = tf.matmul(x, x)
+    session = tf.compat.v1.Session(graph=graph, config=config)
+    feed = {x: np.full(x.shape, 0.5, np.float32)}
+    session.run(y, feed)
+    return lambda: milliseconds(lambda: session.run(y, feed))
+
+
+def latency(
+    runner: Runner, config: Any, warmup: int | None, steps: int | None
+) -> dict[str, Any]:
+    """The median and spread of untraced runs, with their raw samples."""
+    repeat(runner.run, warmup, 5)
+    speed = probe(config)
+    pairs = repeat(lambda: (milliseconds(runner.run), speed()), steps, 50)
+    times, probes = (list(column) for column in zip(*pairs, strict=True))
+    return samples.summary(times) | {"samples_ms": times, "probe_ms": probes}
+
+
+def per_op(
+    runner: Runner, runs: int | None
+) -> tuple[dict[str, Usage], float, Any]:
+    """Each op's median usage over traced runs, their median time in ms, and
+    the trace of the run that took that time."""
+    recorded: list[Any] = []
+    times = repeat(
+        lambda: milliseconds(lambda: recorded.append(runner.trace()[0])),
+        runs,
+        5,
+    )
+    usages = [traces.usage(run_meta) for run_meta in recorded]
+    medians = {}
+    for name in dict.fromkeys(name for usage in usages for name in usage):
+        seen = [usage.get(name, Usage()) for usage in usages]
+        seen.sort(key=lambda used: used.time_us)
+        medians[name] = seen[len(seen) // 2]
+    middle = statistics.median_low(times)
+    if traces.is_cut_off(recorded[0]):
+        runner.job.warnings.append(
+            "Per-op times are partial: TensorFlow cut the trace off."
+        )
+    return medians, middle, recorded[times.index(middle)]
