@@ -264,8 +264,8 @@ def totals_text(result: results.Result) -> str:
     if latency := result.get("latency_ms"):
         lines.append(
             f"Latency:  {latency['median']:.3f} ms median, {latency['spread']:.3f} ms "
-            f"spread, {len(latency['samples_ms'])} runs; tracing adds "
-            f"{max(0, result['tracing_overhead']):.0%} to the times below"
+            f"spread, {len(latency['samples_ms'])} runs; tracing overhead "
+            f"{max(0, result['tracing_overhead']):.0%}"
         )
     lines.append(
         f"Counted from {result['counted_from']}. {CONVENTION}".replace(

@@ -13,6 +13,9 @@ PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
 PIPELINE = re.compile(
     r"QueueDequeue\w*|IteratorGetNext(Sync)?|ReaderRead\w*|\w*Unstage\w*"
 )
+LAYER = re.compile(
+    r"\w*(MatMul|Conv[23]D|DepthwiseConv|Einsum|LSTM|GRU|RNN)\w*"
+)
 
 
 def choose_signature(model: Model, key: str | None, needed: bool) -> str | None:

@@ -1,14 +1,15 @@
 """Settle each input of a job: its shape, and where its values come from."""
 
 import re
+from collections.abc import Iterator
 
-from tfgauge import feed_values, graphs
+from tfgauge import endpoints, feed_values, graphs
 from tfgauge.errors import UserError
 from tfgauge.feed_values import MOVES, Users
 from tfgauge.graphs import Nodes, Shape
 from tfgauge.model import Array, Feed, Request
 
-_FILE_READERS = re.compile(r"Decode\w+|ReadFile|ParseTensor")
+_FILE_READERS = re.compile(r"ReadFile|Decode(Png|\w*Jpeg|Image|Gif|Bmp|Wav)")
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -94,18 +95,48 @@ def _usual_shape(nodes: Nodes, users: Users, feed: Feed) -> Shape:
     return () if single else None
 
 
-def _question(users: Users, feed: Feed, batch: int) -> tuple[str, str] | None:
+def _first_layer_inputs(nodes: Nodes, users: Users, name: str) -> list[str]:
+    """The tensors through which a node's data first enters a layer."""
+    found = set()
+
+    def step(source: str) -> Iterator[str]:
+        for user, index in users.get(source, ()):
+            if endpoints.LAYER.fullmatch(user.op):
+                found.add(user.input[index])
+            else:
+                yield user.name
+
+    graphs.reach([name], step)
+    return sorted(found)
+
+
+def _question(
+    nodes: Nodes, users: Users, feed: Feed, batch: int
+) -> tuple[str, str] | None:
     """What only the user can say about an input, and the -i that says it."""
-    takers = [user for user, _ in graphs.uses(users, feed.node, MOVES)]
-    reader = next((u for u in takers if _FILE_READERS.fullmatch(u.op)), None)
-    if feed.dtype in (0, graphs.RESOURCE, graphs.VARIANT):
-        return f"{feed.name} can't be made up", "A_LATER_TENSOR=SHAPE"
-    if reader and feed.dtype == graphs.STRING and not feed.fixed:
-        name = reader.name if reader.op == "ReadFile" else feed.name
-        return (
-            f"{name} holds the bytes of a file ({reader.op})",
-            f"{name}=@FILE",
+    handle = feed.dtype in (0, graphs.RESOURCE, graphs.VARIANT)
+    later = set()
+    if feed.dtype == graphs.STRING and not feed.fixed:
+        for user, _ in graphs.uses(users, feed.node, MOVES):
+            if re.fullmatch(r"Decode\w+|ParseTensor", user.op):
+                return (
+                    f"{feed.name} holds the bytes of a file ({user.op})",
+                    f"{feed.name}=@FILE",
+                )
+        later = graphs.reach(
+            [feed.node], lambda n: [u.name for u, _ in users.get(n, ())]
         )
+    if handle or any(_FILE_READERS.fullmatch(nodes[n].op) for n in later):
+        doors = [
+            _template(t, endpoints.stated_shape(nodes, t), batch)
+            for t in _first_layer_inputs(nodes, users, feed.node)
+        ]
+        what = (
+            "can't be made up" if handle else "leads to files that are decoded"
+        )
+        return f"{feed.name} {what}", " ".join(
+            doors[:4]
+        ) or "A_LATER_TENSOR=SHAPE"
     if graphs.is_known(feed.shape):
         return None
     reason = f"{feed.name} has the shape {graphs.show(feed.shape)}"
@@ -178,7 +209,7 @@ def plan(
         feeds.append(Feed(name, node, dtype, shapes.get(node), note))
         _plan_one(nodes, users, feeds[-1], value, batch, request)
     questions = dict(
-        q for feed in feeds if (q := _question(users, feed, batch))
+        q for feed in feeds if (q := _question(nodes, users, feed, batch))
     )
     if questions and not request.whole_graph and request.recorded is None:
         raise UserError(

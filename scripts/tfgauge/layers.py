@@ -37,9 +37,8 @@ def assign(table: Table) -> dict[str, str]:
     passive = graphs.ALIASES | graphs.MERGES | {"ReadVariableOp", "Cast"}
     idle: set[str] = set()  # weights and constants, and what merely reads them
     for record in table.needed:
-        read = (
-            record.type in passive and graphs.node_of(record.inputs[0]) in idle
-        )
+        source = graphs.node_of("".join(record.inputs[:1]))
+        read = record.type in passive and source in idle
         if read or record.type == "Const" or record.type in graphs.VARIABLES:
             idle.add(record.name)
     layers: dict[str, str] = {}

@@ -215,6 +215,8 @@ def find_weights(path: str, notes: list[str]) -> str:
         found = _saved_model_in(path) or latest(path, notes)
         if not found and (others := weight_files_in(path)):
             found = others[-1]
+            if len(others) > 1:
+                notes.append(f"{path} holds several files; using {found}.")
         path = found or _only(path, MODEL_SUFFIXES, "checkpoint")
     prefix = re.sub(_PART, "", path)
     if is_checkpoint(prefix) and (files.is_file(path) or prefix == path):

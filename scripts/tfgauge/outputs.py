@@ -1,20 +1,20 @@
 """Tell a graph's predictions from its losses, gradients and chores."""
 
+import dataclasses
+import itertools
 import re
+from dataclasses import field
 
 from tfgauge import graphs, roles
-from tfgauge.endpoints import PIPELINE, PLACEHOLDERS
-from tfgauge.graphs import Node, Nodes
+from tfgauge.endpoints import LAYER, PIPELINE, PLACEHOLDERS, stated_shape
+from tfgauge.graphs import Nodes
 
-_LAYER = re.compile(
-    r"\w*(MatMul|Conv[23]D|DepthwiseConv|Einsum|LSTM|GRU|RNN)\w*"
-)
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _SAVER = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
 _ASSIGNS = {"Assign", "AssignVariableOp"}
 _CHORE = re.compile(
     r"\w*(Summary|Apply|Queue|Iterator|Dataset|Assign|Initiali[sz]e|Save|Restore"
-    r"|TableImport|Sharded|Grad$|Backprop)\w*|Assert|NoOp|\w*ScatterAdd"
+    r"|TableImport|Sharded|Grad$|BackpropFilter)\w*|Assert|NoOp|\w*ScatterAdd"
 )
 _BACKWARD = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape|save(_\d+)?)/")
 _LOSS = re.compile(
@@ -22,7 +22,7 @@ _LOSS = re.compile(
 )
 _LABEL = re.compile(r"label|target|y_?true|ground_?truth|sample_weight", re.I)
 _HEAD = re.compile(
-    r"Add(V2|N)?|BiasAdd|Softmax|Sigmoid|Tanh|Relu6?|Exit|Merge|FusedBatchNorm\w*"
+    r"Add(V2|N)?|BiasAdd|(Log)?Softmax|Sigmoid|Tanh|Relu6?|FusedBatchNorm\w*"
 )
 
 
@@ -55,118 +55,127 @@ def housekeeping(nodes: Nodes) -> set[str]:
     return found
 
 
-def likely(nodes: Nodes) -> list[str]:
-    """What the model predicts: no loss, gradient, summary or saver.
+@dataclasses.dataclass
+class _Flow:
+    """For each node, bit sets of the inputs and the layers behind it."""
 
-    Bit sets record, for each node, the inputs and the layers behind it.
-    """
-    order, hidden = graphs.ordered(nodes), graphs.enclosed(nodes)
-    weights = roles.weight_constants(nodes)
-    weights |= {n.name for n in order if n.op in graphs.VARIABLES}
-    inputs: dict[str, int] = {}
-    layers: dict[str, int] = {}
-    bits: dict[str, int] = {}
-    weighted, chores, losses, features, labels = (
-        set(weights),
-        set(),
-        set(),
-        0,
-        0,
-    )
-    for node in order:
-        name, data = node.name, graphs.data_inputs(node)
-        sources = [graphs.node_of(tensor) for tensor in data]
+    inputs: dict[str, int] = field(default_factory=dict)
+    layers: dict[str, int] = field(default_factory=dict)
+    chores: set[str] = field(default_factory=set)
+    losses: set[str] = field(default_factory=set)
+
+
+def _follow(nodes: Nodes, trains: bool) -> _Flow:
+    flow, bits = _Flow(), itertools.count()
+    weighted = roles.weight_constants(nodes)
+    weighted |= {n.name for n in nodes.values() if n.op in graphs.VARIABLES}
+    fed: dict[str, int] = {}  # each input tensor's bit
+    features = labels = 0
+    for name, node in nodes.items():
+        inputs = layers = 0
+        if node.op in PLACEHOLDERS or PIPELINE.fullmatch(node.op):
+            for slot in range(len(graphs.output_dtypes(node))):
+                fed[graphs.join(name, slot)] = bit = 1 << next(bits)
+                if stated_shape(nodes, graphs.join(name, slot)):
+                    labels |= bit  # unless a layer turns out to take it
+            flow.inputs[name], flow.layers[name] = fed.get(name, 0), 0
+            continue
+        data = [graphs.join(*graphs.split(t)) for t in graphs.data_inputs(node)]
         if node.op in graphs.EXITS:
             back = graphs.back_edge(nodes, graphs.loop_merge(nodes, node))
-            sources += [back.name] if back else []
-        inputs[name] = layers[name] = 0
-        if node.op in PLACEHOLDERS or PIPELINE.fullmatch(node.op):
-            inputs[name] = bits.setdefault(name, 1 << len(bits))
-            labels |= inputs[name] if _LABEL.search(name) else 0
-            continue
+            data += [back.name] if back else []
+        sources = set(map(graphs.node_of, data))
         if (
             _CHORE.fullmatch(node.op)
             or _BACKWARD.search(name)
-            or chores & set(sources)
+            or flow.chores & sources
         ):
-            chores.add(name)
+            flow.chores.add(name)
         elif (
             _LOSS.search(name)
             or "CrossEntropy" in node.op
-            or losses & set(sources)
+            or flow.losses & sources
         ):
-            losses.add(name)
-        for source in () if node.op in _SHAPE_ONLY else sources:
-            inputs[name] |= inputs.get(source, 0)
-            layers[name] |= layers.get(source, 0)
-            if source in weighted:
-                weighted.add(name)
-        embeds = "Gather" in node.op and name in weighted and not layers[name]
-        if (_LAYER.fullmatch(node.op) or embeds) and name not in chores:
-            layers[name] |= bits.setdefault(name, 1 << len(bits))
-            features |= inputs[name] if name not in losses else 0
-    trains = any("Apply" in n.op or "gradients/" in n.name for n in order)
-    if trains or losses:  # an input that no layer takes is a label
-        others = {n for n in bits if inputs[n] == bits[n] and not layers[n]}
-        for name in others if features else ():
-            declared = graphs.shape_of(graphs.attr(nodes[name], "shape"))
-            labels |= bits[name] & ~features if declared else 0
-        losses |= {name for name in nodes if inputs[name] & labels}
-    forward = nodes.keys() - chores - losses
-    users, setup = graphs.consumers(nodes), housekeeping(nodes)
-    ends = []
-    for node in order:
+            flow.losses.add(name)
+        for tensor in () if node.op in _SHAPE_ONLY else data:
+            inputs |= fed.get(tensor) or flow.inputs.get(
+                graphs.node_of(tensor), 0
+            )
+            layers |= flow.layers.get(graphs.node_of(tensor), 0)
+        if node.op not in _SHAPE_ONLY and weighted & sources:
+            weighted.add(name)
+        embeds = "Gather" in node.op and name in weighted and not layers
+        if (LAYER.fullmatch(node.op) or embeds) and name not in flow.chores:
+            layers |= 1 << next(bits)
+            features |= 0 if name in flow.losses else inputs
+        flow.inputs[name], flow.layers[name] = inputs, layers
+    if features and (trains or flow.losses):
+        named = sum(bit for t, bit in fed.items() if _LABEL.search(t))
+        labels = labels & ~features | (named if features & ~named else 0)
+        flow.losses |= {name for name in nodes if flow.inputs[name] & labels}
+    return flow
+
+
+def likely(nodes: Nodes) -> list[str]:
+    """What the model predicts: no loss, gradient, summary or saver."""
+    nodes = {node.name: node for node in graphs.ordered(nodes)}
+    trains = any(
+        "Apply" in n.op or "gradients/" in n.name for n in nodes.values()
+    )
+    flow, users = _follow(nodes, trains), graphs.consumers(nodes)
+    forward = nodes.keys() - flow.chores - flow.losses
+    ends, inside = [], graphs.enclosed(nodes)
+    for name in forward - inside - housekeeping(nodes):
         after = {
-            u.name
-            for u, _ in users.get(node.name, ())
-            if u.op not in _SHAPE_ONLY
+            u.name for u, _ in users.get(name, ()) if u.op not in _SHAPE_ONLY
         }
-        if node.name not in forward or node.name in hidden or after & forward:
-            continue
-        if not users.get(node.name) and node.name not in setup and node.input:
-            ends.append(node.name)
-        elif after & losses - chores or (
-            after
-            and not trains
-            and node.name not in setup
-            and layers[node.name]
-        ):
-            ends.append(_back_to_head(nodes, node, layers))
-    return _best(list(dict.fromkeys(ends)), nodes, inputs, layers, trains)
+        if not users.get(name) and nodes[name].input:
+            ends.append(name)
+        elif after and not after & forward:
+            if after & flow.losses - flow.chores or (
+                not trains and flow.layers[name]
+            ):
+                ends.append(_back_to_head(nodes, name, flow.layers, inside))
+    picked = set(_best(ends, nodes, flow, picky=trains or len(ends) > 8))
+    return [name for name in nodes if name in picked]
 
 
-def _back_to_head(nodes: Nodes, node: Node, layers: dict[str, int]) -> str:
+def _back_to_head(
+    nodes: Nodes, name: str, layers: dict[str, int], inside: set[str]
+) -> str:
     """From the first steps of a loss back to the prediction that it takes."""
-    while not (_HEAD.fullmatch(node.op) or _LAYER.fullmatch(node.op)):
-        sources = [graphs.node_of(t) for t in graphs.data_inputs(node)]
-        same = [n for n in sources if layers[n] == layers[node.name] != 0]
-        if not same:
-            break
-        node = nodes[same[0]]
-    return str(node.name)
-
-
-def _best(
-    ends: list[str],
-    nodes: Nodes,
-    inputs: dict[str, int],
-    layers: dict[str, int],
-    trains: bool,
-) -> list[str]:
-    """Of the graph's loose ends, those that carry the model's work."""
-    for wanted in (
-        lambda name: inputs[name],
-        lambda name: layers[name] or not (trains or len(ends) > 8),
-        lambda name: (
-            nodes[graphs.node_of(graphs.origin(nodes, name))].op
-            not in {"Const", "ReadVariableOp", *graphs.VARIABLES}
-        ),
+    start = name
+    while name in inside or not (
+        _HEAD.fullmatch(nodes[name].op) or LAYER.fullmatch(nodes[name].op)
     ):
-        ends = [name for name in ends if wanted(name)] or ends  # type: ignore[no-untyped-call]
-    if trains or len(ends) > 8:  # drop what stops short of another's layers
-        sets = {layers[name] for name in ends}
+        sources = [graphs.node_of(t) for t in graphs.data_inputs(nodes[name])]
+        same = [n for n in sources if layers[n] == layers[name] != 0]
+        same = [n for n in same if nodes[n].op not in graphs.BACK_EDGES]
+        if not same:
+            return start
+        name = same[0]
+    return name
+
+
+def _best(ends: list[str], nodes: Nodes, flow: _Flow, picky: bool) -> list[str]:
+    """Of the graph's loose ends, those that carry the model's work."""
+    stored = {"Const", "ReadVariableOp", *graphs.VARIABLES}
+    kinds = {n: nodes[graphs.node_of(graphs.origin(nodes, n))].op for n in ends}
+    ends = [name for name in ends if kinds[name] not in stored] or ends
+    if picky:
+        ends = [name for name in ends if flow.layers[name]] or ends
+    ends = [name for name in ends if flow.inputs[name]] or ends
+    ends = [
+        name
+        for name in ends
+        if kinds[name] not in PLACEHOLDERS
+        and not PIPELINE.fullmatch(kinds[name])
+    ] or ends
+    if picky:  # drop what stops short of another's layers
+        sets = {flow.layers[name] for name in ends}
         inner = {a for a in sets for b in sets if a != b and a | b == b}
-        ends = [name for name in ends if layers[name] not in inner]
-    before = [t for name in ends for t in nodes[name].input]
-    behind = graphs.prune(nodes, before)
+        ends = [name for name in ends if flow.layers[name] not in inner]
+    behind = graphs.prune(
+        nodes, [t for name in ends for t in nodes[name].input]
+    )
     return [name for name in ends if name not in behind] or ends

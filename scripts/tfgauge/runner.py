@@ -228,7 +228,13 @@ def _loader(graph_def: Any, variable: Node) -> str:
     return name
 
 
-def input_advice(job: Job) -> str:
+def input_advice(job: Job, cause: str) -> str:
+    """What to pass, given TensorFlow's words for what went wrong."""
+    clash = re.search(r"are (\d+) and (\d+)|batch: (\d+).* batch: (\d+)", cause)
+    sizes = {int(n) for n in clash.groups() if n} if clash else set()
+    if job.batch_size in sizes and len(sizes) == 2 and "onv" in cause:
+        (size,) = sizes - {job.batch_size}
+        return f"A batch size may be built in. Try --batch_size {size}, or -i NAME=SHAPE."
     fed = [f"{feed.name}={graphs.show(feed.shape)}" for feed in job.feeds]
     if not fed:
         return "Choose other outputs with -o, or feed a tensor with -i."
@@ -262,4 +268,4 @@ def explain(job: Job, error: Exception) -> str:
     if re.search("No OpKernel|only supports|not supported on CPU", text):
         return f"This machine cannot run the graph: {text}.\n--static counts it without running."
     where = getattr(getattr(error, "node_def", None), "name", "")
-    return f"The run failed{where and ' at ' + where}: {text}.\n{input_advice(job)}"
+    return f"The run failed{where and ' at ' + where}: {text}.\n{input_advice(job, where + text)}"

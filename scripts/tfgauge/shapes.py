@@ -170,7 +170,7 @@ class Static:
         cause = gist(error).partition(" for ")[0]
         raise UserError(
             f"{node.name} ({node.op}) cannot take {shapes}: {cause}.\n"
-            + input_advice(self.job)
+            + input_advice(self.job, node.op + cause)
         )
 
     def track_list(
