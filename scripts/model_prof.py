@@ -208,7 +208,7 @@ def measure(job: Job, table: Table) -> tuple[dict[str, Any], Any]:
     config = common.session_config(job.request)
     with Runner(job, config) as runner:
         latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
-        usages, traced_ms, run_meta = timing.per_op(runner, FLAGS.steps)
+        usages, traced_ms, recorded = timing.per_op(runner, FLAGS.steps)
     layers.charge(table, usages)
     overhead = traced_ms / latency["median"] - 1
     if job.compiled:  # its users get XLA's speed, which no trace can see into
@@ -219,7 +219,7 @@ def measure(job: Job, table: Table) -> tuple[dict[str, Any], Any]:
             "Part of this model is compiled by XLA. The latency is with XLA; "
             "the times of layers and ops are without it."
         )
-    return {"latency_ms": latency, "tracing_overhead": overhead}, run_meta
+    return {"latency_ms": latency, "tracing_overhead": overhead}, recorded[0]
 
 
 def describe(job: Job, table: Table) -> results.Result:

@@ -22,8 +22,12 @@ def say(text: str = "") -> None:
     print(tables.plain(text, keep="\n\t"))
 
 
+def note(text: str) -> None:
+    print(tables.plain(text), file=sys.stderr)
+
+
 def warn(text: str) -> None:
-    print("warning:", tables.plain(text), file=sys.stderr)
+    note(f"warning: {text}")
 
 
 @contextlib.contextmanager
@@ -223,8 +227,7 @@ def quiet_tensorflow() -> None:
     import logging
     import warnings
 
-    if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        warnings.simplefilter("ignore")
-        for name in "tensorflow", "absl":
-            logging.getLogger(name).disabled = True
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.simplefilter("ignore")
+    for name in "tensorflow", "absl":
+        logging.getLogger(name).disabled = True

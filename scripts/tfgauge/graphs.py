@@ -280,21 +280,29 @@ def loop_merge(nodes: Nodes, leave: Node) -> Node:
     return nodes[node_of(tensor)]
 
 
-def ordered(nodes: Nodes) -> list[Node]:
-    """Each node after its inputs, and each Exit after its loop's body."""
+def loop_entry(nodes: Nodes, merge: Node) -> Node:
+    """The Enter that gives a loop's Merge its first value."""
+    sources = (nodes[node_of(tensor)] for tensor in merge.input)
+    return next(node for node in sources if node.op not in BACK_EDGES)
 
-    def before(node: Node) -> Iterator[str]:
-        names = [name for name in map(node_of, node.input) if name in nodes]
-        if node.op in MERGES:
-            names = [n for n in names if nodes[n].op not in BACK_EDGES]
-        elif node.op in EXITS and names:
-            back = back_edge(nodes, loop_merge(nodes, node))
-            names += [back.name] if back else []
-        return iter(names)
+
+def before(nodes: Nodes, node: Node) -> Iterator[str]:
+    """What a node waits for, if each loop is taken as one turn."""
+    names = [name for name in map(node_of, node.input) if name in nodes]
+    if node.op in MERGES:
+        names = [name for name in names if nodes[name].op not in BACK_EDGES]
+    elif node.op in EXITS and names:
+        back = back_edge(nodes, loop_merge(nodes, node))
+        names += [back.name] if back else []
+    return iter(names)
+
+
+def ordered(nodes: Nodes) -> list[Node]:
+    """Each node after what it waits for."""
 
     done: Nodes = {}
     for root in nodes:
-        path = {} if root in done else {root: before(nodes[root])}
+        path = {} if root in done else {root: before(nodes, nodes[root])}
         while path:
             name = next(reversed(path))
             following = next((n for n in path[name] if n not in done), None)
@@ -303,7 +311,7 @@ def ordered(nodes: Nodes) -> list[Node]:
             elif following in path:
                 raise UserError(f"The graph is broken: {name} needs itself.")
             else:
-                path[following] = before(nodes[following])
+                path[following] = before(nodes, nodes[following])
     return list(done.values())
 
 

@@ -68,12 +68,12 @@ def free_memory(root: str = "") -> int:
 
 def peak_rss() -> int | None:
     """The most memory that this process has held, in bytes."""
-    if sys.platform == "win32":
-        return None
+    found = re.search(r"VmHWM:\s+(\d+)", _text("/proc/self/status"))
+    if found or sys.platform != "darwin":
+        return int(found[1]) * 1024 if found else None
     import resource
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def describe() -> dict[str, Any]:

@@ -101,11 +101,14 @@ def define(into: flags.FlagValues, sweeps: bool = False) -> None:
         )
 
 
-def request(given: flags.FlagValues, paths: Iterable[str | None]) -> Request:
+def request(
+    given: flags.FlagValues, paths: Iterable[str | None], optional: bool = False
+) -> Request:
     """What the flags ask for. `paths` are the places that may name the model."""
     named = list(dict.fromkeys(filter(None, paths))) or list(
         filter(None, [given.model])
     )
+    named = named or [""] * bool(optional)
     if len(named) != 1:
         got = f"one model, not {some(named)}" if named else "a model's path"
         raise UserError(f"Pass {got}. See --help.")

@@ -251,12 +251,10 @@ class Static:
         through = graphs.IDENTITIES | {"Switch", "RefSwitch"}
         return graphs.node_of(graphs.origin(self.nodes, tensor, through))
 
-    def entry(self, merge: Node) -> Node:
-        sources = (self.nodes[graphs.node_of(t)] for t in merge.input)
-        return next(n for n in sources if n.op not in graphs.BACK_EDGES)
-
     def loop_of(self, merge: Node) -> str:
-        return str(graphs.attr(self.entry(merge), "frame_name"))
+        return str(
+            graphs.attr(graphs.loop_entry(self.nodes, merge), "frame_name")
+        )
 
     def switch(self, node: Node, data: Any, predicate: str, where: Any) -> None:
         test, sides = (
@@ -286,7 +284,7 @@ class Static:
         back = graphs.back_edge(self.nodes, merge)
         if back and id(last := self.get(back.name)) in self.lists:
             tensor = self.opaque(tensor.dtype, tensor.shape, last)
-        where = self.where.get(self.entry(merge).name)
+        where = self.where.get(graphs.loop_entry(self.nodes, merge).name)
         self.where["^" + node.name] = where
         self.put(node, [tensor], where)
 
@@ -324,7 +322,7 @@ class Static:
                 update.op in ("Add", "AddV2", "Sub")
                 and self.source(update.input[0]) == merge.name
             ):
-                start = self.value(self.entry(merge).name)
+                start = self.value(graphs.loop_entry(self.nodes, merge).name)
                 step = graphs.const_value(self.nodes, update.input[1])
                 step = (
                     -step if step is not None and update.op == "Sub" else step

@@ -11,6 +11,7 @@ from tfgauge.traces import Usage
 
 PATIENCE = 5.0  # seconds after which a default number of runs is cut short
 PROBE_SIZE = 512
+SHORT_MS = 10  # a shorter run depends on warm caches and waking threads
 
 
 def milliseconds(action: Callable[[], Any]) -> float:
@@ -29,6 +30,13 @@ def repeat(
         if asked is None and time.monotonic() > end:
             break
     return results
+
+
+def rewarm(runner: Runner) -> None:
+    """Run for a moment, untimed, after something else has had the cores."""
+    end = time.perf_counter() + 0.003
+    while time.perf_counter() < end:
+        runner.run()
 
 
 def probe(config: Any) -> Callable[[], float]:
@@ -54,8 +62,8 @@ def latency(
 
     def pair() -> tuple[float, float]:
         sample, probed = milliseconds(runner.run), speed()
-        if sample < 10:  # the probe emptied caches that a short run relies on
-            runner.run()
+        if sample < SHORT_MS:
+            rewarm(runner)
         return sample, probed
 
     pairs = repeat(pair, steps, 50)
@@ -63,11 +71,22 @@ def latency(
     return samples.summary(times) | {"samples_ms": times, "probe_ms": probes}
 
 
+def ratio(
+    first: Runner, second: Runner, warmup: int | None, steps: int | None
+) -> float:
+    """The first's latency over the second's, from runs taken in turns."""
+    repeat(first.run, warmup, 2)
+    pairs = repeat(
+        lambda: milliseconds(first.run) / milliseconds(second.run), steps, 15
+    )
+    return float(statistics.median(pairs))
+
+
 def per_op(
     runner: Runner, runs: int | None
-) -> tuple[dict[str, Usage], float, Any]:
+) -> tuple[dict[str, Usage], float, list[Any]]:
     """Each op's median usage over traced runs, their median time in ms, and
-    the trace of the run that took that time."""
+    their traces, that of the median run first."""
     recorded: list[Any] = []
     times = repeat(
         lambda: milliseconds(lambda: recorded.append(runner.trace()[0])),
@@ -85,4 +104,5 @@ def per_op(
         runner.job.warnings.append(
             "Per-op times are partial: TensorFlow cut the trace off."
         )
-    return medians, middle, recorded[times.index(middle)]
+    recorded.insert(0, recorded.pop(times.index(middle)))
+    return medians, middle, recorded

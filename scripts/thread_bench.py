@@ -1,0 +1,496 @@
+#!/usr/bin/env python3
+"""Latency and throughput by CPU thread setting, and which to serve with.
+
+Usage: thread_bench.py PATH [flags]
+
+Give a list (1,2,4) or a range (1-8) to compare settings. Each setting runs
+in processes of its own, one at a time. Made-up float inputs are all ones.
+
+@FILES@
+
+Examples:
+  thread_bench.py train_dir/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8
+  thread_bench.py saved_model/ --inter_op_threads 1,2 --intra_op_threads 1-8
+  thread_bench.py saved_model/ --batch_size 1,8,32 --clients 1,4 --cpus 0-3
+  thread_bench.py model.keras --env TF_ENABLE_ONEDNN_OPTS=0 \\
+      --env TF_ENABLE_ONEDNN_OPTS=1
+  thread_bench.py saved_model/ --tune --max_p99_ms 50
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+import os
+import re
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+try:
+    from tfgauge import (
+        cli,
+        common,
+        files,
+        machine,
+        model_flags,
+        results,
+        sweeps,
+        tables,
+        tuning,
+        workers,
+    )
+    from tfgauge.errors import UserError
+    from tfgauge.model import Job, Request
+    from tfgauge.sweeps import Row, Trial
+    from tfgauge.workers import Plan, Setting
+except ImportError as missing:
+    if __name__ != "__main__":
+        raise
+    print(
+        f"error: {missing}. Copy the files in its docstring.", file=sys.stderr
+    )
+    sys.exit(2)
+
+TIMELINE = "timeline.json"
+AXES = ("inter_op_threads", "intra_op_threads", "batch_size", "clients")
+MOST = 2**16  # the largest number in a list
+COLUMNS = {
+    "Mean ms": "mean_ms", "Median ms": "median_ms", "p90 ms": "p90_ms",
+    "p99 ms": "p99_ms", "Spread ms": "spread_ms", "Samples/s": "throughput",
+    "CPU/wall": "cpu_per_wall",
+}  # fmt: skip
+
+FLAGS = flags.FlagValues()
+on: dict[str, Any] = {"flag_values": FLAGS}
+flags.DEFINE_integer("cpu_num", 1, "CPU devices, not cores.", 1, 4096, **on)
+flags.DEFINE_string(
+    "inter_op_threads",
+    "1",
+    "Ops that run at once; 0 is TensorFlow's choice.",
+    **on,
+)
+flags.DEFINE_string(
+    "intra_op_threads",
+    "1",
+    "Threads within an op; 0 is TensorFlow's choice.",
+    **on,
+)
+flags.DEFINE_string(
+    "batch_size", None, "Sizes of a free first dimension.", **on
+)
+flags.DEFINE_string("clients", "1", "Callers that run at once.", **on)
+flags.DEFINE_string(
+    "cpus", None, "Pin to these cores, as numactl -C does.", **on
+)
+flags.DEFINE_multi_string("env", [], "NAME=VALUE; repeat it to compare.", **on)
+flags.DEFINE_bool("xla", False, "Compare with and without XLA.", **on)
+flags.DEFINE_integer(
+    "steps", 200, "Timed runs for each setting and client.", 1, **on
+)
+flags.DEFINE_float(
+    "seconds", None, "Time each setting for this long.", 0.001, **on
+)
+flags.DEFINE_bool(
+    "dump_timeline", False, f"Trace one more run to {TIMELINE}.", **on
+)
+flags.DEFINE_bool("tune", False, "Search for the best setting.", **on)
+flags.DEFINE_float(
+    "max_p99_ms",
+    None,
+    "Seek the highest throughput within this p99.",
+    0.0001,
+    **on,
+)
+flags.DEFINE_float(
+    "budget", 120, "Seconds that --tune aims to stay within.", 1, **on
+)
+flags.DEFINE_enum(
+    "format", "text", ["text", "markdown", "csv"], "The report's format.", **on
+)
+model_flags.define(FLAGS, sweeps=True)
+
+
+def numbers(flag: str, least: int) -> list[int]:
+    """A flag's '1,2,4' or '1-8' as a list."""
+    found: list[int] = []
+    for part in FLAGS[flag].value.split(","):
+        ends = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
+        most = 4096 if flag.endswith(("threads", "clients")) else MOST
+        if (
+            not ends
+            or not least <= int(ends[1]) <= int(ends[2] or ends[1]) <= most
+        ):
+            raise UserError(
+                f"--{flag} {FLAGS[flag].value}: write numbers from {least} to "
+                f"{most} as 4, 1,2,4 or 1-8."
+            )
+        found += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    return found
+
+
+def asked_axes() -> dict[str, list[Any]]:
+    """The values to compare, by field of Setting."""
+    axes: dict[str, list[Any]] = {
+        axis: [None]
+        if FLAGS[axis].value is None
+        else numbers(axis, int("threads" not in axis))
+        for axis in AXES
+    }
+    envs: dict[str, list[tuple[str, str]]] = {}
+    for spec in FLAGS.env:
+        name, equals, value = spec.partition("=")
+        if not equals or not name.isidentifier():
+            raise UserError(f"--env {spec}: write it as NAME=VALUE.")
+        envs.setdefault(name, []).append((name, value))
+    return axes | {
+        "xla": [False, True][: 1 + FLAGS.xla],
+        "env": list(itertools.product(*envs.values())),
+    }
+
+
+def pinned_cpus() -> list[int] | None:
+    if FLAGS.cpus is None:
+        return None
+    cpus = sorted(set(numbers("cpus", 0)))
+    if not hasattr(os, "sched_setaffinity") or set(cpus) - set(
+        machine.affinity()
+    ):
+        raise UserError(
+            f"--cpus {FLAGS.cpus}: this process can be pinned to {machine.affinity()} only."
+        )
+    return cpus
+
+
+def load(cpu_num: int, request: Request) -> tuple[Job, Any]:
+    """What a worker does first."""
+    job = common.prepare(common.load_model(request), request)
+    return job, common.session_config(request, cpus=cpu_num)
+
+
+def compare(plan: Plan, trials: list[Trial], seconds: float = math.inf) -> None:
+    """Share each setting's steps among its workers, and measure them."""
+    rounds = sweeps.ROUNDS if len(trials) > 1 else 1
+    steps = (
+        10**9 if FLAGS.seconds and not FLAGS["steps"].present else FLAGS.steps
+    )
+    shares = sweeps.shares(steps, rounds)
+    seconds = min(seconds, FLAGS.seconds or math.inf) / len(shares)
+    with cli.progress("Measuring", len(shares) * len(trials)) as tick:
+        for share in shares:
+            sweeps.one_round(plan, trials, share, seconds, tick)
+
+
+def tune(
+    plan: Plan,
+    axes: dict[str, list[Any]],
+    trials: list[Trial],
+    searched: list[Trial],
+) -> None:
+    """Search, then measure the winner against TensorFlow's default afresh."""
+    start, cores = time.monotonic(), math.ceil(machine.usable_cores(plan.cpus))
+    ranges = {"inter_op_threads": cores, "intra_op_threads": cores}
+    base = Setting(batch_size=axes["batch_size"][0], env=axes["env"][0])
+    if FLAGS.max_p99_ms:
+        ranges |= {"clients": 2 * cores, "batch_size": 256}
+    searched.append(scout := Trial(base))
+    sweeps.one_round(plan, [scout], 3, 0.1, lambda amount: None)
+    if scout.error:
+        raise UserError(scout.error)
+    if not scout.abouts[0]["batched"]:
+        ranges.pop("batch_size", None)
+    axes |= {
+        a: list(range(1, n + 1))
+        for a, n in ranges.items()
+        if not FLAGS[a].present
+    }
+    axes = {axis: list(dict.fromkeys(values)) for axis, values in axes.items()}
+    # Numbers are searched by value, the other axes by their place in the list.
+    scales = [
+        v if a in AXES and v != [None] else range(1, len(v) + 1)
+        for a, v in axes.items()
+    ]
+    look = (
+        scout.abouts[0]["load_ms"]
+        + scout.abouts[0]["first_run_ms"]
+        + 9 * scout.abouts[0]["run_ms"]
+    )
+    reserve = min(
+        FLAGS.budget / 2,
+        FLAGS.budget / 10 + 2 * sweeps.ROUNDS * (look / 1000 + 0.2),
+    )
+    known: dict[tuning.Point, Trial] = {}
+
+    def left() -> float:
+        return float(start + FLAGS.budget - reserve - time.monotonic())
+
+    def setting(point: tuning.Point) -> Setting:
+        parts = zip(axes.items(), scales, point, strict=True)
+        return Setting(
+            **{
+                a: values[list(scale).index(n)]
+                for (a, values), scale, n in parts
+            }
+        )
+
+    def measure(points: list[tuning.Point]) -> list[float]:
+        group = [
+            Trial(setting(p))
+            for p in points[: max(2, int(left() / (look / 1000 + 0.4)))]
+        ]
+        sweeps.one_round(plan, group, 100, 0.3, lambda amount: None)
+        for point, trial in zip(points, group, strict=False):
+            if point not in known:
+                searched.append(known.setdefault(point, Trial(trial.setting)))
+            known[point].rounds += trial.rounds
+            known[point].abouts += trial.abouts
+            known[point].error = trial.error
+        tick(min(FLAGS.budget, time.monotonic() - start) - shown.pop())
+        shown.append(time.monotonic() - start)
+        return [cost(sweeps.row_of(t)) for t in group] + [math.inf] * (
+            len(points) - len(group)
+        )
+
+    shown = [0.0]
+    with cli.progress("Searching", FLAGS.budget - reserve) as tick:
+        winner = setting(tuning.search(scales, measure, lambda: left() > 0))
+    default = dataclasses.replace(
+        winner, inter_op_threads=0, intra_op_threads=0, xla=False
+    )
+    trials += map(Trial, dict.fromkeys([winner, default]))
+    compare(plan, trials, FLAGS.budget / 20)
+
+
+def cost(row: Row) -> float:
+    """What --tune lowers. A setting over the p99 limit costs more than any within."""
+    if row["error"]:
+        return math.inf
+    if not FLAGS.max_p99_ms:
+        return float(row["median_ms"])
+    within = row["p99_ms"] <= FLAGS.max_p99_ms
+    return float(1 / row["throughput"] if within else 1e9 * row["p99_ms"])
+
+
+def label(row: Row) -> str:
+    words = [
+        f"inter {row['inter_op_threads']}, intra {row['intra_op_threads']}"
+    ]
+    words += [f"batch {row['batch_size']}"] * (
+        row["batch_size"] not in (None, 1)
+    )
+    words += [f"{row['clients']} clients"] * (row["clients"] > 1) + [
+        "XLA"
+    ] * row["xla"]
+    return ", ".join([*words, *(f"{k}={v}" for k, v in row["env"].items())])
+
+
+def cautions(rows: list[Row], cores: float) -> list[str]:
+    found = [
+        f"{label(row)} failed: {row['error'].splitlines()[0].rstrip('.')}."
+        for row in rows
+        if row["error"]
+    ]
+    most = max(
+        max(row["inter_op_threads"], row["intra_op_threads"]) for row in rows
+    )
+    if most > math.ceil(cores):
+        found.append(
+            f"A pool of {most} threads oversubscribes the {cores:g} usable "
+            "core(s), so its threads wait for each other."
+        )
+    return found
+
+
+def verdict(result: results.Result) -> list[str]:
+    best, rows = (
+        result["best"],
+        [r for r in result["results"] if not r.get("searched")],
+    )
+    if best is None:
+        return (
+            [f"No setting has a p99 within {FLAGS.max_p99_ms:g} ms."]
+            if FLAGS.max_p99_ms
+            else []
+        )
+    if len(rows) == 1 and not FLAGS.tune:
+        return [
+            f"Load {best['load_ms']:.0f} ms, first run {best['first_run_ms']:.1f} ms, "
+            f"peak RSS {tables.size(best['peak_rss_bytes'] or 0)}."
+        ]
+    lines = [f"Best for {result['objective']}: {label(best)}."]
+    if ties := sum(row["tie"] for row in rows):
+        lines.append(
+            f"It is a tie among {ties} settings; this one has the fewest threads."
+        )
+    if gain := result.get("gain_over_default"):
+        lines.append(
+            f"Measured again, it is {gain:.2f} times as fast as TensorFlow's default."
+        )
+    elif FLAGS.tune:
+        lines.append(
+            "Measured again, nothing beat TensorFlow's default by more than noise."
+        )
+    inter, intra = best["inter_op_threads"], best["intra_op_threads"]
+    env = {
+        "TF_NUM_INTEROP_THREADS": inter,
+        "TF_NUM_INTRAOP_THREADS": intra,
+    } | best["env"]
+    env |= (
+        {"TF_XLA_FLAGS": "--tf_xla_auto_jit=1 --tf_xla_cpu_global_jit"}
+        if best["xla"]
+        else {}
+    )
+    return [
+        *lines,
+        "\n    # In Python, before TensorFlow runs anything:",
+        f"    tf.config.threading.set_inter_op_parallelism_threads({inter})",
+        f"    tf.config.threading.set_intra_op_parallelism_threads({intra})",
+        "    # In the environment:",
+        *(
+            f"    export {name}={shlex.quote(str(value))}"
+            for name, value in env.items()
+        ),
+        "    # For TensorFlow Serving:",
+        f"    --tensorflow_inter_op_parallelism={inter} --tensorflow_intra_op_parallelism={intra}",
+    ]
+
+
+def table(result: results.Result) -> str:
+    rows, columns = result["results"], dict(COLUMNS)
+    if FLAGS.format != "text":
+        columns |= {
+            "Load ms": "load_ms",
+            "First run ms": "first_run_ms",
+            "Peak RSS": "peak_rss_bytes",
+        }
+    cells = []
+    for row in rows:
+        notes = ["best"] * (row is result["best"] and len(rows) > 1)
+        notes += [word for word in ("tie", "searched") if row.get(word)]
+        notes += ["failed"] * bool(row["error"]) + ["XLA"] * row["xla"]
+        notes += [f"{name}={value}" for name, value in row["env"].items()]
+        cells.append(
+            [
+                *(row.get(key) for key in (*AXES, *columns.values())),
+                ", ".join(notes),
+            ]
+        )
+    header = ["Inter", "Intra", "Batch", "Clients", *columns, "Note"]
+    return tables.render(header, cells, FLAGS.format, left=[len(header) - 1])
+
+
+def report(heading: str, result: results.Result) -> str:
+    if FLAGS.format == "csv":
+        return table(result)
+    parts = [table(result), "\n".join(verdict(result))]
+    if FLAGS.format == "text":
+        lines = [f"cpu_num:  {FLAGS.cpu_num}"]
+        if best := result["best"]:
+            lines += [f"{axis}:  {best[axis]}" for axis in AXES[:2]]
+            lines.append(f"AVG Time:  {best['mean_ms']:.3f}  ms")
+        parts = [heading, "\n".join(lines), *parts]
+    return "\n\n".join(filter(None, parts))
+
+
+def conclude(
+    plan: Plan, trials: list[Trial], searched: list[Trial]
+) -> results.Result:
+    """The result, from whatever has been measured."""
+    cores, rows = (
+        machine.usable_cores(plan.cpus),
+        [sweeps.row_of(t) for t in trials],
+    )
+    earlier = [
+        sweeps.row_of(trial) | {"searched": True, "tie": False}
+        for trial in searched
+    ]
+    abouts = [about for trial in trials + searched for about in trial.abouts]
+    loads = {
+        (row["batch_size"], row["clients"]) for row in rows if not row["error"]
+    }
+    by_throughput = bool(FLAGS.max_p99_ms) or len(loads) > 1
+    best = sweeps.choose(
+        rows or earlier, by_throughput, FLAGS.max_p99_ms, cores
+    )
+    notes = [note for about in abouts for note in about["warnings"]]
+    result = results.new(
+        "thread_bench",
+        abouts[0]["model"],
+        notes + cautions(rows or earlier, cores),
+    )
+    result |= abouts[0]["facts"] | {
+        "machine": abouts[0]["machine"],
+        "cpu_num": FLAGS.cpu_num,
+    }
+    result["objective"] = "throughput" if by_throughput else "latency"
+    if (
+        FLAGS.tune
+        and best
+        and len(rows) == 2
+        and best is rows[0]
+        and not rows[1]["error"]
+    ):
+        gain, tie = sweeps.slowdown(rows[1], best, by_throughput)
+        result["gain_over_default"] = gain if gain > 1 and not tie else None
+    return result | {"best": best, "results": rows + sorted(earlier, key=cost)}
+
+
+def bench(paths: list[str]) -> int:
+    request = model_flags.request(FLAGS, paths)
+    request.ones = request.keep_compiled = True
+    axes, loader = asked_axes(), functools.partial(load, FLAGS.cpu_num)
+    plan = Plan(loader, request, pinned_cpus(), FLAGS.warmup, FLAGS.tf_logs)
+    written = [FLAGS.json, TIMELINE if FLAGS.dump_timeline else None]
+    files.check_outputs(written, [request.path])
+    trials: list[Trial] = []
+    searched: list[Trial] = []
+    status = 0
+    try:
+        if FLAGS.tune:
+            tune(plan, axes, trials, searched)
+        elif math.prod(map(len, axes.values())) > 10_000:
+            raise UserError("That is over 10,000 settings. Use --tune.")
+        else:
+            trials += [
+                Trial(Setting(*values))
+                for values in itertools.product(*axes.values())
+            ]
+            compare(plan, trials)
+    except KeyboardInterrupt:
+        status = 130
+    measured = [t for t in trials + searched if any(t.rounds) and not t.error]
+    if not measured:
+        if status:
+            return status
+        raise UserError(f"No setting could be measured: {trials[0].error}")
+    files.check_outputs(written, measured[0].abouts[0]["files"])
+    result = conclude(plan, trials, searched)
+    result["warnings"] += ["Interrupted: the figures are partial."] * bool(
+        status
+    )
+    if FLAGS.dump_timeline and not status:
+        rows = zip(trials, result["results"], strict=False)
+        best = next(
+            (t for t, row in rows if row is result["best"]), measured[0]
+        )
+        files.write(TIMELINE, workers.timeline(plan, best.setting))
+    results.emit(
+        result, report(measured[0].abouts[0]["heading"], result), FLAGS.json
+    )
+    return status or int(result["best"] is None)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return cli.run(bench, FLAGS, __doc__, argv)
+    finally:
+        if argv is None:
+            workers.stop_server()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

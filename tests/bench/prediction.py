@@ -1,0 +1,91 @@
+"""cost_analysis: predicted against measured latency, and simulated memory."""
+
+import statistics
+
+import harness
+import networks
+
+from tfgauge import (
+    calibration,
+    common,
+    grappler,
+    memory,
+    prediction,
+    records,
+    tables,
+    timing,
+)
+from tfgauge.model import Request
+from tfgauge.runner import Runner
+
+
+def prepared(path, batch):
+    request = Request(str(path), batch_size=batch)
+    job = common.prepare(common.load_model(request), request)
+    job = grappler.optimize(
+        job, grappler.parse_config("", False), common.session_config(request)
+    )
+    return job, records.count(job, CONFIG, complete=True)
+
+
+CONFIG = common.session_config(Request(), rewrite=False)
+cases = {
+    (name, batch): prepared(harness.saved_model(name, build), batch)
+    for name, build in networks.FAMILIES.items()
+    for batch in (1, 8)
+}
+rounds, seconds, seen = {key: [] for key in cases}, [], {}
+for _ in range(3):
+    devices = []
+    seconds.append(
+        timing.milliseconds(
+            lambda d=devices: d.append(calibration.measure(CONFIG))
+        )
+        / 1000
+    )
+    for key, (job, table) in cases.items():
+        with Runner(job, CONFIG) as runner:
+            measured = timing.latency(runner, CONFIG, 2, 7)["median"]
+            traced = timing.per_op(runner, 2)[2]
+            seen[key] = max(
+                seen.get(key, 0), *map(memory.allocator_peak, traced)
+            )
+        rounds[key].append(
+            (prediction.predict(table, job.nodes, devices[0])[1], measured)
+        )
+
+rows, ratios, theirs, peaks = [], [], [], []
+for key, (job, table) in cases.items():
+    measured = statistics.median(m for _, m in rounds[key])
+    ratios.append(statistics.median(p / m for p, m in rounds[key]))
+    theirs.append(grappler.estimate(job)[1] / measured)
+    simulated = memory.report(job, table)["peak_by_kind"]["activations"]
+    peaks.append(simulated / seen[key])
+    rows.append([*key, measured, ratios[-1], theirs[-1], seen[key], peaks[-1]])
+header = [
+    "Network",
+    "Batch",
+    "Measured ms",
+    "Predicted/measured",
+    "Grappler/measured",
+]
+print(tables.render([*header, "Allocator bytes", "Simulated/allocator"], rows))
+harness.target("calibration, seconds", max(seconds), at_most=30)
+harness.target(
+    "median error of the prediction",
+    statistics.median(abs(r - 1) for r in ratios),
+    at_most=0.25,
+)
+print(
+    f"  Grappler's median error: {statistics.median(abs(r - 1) for r in theirs):.2f}"
+)
+harness.target(
+    "worst factor of the prediction",
+    max(max(r, 1 / r) for r in ratios),
+    at_most=2,
+)
+harness.target(
+    "worst error of the simulated peak",
+    max(abs(r - 1) for r in peaks),
+    at_most=0.2,
+)
