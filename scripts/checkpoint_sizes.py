@@ -229,7 +229,10 @@ def explain(store: Store, rows: list[Row], notes: list[str]) -> results.Result:
 def by_scope(rows: list[Row], depth: int) -> list[Row]:
     scopes: dict[str, Row] = {}
     for row in rows:
-        name = "/".join(row["name"].split("/.ATTRIBUTES")[0].split("/")[:depth])
+        path = row["name"].split("/.ATTRIBUTES")[0]
+        if row["variable"] and re.fullmatch(r"\w*variables/\d+", path):
+            path = row["variable"]  # the key is only a place in a list
+        name = "/".join(path.split("/")[:depth])
         scope = scopes.setdefault(
             name, {"name": name, "bytes": 0, "tensors": 0}
         )

@@ -103,6 +103,9 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "device", None, "Predict for the machine of this file.", **on
 )
+flags.DEFINE_integer(
+    "top", None, "List only this many op types and live tensors.", 1, **on
+)
 model_flags.define(FLAGS)
 
 
@@ -348,13 +351,15 @@ def report(job: Job, result: results.Result) -> str:
     parts = [
         model_flags.heading(job),
         cost_report.totals(result),
-        cost_report.by_type(result),
+        cost_report.by_type(result, FLAGS.top),
     ]
     if FLAGS.per_node_report and FLAGS.verbose:
         parts.append(cost_report.by_node_verbose(result, job))
     elif FLAGS.per_node_report:
         parts.append(cost_report.by_node(result))
-    parts += [cost_report.peak(result)] if FLAGS.memory_report else []
+    parts += (
+        [cost_report.peak(result, FLAGS.top)] if FLAGS.memory_report else []
+    )
     parts += [cost_report.largest_batch(result)] if FLAGS.memory_limit else []
     return "\n\n".join(
         [*parts, cost_report.rewrite(result), cost_report.wins(result)]

@@ -33,6 +33,7 @@ try:
         cli,
         common,
         files,
+        graphs,
         layers,
         live,
         model_flags,
@@ -237,6 +238,11 @@ def describe(job: Job, table: Table) -> results.Result:
         **model_flags.facts(job),
         "counted_from": table.method,
         "totals": table.totals(),
+        "weight_bytes": sum(
+            graphs.byte_size(job.nodes[r.name].attr["dtype"].type, r.shape)
+            for r in table.needed
+            if r.params
+        ),
         "uncounted": [
             {"name": r.name, "type": r.type, "reason": r.uncounted}
             for r in table.uncounted
@@ -331,7 +337,7 @@ def load_rules(path: str) -> None:
 def profile(paths: list[str]) -> int:
     request = model_flags.request(FLAGS, [*paths, FLAGS.meta])
     asked = asked_views()
-    timed = FLAGS.timeline or FLAGS.save_run_meta
+    timed = FLAGS.timeline or FLAGS.save_run_meta or FLAGS.steps
     timed = timed or any(view_options.needs_run(o) for _, o in asked)
     if timed and FLAGS.static and not FLAGS.run_meta:
         raise UserError(

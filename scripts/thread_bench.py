@@ -275,22 +275,9 @@ def cost(row: Row) -> float:
     return float(1 / row["throughput"] if within else 1e9 * row["p99_ms"])
 
 
-def label(row: Row) -> str:
-    words = [
-        f"inter {row['inter_op_threads']}, intra {row['intra_op_threads']}"
-    ]
-    words += [f"batch {row['batch_size']}"] * (
-        row["batch_size"] not in (None, 1)
-    )
-    words += [f"{row['clients']} clients"] * (row["clients"] > 1) + [
-        "XLA"
-    ] * row["xla"]
-    return ", ".join([*words, *(f"{k}={v}" for k, v in row["env"].items())])
-
-
 def cautions(rows: list[Row], cores: float) -> list[str]:
     found = [
-        f"{label(row)} failed: {row['error'].splitlines()[0].rstrip('.')}."
+        f"{results.setting_label(row)} failed: {row['error'].splitlines()[0].rstrip('.')}."
         for row in rows
         if row["error"]
     ]
@@ -321,7 +308,7 @@ def verdict(result: results.Result) -> list[str]:
             f"Load {best['load_ms']:.0f} ms, first run {best['first_run_ms']:.1f} ms, "
             f"peak RSS {tables.size(best['peak_rss_bytes'] or 0)}."
         ]
-    lines = [f"Best for {result['objective']}: {label(best)}."]
+    lines = [f"Best for {result['objective']}: {results.setting_label(best)}."]
     if ties := sum(row["tie"] for row in rows):
         lines.append(
             f"It is a tie among {ties} settings; this one has the fewest threads."
@@ -426,6 +413,7 @@ def conclude(
         "machine": abouts[0]["machine"],
         "cpu_num": FLAGS.cpu_num,
     }
+    del result["threads"], result["batch_size"]  # each row has its own
     result["objective"] = "throughput" if by_throughput else "latency"
     if (
         FLAGS.tune

@@ -100,10 +100,12 @@ def measure(config: Any) -> Device:
                 runs[key] = _runnable(config, plans[key][0])
             elif time.monotonic() > end:
                 break
+            else:
+                runs[key]()  # another case has had the caches
             taken = [runs[key]()]
-            while sum(taken) < 6000 and len(taken) < 8:
+            while sum(taken) < 4000 and len(taken) < 6:
                 taken.append(runs[key]())
-            times[key].append(statistics.median(taken[1:] or taken))
+            times[key].append(statistics.median(taken))
             advance(1)
     base = statistics.median(times["run_us"])
     device: Device = {

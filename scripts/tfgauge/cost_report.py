@@ -49,7 +49,7 @@ def totals(result: Result) -> str:
     return "\n".join([*lines, "", line, f"Estimated by {result['estimator']}."])
 
 
-def by_type(result: Result) -> str:
+def by_type(result: Result, top: int | None) -> str:
     widths = 35, 15, 20, 16, 16, 20, 20, 16, 16, 16
     titles = [
         "Op",
@@ -65,7 +65,7 @@ def by_type(result: Result) -> str:
     lines = [_line(titles, widths[:7], effs + "    Bound")]
     key = "predicted_us" if result["measured_ms"] is None else "time_us"
     whole, so_far = sum(row[key] for row in result["op_types"]), 0
-    for row in result["op_types"]:
+    for row in result["op_types"][:top]:
         m, c, b = row["time_us"], row["compute_us"], row["memory_us"]
         so_far += row[key]
         cells = [row["type"], row["count"], _ns(m), _share(row[key], whole)]
@@ -145,11 +145,11 @@ def rewrite(result: Result) -> str:
     return tables.render(["Grappler's rewrite", "Before", "After"], rows)
 
 
-def peak(result: Result) -> str:
+def peak(result: Result, top: int | None) -> str:
     lines = [f"Peak usage for device {CPU}: {result['peak_bytes']} bytes"]
     lines += [
         f"  {tables.plain(t['name'])} uses {t['bytes']} bytes"
-        for t in result["live_at_peak"]
+        for t in result["live_at_peak"][:top]
     ]
     kinds = ", ".join(
         f"{k} {tables.size(n)}" for k, n in result["peak_by_kind"].items()

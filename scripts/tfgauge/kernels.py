@@ -102,6 +102,20 @@ def _batch_norm(tf: Any, x: Any, new: Any) -> Any:
     return tf.compat.v1.nn.fused_batch_norm(x, *moments, is_training=False)[0]
 
 
+def _dense(tf: Any, last: Any, new: Any, inner: int, width: int) -> Any:
+    """One row through a product with its bias, as Grappler fuses them."""
+    value = tf.compat.v1.AttrValue
+    attrs = {
+        "num_args": value(i=1),
+        "fused_ops": value(list={"s": [b"BiasAdd"]}),
+    }
+    inputs = [new([1, inner]), new([inner, width]), new([width])]
+    graph = tf.compat.v1.get_default_graph()
+    return graph.create_op(
+        "_FusedMatMul", inputs, name="dense", attrs=attrs | {"T": value(type=1)}
+    ).outputs[0]
+
+
 _WIDTHS = (16, 128, 512, 2048)
 FAMILIES: dict[str, tuple[Maker, list[Sizes]]] = {
     "matmul": (
@@ -112,6 +126,7 @@ FAMILIES: dict[str, tuple[Maker, list[Sizes]]] = {
         lambda tf, _, new, k, n: tf.matmul(new([1, k]), new([k, n])),
         _grid(4e7, (32, 128, 256, 1024, 8192), (16, 128, 384, 1024, 4096)),
     ),
+    "fused_matvec": (_dense, _grid(4e7, (64, 512, 4096), (16, 512, 4096))),
     "batched_matmul": (
         lambda tf, _, new, b, m, k, n: tf.matmul(
             new([b, m, k]), new([b, k, n])
@@ -212,7 +227,7 @@ def _product(
     if batch > 1:
         return "batched_matmul", (batch, rows, inner, columns)
     if 1 in (rows, columns):
-        return "matvec", (inner, rows * columns)
+        return "fused_" * ("Fused" in kind) + "matvec", (inner, rows * columns)
     return "matmul", (rows, inner, columns)
 
 

@@ -84,7 +84,6 @@ def describe() -> dict[str, Any]:
         "cpu": cpu[1] if cpu else platform.processor() or platform.machine(),
         "cores": usable_cores(),
         "system": f"{platform.system()} {platform.machine()}",
-        "host": platform.node(),
         "python": platform.python_version(),
         "tensorflow": getattr(tensorflow, "__version__", None),
     }

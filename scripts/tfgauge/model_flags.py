@@ -95,7 +95,7 @@ def define(into: flags.FlagValues, sweeps: bool = False) -> None:
         flags.DEFINE_integer(
             "steps",
             None,
-            "Timed runs (50, or fewer if they take over 5 s).",
+            "Time this many runs (50, or fewer if they take over 5 s).",
             1,
             **on,
         )
@@ -146,6 +146,7 @@ def facts(job: Job) -> dict[str, Any]:
         "input_values": {feed.name: feed.note for feed in job.feeds},
         "outputs": job.outputs,
         "batch_size": job.batch_size,
+        "threads": [job.request.inter_op_threads, job.request.intra_op_threads],
     }
 
 

@@ -95,9 +95,10 @@ def of_op(record: Record, nodes: Nodes, rates: Rates, weights: int) -> Estimate:
         return Estimate(0, 0, runs * each)
     family, sizes = kernels.classify(record)
     kernel = runs * rates.micros(family, sizes)
-    if family in ("matvec", "matmul") and weights > 2**20:
+    if family in ("matvec", "fused_matvec", "matmul") and weights > 2**20:
         # They push each other out of the cache, as one large matrix would.
-        each = rates.micros("matvec", (math.isqrt(weights),) * 2) / weights
+        side, like = math.isqrt(2 * weights), family.replace("matmul", "matvec")
+        each = rates.micros(like, (side, side)) / side**2
         kernel = max(kernel, runs * each * math.prod(sizes[-2:]))
     overhead = runs * (device["op_us"] + (runs > 1) * device["flow_us"])
     if family in kernels.COPIES or not record.flops:

@@ -269,10 +269,7 @@ def count(
     for name, (size, trainable) in weights.parameters(job).items():
         record = table.records[name]
         record.params, record.trainable = max(0, size), trainable
-        is_variable = record.type in graphs.VARIABLES
-        record.shape = (
-            weights.shape(nodes[name]) if is_variable else static.shape(name)
-        )
+        record.shape = weights.shape(nodes[name])
         if size < 0:
             record.uncounted = "the shape of this variable is unknown"
     for node in job.model.graph.node:

@@ -1,8 +1,9 @@
 """Results as JSON: what every one holds, writing it, and reading it back."""
 
+import contextlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfgauge import __version__, cli, files, machine
@@ -95,3 +96,37 @@ def load(path: str) -> Result:
         if key not in result:
             raise UserError(f"{path} is incomplete: it has no '{key}'.")
     return result
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Report a fault in a stored result's contents as bad input."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+    ) as error:
+        raise UserError(
+            f"{what} is not as tfgauge wrote it ({error!r})."
+        ) from None
+
+
+def setting_label(row: Result) -> str:
+    """A thread_bench row's setting, in words."""
+    words = [
+        f"inter {row['inter_op_threads']}, intra {row['intra_op_threads']}"
+    ]
+    words += [f"batch {row['batch_size']}"] * (
+        row["batch_size"] not in (None, 1)
+    )
+    words += [f"{row.get('clients')} clients"] * (row.get("clients", 1) > 1)
+    words += ["XLA"] * row.get("xla", False)
+    return ", ".join(
+        [*words, *(f"{k}={v}" for k, v in row.get("env", {}).items())]
+    )

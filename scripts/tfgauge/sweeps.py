@@ -74,23 +74,34 @@ def one_round(
     while todo:
         live: dict[Trial, Worker] = {}
         try:
-            largest = 0
-            while todo and (not live or machine.free_memory() > 2 * largest):
-                trial = todo.pop(0)
-                try:
+            while todo and (count := _room(todo, live)):
+                starting, todo = todo[:count], todo[count:]
+                for trial in starting:
                     live[trial] = Worker(plan, trial.setting)
-                except Failed as error:
-                    trial.error = str(error)
-                    continue
-                trial.abouts.append(live[trial].about)
-                trial.rounds.append([])
-                largest = max(largest, live[trial].about["rss"] or 0)
-                tick(0.5)
+                for trial in starting:
+                    try:
+                        trial.abouts.append(live[trial].ready())
+                        trial.rounds.append([])
+                    except Failed as error:
+                        trial.error = str(error)
+                        del live[trial]
+                tick(len(starting) / 2)
             _interleave(live, steps, seconds)
             tick(len(live) / 2)
         finally:
             for worker in live.values():
+                worker.process.kill()
+            for worker in live.values():
                 worker.close()
+
+
+def _room(todo: list[Trial], live: dict[Trial, Worker]) -> int:
+    """How many workers to start now. A setting's first one loads alone, since
+    its load time is the one reported."""
+    sizes = [t.abouts[0]["rss"] or 0 for t in [*live, *todo] if t.abouts]
+    fitting = machine.free_memory() // (2 * max(sizes, default=0) or 1)
+    together = int(machine.usable_cores()) if all(t.abouts for t in todo) else 1
+    return max(0 if live else 1, min(fitting, max(1, together)))
 
 
 def shares(steps: int, rounds: int) -> list[int]:
@@ -118,7 +129,7 @@ def row_of(trial: Trial) -> Row:
     times = [ms for part in slices for ms in part["samples_ms"]]
     row |= {f"{key}_ms": value for key, value in samples.summary(times).items()}
     for key in "load_ms", "first_run_ms":
-        row[key] = statistics.median(about[key] for about in trial.abouts)
+        row[key] = trial.abouts[0][key]
     return row | {
         "throughput": _throughput(slices, row["batch_size"]),
         "cpu_per_wall": sum(p["cpu"] for p in slices)

@@ -16,8 +16,11 @@ from tfgauge.model import Array, Job, Model
 _ASSIGNS = {"Assign", "AssignVariableOp"}
 
 
-def shape(variable: Node) -> graphs.Shape:
-    return graphs.shape_of(graphs.attr(variable, "shape"))
+def shape(weight: Node) -> graphs.Shape:
+    """The shape of a variable or a constant."""
+    if weight.op == "Const":
+        return graphs.shape_of(weight.attr["value"].tensor.tensor_shape)
+    return graphs.shape_of(graphs.attr(weight, "shape"))
 
 
 def _saved_as(model: Model) -> dict[str, tuple[str, str]]:
@@ -220,6 +223,5 @@ def parameters(job: Job) -> dict[str, tuple[int, bool]]:
                 trains,
             )
     for name in roles.weight_constants(nodes):
-        dims = nodes[name].attr["value"].tensor.tensor_shape.dim
-        found[name] = math.prod(dim.size for dim in dims), False
+        found[name] = math.prod(shape(nodes[name]) or ()), False
     return found

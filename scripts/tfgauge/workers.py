@@ -50,34 +50,31 @@ class Failed(Exception):
     """This worker is gone, and the message says why."""
 
 
-def _thread_names() -> list[str]:
-    names = []
-    with contextlib.suppress(OSError):
-        for task in os.listdir("/proc/self/task"):
-            with (
-                contextlib.suppress(OSError),
-                open(f"/proc/self/task/{task}/comm") as file,
-            ):
-                names.append(file.read().strip())
-    return names
+def _start_pools(setting: Setting) -> dict[str, int] | None:
+    """Start the process's two pools, and count the threads that each adds.
+    TensorFlow would ignore a setting in silence if a pool were there already."""
+    import tensorflow as tf
 
-
-def _pools(setting: Setting, notes: list[str]) -> dict[str, int] | None:
-    """The pools' real sizes. TensorFlow would ignore a setting in silence."""
-    names = _thread_names()
-    found = {
-        "inter_op_threads": names.count("tf_Compute"),
-        "intra_op_threads": sum(name.startswith("tf_numa") for name in names),
-    }
-    if not all(found.values()):
-        notes.append(
-            "Threads can't be counted here, so the settings are unchecked."
-        )
+    if not os.path.isdir("/proc/self/task"):
         return None
-    for key, size in found.items():
-        if getattr(setting, key) not in (0, size):
-            raise Failed(
-                f"{key} did not take effect: the pool has {size} threads"
+    v1, graph, sessions, found = tf.compat.v1, tf.Graph(), [], {}
+    config = v1.ConfigProto(
+        device_count={"GPU": 0},
+        intra_op_parallelism_threads=setting.intra_op_threads,
+    )
+    tf.config.list_physical_devices()  # a driver may start threads too
+    # The first session has one inter-op thread of its own, and not the pool.
+    for key, private in ("intra_op_threads", True), ("inter_op_threads", False):
+        config.use_per_session_threads = private
+        config.inter_op_parallelism_threads = (
+            1 if private else setting.inter_op_threads
+        )
+        before = len(os.listdir("/proc/self/task"))
+        sessions.append(v1.Session(graph=graph, config=config))
+        found[key] = len(os.listdir("/proc/self/task")) - before - private
+        if found[key] < max(1, getattr(setting, key)):
+            raise UserError(
+                f"{key} did not take effect: {found[key]} threads started"
             )
     return found
 
@@ -140,8 +137,7 @@ def _serve(pipe: Any, plan: Plan, setting: Setting) -> None:
         intra_op_threads=setting.intra_op_threads,
         batch_size=setting.batch_size,
     )
-    import tensorflow  # noqa: F401  (the import is no part of the load time)
-
+    pools = _start_pools(setting)
     start = time.perf_counter()
     try:
         job, config = plan.load(request)
@@ -155,7 +151,7 @@ def _serve(pipe: Any, plan: Plan, setting: Setting) -> None:
     load_ms = 1000 * (time.perf_counter() - start)
     first_ms = timing.milliseconds(runner.run)
     about = {
-        "pools": _pools(setting, job.warnings),
+        "pools": pools,
         "affinity": machine.affinity(),
     }
     job.warnings += _ignored(setting, runner)
@@ -231,7 +227,7 @@ def _for_children(env: dict[str, str]) -> Iterator[None]:
 
 
 class Worker:
-    """The parent's end of one worker, which is ready once this returns."""
+    """The parent's end of one worker."""
 
     def __init__(self, plan: Plan, setting: Setting) -> None:
         fork = sys.platform == "linux" and not setting.env
@@ -243,18 +239,23 @@ class Worker:
         self.process = context.Process(
             target=_work, args=(theirs, plan, setting), daemon=True
         )
-        with _for_children(dict(setting.env)):
+        # The server preloads before it is told this process's path.
+        path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        with _for_children(path | dict(setting.env)):
             if fork:
-                forkserver.set_forkserver_preload(["tensorflow"])
+                forkserver.set_forkserver_preload(["tfgauge.preload"])
                 forkserver.ensure_running()
             else:
                 self.process.start()
         if fork:
             self.process.start()
         theirs.close()
-        self.about = self._answer(
-            LOAD_SECONDS + self.timeout * (1 + (plan.warmup or 5))
-        )
+        self.patience = LOAD_SECONDS + self.timeout * (1 + (plan.warmup or 5))
+
+    def ready(self) -> dict[str, Any]:
+        """Wait until it has loaded and warmed up. Returns what it found."""
+        self.about = self._answer(self.patience)
+        return self.about
 
     def _answer(self, seconds: float) -> dict[str, Any]:
         answer: Any = Failed(f"it hung, and was ended after {seconds:.0f} s")
@@ -293,6 +294,7 @@ def timeline(plan: Plan, setting: Setting) -> str:
     """A Chrome trace of one more run, in a worker of its own."""
     try:
         with contextlib.closing(Worker(plan, setting)) as worker:
+            worker.ready()
             return str(worker.ask(0)["timeline"])
     except Failed as error:
         raise UserError(f"The traced run failed: {error}") from None
