@@ -14,7 +14,7 @@ help: ## List the targets
 
 $(VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(RUN) -m pip install --quiet --editable '.[dev]'
+	$(RUN) -m pip install --quiet $$($(RUN) tools/package.py requirements)
 	touch $@
 
 demo/resnet50/fingerprint.pb: | $(VENV)/ready

@@ -247,7 +247,9 @@ def prepare(model: Model, request: Request) -> Job:
             "does not have.\nPass the library that defines it as --op_library "
             "FILE.so, or choose outputs or inputs that avoid it."
         )
-    job.compiled = inline.uses_xla(model.graph)
+    job.compiled = any(
+        inline.FROM_XLA in node.attr for node in job.nodes.values()
+    )
     startup.attach(job, whole)
     weights.attach(job)
     return job

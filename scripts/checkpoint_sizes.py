@@ -6,7 +6,10 @@ Usage: checkpoint_sizes.py PATH [flags]
 PATH is a checkpoint (any of its files, or its folder), a SavedModel, a frozen
 graph, a Keras file or an .npz. It is only ever read. "Mb" means MiB.
 
-@FILES@
+To copy it by hand, put these files in a folder tfgauge/ beside it:
+  __init__.py archives.py bundle.py cli.py errors.py files.py graph_files.py
+  graphs.py locate.py machine.py model.py results.py roles.py stores.py
+  tables.py tensor_stats.py
 
 Examples:
   checkpoint_sizes.py -n model.ckpt -stats 1
@@ -249,7 +252,7 @@ def title(row: Row) -> str:
 def original_lines(result: results.Result) -> list[str]:
     """The report of the tool that this one replaces."""
     lines, total = [], 0
-    for row in result.get("scopes", result["tensors"]):
+    for row in result.get("scopes") or result["tensors"]:
         total += row["bytes"]
         shape = (
             str(row["shape"])
@@ -278,7 +281,9 @@ def row_table(
     result: results.Result, stats: Sequence[str], keys: Sequence[str]
 ) -> str:
     rows = (
-        result.get("scopes", result["tensors"]) if keys else result["tensors"]
+        (result.get("scopes") or result["tensors"])
+        if keys
+        else result["tensors"]
     )
     keys = [key for key in keys if key in rows[0]]
     stats = stats if "stats" in rows[0] else ()
@@ -442,7 +447,7 @@ def inspect(paths: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return cli.run(inspect, FLAGS, __doc__, argv)
+    return cli.run(inspect, FLAGS, __doc__, argv, guard=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ The files come from --json in model_prof, checkpoint_sizes, cost_analysis or
 thread_bench. The exit status is 1 if a budget is broken or can't be judged
 fairly.
 
-@FILES@
+To copy it by hand, put these files in a folder tfgauge/ beside it:
+  __init__.py cli.py errors.py files.py machine.py matching.py results.py
+  samples.py tables.py
 
 Examples:
   compare_runs.py main.json branch.json

@@ -7,7 +7,14 @@ The graph is rewritten by Grappler, and what comes out is measured as it is.
 The prediction comes from this machine's calibrated kernels and the graph's
 shapes, never from the model's own timings.
 
-@FILES@
+To copy it by hand, put these files in a folder tfgauge/ beside it:
+  __init__.py archives.py bundle.py calibration.py cli.py common.py
+  cost_report.py endpoints.py errors.py feed_values.py feeds.py files.py
+  graph_files.py graphs.py grappler.py inline.py kernels.py layers.py live.py
+  locate.py machine.py memory.py model.py model_flags.py op_lists.py
+  outputs.py portable.py prediction.py records.py results.py roles.py rules.py
+  runner.py safety.py samples.py shapes.py startup.py stores.py tables.py
+  timing.py traces.py weights.py
 
 Examples:
   cost_analysis.py saved_model/ --memory_report
@@ -215,7 +222,7 @@ def best_wins(ops: list[Row], peak_gflops: float | None) -> list[Row]:
     for op in ops:
         alone = op["name"] if op["bound"] == "compute" else ""
         places[alone or op["bound"], op["type"]].append(op)
-    wins = []
+    wins: list[Row] = []
     for group in places.values():
         now = sum(
             op["predicted_us"] if op["time_us"] is None else op["time_us"]
@@ -290,7 +297,7 @@ def fit_batch(before: Job, job: Job, limit: int) -> Row:
             f"With its kernels' scratch space, a batch of {batch} took "
             f"{tables.size(run['tensor_bytes'] - limit)} more than the limit."
         )
-    search = {
+    search: Row = {
         "limit_bytes": limit,
         "fixed_bytes": fixed,
         "bytes_per_sample": each,
@@ -381,7 +388,8 @@ def analyse(paths: list[str]) -> int:
     inputs = [*(model.files if model else []), FLAGS.device or ""]
     files.check_outputs([FLAGS.json, FLAGS.save_device], inputs)
     if model is None:
-        find_device(request, notes := [])
+        notes: list[str] = []
+        find_device(request, notes)
         for note in notes:
             cli.warn(note)
         return 0

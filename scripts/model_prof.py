@@ -6,7 +6,14 @@ Usage: model_prof.py PATH [flags]
 PATH is a SavedModel, a .meta or its checkpoint, a GraphDef, or a Keras file.
 From Python, call print_model_analysis.
 
-@FILES@
+To copy it by hand, put these files in a folder tfgauge/ beside it:
+  __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
+  feed_values.py feeds.py files.py graph_files.py graphs.py inline.py
+  layers.py live.py locate.py machine.py model.py model_flags.py op_lists.py
+  outputs.py overview.py portable.py recordings.py records.py results.py
+  roles.py rules.py runner.py safety.py samples.py shapes.py startup.py
+  stores.py tables.py timing.py traces.py view_options.py view_output.py
+  views.py weights.py
 
 Examples:
   model_prof.py saved_model/
@@ -359,7 +366,8 @@ def profile(paths: list[str]) -> int:
         results.emit(listing, overview.text(listing), FLAGS.json)
         return 0
 
-    run_meta, measured = None, {}
+    run_meta = None
+    measured: dict[str, Any] = {}
     if FLAGS.run_meta:
         run_meta = recordings.read_run_meta(FLAGS.run_meta)
         request = recordings.as_recorded(request, model, run_meta)

@@ -6,7 +6,13 @@ Usage: thread_bench.py PATH [flags]
 Give a list (1,2,4) or a range (1-8) to compare settings. Each setting runs
 in processes of its own, one at a time. Made-up float inputs are all ones.
 
-@FILES@
+To copy it by hand, put these files in a folder tfgauge/ beside it:
+  __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
+  feed_values.py feeds.py files.py graph_files.py graphs.py inline.py live.py
+  locate.py machine.py model.py model_flags.py outputs.py portable.py
+  preload.py results.py roles.py runner.py safety.py samples.py startup.py
+  stores.py sweeps.py tables.py thread_report.py timing.py traces.py tuning.py
+  weights.py workers.py
 
 Examples:
   thread_bench.py train_dir/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8
@@ -23,7 +29,6 @@ import itertools
 import math
 import os
 import re
-import shlex
 import sys
 import time
 from collections.abc import Sequence
@@ -40,13 +45,13 @@ try:
         model_flags,
         results,
         sweeps,
-        tables,
+        thread_report,
         tuning,
         workers,
     )
     from tfgauge.errors import UserError
     from tfgauge.model import Job, Request
-    from tfgauge.sweeps import Row, Trial
+    from tfgauge.sweeps import AXES, Row, Trial
     from tfgauge.workers import Plan, Setting
 except ImportError as missing:
     if __name__ != "__main__":
@@ -57,13 +62,7 @@ except ImportError as missing:
     sys.exit(2)
 
 TIMELINE = "timeline.json"
-AXES = ("inter_op_threads", "intra_op_threads", "batch_size", "clients")
 MOST = 2**16  # the largest number in a list
-COLUMNS = {
-    "Mean ms": "mean_ms", "Median ms": "median_ms", "p90 ms": "p90_ms",
-    "p99 ms": "p99_ms", "Spread ms": "spread_ms", "Samples/s": "throughput",
-    "CPU/wall": "cpu_per_wall",
-}  # fmt: skip
 
 FLAGS = flags.FlagValues()
 on: dict[str, Any] = {"flag_values": FLAGS}
@@ -118,7 +117,7 @@ model_flags.define(FLAGS, sweeps=True)
 def numbers(flag: str, least: int) -> list[int]:
     """A flag's '1,2,4' or '1-8' as a list."""
     found: list[int] = []
-    for part in FLAGS[flag].value.split(","):
+    for part in str(FLAGS[flag].value).split(","):
         ends = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
         most = 4096 if flag.endswith(("threads", "clients")) else MOST
         if (
@@ -292,97 +291,6 @@ def cautions(rows: list[Row], cores: float) -> list[str]:
     return found
 
 
-def verdict(result: results.Result) -> list[str]:
-    best, rows = (
-        result["best"],
-        [r for r in result["results"] if not r.get("searched")],
-    )
-    if best is None:
-        return (
-            [f"No setting has a p99 within {FLAGS.max_p99_ms:g} ms."]
-            if FLAGS.max_p99_ms
-            else []
-        )
-    if len(rows) == 1 and not FLAGS.tune:
-        return [
-            f"Load {best['load_ms']:.0f} ms, first run {best['first_run_ms']:.1f} ms, "
-            f"peak RSS {tables.size(best['peak_rss_bytes'] or 0)}."
-        ]
-    lines = [f"Best for {result['objective']}: {results.setting_label(best)}."]
-    if ties := sum(row["tie"] for row in rows):
-        lines.append(
-            f"It is a tie among {ties} settings; this one has the fewest threads."
-        )
-    if gain := result.get("gain_over_default"):
-        lines.append(
-            f"Measured again, it is {gain:.2f} times as fast as TensorFlow's default."
-        )
-    elif FLAGS.tune:
-        lines.append(
-            "Measured again, nothing beat TensorFlow's default by more than noise."
-        )
-    inter, intra = best["inter_op_threads"], best["intra_op_threads"]
-    env = {
-        "TF_NUM_INTEROP_THREADS": inter,
-        "TF_NUM_INTRAOP_THREADS": intra,
-    } | best["env"]
-    env |= (
-        {"TF_XLA_FLAGS": "--tf_xla_auto_jit=1 --tf_xla_cpu_global_jit"}
-        if best["xla"]
-        else {}
-    )
-    return [
-        *lines,
-        "\n    # In Python, before TensorFlow runs anything:",
-        f"    tf.config.threading.set_inter_op_parallelism_threads({inter})",
-        f"    tf.config.threading.set_intra_op_parallelism_threads({intra})",
-        "    # In the environment:",
-        *(
-            f"    export {name}={shlex.quote(str(value))}"
-            for name, value in env.items()
-        ),
-        "    # For TensorFlow Serving:",
-        f"    --tensorflow_inter_op_parallelism={inter} --tensorflow_intra_op_parallelism={intra}",
-    ]
-
-
-def table(result: results.Result) -> str:
-    rows, columns = result["results"], dict(COLUMNS)
-    if FLAGS.format != "text":
-        columns |= {
-            "Load ms": "load_ms",
-            "First run ms": "first_run_ms",
-            "Peak RSS": "peak_rss_bytes",
-        }
-    cells = []
-    for row in rows:
-        notes = ["best"] * (row is result["best"] and len(rows) > 1)
-        notes += [word for word in ("tie", "searched") if row.get(word)]
-        notes += ["failed"] * bool(row["error"]) + ["XLA"] * row["xla"]
-        notes += [f"{name}={value}" for name, value in row["env"].items()]
-        cells.append(
-            [
-                *(row.get(key) for key in (*AXES, *columns.values())),
-                ", ".join(notes),
-            ]
-        )
-    header = ["Inter", "Intra", "Batch", "Clients", *columns, "Note"]
-    return tables.render(header, cells, FLAGS.format, left=[len(header) - 1])
-
-
-def report(heading: str, result: results.Result) -> str:
-    if FLAGS.format == "csv":
-        return table(result)
-    parts = [table(result), "\n".join(verdict(result))]
-    if FLAGS.format == "text":
-        lines = [f"cpu_num:  {FLAGS.cpu_num}"]
-        if best := result["best"]:
-            lines += [f"{axis}:  {best[axis]}" for axis in AXES[:2]]
-            lines.append(f"AVG Time:  {best['mean_ms']:.3f}  ms")
-        parts = [heading, "\n".join(lines), *parts]
-    return "\n\n".join(filter(None, parts))
-
-
 def conclude(
     plan: Plan, trials: list[Trial], searched: list[Trial]
 ) -> results.Result:
@@ -414,6 +322,7 @@ def conclude(
         "cpu_num": FLAGS.cpu_num,
     }
     del result["threads"], result["batch_size"]  # each row has its own
+    result |= {"tuned": FLAGS.tune, "max_p99_ms": FLAGS.max_p99_ms}
     result["objective"] = "throughput" if by_throughput else "latency"
     if (
         FLAGS.tune
@@ -467,7 +376,11 @@ def bench(paths: list[str]) -> int:
         )
         files.write(TIMELINE, workers.timeline(plan, best.setting))
     results.emit(
-        result, report(measured[0].abouts[0]["heading"], result), FLAGS.json
+        result,
+        thread_report.text(
+            measured[0].abouts[0]["heading"], result, FLAGS.format
+        ),
+        FLAGS.json,
     )
     return status or int(result["best"] is None)
 

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 from tfgauge.locate import TABLE_MAGIC
 
+# Extends a CRC32C over more bytes. Without it, TensorFlow reads the data.
+extend_crc: Any
 try:
-    import google_crc32c
+    from google_crc32c import extend as extend_crc
 except ImportError:
-    google_crc32c = None  # type: ignore[assignment]
+    extend_crc = None
 
 # The DataType enum: (name, bytes an element, 0 where that varies).
 DTYPES = {
@@ -135,9 +137,7 @@ def _block(
     if size < 4 or end + 5 > len(table):
         raise Damaged("a block lies outside the file")
     crc = int.from_bytes(table[end + 1 : end + 5], "little")
-    if google_crc32c and crc != masked(
-        google_crc32c.value(table[offset : end + 1])
-    ):
+    if extend_crc and crc != masked(extend_crc(0, table[offset : end + 1])):
         raise Damaged("a block fails its checksum")
     if table[end]:
         raise Unsupported
@@ -198,21 +198,19 @@ def _check(entry: Entry) -> None:
 
 def read_index(table: bytes) -> tuple[int, dict[str, Entry]]:
     """The number of data shards, and the entries by key."""
-    shard_count, entries = 0, {}
+    shard_count, big_endian, entries = 0, 0, {}
     slices: dict[bytes, list[Part]] = {}
     shapes: dict[bytes, tuple[int, ...]] = {}
     for key, value in _rows(table):
         record = dict(fields(value))
         if not key:
             shard_count, big_endian = _numbers(record, 1, 2)
-            if big_endian:
-                raise Unsupported
             continue
         dtype, shard, offset, size, crc = _numbers(record, 1, 3, 4, 5, 6)
         if (dims := record.get(2, b"")) not in shapes:
             sizes = [dict(fields(dim)) for n, dim in fields(dims) if n == 2]
             shapes[dims] = tuple(_numbers(dim, 1)[0] for dim in sizes)
-        if not dtype or len(shapes[dims]) > 254:
+        if not 0 < dtype < 100 or len(shapes[dims]) > 254:
             raise Damaged("an entry has no type or shape")
         if not shard < shard_count < 100_000:
             raise Damaged("an entry names a shard that does not exist")
@@ -231,4 +229,6 @@ def read_index(table: bytes) -> tuple[int, dict[str, Entry]]:
         entries[key.decode("utf-8", "backslashreplace")] = entry
     if slices:
         raise Damaged("a slice belongs to no tensor")
+    if big_endian:
+        raise Unsupported
     return shard_count, entries

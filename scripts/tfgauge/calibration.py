@@ -34,7 +34,8 @@ def _series(
     make: kernels.Maker, sizes: kernels.Sizes, count: int, tf: Any
 ) -> Any:
     """`count` copies of an op, one after the other, on shared inputs."""
-    last, inputs = None, {}
+    last = None
+    inputs: dict[Any, Any] = {}
 
     def new(shape: Any) -> Any:
         key = next(order), tuple(shape)

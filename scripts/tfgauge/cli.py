@@ -74,7 +74,9 @@ def _continues(values: list[str], word: str, have_path: bool) -> bool:
 
 def rewrite(defined: flags.FlagValues, words: Sequence[str]) -> list[str]:
     """Turn the original tools' spellings into absl's --name=value."""
-    todo, named, paths = list(words), [], []
+    todo = list(words)
+    named: list[str] = []
+    paths: list[str] = []
     while todo:
         word = todo.pop(0)
         if word == "--":
@@ -114,7 +116,7 @@ def rewrite(defined: flags.FlagValues, words: Sequence[str]) -> list[str]:
 
 def _help(defined: flags.FlagValues, doc: str) -> str:
     about, _, examples = doc.partition("Examples:")
-    lines = [about.rstrip(), "", "Flags:"]
+    lines = [about.partition("To copy it by hand")[0].rstrip(), "", "Flags:"]
     spellings: dict[str, list[str]] = {}
     for name in defined:
         dashes = "-" if len(name) == 1 else "--"
@@ -181,9 +183,9 @@ def _in_child(work: Callable[[], int]) -> int:
             return status
         cause = signal.Signals(-status).name
         print(
-            f"error: TensorFlow's native code ended on this graph ({cause}"
-            f"{': out of memory?' if cause == 'SIGKILL' else ''}). Try "
-            "--static, smaller inputs or other outputs; --tf_logs may say why.",
+            f"error: TensorFlow's native code ended with {cause} on this input, "
+            "which may be damaged or too large for memory.\n--tf_logs may say "
+            "why. For a graph, try --static, smaller inputs or other outputs.",
             file=sys.stderr,
         )
         return 2

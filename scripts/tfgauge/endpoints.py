@@ -105,7 +105,18 @@ def stated_shape(nodes: Nodes, tensor: str) -> Shape:
         hints.append(node.attr["value"].tensor.tensor_shape)
     for key in "output_shapes", "_output_shapes":
         hints += graphs.attr(node, key, [])[slot : slot + 1]
-    return next((s for s in map(graphs.shape_of, hints) if s is not None), None)
+    shape = next(
+        (s for s in map(graphs.shape_of, hints) if s is not None), None
+    )
+    if shape is None and node.op.startswith("QueueDequeue"):
+        queue = nodes[graphs.node_of(graphs.origin(nodes, node.input[0]))]
+        counts = [
+            graphs.const_value(nodes, t) for t in graphs.data_inputs(node)[1:]
+        ]
+        for proto in graphs.attr(queue, "shapes", [])[slot : slot + 1]:
+            rows = [-1 if count is None else int(count) for count in counts]
+            shape = (*rows, *(graphs.shape_of(proto) or ()))
+    return shape
 
 
 def cut(

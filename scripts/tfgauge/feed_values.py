@@ -40,9 +40,9 @@ def _convert(name: str, value: Any, dtype: int) -> Array:
         with np.errstate(all="ignore"):
             array = given.astype(_numpy_type(dtype))
         rounds = "float" in dtype_name(dtype) or "complex" in dtype_name(dtype)
-        if given.dtype.kind not in "SUO" and dtype != graphs.STRING:
-            if rounds or (array == given).all():
-                return array
+        numeric = given.dtype.kind not in "SUO" and dtype != graphs.STRING
+        if numeric and (rounds or (array == given).all()):
+            return array
     except (ValueError, TypeError, OverflowError):
         pass
     raise UserError(f"{name} takes {dtype_name(dtype)} values, and got others.")
@@ -143,16 +143,20 @@ def inference_setting(nodes: Nodes, users: Users, name: str, node: str) -> Any:
         return None
     if "keep" in name.lower():
         return 1.0
-    takers = [user for user, _ in graphs.uses(users, node, MOVES)]
-    if not any("dropout" in user.name.lower() for user in takers):
-        return None
-    if any(user.op == "GreaterEqual" for user in takers):
+
+    def in_dropout(source: str) -> set[str]:
+        takers = graphs.uses(users, source, MOVES)
+        return {user.op for user, _ in takers if "dropout" in user.name.lower()}
+
+    if "GreaterEqual" in in_dropout(node):
         return 0.0  # a rate is compared with noise
-    return (
-        1.0
-        if any(user.op in ("RealDiv", "Div", "Sub") for user in takers)
-        else None
-    )
+    rates = [
+        u.name
+        for u, i in graphs.uses(users, node, MOVES)
+        if (u.op, i) == ("Sub", 1)
+    ]
+    keeps = in_dropout(node) & {"RealDiv", "Div"} or any(map(in_dropout, rates))
+    return 1.0 if keeps else None
 
 
 def made_up(

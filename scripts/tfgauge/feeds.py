@@ -200,7 +200,9 @@ def plan(
     firsts = [
         s[0]
         for n, s in stated.items()
-        if s and (_declared(nodes, n) or (-1,))[0] < 0
+        if s
+        and graphs.fits(s, _declared(nodes, n))
+        and (_declared(nodes, n) or (-1,))[0] < 0
     ]
     batch = request.batch_size or next((n for n in firsts if n > 0), 1)
     for node, name in names.items():

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tfgauge import graphs, runner, safety, startup
+from tfgauge import graphs, portable, safety, startup
 from tfgauge.errors import UserError, gist, suggest
 from tfgauge.graphs import Nodes
 from tfgauge.model import Job
@@ -88,7 +88,7 @@ def optimize(job: Job, rewriter: Any, session_config: Any) -> Job:
     """The same job on the graph that Grappler makes of it."""
     from tensorflow.python.grappler import tf_optimizer
 
-    nodes = runner.runnable(job)
+    nodes = portable.runnable(job)
     if not job.request.allow_side_effects:  # folding constants runs their ops
         pure = [
             n for n in nodes.values() if not graphs.op_def(n.op).is_stateful

@@ -6,6 +6,7 @@ but it skips marked functions (every tf.keras LSTM), ties a call's outputs
 together, and gives nodes names that change from one export to the next.
 """
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +17,7 @@ from tfgauge.graphs import Node, Nodes
 
 MAX_NODES = 2_000_000
 MAX_NESTING = 100
+FROM_XLA = "_inlined_from_xla"  # an attribute that marks such nodes
 CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 WHILES = {"While", "StatelessWhile"}
 BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase"}
@@ -25,15 +27,12 @@ def is_compiled(node: Node, library: dict[str, Any]) -> bool:
     """Is this a call that TensorFlow hands to XLA?"""
     if node.op not in CALLS:
         return False
-    holders = node, library.get(graphs.attr(node, "f").name, node)
+    holders: tuple[Any, Any] = (
+        node,
+        library.get(graphs.attr(node, "f").name, node),
+    )
     key = "_XlaMustCompile"
     return any(key in h.attr and h.attr[key].b for h in holders)
-
-
-def uses_xla(graph: Any) -> bool:
-    library = {f.signature.name: f for f in graph.library.function}
-    bodies = [graph.node, *(f.node_def for f in library.values())]
-    return any(is_compiled(node, library) for body in bodies for node in body)
 
 
 class _Flattener:
@@ -43,7 +42,6 @@ class _Flattener:
         self.taken = {node.name: 0 for node in graph.node}
         self.nodes: Nodes = {}
         self.moved: dict[str, str] = {}  # a call's output: where it is now
-        self.depth = 0
 
     def fresh(self, wish: str) -> str:
         name = wish
@@ -116,7 +114,11 @@ class _Flattener:
             scope = re.sub(
                 r"/?(Stateful)?PartitionedCall(_\d+)?$", "", node.name
             )
+            count = len(self.nodes)
             outputs, done = self.call(functions[0], scope, args, gate, local)
+            if is_compiled(node, self.library):
+                for inner in itertools.islice(self.nodes.values(), count, None):
+                    inner.attr[FROM_XLA].b = True
         for slot, tensor in enumerate(outputs):
             self.moved[graphs.join(node.name, slot)] = tensor
         self.nodes[node.name] = graphs.make_node(node.name, "NoOp", done + gate)

@@ -16,7 +16,7 @@ from tfgauge.records import Record
 Sizes = tuple[int, ...]
 # Makes an op from tf, the op before it (or None), a maker of inputs, and sizes.
 Maker = Callable[..., Any]
-_ELEMENTS = [(2**n,) for n in (10, 14, 16, 18, 20, 22)]
+_ELEMENTS: list[Sizes] = [(2**n,) for n in (10, 14, 16, 18, 20, 22)]
 _ONES = [1, 1, 1, 1]
 
 
@@ -179,6 +179,7 @@ FAMILIES: dict[str, tuple[Maker, list[Sizes]]] = {
     "copy": _on_boxes(lambda tf, x, new: tf.concat([x, x], -1)),
 }
 COPIES = {"pad", "transpose", "scatter", "copy"}  # they do no arithmetic
+STREAMS = {"elementwise", "binary", "broadcast", "bias", "batch_norm"}  # little
 _BY_NAME = {
     r"(Mirror)?Pad(V2)?|SpaceTo\w+|BatchToSpace\w*|DepthToSpace|Tile": "pad",
     r"Erfc?|Lgamma|Digamma|Sin|Cos|Tan|Softplus|Log1p|Expm1": "error_function",

@@ -42,11 +42,11 @@ def assign(table: Table) -> dict[str, str]:
         if read or record.type == "Const" or record.type in graphs.VARIABLES:
             idle.add(record.name)
     layers: dict[str, str] = {}
-    for record in reversed(table.needed):
+    for record in reversed(table.needed):  # so the first use is the last word
+        unused = record.name in idle and record.name not in layers
         layer = layers.setdefault(record.name, _scope(record.name))
-        useful = record.name not in idle or layer != _scope(record.name)
         for name, slot in map(graphs.split, record.inputs):
-            if name in idle and slot >= 0 and (useful or name not in layers):
+            if name in idle and slot >= 0 and not (unused and name in layers):
                 layers[name] = layer
     return layers
 
@@ -104,12 +104,12 @@ def charge(table: Table, usages: dict[str, Usage]) -> None:
     """Give each record its share of a run that Grappler may have rewritten."""
     for record in table.needed:
         record.usage = Usage()
-    added = {}
+    added: dict[str, Record] = {}
     for name, used in usages.items():
-        record = owner(table.records, name, used.type, usages)
-        if record is None:
-            record = added[name] = Record(
+        found = owner(table.records, name, used.type, usages)
+        if found is None:
+            found = added[name] = Record(
                 name, used.type or "?", [], runs=used.runs
             )
-        record.usage, record.device = used.plus(record.usage), used.device
+        found.usage, found.device = used.plus(found.usage), used.device
     table.records |= added

@@ -160,6 +160,11 @@ def _only(folder: str, suffixes: tuple[str, ...], what: str) -> str:
     return found[0]
 
 
+def _is_folder(path: str) -> bool:
+    """A checkpoint's prefix wins over a folder of the same name."""
+    return files.is_dir(path) and not files.is_file(path + ".index")
+
+
 def _missing(path: str) -> UserError:
     hint = suggest(path, files.list_dir(os.path.dirname(path)))
     return UserError(f"{path}: no such file, folder or checkpoint.{hint}")
@@ -169,7 +174,7 @@ def find_graph(path: str, notes: list[str]) -> tuple[str, str | None]:
     """The file with the graph, and the checkpoint if the path names one."""
     prefix: str | None = re.sub(_PART, "", path)
     folder = os.path.dirname(path)
-    if files.is_dir(path):
+    if _is_folder(path):
         if found := _saved_model_in(path):
             return found, None
         folder, prefix = path, latest(path, notes)
@@ -211,7 +216,7 @@ def weights_beside(
 
 def find_weights(path: str, notes: list[str]) -> str:
     """A checkpoint's prefix, or else the one file that holds the tensors."""
-    if files.is_dir(path):
+    if _is_folder(path):
         found = _saved_model_in(path) or latest(path, notes)
         if not found and (others := weight_files_in(path)):
             found = others[-1]
@@ -245,8 +250,12 @@ def companions(path: str) -> list[str]:
         folder = os.path.dirname(folder)
     found = [path, prefix, *files.list_dir(os.path.join(folder, "variables"))]
     found += files.list_dir(os.path.join(folder, "assets"))
-    names = (*SAVED_MODEL_NAMES, "checkpoint", "fingerprint.pb")
-    names += ("keras_metadata.pb",)
+    names = [
+        *SAVED_MODEL_NAMES,
+        "checkpoint",
+        "fingerprint.pb",
+        "keras_metadata.pb",
+    ]
     return found + [
         other
         for other in files.list_dir(folder)

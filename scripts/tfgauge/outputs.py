@@ -49,9 +49,9 @@ def housekeeping(nodes: Nodes) -> set[str]:
     found = graphs.reach(seeds, users.__getitem__)
     for node in reversed(graphs.ordered(nodes)):
         following = users[node.name]
-        if following and node.op not in graphs.VARIABLES:
-            if all(name in found for name in following):
-                found.add(node.name)
+        serves = following and found.issuperset(following)
+        if serves and node.op not in graphs.VARIABLES:
+            found.add(node.name)
     return found
 
 
@@ -132,9 +132,8 @@ def likely(nodes: Nodes) -> list[str]:
         if not users.get(name) and nodes[name].input:
             ends.append(name)
         elif after and not after & forward:
-            if after & flow.losses - flow.chores or (
-                not trains and flow.layers[name]
-            ):
+            scored = after & flow.losses - flow.chores
+            if scored or (not trains and flow.layers[name]):
                 ends.append(_back_to_head(nodes, name, flow.layers, inside))
     picked = set(_best(ends, nodes, flow, picky=trains or len(ends) > 8))
     return [name for name in nodes if name in picked]

@@ -60,9 +60,31 @@ function scopeTree(items, measures) {
   return root;
 }
 
+// Many layers side by side, such as conv2_block1_a, get scopes from the words
+// that their names start with: conv2, then conv2_block1.
+function grouped(items) {
+  const members = new Map();
+  const starts = (name) => ["", ...[1, 2].map((n) => name.split("_").slice(0, n).join("_"))];
+  const group = (path, i, start) => `${path.slice(0, i).join("/")}/${start}`;
+  for (const { path } of items) {
+    path.forEach((name, i) => starts(name).forEach((start) => {
+      const key = group(path, i, start);
+      members.set(key, (members.get(key) || new Set()).add(name));
+    }));
+  }
+  return items.map((item) => ({
+    ...item,
+    path: item.path.flatMap((name, i) => {
+      const sizes = starts(name).map((start) => members.get(group(item.path, i, start)).size);
+      const useful = (_, n) => sizes[n - 1] > 12 && sizes[n] > 1 && sizes[n] < sizes[n - 1];
+      return [...starts(name).filter(useful).map((start) => `${start}_*`), name];
+    }),
+  }));
+}
+
 // Only boxes wide enough to see are drawn, so any size of model stays quick.
 function icicle(items, allMeasures) {
-  const root = scopeTree(items, allMeasures);
+  const root = scopeTree(grouped(items), allMeasures);
   const measures = allMeasures.filter(({ key }) => root.sums[key] > 0);
   if (!measures.length) return el("p", { class: "muted" }, "Nothing to draw.");
   const area = el("div", { class: "icicle" });

@@ -87,27 +87,26 @@ function roofline(ops, roof, measured) {
   return part("Roofline", how, chart, legend(bounds.map((b) => `bound by ${b}`)));
 }
 
-function memoryChart(steps, weights) {
-  if (!steps.length) return part("Memory", "Run cost_analysis with --memory_report to see it here.");
-  const sizes = steps.map(([, size]) => size);
+function memoryChart(all, weights) {
+  if (!all.length) return part("Memory", "Run cost_analysis with --memory_report to see it here.");
+  const steps = all.filter(([, size], i) => !i || size !== all[i - 1][1]);
+  const sizes = steps.map(([, size]) => size - weights);
   const peak = sizes.indexOf(largest(sizes));
   const power = Math.min(3, Math.floor(Math.log2(sizes[peak] || 1) / 10));
   const [unit, name] = [1024 ** power, ["B", "KiB", "MiB", "GiB"][power]];
   const chart = plot(
-    { title: "Ops in order of execution (count)", values: [sizes.length] },
-    { title: `Live tensors (${name})`, values: [sizes[peak] / unit] },
+    { title: "Ops that allocate or free, in order (count)", values: [sizes.length] },
+    { title: `Feeds and activations (${name})`, values: [sizes[peak] / unit] },
     (x, y) => {
-      const [floor, end] = [y.at(weights / unit), x.at(sizes.length)];
       const course = sizes.map((size, i) => `V${y.at(size / unit).toFixed(1)}H${x.at(i + 1).toFixed(1)}`);
       const [px, py] = [x.at(peak + 0.5), y.at(sizes[peak] / unit)];
-      const words = `peak ${bytes(sizes[peak])} at ${steps[peak][0]}`;
+      const words = `peak ${bytes(sizes[peak])} (${bytes(steps[peak][1])} with weights) at ${steps[peak][0]}`;
       return [
-        el("path", { class: "area", style: hue(0), d: `M${x.at(0)} ${y.at(0)}V${floor}H${end}V${y.at(0)}Z` }),
-        el("path", { class: "area", style: hue(1), d: `M${x.at(0)} ${floor}${course.join("")}V${floor}Z` }),
+        el("path", { class: "area", style: hue(0), d: `M${x.at(0)} ${y.at(0)}${course.join("")}V${y.at(0)}Z` }),
         el("circle", { class: "rule", cx: px, cy: py, r: 5 }), caption(px, py, words)];
     });
-  return part("Memory over the run", "Simulated from the tensors' shapes.", chart,
-    legend(["weights", "feeds and activations"]));
+  return part("Memory over the run",
+    `Simulated from the tensors' shapes. The weights hold ${bytes(weights)} more throughout.`, chart);
 }
 
 function costAnalysis(result) {

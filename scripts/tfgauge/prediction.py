@@ -104,7 +104,7 @@ def of_op(record: Record, nodes: Nodes, rates: Rates, weights: int) -> Estimate:
     if family in kernels.COPIES or not record.flops:
         return Estimate(0, kernel, overhead)
     streaming = runs * rates.stream(moved_bytes(record, nodes) / runs)
-    if streaming > kernel / 2:  # it runs at about the speed of memory
+    if family in kernels.STREAMS or streaming > kernel / 2:  # memory limits it
         return Estimate(
             min(kernel / 2, record.flops / rates.peak_flops), kernel, overhead
         )

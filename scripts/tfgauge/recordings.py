@@ -74,9 +74,10 @@ def apply_op_log(table: Table, op_log: Any) -> list[str]:
                 record.uncounted = ""
         record.stack = record.stack or tuple(
             (
-                frame.file or words.get(frame.file_id, ""),
+                getattr(frame, "file", "") or words.get(frame.file_id, ""),
                 frame.lineno,
-                frame.function or words.get(frame.function_id, ""),
+                getattr(frame, "function", "")
+                or words.get(frame.function_id, ""),
             )
             for frame in entry.code_def.traces
         )

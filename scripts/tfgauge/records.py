@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
-from tfgauge import graphs, rules, traces, weights
+from tfgauge import graphs, portable, rules, traces, weights
 from tfgauge.errors import some
 from tfgauge.graphs import Node, Nodes, Shape
 from tfgauge.model import Job, Stack
-from tfgauge.runner import Runner, runnable
+from tfgauge.runner import Runner
 from tfgauge.shapes import Static
 from tfgauge.traces import Shapes, Usage
 
@@ -121,7 +121,7 @@ def _counting_trace(
     job: Job, config: Any, names: list[str]
 ) -> tuple[Any, dict[str, Any]]:
     """Run the graph as it stands, with loops one turn at a time."""
-    nodes = dict(runnable(job))
+    nodes = portable.runnable(job)
     for name, node in nodes.items():
         if node.op in graphs.ENTERS:
             nodes[name] = graphs.rewired(node, node.input)

@@ -224,7 +224,7 @@ def _cell(
     "LSTMBlockCell LSTMBlockCellGrad"
 )  # this gradient leaves its products out
 def lstm_cell(op: Op) -> Cost:
-    cost = _cell("lstm", *op.input(0)[:1], op.input(0)[1], op.input(1)[1])
+    cost = _cell("lstm", op.input(0)[0], op.input(0)[1], op.input(1)[1])
     return Cost(0, 2 * cost.other) if op.node.op.endswith("Grad") else cost
 
 

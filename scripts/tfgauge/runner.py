@@ -4,83 +4,10 @@ import math
 import re
 from typing import Any
 
-from tfgauge import graphs, machine, safety, tables, weights
+from tfgauge import graphs, machine, portable, safety, tables, weights
 from tfgauge.errors import UserError, gist
 from tfgauge.graphs import Node, Nodes
 from tfgauge.model import Job
-
-_CHANNELS_FIRST = {
-    "Conv2D": [0], "Conv3D": [0], "DepthwiseConv2dNative": [0], "MaxPool": [0],
-    "AvgPool": [0], "MaxPool3D": [0], "AvgPool3D": [0], "DepthToSpace": [0],
-    "SpaceToDepth": [0], "Conv2DBackpropInput": [2], "Conv3DBackpropInputV2": [2],
-}  # fmt: skip
-
-
-def _channels_last(node: Node) -> list[Node]:
-    """An NCHW op as an NHWC one between transposes, which a CPU can run."""
-    layout = graphs.attr(node, "data_format")
-    if node.op not in _CHANNELS_FIRST or layout not in ("NCHW", "NCDHW"):
-        return [node]
-    rank, at, dtype = len(layout), node.name, {"type": graphs.attr(node, "T")}
-    there, back = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
-    index = _CHANNELS_FIRST[node.op][0]
-    inner = graphs.rewired(node, node.input)
-    inner.name, inner.input[index] = f"{at}/nhwc", f"{at}/to_nhwc"
-    inner.attr["data_format"].s = "".join(layout[i] for i in there).encode()
-    for key in {"strides", "dilations", "ksize", "explicit_paddings"} & set(
-        node.attr
-    ):
-        old = list(node.attr[key].list.i)
-        step = len(old) // rank
-        inner.attr[key].list.i[:] = [
-            n for i in there for n in old[i * step : (i + 1) * step]
-        ]
-    first = graphs.make_node(
-        f"{at}/nchw", "Identity", [node.input[index]], T=dtype
-    )
-    orders = [
-        graphs.constant(f"{at}/{n}", p)
-        for n, p in (("there", there), ("back", back))
-    ]
-    for order in orders:
-        order.input.append("^" + first.name)  # keeps it inside any loop
-    made = [
-        graphs.make_node(
-            inner.input[index],
-            "Transpose",
-            [first.name, orders[0].name],
-            T=dtype,
-        ),
-        graphs.make_node(
-            at, "Transpose", [inner.name, orders[1].name], T=dtype
-        ),
-    ]
-    if index:  # a transposed convolution is also told its output's shape
-        inner.input[0] = f"{at}/sizes"
-        ints = {"type": graphs.INT32}
-        inputs = [node.input[0], orders[0].name]
-        made.append(
-            graphs.make_node(
-                inner.input[0], "Gather", inputs, Tparams=ints, Tindices=ints
-            )
-        )
-    return [first, *orders, inner, *made]
-
-
-def runnable(job: Job) -> Nodes:
-    """The job's nodes in a form that this machine has kernels for."""
-    import tensorflow as tf
-
-    nodes = {
-        n.name: n for old in job.nodes.values() for n in _channels_last(old)
-    }
-    if len(nodes) == len(job.nodes) or tf.config.list_physical_devices("GPU"):
-        return job.nodes
-    job.warnings.append(
-        "This CPU runs the graph's NCHW ops as NHWC between transposes, "
-        "which adds to their time and memory but not to their counts."
-    )
-    return nodes
 
 
 def _check_room(job: Job) -> None:
@@ -109,14 +36,13 @@ class Runner:
         job: Job,
         config: Any,
         nodes: Nodes | None = None,
-        library: Any = None,
     ) -> None:
         import numpy as np
         import tensorflow as tf
 
         self.job = job
-        nodes = {**job.setup, **(nodes or runnable(job))}
-        library = library or job.model.graph
+        nodes = {**job.setup, **(nodes or portable.runnable(job))}
+        library = job.model.graph
         _check_room(job)
         rng = np.random.default_rng(job.request.seed)
         self.feed = {
@@ -267,5 +193,7 @@ def explain(job: Job, error: Exception) -> str:
         )
     if re.search("No OpKernel|only supports|not supported on CPU", text):
         return f"This machine cannot run the graph: {text}.\n--static counts it without running."
+    if failed := [w for w in job.warnings if w.startswith("An init op")]:
+        return f"The run failed: {text}.\n{failed[0]}"
     where = getattr(getattr(error, "node_def", None), "name", "")
     return f"The run failed{where and ' at ' + where}: {text}.\n{input_advice(job, where + text)}"

@@ -12,11 +12,14 @@ PREFIX = "startup/"
 
 
 def _empty_table(nodes: Nodes, fill: Node) -> list[Node]:
-    """Nodes that initialize a table with nothing, in place of `fill`."""
+    """Nodes to take the place of `fill`. A table must have one entry."""
     table = nodes[graphs.node_of(graphs.origin(nodes, fill.input[0]))]
     dtypes = [graphs.attr(table, f"{part}_dtype") for part in ("key", "value")]
     parts = [
-        graphs.constant(f"{fill.name}/{i}", [], d) for i, d in enumerate(dtypes)
+        graphs.constant(
+            f"{fill.name}/{i}", [b"" if d == graphs.STRING else 0], d
+        )
+        for i, d in enumerate(dtypes)
     ]
     op = "InitializeTableV2" if fill.op.endswith("V2") else "InitializeTable"
     inputs = [fill.input[0], *(part.name for part in parts)]

@@ -120,7 +120,7 @@ class TensorFlowStore(Store):
             self.reader = tf.compat.v1.train.NewCheckpointReader(path)
             dtypes = self.reader.get_variable_to_dtype_map()
             shapes = self.reader.get_variable_to_shape_map()
-        except (tf.errors.OpError, ValueError, KeyError) as error:
+        except (tf.errors.OpError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"Cannot read {prefix}: {gist(error)}.") from None
         for name, shape in sorted(shapes.items()):
             dtype = dtypes[name].name
@@ -208,7 +208,7 @@ class BundleStore(Store):
 
         self.check_present(name)
         tensor, parts = self.tensors[name], self.entries[name].parts
-        if tensor.dtype in OPAQUE or len(parts) > 1 or not bundle.google_crc32c:
+        if tensor.dtype in OPAQUE or len(parts) > 1 or not bundle.extend_crc:
             yield from super().pieces(name)
         else:
             for data in self.verified(parts[0]):
@@ -217,7 +217,7 @@ class BundleStore(Store):
     def verified(self, part: Part) -> Iterator[bytes]:
         crc = 0
         for data in self.read(part, 0, part.size):
-            crc = bundle.google_crc32c.extend(crc, data)
+            crc = bundle.extend_crc(crc, data)
             yield data
         check_crc(crc, part)
 
@@ -227,7 +227,7 @@ class BundleStore(Store):
         self.check_present(name)
         tensor = self.tensors[name]
         opaque = tensor.dtype in OPAQUE
-        if not opaque and not bundle.google_crc32c:
+        if not opaque and not bundle.extend_crc:
             self.fallback = self.fallback or TensorFlowStore(self.path)
             return self.fallback.array(name)
         dtype = object if opaque else numpy_dtype(tensor.dtype)
@@ -236,7 +236,7 @@ class BundleStore(Store):
         if not tensor.bytes >= count == math.prod(tensor.shape):
             raise Damaged("its slices do not fill its shape")
         try:
-            whole = np.zeros(tensor.shape, dtype)
+            whole: Array = np.zeros(tensor.shape, dtype)
             for part in parts:
                 if opaque:
                     values = np.array(self.records(part, tensor.dtype), object)
@@ -265,9 +265,9 @@ class BundleStore(Store):
                 items.append(data[at : at + size])
                 summed += [size.to_bytes(8, "little"), data[at : at + size + 4]]
                 at += size + 4
-        if bundle.google_crc32c:
+        if bundle.extend_crc:
             whole = b"".join([*summed, data[at:]])
-            check_crc(bundle.google_crc32c.value(whole), part)
+            check_crc(bundle.extend_crc(0, whole), part)
         at += 4
         for size in sizes:
             items.append(data[at : at + size])

@@ -15,6 +15,7 @@ from typing import Any
 from tfgauge import machine, samples
 from tfgauge.workers import Failed, Plan, Setting, Worker
 
+AXES = ("inter_op_threads", "intra_op_threads", "batch_size", "clients")
 ROUNDS = 5
 SLICE_MS = 50
 LEAST_GAIN = 1.02  # a smaller difference is a tie, however steady
@@ -116,7 +117,9 @@ def _throughput(slices: list[Row], batch: int) -> float:
 
 def row_of(trial: Trial) -> Row:
     """A setting's row of the result. Its figures are None if it has none."""
-    row = dataclasses.asdict(trial.setting) | {"env": dict(trial.setting.env)}
+    row: Row = dataclasses.asdict(trial.setting) | {
+        "env": dict(trial.setting.env)
+    }
     rounds = [] if trial.error else list(filter(None, trial.rounds))
     slices = [part for parts in rounds for part in parts]
     if trial.abouts:

@@ -59,7 +59,7 @@ def parse_size(text: str) -> int:
     if not match:
         raise UserError(f"'{text}' is no size. Write it as 4GiB or 500MB.")
     base = 1000 if match[3] == "B" else 1024
-    return round(float(match[1]) * base ** " KMGT".index(match[2] or " "))
+    return round(float(match[1]) * int(base ** " KMGT".index(match[2] or " ")))
 
 
 def percent(part: float, whole: float) -> str:

@@ -34,7 +34,7 @@ class Moments:
             a, b = math.sqrt(1 - share), math.sqrt(share)
             apart = a * b * other.mean - a * b * self.mean
             self.std = math.hypot(a * self.std, b * other.std, apart)
-            self.mean = self.mean * (1 - share) + other.mean * share
+            self.mean += other.mean * share - self.mean * share
             self.min, self.max = (
                 min(self.min, other.min),
                 max(self.max, other.max),
@@ -102,7 +102,7 @@ def _of_span(
     total, crc = Moments(), 0
     with np.errstate(all="ignore"):
         for data in store.read(part, start, min(start + SPAN, part.size)):
-            crc = bundle.google_crc32c.extend(crc, data)
+            crc = bundle.extend_crc(crc, data)
             total.merge(
                 of_piece(np.frombuffer(data, stores.numpy_dtype(dtype)))
             )
@@ -114,12 +114,12 @@ def _begin(
 ) -> Callable[[], Moments | None]:
     """Start on a tensor. The function returned finishes it, or raises Damaged."""
     if (
-        not (isinstance(store, BundleStore) and bundle.google_crc32c)
+        not (isinstance(store, BundleStore) and bundle.extend_crc)
         or tensor.dtype in stores.OPAQUE
         or tensor.name in store.cut_off
     ):
         return functools.partial(_in_order, store, tensor)
-    spans = {}
+    spans: dict[Part, list[Any]] = {}
     for part in store.entries[tensor.name].parts:
         jobs = [
             functools.partial(_of_span, store, tensor.dtype, part, start)

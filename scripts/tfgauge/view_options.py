@@ -160,7 +160,9 @@ def define_flags(into: flags.FlagValues) -> None:
 def from_flags(given: flags.FlagValues) -> Options:
     """The options that were set. Commas separate regexes, except in {1,3}."""
     keys = DEFAULTS.keys() - {"output", "step", "dump_to_file"}
-    options = {key: given[key].value for key in keys if given[key].present}
+    options: Options = {
+        key: given[key].value for key in keys if given[key].present
+    }
     for key in (f"{name}_regexes" for name in _REGEX_HELP):
         if key in options:
             parts = (

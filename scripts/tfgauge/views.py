@@ -204,6 +204,9 @@ class _View:
             if self.trim(row.name) or depth + 1 > self.options["max_depth"]:
                 row.children = []
         _lift(root, shown.__contains__)
+        root.own = amounts(
+            Record(root.name, "", [])
+        )  # tfprof counts it as a node
         for row in _upward(root):
             if self.options["account_displayed_op_only"]:
                 row.total = _sum([row.own, *(c.total for c in row.children)])

@@ -77,7 +77,7 @@ def _made_up(variable: Node, seed: int) -> Array:
     if "float" not in dtype:
         return np.zeros(size, stores.numpy_dtype(dtype))
     rng = np.random.default_rng([seed, zlib.crc32(variable.name.encode())])
-    values = rng.random(size, np.float32)
+    values: Array = rng.random(size, np.float32)
     if len(size) > 1:
         values = (values - 0.5) * (12 / max(1, math.prod(size[:-1]))) ** 0.5
     else:  # positive, as a variance must be

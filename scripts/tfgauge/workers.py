@@ -150,27 +150,26 @@ def _serve(pipe: Any, plan: Plan, setting: Setting) -> None:
     runner = Runner(job, config)
     load_ms = 1000 * (time.perf_counter() - start)
     first_ms = timing.milliseconds(runner.run)
-    about = {
-        "pools": pools,
-        "affinity": machine.affinity(),
-    }
     job.warnings += _ignored(setting, runner)
     slow = first_ms > 1000 * timing.PATIENCE and plan.warmup is None
     warm = timing.repeat(
         lambda: timing.milliseconds(runner.run), 0 if slow else plan.warmup, 5
     )
     speed, run_ms = timing.probe(config), min([first_ms, *warm])
-    about |= {"load_ms": load_ms, "first_run_ms": first_ms, "run_ms": run_ms}
-    about |= {
-        "facts": model_flags.facts(job),
-        "heading": model_flags.heading(job),
-    }
-    about |= {"machine": machine.describe(), "warnings": job.warnings}
-    about |= {"model": job.model.path, "files": job.model.files}
     pipe.send(
-        about
-        | {
+        {
+            "model": job.model.path,
+            "files": job.model.files,
+            "facts": model_flags.facts(job),
+            "heading": model_flags.heading(job),
+            "warnings": job.warnings,
             "batched": any(feed.batched for feed in job.feeds),
+            "machine": machine.describe(),
+            "pools": pools,
+            "affinity": machine.affinity(),
+            "load_ms": load_ms,
+            "first_run_ms": first_ms,
+            "run_ms": run_ms,
             "rss": machine.peak_rss(),
         }
     )

@@ -1,5 +1,7 @@
 """What the benchmarks share: models on disk, whole-process timing, targets."""
 
+import contextlib
+import io
 import json
 import os
 import statistics
@@ -36,6 +38,12 @@ def result(name, *args):
     return json.loads(
         subprocess.run(command, capture_output=True, check=True).stdout
     )
+
+
+def in_process(tool, *args):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        tool.main([*map(str, args), "--json", "-"])
+    return json.loads(out.getvalue())
 
 
 # A child's peak memory starts from its parent's, so a small one measures it.

@@ -1,0 +1,113 @@
+"""thread_bench: the cost of a sweep, the truth of its median, and its ties."""
+
+import itertools
+import statistics
+import subprocess
+import sys
+
+import harness
+import networks
+
+# A plain session on the SavedModel, which times one run for each line it reads.
+BARE = """
+import sys, time
+import numpy as np
+import tensorflow as tf
+v1 = tf.compat.v1
+config = v1.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
+session = v1.Session(graph=tf.Graph(), config=config)
+signature = v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+feed = {i.name: np.ones((1, 224, 224, 3), "f") for i in signature.inputs.values()}
+fetch = [o.name for o in signature.outputs.values()]
+for line in sys.stdin:
+    start = time.perf_counter()
+    session.run(fetch, feed)
+    print(1000 * (time.perf_counter() - start), flush=True)
+"""
+
+
+def sweep_cost(path):
+    axes = "--inter_op_threads", "--intra_op_threads", "--batch_size"
+
+    def seconds(values):
+        args = itertools.chain(*zip(axes, values, strict=True))
+        return harness.seconds(
+            lambda: harness.result("thread_bench", path, *args)
+        )
+
+    together = seconds(["1,2"] * 3)
+    apart = sum(map(seconds, itertools.product((1, 2), repeat=3)))
+    harness.target(
+        f"a sweep over separate runs, {together:.1f} s over {apart:.1f} s",
+        together / apart,
+        at_most=0.4,
+    )
+
+
+def against_bare_loop(path):
+    """thread_bench's own workers and statistics, with a bare run after each slice."""
+    import thread_bench
+    from tfgauge import workers
+
+    ask, ratios = workers.Worker.ask, []
+    for _ in range(3):
+        bare = []
+        with subprocess.Popen(
+            [sys.executable, "-c", BARE, path],
+            stdin=-1,
+            stdout=-1,
+            stderr=-3,
+            text=True,
+        ) as loop:
+
+            def bare_run():
+                print(file=loop.stdin, flush=True)
+                return float(loop.stdout.readline())
+
+            def both(worker, count, bare=bare):
+                bare.extend(bare_run() for _ in range(count))
+                return ask(worker, count)
+
+            for _ in range(5):
+                bare_run()
+            workers.Worker.ask = both
+            ours = harness.in_process(thread_bench, path, "--steps", 60)[
+                "best"
+            ]["median_ms"]
+            workers.Worker.ask = ask
+        ratios.append(ours / statistics.median(bare))
+    harness.target(
+        "median's distance from a bare loop's",
+        abs(statistics.median(ratios) - 1),
+        at_most=0.05,
+    )
+
+
+def ties(path):
+    import thread_bench
+
+    runs = (
+        harness.in_process(thread_bench, path, "--intra_op_threads", "2,2")
+        for _ in range(20)
+    )
+    harness.target(
+        "ties of a setting with itself, in 20",
+        sum(r["best"]["tie"] for r in runs),
+        at_least=19,
+    )
+
+
+if __name__ == "__main__":
+    small = harness.saved_model("GRU", networks.FAMILIES["GRU"])
+    sweep_cost(
+        harness.saved_model(
+            "Small",
+            lambda: networks.stack(
+                (64,), *(networks.layers.Dense(64) for _ in range(3))
+            ),
+        )
+    )
+    against_bare_loop(
+        harness.saved_model("ResNet50", networks.FAMILIES["ResNet50"])
+    )
+    ties(small)

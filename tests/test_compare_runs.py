@@ -1,0 +1,154 @@
+import json
+import random
+from pathlib import Path
+
+import keras
+import networks
+import pytest
+from support import error, result, run
+
+from tfgauge import matching
+
+STORED = Path(__file__).parent / "stored"
+TOOLS = "model_prof", "checkpoint_sizes", "cost_analysis", "thread_bench"
+
+
+def stored(tool):
+    return json.loads((STORED / f"{tool}-v1.json").read_text())
+
+
+def gate(old, new, *budgets):
+    Path("old.json").write_text(json.dumps(old))
+    Path("new.json").write_text(json.dumps(new))
+    return run(
+        "compare_runs",
+        "old.json",
+        "new.json",
+        *["--max_increase"] * bool(budgets),
+        *budgets,
+    )
+
+
+def timed(ms, speed=1, seed=0):
+    rng, found = random.Random(seed), stored("model_prof")
+    found["latency_ms"]["samples_ms"] = [
+        ms * speed * rng.uniform(0.97, 1.03) for _ in range(50)
+    ]
+    found["latency_ms"]["probe_ms"] = [2 * speed] * 50
+    return found
+
+
+def test_ten_percent_exactly_and_its_cause():
+    profiles = []
+    for width in 100, 110:  # Keras numbers the second model's layer anew
+        networks.stack((100,), keras.layers.Dense(width)).save("m.keras")
+        profiles.append(result("model_prof", "m.keras"))
+    assert gate(*profiles, "macs=10%", "params=1010", "bytes=4040B").status == 0
+    for budget in "macs=9.99%", "params=0", "bytes=3KiB", "macs=0.999k":
+        assert gate(*profiles, budget).status == 1
+    assert (
+        "| macs | 10,000 | 11,000 | +10.00% |"
+        in run(
+            "compare_runs", "old.json", "new.json", "--format", "markdown"
+        ).out
+    )
+    (change,) = result("compare_runs", "old.json", "new.json")["changes"]
+    assert (change["kind"], change["macs"]) == ("changed", 1000)
+
+
+def test_an_inserted_layer_is_the_only_one_blamed():
+    old = [
+        {"name": f"m/dense{n}", "macs": m}
+        for n, m in (("", 1), ("_1", 2), ("_2", 3))
+    ]
+    new = [
+        {"name": f"m_1/dense_{8 + i}", "macs": m}
+        for i, m in enumerate([1, 7, 2, 3])
+    ]
+    pairs = [
+        (a.get("macs"), b["macs"]) for a, b in matching.pair(old, new, ["macs"])
+    ]
+    assert pairs == [(1, 1), (None, 7), (2, 2), (3, 3)]
+
+
+@pytest.mark.parametrize(
+    ("new", "status", "verdict"),
+    [
+        (timed(100, 2, 1), 0, "ok"),
+        (timed(114), 0, "inconclusive"),
+        (timed(150, 0.5), 1, "over budget"),
+    ],
+)
+def test_latency_is_judged_over_the_probe(new, status, verdict):
+    for budget in "latency=10%", "latency=10ms":
+        done = gate(timed(100), new, budget)
+        assert done.status == status and f"  {verdict}\n" in done.out
+
+
+def test_another_machine_is_not_gated():
+    new = timed(500)
+    new["machine"]["cpu"] = "another"
+    done = gate(timed(100), new, "latency=10%")
+    assert done.status == 0 and "different machines" in done.out
+
+
+@pytest.mark.parametrize(
+    "change", [{"uncounted": [{"name": "a"}]}, {"inputs": {"x": [9, 9]}}]
+)
+def test_unfair_comparisons_do_not_pass(change):
+    done = gate(stored("model_prof"), stored("model_prof") | change, "macs=5%")
+    assert done.status == 1 and "Not a fair comparison" in done.out
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"]
+)
+@pytest.mark.parametrize("tool", TOOLS)
+def test_stored_baselines_open_however_they_were_saved(tool, encoding):
+    path = STORED / f"{tool}-v1.json"
+    Path("again.json").write_bytes(
+        path.read_text().replace("\n", "\r\n").encode(encoding)
+    )
+    found = result("compare_runs", path, "again.json")
+    assert {row["change"] for row in found["metrics"]} == {0} and not found[
+        "changes"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("new", "budgets", "words"),
+    [
+        (stored("thread_bench"), [], "one tool"),
+        ([1], [], "not a tfgauge result"),
+        (stored("model_prof") | {"format_version": 2}, [], "Upgrade"),
+        (stored("model_prof") | {"totals": None}, [], "not as tfgauge wrote"),
+        (
+            stored("model_prof")
+            | {
+                "totals": dict.fromkeys(
+                    stored("model_prof")["totals"], float("nan")
+                )
+            },
+            [],
+            "not valid JSON",
+        ),
+        (
+            stored("model_prof") | {"latency_ms": None},
+            ["latency=5%"],
+            "do not both have",
+        ),
+        (stored("model_prof"), ["mac=5%"], "Did you mean macs"),
+        (stored("model_prof"), ["macs=lots"], "write it as"),
+    ],
+)
+def test_bad_input(new, budgets, words):
+    done = gate(stored("model_prof"), new, *budgets)
+    assert done.status == 2 and words in done.err
+
+
+def test_a_baseline_is_never_overwritten():
+    gate(timed(1), timed(1))
+    assert "is an input" in error(
+        "compare_runs", "old.json", "new.json", "--json", "old.json"
+    )
+    assert "is an input" in error("html_report", "old.json", "-o", "old.json")

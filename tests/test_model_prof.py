@@ -1,0 +1,207 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import networks
+import pytest
+import tensorflow as tf
+from support import (
+    checkpoint,
+    command,
+    dense,
+    error,
+    export,
+    graph_file,
+    placeholder,
+    process,
+    result,
+    run,
+    totals,
+    variable,
+)
+
+TOOLS = "model_prof checkpoint_sizes cost_analysis thread_bench compare_runs html_report".split()
+
+
+def test_the_originals_command():
+    prefix = checkpoint(dense)
+    done = run(
+        "model_prof", "--meta", f"{prefix}.meta", "--model", prefix, "--input", "x=4,3",
+        "-o", "y", "--warmup", 1, "--print-flops", "--print-params", "--print-timing",
+    )  # fmt: skip
+    assert "120 float_ops (100.00%, 85.71%)" in done.out  # of 120 + 20
+    assert "_TFProfRoot (--/20 params)\n  layer (--/20 params)" in done.out
+    assert "layer/w (3x5, 15/15 params)" in done.out
+    assert "requested bytes | total execution time" in done.out
+    assert "2 x MACs" in done.out
+
+
+def test_json_and_timeline():
+    found = result(
+        "model_prof", checkpoint(dense), "--steps", 4, "--timeline", "t.json"
+    )
+    assert (found["tool"], found["format_version"]) == ("model_prof", 1)
+    assert found["inputs"] == {"x": [1, 3]}
+    assert found["totals"] == {
+        "macs": 15,
+        "flops": 35,
+        "params": 20,
+        "trainable_params": 20,
+    }
+    assert (
+        len(found["latency_ms"]["samples_ms"])
+        == len(found["latency_ms"]["probe_ms"])
+        == 4
+    )
+    assert all(
+        {"name", "type", "macs", "flops", "runs", "time_us"} <= op.keys()
+        for op in found["ops"]
+    )
+    assert any(
+        e["ph"] == "X"
+        for e in json.loads(Path("t.json").read_text())["traceEvents"]
+    )
+
+
+def test_fused_op_is_charged_to_the_convolution():
+    def build():
+        y = tf.nn.conv2d(
+            placeholder([1, 32, 32, 8]),
+            variable("w", [3, 3, 8, 8]),
+            1,
+            "SAME",
+            name="conv/op",
+        )
+        return tf.nn.relu(
+            tf.nn.bias_add(y, variable("b", [8]), name="bias/op"), "relu/op"
+        )
+
+    times = {
+        op["name"]: op["time_us"]
+        for op in result("model_prof", graph_file(build), "--steps", 1)["ops"]
+    }
+    assert times["conv/op"] > 0 == times["bias/op"] == times["relu/op"]
+
+
+def test_layers_hold_their_weights_and_shared_ones_count_once():
+    shared, frozen = (
+        keras.layers.Dense(4, name="twice"),
+        keras.layers.Dense(2, name="fixed", trainable=False),
+    )
+    x = keras.Input((4,))
+    model = keras.Model(
+        x,
+        frozen(keras.layers.BatchNormalization(name="norm")(shared(shared(x)))),
+    )
+    model.save("model.keras")
+    found = result("model_prof", "model.keras")
+    assert found["totals"]["params"] == 20 + 16 + 10
+    assert found["totals"]["trainable_params"] == 20 + 8
+    params = {
+        layer["name"].split("/")[1][:4]: layer["params"]
+        for layer in found["layers"]
+        if layer["params"]
+    }
+    assert params == {"twic": 20, "norm": 16, "fixe": 10}
+
+
+def test_frozen_graph_counts_its_weights_but_not_its_scalars():
+    path = graph_file(
+        lambda: (
+            (
+                placeholder([1, 2]) @ tf.constant([[1.0, 2, 3], [4, 5, 6]])
+                + [1.0, 2, 3]
+            )
+            * 0.5
+        )
+    )
+    assert totals(path).params == 9
+    assert "(--/9 params)" in run("model_prof", path, "--print-params").out
+
+
+def test_compiled_model_is_timed_with_xla():
+    path = export(
+        networks.stack((6, 6, 4), keras.layers.Conv2D(4, 3, groups=2))
+    )
+    assert result("model_prof", path, "--steps", 1)["latency_ms"]["median"] > 0
+
+
+def test_formats():
+    path = checkpoint(dense)
+    rows = list(
+        csv.reader(run("model_prof", path, "--format", "csv").out.splitlines())
+    )
+    assert rows[1:] == [
+        [name, "20", "15", "35", "20"] for name in ("layer", "Total")
+    ]
+    assert (
+        "| layer | 20 | 15 | 35 | 20 |"
+        in run("model_prof", path, "--format", "markdown").out
+    )
+    assert (
+        "layer & 20 & 15 & 35 & 20 \\\\"
+        in run("model_prof", path, "--format", "latex").out
+    )
+
+
+def test_list_io():
+    assert (
+        "x  float32 [?, 3]\n  likely outputs:\n    y"
+        in run("model_prof", checkpoint(dense), "--list_io").out
+    )
+    path = export(networks.stack((3,), keras.layers.Dense(2)))
+    assert (
+        "Signature serving_default" in run("model_prof", path, "--list_io").out
+    )
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ("-o layer/prodcut", "Did you mean layer/product"),
+        ("-o y:10", "has 1 output"),
+        ("-i x=3", "wrong rank. Pass -i x=1,3"),
+        ("-i x=1,4", "wrong size"),
+        ("-i x=a,b", "not a shape"),
+        ("-i x", "NAME=1,224,224,3"),
+        ("-i x=1,3 x=2,3", "twice"),
+        ("--set x=hello", "float32"),
+        ("--print-flop", "Did you mean --print_flops"),
+        ("--batch_size 0", "batch_size"),
+        ("--signature s", "no signature s"),
+        ("--static --print-timing", "never runs"),
+        ("--json no/such/folder.json", "does not exist"),
+        ("--model nowhere", "no such file"),
+    ],
+)
+def test_bad_usage(args, words):
+    assert words in error("model_prof", checkpoint(dense), *args.split())
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_help_and_errors_without_tensorflow(tool):
+    for flag, status in ("--help", 0), ("--version", 0), ("--nonsense", 2):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", *command(tool, flag)[1:]],
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status
+        assert " tensorflow" not in done.stderr
+
+
+def test_ascii_locale_accents_and_a_quiet_stderr():
+    os.mkdir("modèle à moi")
+    checkpoint(dense, "modèle à moi/m")
+    env = os.environ | {
+        "LC_ALL": "C",
+        "PYTHONUTF8": "0",
+        "PYTHONCOERCECLOCALE": "0",
+    }
+    del env["TF_CPP_MIN_LOG_LEVEL"]
+    done = process("model_prof", "modèle à moi/", "--steps", 1, env=env)
+    assert (done.returncode, done.stderr) == (0, "")

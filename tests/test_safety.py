@@ -1,0 +1,167 @@
+"""Nothing is harmed, and nothing hangs."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import (
+    ROOT,
+    checkpoint,
+    command,
+    dense,
+    error,
+    flat_device,
+    graph_file,
+    placeholder,
+    run,
+    saved_function,
+    v1,
+)
+from test_common import saved_model_v1
+
+from tfgauge import graphs, inline, safety, tables
+from tfgauge.errors import UserError
+
+
+def writing(x):
+    with tf.control_dependencies([tf.io.write_file("proof", "x")]):
+        return -x
+
+
+def test_writing_needs_permission_also_inside_a_function():
+    path = saved_function(lambda x: tf.function(writing)(x), tf.TensorSpec([1]))
+    assert run("model_prof", path).status == 0  # nothing runs
+    for tool, *args in (
+        ("model_prof", "--steps", 1),
+        ("cost_analysis", "--device", flat_device()),
+    ):
+        assert "(WriteFile) writes files" in error(tool, path, *args)
+    assert not os.path.exists("proof")
+    assert (
+        run("model_prof", path, "--steps", 1, "--allow_side_effects").status
+        == 0
+    )
+    assert os.path.exists("proof")
+
+
+def test_init_op_and_python_are_refused():
+    path = saved_model_v1(
+        lambda: ({"in": (x := placeholder([1]))}, -x),
+        main_op=lambda: tf.io.write_file("proof", "x"),
+    )
+    assert "WriteFile" in error("model_prof", path, "--steps", 1)
+    path = graph_file(
+        lambda: v1.py_func(abs, [placeholder([2])], tf.float32, stateful=False)
+    )
+    assert "calls back into Python" in error("model_prof", path, "--steps", 1)
+    assert not os.path.exists("proof")
+
+
+def test_a_remote_path_is_seen_without_running_anything():
+    nodes = [
+        graphs.constant("path", b"nowhere://bucket/file"),
+        graphs.make_node("read", "ReadFile", ["path"]),
+    ]
+    with pytest.raises(UserError, match="network"):
+        safety.check(nodes, v1.GraphDef())
+
+
+@pytest.mark.parametrize(
+    "flag", ["--json", "--timeline", "--save_run_meta", "--dump_to_file"]
+)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model.ckpt.meta",
+        "model.ckpt.index",
+        "checkpoint",
+        "x.npy",
+        "link",
+        "flags",
+    ],
+)
+def test_no_input_is_overwritten(flag, name):
+    checkpoint(dense)
+    np.save("x.npy", np.ones((1, 3)))
+    os.symlink("model.ckpt.data-00000-of-00001", "link")
+    Path("flags").write_text("--input=x=@x.npy\n")
+    before = Path(name).read_bytes()
+    assert "is an input" in error(
+        "model_prof", ".", "--flagfile", "flags", flag, name
+    )
+    assert Path(name).read_bytes() == before
+
+
+def test_pickles_are_never_opened():
+    np.save("x.npy", np.array([{}], object))
+    np.savez("w.npz", w=np.array([{}], object))
+    assert "pickle" in error("model_prof", checkpoint(dense), "-i", "x=@x.npy")
+    assert "pickle" in error("model_prof", ".", "--model", "w.npz")
+
+
+def test_limits(monkeypatch):
+    assert "free memory" in error(
+        "model_prof", graph_file(dense), "--batch_size", 10**12, "--steps", 1
+    )
+    path = saved_function(tf.function(lambda x: -x), tf.TensorSpec([1]))
+    monkeypatch.setattr(inline, "MAX_NODES", 3)
+    assert "the limit" in error("model_prof", path)
+    monkeypatch.setattr(inline, "MAX_NESTING", 1)
+    assert "nest more than" in error("model_prof", path)
+
+
+def test_timeout_names_the_likely_cause():
+    def blocked():
+        queue = v1.FIFOQueue(1, tf.float32, [])
+        return tf.while_loop(
+            lambda x: x < 1, lambda x: x + queue.dequeue(), [0.0]
+        )[0]
+
+    def endless():
+        return tf.while_loop(lambda x: x < 1, lambda x: x * 2, [0.0])[0]
+
+    assert "waits on the queue" in error(
+        "model_prof", graph_file(blocked, flow=1), "--timeout", 0.3
+    )
+    assert "never end" in error(
+        "model_prof", graph_file(endless), "--timeout", 0.3
+    )
+
+
+def test_native_abort_becomes_a_message():
+    code = "import os, sys; from absl import flags; from tfgauge import cli; "
+    code += "sys.exit(cli.run(lambda _: os.abort(), flags.FlagValues(), '', None, guard=True))"
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=ROOT / "scripts",
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2 and "SIGABRT" in done.stderr
+
+
+def test_stdout_closed_early():
+    np.savez("w.npz", **{f"t{i}": np.ones(1) for i in range(3000)})
+    with subprocess.Popen(
+        command("checkpoint_sizes", "w.npz"), stdout=-1, stderr=-1
+    ) as child:
+        child.stdout.readline()
+        child.stdout.close()
+        assert (child.stderr.read(), child.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize(
+    ("form", "name", "shown"),
+    [
+        ("text", "a\x1b[2J\nb", "a\\x1b[2J\\nb"),
+        ("csv", "=1+1", "'=1+1"),
+        ("markdown", "<b>|[a](b) _c_", "&lt;b&gt;\\|\\[a\\](b) \\_c\\_"),
+        ("latex", "\\input{a_b}%", "\\textbackslash{}input\\{a\\_b\\}\\%"),
+    ],
+)
+def test_names_stay_text(form, name, shown):
+    assert shown in tables.render(["name"], [[name]], form)
