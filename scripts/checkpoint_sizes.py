@@ -66,7 +66,8 @@ flags.DEFINE_bool(
 flags.DEFINE_bool(
     "check",
     False,
-    "Exit with 1 on NaN, Inf or damage. In a folder, find the last clean checkpoint.",
+    "Exit with 1 on NaN, Inf or damage. In a folder, find the last clean "
+    "checkpoint.",
     **on,
 )
 flags.DEFINE_string(
@@ -113,7 +114,8 @@ def selected(store: Store) -> list[Tensor]:
 
 
 def describe(store: Store) -> list[Row]:
-    """A row for each selected tensor; with its statistics, if they are wanted."""
+    """A row for each selected tensor; with its statistics, if they are
+    wanted."""
     tensors = selected(store)
     if not tensors:
         raise UserError(f"--include and --exclude match none of {store.path}.")
@@ -201,7 +203,8 @@ def cautions(store: Store) -> list[str]:
         with contextlib.suppress(bundle.Damaged):
             for size, name in sorted(large_constants(files.read(meta)))[:-6:-1]:
                 found.append(
-                    f"{meta} is bloated by the constant {name} ({tables.size(size)}). "
+                    f"{meta} is bloated by the constant {name} "
+                    f"({tables.size(size)}). "
                     "Feed such a value, or load it from a checkpoint."
                 )
     return found
@@ -260,7 +263,8 @@ def original_lines(result: results.Result) -> list[str]:
             else f"{row['tensors']} tensor(s)"
         )
         lines.append(
-            f"{row['bytes'] / MIB:7.2f} Mb {shape:>20} {total / MIB:12.2f} Mb \t {title(row)}"
+            f"{row['bytes'] / MIB:7.2f} Mb {shape:>20} {total / MIB:12.2f} Mb "
+            f"\t {title(row)}"
         )
     lines.append(f"Total size: {result['total_bytes'] / MIB:.2f} Mb")
     if FLAGS.stats:
@@ -330,7 +334,8 @@ def breakdown(result: results.Result) -> list[str]:
     needed = result["inference_bytes"]
     return [
         *parts,
-        f"For inference alone: {tables.size(needed)} ({tables.percent(needed, whole)})",
+        f"For inference alone: {tables.size(needed)} "
+        f"({tables.percent(needed, whole)})",
     ]
 
 
@@ -361,7 +366,8 @@ def check_text(checked: list[dict[str, Any]]) -> str:
     lines = []
     for entry in checked:
         lines.append(
-            f"Check of {entry['path']}: {'failed' if entry['problems'] else 'clean'}"
+            f"Check of {entry['path']}: "
+            f"{'failed' if entry['problems'] else 'clean'}"
         )
         lines += [f"  {problem}" for problem in entry["problems"]]
     if checked[0]["problems"] and len(checked) > 1:

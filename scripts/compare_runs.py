@@ -51,7 +51,8 @@ on: dict[str, Any] = {"flag_values": FLAGS}
 flags.DEFINE_multi_string(
     "max_increase",
     [],
-    f"Budgets, as in macs=5% params=0 bytes=1MiB latency=2ms. For {', '.join(METRICS)}.",
+    "Budgets, as in macs=5% params=0 bytes=1MiB latency=2ms. For "
+    f"{', '.join(METRICS)}.",
     **on,
 )
 flags.DEFINE_enum(
@@ -80,7 +81,8 @@ def allowance(metric: str, text: str, old: float) -> Fraction:
     match = re.fullmatch(r"\+?(\d+\.?\d*|\.\d+) *(\w*|%)", text)
     if not match or (match[2] not in (*units, "%") and float(match[1])):
         raise UserError(
-            f"--max_increase {metric}={text}: write it as 5% or 2{list(units)[-1]}."
+            f"--max_increase {metric}={text}: write it as 5% or "
+            f"2{list(units)[-1]}."
         )
     scale = Fraction(old) / 100 if match[2] == "%" else units.get(match[2], 1)
     return Fraction(match[1]) * scale
@@ -96,7 +98,8 @@ def budgets() -> dict[str, str]:
         metric, equals, text = (part.strip() for part in spec.partition("="))
         if metric not in METRICS or not equals:
             raise UserError(
-                f"--max_increase {spec}: write NAME=LIMIT, where NAME is one of "
+                f"--max_increase {spec}: write NAME=LIMIT, where NAME is one "
+                "of "
                 f"{', '.join(METRICS)}.{suggest(metric, METRICS)}"
             )
         allowance(metric, text, 1)
@@ -144,7 +147,8 @@ def timings(result: Result) -> dict[str, Row]:
 
 
 def parts(result: Result) -> tuple[list[str], list[Row]]:
-    """The figures that a result's layers, ops or tensors have, and those rows."""
+    """The figures that a result's layers, ops or tensors have, and those
+    rows."""
     if result["tool"] == "model_prof":
         return ["macs", "flops", "params"], result.get("layers") or result[
             "ops"
@@ -280,8 +284,10 @@ def compare(old: Result, new: Result, limits: dict[str, str]) -> Result:
     ]
     if absent := limits.keys() - {row["metric"].split()[0] for row in rows}:
         raise UserError(
-            f"There is a budget for {min(absent)}, which these {new['tool']} results "
-            "do not both have. (Latency needs --print-timing in model_prof, and "
+            f"There is a budget for {min(absent)}, which these {new['tool']} "
+            "results "
+            "do not both have. (Latency needs --print-timing in model_prof, "
+            "and "
             "the same settings in thread_bench; bytes need --memory_report in "
             "cost_analysis.)"
         )
@@ -360,7 +366,8 @@ def gate(paths: list[str]) -> int:
     old, new = map(results.load, paths)
     if old["tool"] != new["tool"]:
         raise UserError(
-            f"{paths[0]} is from {old['tool']} and {paths[1]} from {new['tool']}. "
+            f"{paths[0]} is from {old['tool']} and {paths[1]} from "
+            f"{new['tool']}. "
             "Compare results of one tool."
         )
     with results.reading(" or ".join(paths)):

@@ -147,7 +147,8 @@ def find_device(
 
 
 def measure(before: Job, job: Job, table: Table) -> tuple[Row, float, int]:
-    """The rewritten graph's latency, the original's, and the allocator's peak."""
+    """The rewritten graph's latency, the original's, and the allocator's
+    peak."""
     config = common.session_config(job.request, rewrite=False)
     with Runner(job, config) as runner, Runner(before, config) as original:
         latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
@@ -332,7 +333,8 @@ def estimate(job: Job, table: Table, device: calibration.Device | None) -> Row:
         source = "Grappler's analytical model"
     if vague:
         job.warnings.append(
-            f"The prediction is partial: the cost or trip count of {some(vague, 3)} is not known."
+            "The prediction is partial: the cost or trip count of "
+            f"{some(vague, 3)} is not known."
         )
     ops = op_rows(job, table, estimates)
     roof = prediction.roofline(device) if device else {}

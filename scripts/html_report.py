@@ -135,7 +135,8 @@ def thread_bench(result: Result) -> Row:
     best, figures, rows = result["best"], {}, []
     if best:
         figures["Best threads"] = (
-            f"inter {best['inter_op_threads']}, intra {best['intra_op_threads']}"
+            f"inter {best['inter_op_threads']}, intra "
+            f"{best['intra_op_threads']}"
         )
         figures["Throughput"] = f"{best['throughput']:,.1f} /s"
     for row in result["results"]:
@@ -175,7 +176,8 @@ def section(path: str) -> Row:
             for name, shape in result.get("inputs", {}).items()
         ][:4]
         facts.append(
-            f"{result['machine'].get('cpu')}, {result['machine'].get('cores')} cores"
+            f"{result['machine'].get('cpu')}, "
+            f"{result['machine'].get('cores')} cores"
         )
         about = {
             "tool": result["tool"],

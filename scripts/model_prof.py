@@ -130,7 +130,10 @@ def show_view(
             "a live graph or an op log (--op_log)."
         )
     if table.uncounted:
-        text += f"\nThe float_ops are partial: {len(table.uncounted)} op(s) are uncounted."
+        text += (
+            f"\nThe float_ops are partial: {len(table.uncounted)} op(s) are "
+            "uncounted."
+        )
     return text, root
 
 
@@ -233,7 +236,10 @@ def measure(job: Job, table: Table) -> tuple[dict[str, Any], Any]:
 def describe(job: Job, table: Table) -> results.Result:
     """The result, which is what --json writes and the summary shows."""
     names, ops = layers.assign(table), []
-    keys = "name type macs flops runs params output_bytes input_shapes output_shapes"
+    keys = (
+        "name type macs flops runs params output_bytes input_shapes "
+        "output_shapes"
+    )
     for record in table.needed:
         ops.append({key: getattr(record, key) for key in keys.split()})
         ops[-1]["layer"] = names[record.name]
@@ -276,7 +282,8 @@ def totals_text(result: results.Result) -> str:
         lines.append(f"{label + ':':10}{totals[key]:>{width},}  ({note})")
     if latency := result.get("latency_ms"):
         lines.append(
-            f"Latency:  {latency['median']:.3f} ms median, {latency['spread']:.3f} ms "
+            f"Latency:  {latency['median']:.3f} ms median, "
+            f"{latency['spread']:.3f} ms "
             f"spread, {len(latency['samples_ms'])} runs; tracing overhead "
             f"{max(0, result['tracing_overhead']):.0%}"
         )

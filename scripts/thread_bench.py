@@ -15,7 +15,7 @@ To copy it by hand, put these files in a folder tfgauge/ beside it:
   weights.py workers.py
 
 Examples:
-  thread_bench.py train_dir/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8
+  thread_bench.py model/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8
   thread_bench.py saved_model/ --inter_op_threads 1,2 --intra_op_threads 1-8
   thread_bench.py saved_model/ --batch_size 1,8,32 --clients 1,4 --cpus 0-3
   thread_bench.py model.keras --env TF_ENABLE_ONEDNN_OPTS=0 \\
@@ -160,7 +160,8 @@ def pinned_cpus() -> list[int] | None:
         machine.affinity()
     ):
         raise UserError(
-            f"--cpus {FLAGS.cpus}: this process can be pinned to {machine.affinity()} only."
+            f"--cpus {FLAGS.cpus}: this process can be pinned to "
+            f"{machine.affinity()} only."
         )
     return cpus
 
@@ -265,7 +266,8 @@ def tune(
 
 
 def cost(row: Row) -> float:
-    """What --tune lowers. A setting over the p99 limit costs more than any within."""
+    """What --tune lowers. A setting over the p99 limit costs more than any
+    within."""
     if row["error"]:
         return math.inf
     if not FLAGS.max_p99_ms:
@@ -276,7 +278,8 @@ def cost(row: Row) -> float:
 
 def cautions(rows: list[Row], cores: float) -> list[str]:
     found = [
-        f"{results.setting_label(row)} failed: {row['error'].splitlines()[0].rstrip('.')}."
+        f"{results.setting_label(row)} failed: "
+        f"{row['error'].splitlines()[0].rstrip('.')}."
         for row in rows
         if row["error"]
     ]

@@ -130,7 +130,8 @@ def main(root):
     failures = sum("FAIL" in text for row in rows for text in row)
     unchanged = fingerprint(root) == before
     print(
-        f"{reports} of {graphs} give a report with no flags; {failures} failures; files unchanged: {unchanged}"
+        f"{reports} of {graphs} give a report with no flags; {failures} "
+        f"failures; files unchanged: {unchanged}"
     )
     return int(
         failures > 0 or not unchanged or reports < SHARE_WITHOUT_FLAGS * graphs

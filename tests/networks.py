@@ -1,4 +1,5 @@
-"""Networks of different families, with random weights, for tests and benches."""
+"""Networks of different families, with random weights, for tests and
+benches."""
 
 import keras
 from keras import layers

@@ -291,10 +291,18 @@ def test_diff():
         moved=[3.0, 4.5],
     )
     found = sizes(old, "--diff", new)["diff"]
-    assert {kind: sorted(e["name"] for e in entries) for kind, entries in found.items() if entries} == {
-        "added": ["fresh"], "removed": ["gone"], "reshaped": ["wider"], "retyped": ["half"],
-        "changed": ["moved"], "unchanged": ["same", "text"],
-    }  # fmt: skip
+    assert {
+        kind: sorted(e["name"] for e in entries)
+        for kind, entries in found.items()
+        if entries
+    } == {
+        "added": ["fresh"],
+        "removed": ["gone"],
+        "reshaped": ["wider"],
+        "retyped": ["half"],
+        "changed": ["moved"],
+        "unchanged": ["same", "text"],
+    }
     assert found["changed"] == [
         {"name": "moved", "max_abs": 0.5, "relative": 0.1}
     ]
@@ -362,7 +370,10 @@ def test_bad_input():
 def random_checkpoint(rng):
     """Whole tensors of every dtype, and slices along any axis."""
     names, specs, parts, values = [], [], [], {}
-    dtypes = "float32 float64 int8 uint16 int64 bool complex64 bfloat16 float16 string".split()
+    dtypes = (
+        "float32 float64 int8 uint16 int64 bool complex64 bfloat16 float16 "
+        "string"
+    ).split()
     for i in range(rng.randint(1, 12)):
         shape = [
             rng.choice([1, 2, 3, 70, 130]) for _ in range(rng.randint(0, 2))

@@ -220,10 +220,17 @@ def test_keras_code_is_not_run(path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"", "is empty"), (b"hello", "not a TensorFlow model"), (b"\x80\x04K\x01.", "pickle"),
-     (POINTER.encode(), "git lfs pull"), (b"node { name: ", "cut off"), (b"PK\x03\x04", "cut-off"),
-     (b"\x89HDF\r\n\x1a\n", "Keras cannot"), (None, "cut off")],
-)  # fmt: skip
+    [
+        (b"", "is empty"),
+        (b"hello", "not a TensorFlow model"),
+        (b"\x80\x04K\x01.", "pickle"),
+        (POINTER.encode(), "git lfs pull"),
+        (b"node { name: ", "cut off"),
+        (b"PK\x03\x04", "cut-off"),
+        (b"\x89HDF\r\n\x1a\n", "Keras cannot"),
+        (None, "cut off"),
+    ],
+)
 def test_wrong_files(content, words):
     whole = Path(graph_file(dense)).read_bytes()
     Path("model.pb").write_bytes(whole[:-30] if content is None else content)

@@ -84,8 +84,8 @@ def test_the_originals_report():
     ):
         assert re.search(rf"Total time {re.escape(label)}: +\d+\n", out)
     assert (
-        "Op,          Count,  Measured time (ns),    Time percent,     Acc percent,    Analytical upper,"
-        in out
+        "Op,          Count,  Measured time (ns),    Time percent,     Acc "
+        "percent,    Analytical upper," in out
     )
     assert re.search(
         r"MatMul,.*\[\(4, 3\), \(3, 5\)\], +\w+, +layer/\w+\n", out

@@ -20,7 +20,10 @@ def browser():
         pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = binary
-    switches = "headless disable-gpu disable-quic no-first-run disable-sync window-size=1200,900"
+    switches = (
+        "headless disable-gpu disable-quic no-first-run disable-sync "
+        "window-size=1200,900"
+    )
     switches += " disable-background-networking disable-component-update"
     switches += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     for switch in switches.split():

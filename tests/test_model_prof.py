@@ -24,15 +24,30 @@ from support import (
     variable,
 )
 
-TOOLS = "model_prof checkpoint_sizes cost_analysis thread_bench compare_runs html_report".split()
+TOOLS = (
+    "model_prof checkpoint_sizes cost_analysis thread_bench compare_runs "
+    "html_report"
+).split()
 
 
 def test_the_originals_command():
     prefix = checkpoint(dense)
     done = run(
-        "model_prof", "--meta", f"{prefix}.meta", "--model", prefix, "--input", "x=4,3",
-        "-o", "y", "--warmup", 1, "--print-flops", "--print-params", "--print-timing",
-    )  # fmt: skip
+        "model_prof",
+        "--meta",
+        f"{prefix}.meta",
+        "--model",
+        prefix,
+        "--input",
+        "x=4,3",
+        "-o",
+        "y",
+        "--warmup",
+        1,
+        "--print-flops",
+        "--print-params",
+        "--print-timing",
+    )
     assert "120 float_ops (100.00%, 85.71%)" in done.out  # of 120 + 20
     assert "_TFProfRoot (--/20 params)\n  layer (--/20 params)" in done.out
     assert "layer/w (3x5, 15/15 params)" in done.out

@@ -86,7 +86,8 @@ def test_vendor_beside_a_repos_own_files():
         "import sys\n"
         "sys.modules['google_crc32c'] = None  # only TensorFlow is installed\n"
         "from absl import flags\n"
-        "flags.DEFINE_string('model', '', ''), flags.DEFINE_string('input', '', '')\n"
+        "flags.DEFINE_string('model', '', ''), flags.DEFINE_string('input', "
+        "'', '')\n"
         "import common, cost_analysis, model_prof\n"
         "assert common.MINE\n"
         "model_prof.print_model_analysis('model.ckpt')\n"
@@ -165,7 +166,10 @@ def test_install(way):
         args, words = real_work(tool)
         assert words in sh(f"env/bin/{tool}", *args)
         assert sh(f"env/bin/{tool}", "--version").startswith("tfgauge ")
-    code = "from tfgauge.scripts.model_prof import print_model_analysis; from importlib.util import find_spec; "
+    code = (
+        "from tfgauge.scripts.model_prof import print_model_analysis; from "
+        "importlib.util import find_spec; "
+    )
     sh(
         "env/bin/python",
         "-c",

@@ -18,9 +18,15 @@ def x(*shape, dtype=tf.float32):
 
 def lstm_block(op, **steps):
     return op(
-        **steps, cs_prev=x(2, 5), h_prev=x(2, 5), w=x(3 + 5, 4 * 5),
-        wci=x(5), wcf=x(5), wco=x(5), b=x(4 * 5),
-    ).h  # fmt: skip
+        **steps,
+        cs_prev=x(2, 5),
+        h_prev=x(2, 5),
+        w=x(3 + 5, 4 * 5),
+        wci=x(5),
+        wcf=x(5),
+        wco=x(5),
+        b=x(4 * 5),
+    ).h
 
 
 def quantized_product():
@@ -50,84 +56,185 @@ def conv(padding="VALID", strides=1, **options):
 
 
 MACS = {
-    "transposed product": (lambda: tf.matmul(x(3, 2), x(5, 3), True, True), 2 * 3 * 5),
-    "broadcast product": (lambda: x(7, 1, 2, 3) @ x(4, 3, 5), 7 * 4 * 2 * 3 * 5),
-    "adjoint product": (lambda: tf.matmul(x(4, 3, 2), x(4, 3, 5), adjoint_a=True), 4 * 2 * 3 * 5),
-    "integer product": (lambda: x(2, 3, dtype=tf.int32) @ x(3, 5, dtype=tf.int32), 30),
+    "transposed product": (
+        lambda: tf.matmul(x(3, 2), x(5, 3), True, True),
+        2 * 3 * 5,
+    ),
+    "broadcast product": (
+        lambda: x(7, 1, 2, 3) @ x(4, 3, 5),
+        7 * 4 * 2 * 3 * 5,
+    ),
+    "adjoint product": (
+        lambda: tf.matmul(x(4, 3, 2), x(4, 3, 5), adjoint_a=True),
+        4 * 2 * 3 * 5,
+    ),
+    "integer product": (
+        lambda: x(2, 3, dtype=tf.int32) @ x(3, 5, dtype=tf.int32),
+        30,
+    ),
     "quantized product": (quantized_product, 2 * 3 * 5),
-    "einsum": (lambda: tf.einsum("bij,bjk->bik", x(1, 100, 100), x(1, 100, 100)), 10**6),
-    "einsum with dots": (lambda: tf.einsum("...ij,...jk->...ik", x(7, 1, 2, 3), x(4, 3, 5)), 7 * 4 * 30),
-    "einsum that sums first": (lambda: tf.einsum("aij,jk->ik", x(7, 2, 3), x(3, 5)), 30),
+    "einsum": (
+        lambda: tf.einsum("bij,bjk->bik", x(1, 100, 100), x(1, 100, 100)),
+        10**6,
+    ),
+    "einsum with dots": (
+        lambda: tf.einsum("...ij,...jk->...ik", x(7, 1, 2, 3), x(4, 3, 5)),
+        7 * 4 * 30,
+    ),
+    "einsum that sums first": (
+        lambda: tf.einsum("aij,jk->ik", x(7, 2, 3), x(3, 5)),
+        30,
+    ),
     "einsum that only moves": (lambda: tf.einsum("ij->ji", x(2, 3)), 0),
     "sparse product": (
-        lambda: tf.sparse.sparse_dense_matmul(tf.sparse.eye(4), x(4, 5)), 4 * 5,
+        lambda: tf.sparse.sparse_dense_matmul(tf.sparse.eye(4), x(4, 5)),
+        4 * 5,
     ),
     "1D": (lambda: conv()(x(2, 9, 3), x(4, 3, 5)), 2 * 6 * 4 * 3 * 5),
-    "strided": (lambda: conv("SAME", 2)(x(1, 7, 9, 3), x(3, 2, 3, 5)), 4 * 5 * 6 * 3 * 5),
-    "channels first": (lambda: conv(data_format="NCHW")(x(1, 3, 7, 9), x(3, 2, 3, 5)), 5 * 8 * 6 * 3 * 5),
-    "dilated": (lambda: conv(dilations=2)(x(1, 9, 11, 3), x(3, 3, 3, 5)), 5 * 7 * 9 * 3 * 5),
-    "dilated by way of the batch": (
-        lambda: v1.nn.atrous_conv2d(x(1, 9, 11, 3), x(3, 3, 3, 5), 2, "VALID"), 5 * 7 * 9 * 3 * 5,
+    "strided": (
+        lambda: conv("SAME", 2)(x(1, 7, 9, 3), x(3, 2, 3, 5)),
+        4 * 5 * 6 * 3 * 5,
     ),
-    "dilated 1D": (lambda: conv(dilations=3)(x(1, 11, 3), x(2, 3, 5)), 8 * 2 * 3 * 5),
+    "channels first": (
+        lambda: conv(data_format="NCHW")(x(1, 3, 7, 9), x(3, 2, 3, 5)),
+        5 * 8 * 6 * 3 * 5,
+    ),
+    "dilated": (
+        lambda: conv(dilations=2)(x(1, 9, 11, 3), x(3, 3, 3, 5)),
+        5 * 7 * 9 * 3 * 5,
+    ),
+    "dilated by way of the batch": (
+        lambda: v1.nn.atrous_conv2d(x(1, 9, 11, 3), x(3, 3, 3, 5), 2, "VALID"),
+        5 * 7 * 9 * 3 * 5,
+    ),
+    "dilated 1D": (
+        lambda: conv(dilations=3)(x(1, 11, 3), x(2, 3, 5)),
+        8 * 2 * 3 * 5,
+    ),
     "grouped": (lambda: conv()(x(1, 10, 10, 8), x(3, 3, 2, 8)), 9216),
     "depthwise": (
-        lambda: tf.nn.depthwise_conv2d(x(1, 5, 6, 3), x(2, 2, 3, 2), [1] * 4, "VALID"), 4 * 5 * 6 * 4,
+        lambda: tf.nn.depthwise_conv2d(
+            x(1, 5, 6, 3), x(2, 2, 3, 2), [1] * 4, "VALID"
+        ),
+        4 * 5 * 6 * 4,
     ),
-    "3D": (lambda: conv()(x(1, 4, 5, 6, 2), x(2, 2, 2, 2, 7)), 3 * 4 * 5 * 8 * 2 * 7),
+    "3D": (
+        lambda: conv()(x(1, 4, 5, 6, 2), x(2, 2, 2, 2, 7)),
+        3 * 4 * 5 * 8 * 2 * 7,
+    ),
     "transposed": (
-        lambda: tf.nn.conv2d_transpose(x(1, 4, 5, 3), x(3, 3, 2, 3), [1, 8, 10, 2], 2), 4 * 5 * 3 * 9 * 2,
+        lambda: tf.nn.conv2d_transpose(
+            x(1, 4, 5, 3), x(3, 3, 2, 3), [1, 8, 10, 2], 2
+        ),
+        4 * 5 * 3 * 9 * 2,
     ),
     "gradients": (
-        lambda: gradient(conv(strides=2), (1, 7, 9, 3), (3, 3, 3, 5)), 2 * 3 * 4 * 9 * 3 * 5,
+        lambda: gradient(conv(strides=2), (1, 7, 9, 3), (3, 3, 3, 5)),
+        2 * 3 * 4 * 9 * 3 * 5,
     ),
     "depthwise gradients": (
-        lambda: gradient(lambda a, b: tf.nn.depthwise_conv2d(a, b, [1] * 4, "VALID"), (1, 5, 6, 3), (2, 2, 3, 2)),
+        lambda: gradient(
+            lambda a, b: tf.nn.depthwise_conv2d(a, b, [1] * 4, "VALID"),
+            (1, 5, 6, 3),
+            (2, 2, 3, 2),
+        ),
         2 * 4 * 5 * 6 * 4,
     ),
     "LSTM cell": (lambda: lstm_block(raw.LSTMBlockCell, x=x(2, 3)), 2 * 8 * 20),
     "LSTM block": (
-        lambda: lstm_block(raw.BlockLSTM, x=x(7, 2, 3), seq_len_max=tf.constant(6, tf.int64)), 6 * 2 * 8 * 20,
+        lambda: lstm_block(
+            raw.BlockLSTM, x=x(7, 2, 3), seq_len_max=tf.constant(6, tf.int64)
+        ),
+        6 * 2 * 8 * 20,
     ),
     "GRU cell": (
-        lambda: raw.GRUBlockCell(x=x(2, 3), h_prev=x(2, 5), w_ru=x(8, 10), w_c=x(8, 5), b_ru=x(10), b_c=x(5)).h,
+        lambda: (
+            raw.GRUBlockCell(
+                x=x(2, 3),
+                h_prev=x(2, 5),
+                w_ru=x(8, 10),
+                w_c=x(8, 5),
+                b_ru=x(10),
+                b_c=x(5),
+            ).h
+        ),
         2 * 8 * 15,
     ),
     "cuDNN, two layers both ways": (
-        lambda: raw.CudnnRNN(
-            input=x(7, 2, 3), input_h=x(4, 2, 5), input_c=x(4, 2, 5), params=x(1080), direction="bidirectional"
-        ).output,
+        lambda: (
+            raw.CudnnRNN(
+                input=x(7, 2, 3),
+                input_h=x(4, 2, 5),
+                input_c=x(4, 2, 5),
+                params=x(1080),
+                direction="bidirectional",
+            ).output
+        ),
         7 * 2 * 2 * 20 * ((3 + 5) + (10 + 5)),
     ),
-}  # fmt: skip
+}
 FLOPS = {
     "integers": (lambda: x(3, 4, dtype=tf.int32) + 1, 0),
     "relu": (lambda: tf.nn.relu(x(3, 4)), 12),
     "batch norm": (
-        lambda: v1.nn.fused_batch_norm(x(1, 2, 3, 4), x(4), x(4), x(4), x(4), is_training=False)[0], 2 * 24 + 6 * 4,
+        lambda: v1.nn.fused_batch_norm(
+            x(1, 2, 3, 4), x(4), x(4), x(4), x(4), is_training=False
+        )[0],
+        2 * 24 + 6 * 4,
     ),
-    "loss": (lambda: raw.SoftmaxCrossEntropyWithLogits(features=x(3, 4), labels=x(3, 4)).loss, 8 * 12),
+    "loss": (
+        lambda: (
+            raw.SoftmaxCrossEntropyWithLogits(
+                features=x(3, 4), labels=x(3, 4)
+            ).loss
+        ),
+        8 * 12,
+    ),
     "resize": (lambda: tf.image.resize(x(1, 2, 2, 3), [4, 5]), 9 * 4 * 5 * 3),
-    "FFT": (lambda: tf.signal.fft(x(3, 16, dtype=tf.complex64)), 3 * 5 * 16 * 4),
+    "FFT": (
+        lambda: tf.signal.fft(x(3, 16, dtype=tf.complex64)),
+        3 * 5 * 16 * 4,
+    ),
     "real FFT": (lambda: tf.signal.rfft2d(x(3, 4, 8)), 3 * 2.5 * 32 * 5),
-    "3D pool": (lambda: tf.nn.max_pool3d(x(1, 4, 4, 6, 3), 2, 2, "VALID"), 2 * 2 * 3 * 3 * 8),
-}  # fmt: skip
+    "3D pool": (
+        lambda: tf.nn.max_pool3d(x(1, 4, 4, 6, 3), 2, 2, "VALID"),
+        2 * 2 * 3 * 3 * 8,
+    ),
+}
 LIKE_TFPROF = [
     lambda: tf.math.rsqrt(x(3, 4)) - tf.math.log(x(4)) / tf.square(x(3, 1)),
     lambda: tf.nn.softmax(tf.nn.bias_add(x(3, 4), x(4))),
-    lambda: tf.nn.l2_loss(x(3, 4)) + tf.reduce_sum(x(3, 4), 1) * tf.reduce_mean(x(3, 5), 1),
+    lambda: (
+        tf.nn.l2_loss(x(3, 4))
+        + tf.reduce_sum(x(3, 4), 1) * tf.reduce_mean(x(3, 5), 1)
+    ),
     lambda: tf.argmax(tf.add_n([x(3, 4), x(3, 4), x(3, 4)]), 1),
-    lambda: tf.math.squared_difference(x(3, 4), x(4)) > tf.maximum(-x(3, 4), x(4)),
-    lambda: tf.nn.max_pool2d(tf.nn.avg_pool2d(x(1, 8, 9, 2), 3, 1, "SAME"), 2, 2, "VALID"),
+    lambda: (
+        tf.math.squared_difference(x(3, 4), x(4)) > tf.maximum(-x(3, 4), x(4))
+    ),
+    lambda: tf.nn.max_pool2d(
+        tf.nn.avg_pool2d(x(1, 8, 9, 2), 3, 1, "SAME"), 2, 2, "VALID"
+    ),
     lambda: raw.MaxPoolGrad(
-        orig_input=x(1, 4, 6, 2), orig_output=x(1, 2, 3, 2), grad=x(1, 2, 3, 2),
-        ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="VALID"),
+        orig_input=x(1, 4, 6, 2),
+        orig_output=x(1, 2, 3, 2),
+        grad=x(1, 2, 3, 2),
+        ksize=[1, 2, 2, 1],
+        strides=[1, 2, 2, 1],
+        padding="VALID",
+    ),
     lambda: raw.AvgPoolGrad(
-        orig_input_shape=[1, 4, 6, 2], grad=x(1, 2, 3, 2),
-        ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="VALID"),
+        orig_input_shape=[1, 4, 6, 2],
+        grad=x(1, 2, 3, 2),
+        ksize=[1, 2, 2, 1],
+        strides=[1, 2, 2, 1],
+        padding="VALID",
+    ),
     lambda: raw.BiasAddGrad(out_backprop=raw.RsqrtGrad(y=x(3, 4), dy=x(3, 4))),
-    lambda: tf.nn.dilation2d(x(1, 5, 6, 2), x(2, 3, 2), [1] * 4, "VALID", "NHWC", [1] * 4),
-]  # fmt: skip
+    lambda: tf.nn.dilation2d(
+        x(1, 5, 6, 2), x(2, 3, 2), [1] * 4, "VALID", "NHWC", [1] * 4
+    ),
+]
 
 
 @pytest.mark.parametrize("name", MACS)

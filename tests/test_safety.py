@@ -134,7 +134,10 @@ def test_timeout_names_the_likely_cause():
 
 def test_native_abort_becomes_a_message():
     code = "import os, sys; from absl import flags; from tfgauge import cli; "
-    code += "sys.exit(cli.run(lambda _: os.abort(), flags.FlagValues(), '', None, guard=True))"
+    code += (
+        "sys.exit(cli.run(lambda _: os.abort(), flags.FlagValues(), '', "
+        "None, guard=True))"
+    )
     done = subprocess.run(
         [sys.executable, "-c", code],
         cwd=ROOT / "scripts",

@@ -1,4 +1,5 @@
-"""Counting from shapes, counting from a trace, and the flat graph under both."""
+"""Counting from shapes, counting from a trace, and the flat graph under
+both."""
 
 import random
 
@@ -22,7 +23,8 @@ from tfgauge.runner import Runner
 
 
 def random_step(rng, x, depth=0):
-    """x, a [rows, width] matrix, through one random op, loop, branch or call."""
+    """x, a [rows, width] matrix, through one random op, loop, branch or
+    call."""
     seed, width = rng.random(), x.shape[1]
 
     def inner(x):

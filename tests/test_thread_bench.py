@@ -57,9 +57,15 @@ def test_statistics():
 
 def row(intra, medians, p99=1):
     return {
-        "inter_op_threads": 1, "intra_op_threads": intra, "clients": 1, "xla": False, "error": None,
-        "median_ms": sorted(medians)[2], "worker_median_ms": medians, "p99_ms": p99,
-    }  # fmt: skip
+        "inter_op_threads": 1,
+        "intra_op_threads": intra,
+        "clients": 1,
+        "xla": False,
+        "error": None,
+        "median_ms": sorted(medians)[2],
+        "worker_median_ms": medians,
+        "p99_ms": p99,
+    }
 
 
 def test_ties_go_to_fewer_threads():

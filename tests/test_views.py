@@ -106,12 +106,23 @@ def random_graph(rng):
 def random_options(rng):
     names = ["a.*", ".*b.*", "c/.*", ".*Mul.*", ".*v1", "Add.*", "Variable.*"]
     choices = {
-        "max_depth": [1, 2, 3, 4], "min_params": [1], "min_float_ops": [1, 10], "min_occurrence": [1, 2],
-        "order_by": ["params", "float_ops", "occurrence"], "account_displayed_op_only": [True],
-        "account_type_regexes": [["_trainable_variables"], ["MatMul", "Var.*"], ["Identity", "Add.*"]],
+        "max_depth": [1, 2, 3, 4],
+        "min_params": [1],
+        "min_float_ops": [1, 10],
+        "min_occurrence": [1, 2],
+        "order_by": ["params", "float_ops", "occurrence"],
+        "account_displayed_op_only": [True],
+        "account_type_regexes": [
+            ["_trainable_variables"],
+            ["MatMul", "Var.*"],
+            ["Identity", "Add.*"],
+        ],
         "min_output_bytes": [1, 40],
-        **{f"{k}_name_regexes": [rng.sample(names, 2)] for k in ("start", "trim", "show", "hide")},
-    }  # fmt: skip
+        **{
+            f"{k}_name_regexes": [rng.sample(names, 2)]
+            for k in ("start", "trim", "show", "hide")
+        },
+    }
     options = (
         Builder().with_empty_output().select(["params", "float_ops"]).build()
     )
@@ -122,7 +133,10 @@ def random_options(rng):
 
 
 def outline(node):
-    keys = "name parameters total_parameters float_ops total_float_ops output_bytes total_output_bytes"
+    keys = (
+        "name parameters total_parameters float_ops total_float_ops "
+        "output_bytes total_output_bytes"
+    )
     keys += " run_count total_run_count total_definition_count"
     own = [getattr(node, key, None) for key in keys.split()]
     return (
@@ -191,7 +205,10 @@ def test_every_kind_of_model_twice_and_the_host_unchanged():
 
 
 def test_import_defines_no_flag_and_sets_no_variable():
-    code = "import os; from absl import flags; flags.DEFINE_string('model', '', ''); "
+    code = (
+        "import os; from absl import flags; flags.DEFINE_string('model', '', "
+        "''); "
+    )
     code += "before = set(flags.FLAGS), dict(os.environ); import model_prof; "
     code += "assert before == (set(flags.FLAGS), dict(os.environ))"
     subprocess.run(
@@ -244,10 +261,16 @@ def test_builders_dictionaries_with_a_run():
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"max_dept": 1}, "max_depth"), ({"order_by": "size"}, "float_ops"), ({"select": ["x"]}, "micros"),
-     ({"hide_name_regexes": ["("]}, "regular expression"), ({"viz": True}, "timeline"),
-     ({"output": "pprof:outfile=x"}, "stdout"), ({"min_bytes": "a"}, "number")],
-)  # fmt: skip
+    [
+        ({"max_dept": 1}, "max_depth"),
+        ({"order_by": "size"}, "float_ops"),
+        ({"select": ["x"]}, "micros"),
+        ({"hide_name_regexes": ["("]}, "regular expression"),
+        ({"viz": True}, "timeline"),
+        ({"output": "pprof:outfile=x"}, "stdout"),
+        ({"min_bytes": "a"}, "number"),
+    ],
+)
 def test_bad_options(options, words):
     with pytest.raises(ValueError, match=words):
         print_model_analysis(graph_of(dense), tfprof_options=options)
@@ -262,7 +285,10 @@ def test_bad_view():
 
 def test_flags():
     path = checkpoint(dense)
-    args = "--cmd scope --order_by params --select params,float_ops --show_name_regexes layer.* --max_depth 3"
+    args = (
+        "--cmd scope --order_by params --select params,float_ops "
+        "--show_name_regexes layer.* --max_depth 3"
+    )
     run(
         "model_prof",
         path,

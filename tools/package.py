@@ -12,7 +12,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 SCRIPTS = sorted((ROOT / "scripts").glob("*.py"))
 RECORD = "tfgauge/vendored.json"  # what was copied, to know it again
-MAIN = "import sys\n\nfrom {} import main\n\nif __name__ == '__main__':\n    sys.exit(main())\n"
+MAIN = (
+    "import sys\n\nfrom {} import main\n\nif __name__ == '__main__':\n    "
+    "sys.exit(main())\n"
+)
 
 
 def files_of(script: Path) -> dict[str, bytes]:
@@ -57,8 +60,10 @@ def vendor(dest: Path) -> None:
     there = [n for n in files if (dest / n).exists() or (dest / n).is_symlink()]
     if foreign := [name for name in there if not is_ours(name)]:
         sys.exit(
-            f"error: nothing was copied. In {dest}, these are not tfgauge's, or "
-            f"were edited: {', '.join(foreign)}. Move them, or name another DEST."
+            f"error: nothing was copied. In {dest}, these are not tfgauge's, "
+            "or "
+            f"were edited: {', '.join(foreign)}. Move them, or name another "
+            "DEST."
         )
     for name in earlier.keys() - files.keys():
         if re.fullmatch(r"(tfgauge/)?[\w.]+", name) and is_ours(name):
@@ -84,7 +89,8 @@ def single(dest: Path) -> None:
 
 
 def requirements() -> None:
-    """What .venv needs. It holds no tfgauge, which could hide a missing file."""
+    """What .venv needs. It holds no tfgauge, which could hide a missing
+    file."""
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
     print(

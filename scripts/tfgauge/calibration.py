@@ -167,7 +167,10 @@ def cache_path(config: Any) -> str:
         config.inter_op_parallelism_threads,
         config.intra_op_parallelism_threads,
     ]
-    names = "TF_ENABLE_ONEDNN_OPTS OMP_NUM_THREADS TF_NUM_INTRAOP_THREADS TF_NUM_INTEROP_THREADS CUDA_VISIBLE_DEVICES"
+    names = (
+        "TF_ENABLE_ONEDNN_OPTS OMP_NUM_THREADS TF_NUM_INTRAOP_THREADS "
+        "TF_NUM_INTEROP_THREADS CUDA_VISIBLE_DEVICES"
+    )
     about += [os.environ.get(name) for name in names.split()]
     key = hashlib.sha256(json.dumps(about).encode()).hexdigest()[:16]
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -183,7 +183,8 @@ def _in_child(work: Callable[[], int]) -> int:
             return status
         cause = signal.Signals(-status).name
         print(
-            f"error: TensorFlow's native code ended with {cause} on this input, "
+            f"error: TensorFlow's native code ended with {cause} on this "
+            "input, "
             "which may be damaged or too large for memory.\n--tf_logs may say "
             "why. For a graph, try --static, smaller inputs or other outputs.",
             file=sys.stderr,

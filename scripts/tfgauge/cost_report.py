@@ -45,7 +45,10 @@ def totals(result: Result) -> str:
     line = f"Predicted latency: {result['predicted_ms']:.3f} ms"
     line += " (partial: at least this)" if result["partial"] else ""
     if measured:
-        line += f"; measured {measured:.3f} ms ({result['predicted_ms'] / measured - 1:+.0%})"
+        line += (
+            f"; measured {measured:.3f} ms "
+            f"({result['predicted_ms'] / measured - 1:+.0%})"
+        )
     return "\n".join([*lines, "", line, f"Estimated by {result['estimator']}."])
 
 
@@ -97,7 +100,10 @@ def by_node(result: Result) -> str:
             "?" if s is None else f"({', '.join(map(str, s))})"
             for s in op["input_shapes"]
         ]
-        last = f"    [{', '.join(shapes)}],    {op['bound']},    {tables.plain(op['name'])}"
+        last = (
+            f"    [{', '.join(shapes)}],    {op['bound']},    "
+            f"{tables.plain(op['name'])}"
+        )
         cells = [op["type"], _ns(m), _ns(c), _ns(b), _share(c, m), _share(b, m)]
         lines.append(_line(cells, widths, last))
     return "\n".join(lines)
@@ -161,7 +167,8 @@ def peak(result: Result, top: int | None) -> str:
     ]
     if (seen := result["allocator_peak_bytes"]) is not None:
         lines.append(
-            f"The allocator saw {tables.size(seen)} of activations and scratch space."
+            f"The allocator saw {tables.size(seen)} of activations and "
+            "scratch space."
         )
     return "\n".join(lines)
 
@@ -169,12 +176,15 @@ def peak(result: Result, top: int | None) -> str:
 def largest_batch(result: Result) -> str:
     fit = result["batch_search"]
     lines = [
-        f"Largest batch whose tensors fit in {tables.size(fit['limit_bytes'])}: {result['max_batch_size']}",
-        f"  {tables.size(fit['fixed_bytes'])} fixed, and {tables.size(fit['bytes_per_sample'])} a sample.",
+        "Largest batch whose tensors fit in "
+        f"{tables.size(fit['limit_bytes'])}: {result['max_batch_size']}",
+        f"  {tables.size(fit['fixed_bytes'])} fixed, and "
+        f"{tables.size(fit['bytes_per_sample'])} a sample.",
     ]
     if run := fit["confirmation"]:
         lines.append(
-            f"  A run at that batch held {tables.size(run['tensor_bytes'])} of tensors and scratch space, "
+            f"  A run at that batch held {tables.size(run['tensor_bytes'])} "
+            "of tensors and scratch space, "
             f"in a process of {tables.size(run['peak_rss_bytes'] or 0)} (RSS)."
         )
     elif fit["not_confirmed"]:

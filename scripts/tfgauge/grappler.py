@@ -14,7 +14,8 @@ from tfgauge.model import Job
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 OPTIMIZERS = (
     "arithmetic auto_mixed_precision auto_mixed_precision_cpu "
-    "auto_mixed_precision_mkl auto_mixed_precision_onednn_bfloat16 autoparallel "
+    "auto_mixed_precision_mkl auto_mixed_precision_onednn_bfloat16 "
+    "autoparallel "
     "common_subgraph_elimination constfold debug_stripper dependency function "
     "layout loop memory pin_to_host pruning remap scoped_allocator shape"
 ).split()
@@ -109,7 +110,8 @@ def optimize(job: Job, rewriter: Any, session_config: Any) -> Job:
 
 
 def estimate(job: Job) -> tuple[dict[str, tuple[float, float]], float]:
-    """Grappler's (compute, memory) microseconds by node, and its total in ms."""
+    """Grappler's (compute, memory) microseconds by node, and its total in
+    ms."""
     from tensorflow.python.grappler import item
 
     nodes = dict(job.nodes)

@@ -258,9 +258,13 @@ def report(job: Job, table: Table) -> dict[str, Any]:
     )
     kinds = "weights", "feeds", "activations"
     unsized = [
-        r.name for r in table.needed
-        if r.name in job.nodes and r.runs != 0 and not is_view(r, job.nodes) and (r.runs is None or None in r.output_shapes[:1])
-    ]  # fmt: skip
+        r.name
+        for r in table.needed
+        if r.name in job.nodes
+        and r.runs != 0
+        and not is_view(r, job.nodes)
+        and (r.runs is None or None in r.output_shapes[:1])
+    ]
     return {
         "peak_bytes": course[step],
         "peak_op": order[step] if order else None,
@@ -290,7 +294,8 @@ def largest_batch(
     small, large = at(2, True), at(4, True)
     if small["unsized"]:
         raise UserError(
-            f"--memory_limit needs the size of {small['unsized'][0]}, which only "
+            f"--memory_limit needs the size of {small['unsized'][0]}, which "
+            "only "
             "a run can tell. Leave --static out."
         )
     courses = (

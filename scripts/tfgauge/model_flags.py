@@ -16,13 +16,16 @@ def define(into: flags.FlagValues, sweeps: bool = False) -> None:
     flags.DEFINE_string(
         "model",
         None,
-        "The weights, if not beside the graph: a checkpoint or its folder, an .npz, or Keras weights.",
+        "The weights, if not beside the graph: a checkpoint or its folder, "
+        "an .npz, or Keras weights.",
         **on,
     )
     flags.DEFINE_multi_string(
         "feed",
         [],
-        "NAME=1,224,224,3 feeds a shape. NAME=@FILE feeds a .npy array, or a file's bytes to a string. NAME is a tensor, an op or a signature key.",
+        "NAME=1,224,224,3 feeds a shape. NAME=@FILE feeds a .npy array, or a "
+        "file's bytes to a string. NAME is a tensor, an op or a signature "
+        "key.",
         short_name="i",
         **on,
     )
@@ -104,7 +107,8 @@ def define(into: flags.FlagValues, sweeps: bool = False) -> None:
 def request(
     given: flags.FlagValues, paths: Iterable[str | None], optional: bool = False
 ) -> Request:
-    """What the flags ask for. `paths` are the places that may name the model."""
+    """What the flags ask for. `paths` are the places that may name the
+    model."""
     named = list(dict.fromkeys(filter(None, paths))) or list(
         filter(None, [given.model])
     )
@@ -153,7 +157,8 @@ def facts(job: Job) -> dict[str, Any]:
 def heading(job: Job) -> str:
     """The lines that state what was assumed."""
     inputs = [
-        f"{feed.name} {graphs.dtype_name(feed.dtype)} {graphs.show(feed.shape)} ({feed.note})"
+        f"{feed.name} {graphs.dtype_name(feed.dtype)} "
+        f"{graphs.show(feed.shape)} ({feed.note})"
         for feed in job.feeds
     ]
     if len(inputs) > 8:

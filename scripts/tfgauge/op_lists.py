@@ -15,29 +15,30 @@ def _each(costs: dict[int, str]) -> dict[str, int]:
 # FLOPs for each element of the output.
 ELEMENTWISE = _each({
     1: """Abs Acos Acosh Add AddV2 Angle Asin Asinh Atan Atan2 Atanh BiasAdd
-    BiasAddV1 Ceil ComplexAbs Conj Cos Cosh Digamma Div DivNoNan Elu Equal Erf
-    Erfc Erfinv Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Igamma
-    Igammac Inv IsFinite IsInf IsNan Less LessEqual Lgamma Log Log1p Maximum
-    Minimum Mod Mul MulNoNan Ndtri Neg NotEqual Polygamma Pow RealDiv Reciprocal
-    Relu Relu6 ReluGrad Relu6Grad Rint Round Selu Sigmoid Sign Sin Sinh Softplus
-    Softsign Sqrt Square Sub Tan Tanh TruncateDiv TruncateMod Xdivy Zeta
-    BesselI0 BesselI0e BesselI1 BesselI1e Betainc Cumsum Cumprod QuantizedAdd
-    QuantizedBiasAdd QuantizedMul QuantizedRelu QuantizedRelu6 QuantizedReluX
-    SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul LinSpace""",
+    BiasAddV1 Ceil ComplexAbs Conj Cos Cosh Digamma Div DivNoNan Elu Equal
+    Erf Erfc Erfinv Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual
+    Igamma Igammac Inv IsFinite IsInf IsNan Less LessEqual Lgamma Log Log1p
+    Maximum Minimum Mod Mul MulNoNan Ndtri Neg NotEqual Polygamma Pow
+    RealDiv Reciprocal Relu Relu6 ReluGrad Relu6Grad Rint Round Selu Sigmoid
+    Sign Sin Sinh Softplus Softsign Sqrt Square Sub Tan Tanh TruncateDiv
+    TruncateMod Xdivy Zeta BesselI0 BesselI0e BesselI1 BesselI1e Betainc
+    Cumsum Cumprod QuantizedAdd QuantizedBiasAdd QuantizedMul QuantizedRelu
+    QuantizedRelu6 QuantizedReluX SparseDenseCwiseAdd SparseDenseCwiseDiv
+    SparseDenseCwiseMul LinSpace""",
     2: """Rsqrt SquaredDifference LeakyRelu LeakyReluGrad ClipByValue Xlogy
     Xlog1py EluGrad SeluGrad SqrtGrad ApproximateEqual QuantizeV2 Dequantize
     Requantize QuantizeDownAndShrinkRange UniformQuantize UniformDequantize
     UniformRequantize BatchNormWithGlobalNormalization
     QuantizedBatchNormWithGlobalNormalization""",
-    3: """SigmoidGrad TanhGrad InvGrad ReciprocalGrad SoftplusGrad SoftsignGrad
-    Cross CumulativeLogsumexp AdjustContrastv2""",
+    3: """SigmoidGrad TanhGrad InvGrad ReciprocalGrad SoftplusGrad
+    SoftsignGrad Cross CumulativeLogsumexp AdjustContrastv2""",
     4: "RsqrtGrad",
     5: """Softmax LogSoftmax SparseSoftmax FakeQuantWithMinMaxArgs
     FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel
     QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3
     QuantizeAndDequantizeV4""",
-    9: """ResizeBilinear QuantizedResizeBilinear CropAndResize FusedBatchNormGrad
-    FusedBatchNormGradV2 FusedBatchNormGradV3""",
+    9: """ResizeBilinear QuantizedResizeBilinear CropAndResize
+    FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3""",
     35: "ResizeBicubic",
 })  # fmt: skip
 
@@ -46,22 +47,23 @@ PER_INPUT = {
     op: (index, cost)
     for index, costs in enumerate([
         {
-            1: """Mean SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd
-            SegmentSumV2 UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin
-            UnsortedSegmentProd TopK TopKV2 InTopK InTopKV2 NthElement Bucketize
-            ResizeNearestNeighborGrad FractionalMaxPool FractionalAvgPool
-            Multinomial StatelessMultinomial CTCGreedyDecoder""",
-            2: """EuclideanNorm RequantizationRange FakeQuantWithMinMaxArgsGradient
-            FakeQuantWithMinMaxVarsGradient""",
+            1: """Mean SegmentSum SegmentMean SegmentMax SegmentMin
+            SegmentProd SegmentSumV2 UnsortedSegmentSum UnsortedSegmentMax
+            UnsortedSegmentMin UnsortedSegmentProd TopK TopKV2 InTopK
+            InTopKV2 NthElement Bucketize ResizeNearestNeighborGrad
+            FractionalMaxPool FractionalAvgPool Multinomial
+            StatelessMultinomial CTCGreedyDecoder""",
+            2: """EuclideanNorm RequantizationRange
+            FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient""",
             6: "SparseSoftmaxCrossEntropyWithLogits",
             8: "SoftmaxCrossEntropyWithLogits",
             12: "ResizeBilinearGrad",
             48: "ResizeBicubicGrad",
         },
         {
-            1: """AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp
-            UpperBound LowerBound SparseReduceSum SparseReduceMax
-            SparseTensorDenseAdd""",
+            1: """AssignAdd AssignSub AssignAddVariableOp
+            AssignSubVariableOp UpperBound LowerBound SparseReduceSum
+            SparseReduceMax SparseTensorDenseAdd""",
         },
         {
             1: " ".join(
@@ -91,26 +93,27 @@ OPTIMIZERS = _each({
 # Ops that store, move, pick, convert, decode or draw values.
 _FREE = re.compile("|".join(r"""
     Const HostConst Placeholder\w* NoOp ControlTrigger (Ref)?Identity IdentityN
-    (Ref)?(Enter|Exit|Merge|Switch|NextIteration|Select) _SwitchN LoopCond ToBool
-    StopGradient PreventGradient Snapshot DeepCopy Copy(Host)? GuaranteeConst
-    EnsureShape CheckNumerics\w* Assert Print\w* FakeParam Debug\w*Identity\w*
-    (Temporary|DestroyTemporary)?Variable(V2|Shape)? VarHandleOp ReadVariableOp
-    Assign AssignVariableOp \w*IsInitializedOp IsVariableInitialized
-    DisableCopyOnRead DestroyResourceOp Optional\w+ Shape ShapeN Size Rank
-    (Quantized)?Reshape Squeeze ExpandDims (Conjugate)?Transpose Cast Bitcast
-    (Quantized|Parallel)?Concat(V2)? Pack Unpack Split SplitV Slice Tile
-    (Resource)?StridedSlice(Assign|Grad)? TensorStridedSliceUpdate
-    (Mirror)?Pad(V2|Grad)? BroadcastTo Reverse(V2|Sequence)? Roll Fill Empty
-    ZerosLike OnesLike OneHot Range Select(V2)? Where Unique\w* ListDiff
-    (Resource|Ragged)?Gather(V2|Nd)? ScatterNd (Resource|Tensor)?Scatter(Nd)?Update
-    InplaceUpdate (Parallel)?Dynamic(Stitch|Partition) SpaceTo\w+ BatchToSpace\w*
-    DepthToSpace Extract(Image|Volume)Patches (Matrix)?Diag(Part)?(V\d)?
-    MatrixSetDiag(V\d)? MatrixBandPart ResizeNearestNeighbor Real Imag Complex
-    Tensor(Array|List)\w* EmptyTensorList Stack(Push|Pop|Close)?(V2)?
+    (Ref)?(Enter|Exit|Merge|Switch|NextIteration|Select) _SwitchN LoopCond
+    ToBool StopGradient PreventGradient Snapshot DeepCopy Copy(Host)?
+    GuaranteeConst EnsureShape CheckNumerics\w* Assert Print\w* FakeParam
+    Debug\w*Identity\w* (Temporary|DestroyTemporary)?Variable(V2|Shape)?
+    VarHandleOp ReadVariableOp Assign AssignVariableOp \w*IsInitializedOp
+    IsVariableInitialized DisableCopyOnRead DestroyResourceOp Optional\w+ Shape
+    ShapeN Size Rank (Quantized)?Reshape Squeeze ExpandDims
+    (Conjugate)?Transpose Cast Bitcast (Quantized|Parallel)?Concat(V2)? Pack
+    Unpack Split SplitV Slice Tile (Resource)?StridedSlice(Assign|Grad)?
+    TensorStridedSliceUpdate (Mirror)?Pad(V2|Grad)? BroadcastTo
+    Reverse(V2|Sequence)? Roll Fill Empty ZerosLike OnesLike OneHot Range
+    Select(V2)? Where Unique\w* ListDiff (Resource|Ragged)?Gather(V2|Nd)?
+    ScatterNd (Resource|Tensor)?Scatter(Nd)?Update InplaceUpdate
+    (Parallel)?Dynamic(Stitch|Partition) SpaceTo\w+ BatchToSpace\w* DepthToSpace
+    Extract(Image|Volume)Patches (Matrix)?Diag(Part)?(V\d)? MatrixSetDiag(V\d)?
+    MatrixBandPart ResizeNearestNeighbor Real Imag Complex Tensor(Array|List)\w*
+    EmptyTensorList Stack(Push|Pop|Close)?(V2)?
     Sparse(ToDense|Reshape|Reorder|Concat|Slice|Split|FillEmptyRows\w*|Cross\w*)
     Ragged(Tensor\w+|Range|Cross) \w*SetOperation (Des|S)erialize\w+
-    (Stateless|Stateful)?(Random\w+|(Parameterized)?TruncatedNormal\w*)
-    Rng\w+ \w*CandidateSampler Decode\w+ Encode\w+ Parse\w+ AsString String\w+
+    (Stateless|Stateful)?(Random\w+|(Parameterized)?TruncatedNormal\w*) Rng\w+
+    \w*CandidateSampler Decode\w+ Encode\w+ Parse\w+ AsString String\w+
     \w*HashTable\w* LookupTable\w+ InitializeTable\w* \w*Queue\w* \w*Summary\w*
     Save\w* Restore\w* CudnnRNN(Params|Canonical)\w+ Timestamp
 """.split()))  # fmt: skip

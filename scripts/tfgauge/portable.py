@@ -83,7 +83,8 @@ def _unfusable(node: Node) -> list[Node]:
 
 
 def runnable(job: Job) -> Nodes:
-    """The job's nodes in a form that runs here. Each keeps its name and value."""
+    """The job's nodes in a form that runs here. Each keeps its name and
+    value."""
     import tensorflow as tf
 
     nodes = [node for old in job.nodes.values() for node in _unfusable(old)]

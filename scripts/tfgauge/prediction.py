@@ -114,7 +114,8 @@ def of_op(record: Record, nodes: Nodes, rates: Rates, weights: int) -> Estimate:
 def predict(
     table: Table, nodes: Nodes, device: Device
 ) -> tuple[dict[str, Estimate], float]:
-    """Each op's estimate, and the latency in ms. No timing of the model is used."""
+    """Each op's estimate, and the latency in ms. No timing of the model is
+    used."""
     rates = Rates(device)
     ops = [record for record in table.needed if record.name in nodes]
     weights = sum(math.prod(kernels.classify(r)[1][-2:]) for r in ops if r.macs)

@@ -252,7 +252,8 @@ def count(
             ):
                 job.warnings.append(
                     "A loop or branch may depend on made-up values of "
-                    f"{some(guessed, 3)}. --set or -i NAME=@FILE gives real ones."
+                    f"{some(guessed, 3)}. --set or -i NAME=@FILE gives real "
+                    "ones."
                 )
         unsure = {
             r.name

@@ -142,7 +142,8 @@ def sparse_matmul(op: Op) -> Cost:
 
 @rule("Einsum XlaEinsum")
 def einsum(op: Op) -> Cost:
-    """As TensorFlow does it: sum out what only one operand has, then multiply."""
+    """As TensorFlow does it: sum out what only one operand has, then
+    multiply."""
     terms, _, result = op.attr("equation").replace(" ", "").partition("->")
     operands = []
     for index, term in enumerate(terms.split(",")):
@@ -176,10 +177,12 @@ def _taps(op: Op, kernel: tuple[int, ...]) -> int:
 @rule(
     "Conv Conv2D Conv3D DepthwiseConv2dNative _FusedConv2D _FusedConv3D",
     "_FusedDepthwiseConv2dNative QuantizedConv2D QuantizedConv2DPerChannel",
-    "QuantizedConv2DWithBias QuantizedConv2DAndRelu QuantizedConv2DWithBiasAndRelu",
+    "QuantizedConv2DWithBias QuantizedConv2DAndRelu "
+    "QuantizedConv2DWithBiasAndRelu",
     "QuantizedConv2DAndRequantize QuantizedConv2DWithBiasAndRequantize",
     "QuantizedConv2DAndReluAndRequantize QuantizedDepthwiseConv2D",
-    "QuantizedConv2DWithBiasAndReluAndRequantize QuantizedDepthwiseConv2DWithBias",
+    "QuantizedConv2DWithBiasAndReluAndRequantize "
+    "QuantizedDepthwiseConv2DWithBias",
     "QuantizedDepthwiseConv2DWithBiasAndRelu",
 )
 def convolution(op: Op) -> Cost:

@@ -160,13 +160,18 @@ def input_advice(job: Job, cause: str) -> str:
     sizes = {int(n) for n in clash.groups() if n} if clash else set()
     if job.batch_size in sizes and len(sizes) == 2 and "onv" in cause:
         (size,) = sizes - {job.batch_size}
-        return f"A batch size may be built in. Try --batch_size {size}, or -i NAME=SHAPE."
+        return (
+            f"A batch size may be built in. Try --batch_size {size}, or -i "
+            "NAME=SHAPE."
+        )
     fed = [f"{feed.name}={graphs.show(feed.shape)}" for feed in job.feeds]
     if not fed:
         return "Choose other outputs with -o, or feed a tensor with -i."
     return (
-        f"It was fed {' '.join(fed[:6])}. If it needs other sizes (a batch size "
-        "can be built in), pass --batch_size or -i NAME=SHAPE; for real values, "
+        f"It was fed {' '.join(fed[:6])}. If it needs other sizes (a batch "
+        "size "
+        "can be built in), pass --batch_size or -i NAME=SHAPE; for real "
+        "values, "
         "--set NAME=VALUE or -i NAME=@FILE."
     )
 
@@ -192,8 +197,14 @@ def explain(job: Job, error: Exception) -> str:
             f"Out of memory: {text}.\nPass a smaller --batch_size or -i shape."
         )
     if re.search("No OpKernel|only supports|not supported on CPU", text):
-        return f"This machine cannot run the graph: {text}.\n--static counts it without running."
+        return (
+            f"This machine cannot run the graph: {text}.\n--static counts it "
+            "without running."
+        )
     if failed := [w for w in job.warnings if w.startswith("An init op")]:
         return f"The run failed: {text}.\n{failed[0]}"
     where = getattr(getattr(error, "node_def", None), "name", "")
-    return f"The run failed{where and ' at ' + where}: {text}.\n{input_advice(job, where + text)}"
+    return (
+        f"The run failed{where and ' at ' + where}: {text}.\n"
+        f"{input_advice(job, where + text)}"
+    )

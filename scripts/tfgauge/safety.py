@@ -14,9 +14,9 @@ _EFFECTS = {
     r"|SaveDataset\w*|Snapshot\w*Dataset\w*|DistributedSave|CacheDataset\w*"
     r"|DebugIdentityV2|DebugNumericSummaryV2|\w*SqlDataset|\w*LMDB\w+",
     "calls back into Python": r"\w*PyFunc\w*",
-    "uses the network": r"\w*Rpc\w*|\w*DataService\w+|RegisterDataset\w*|RemoteCall"
-    r"|Collective\w+|_?(Host)?(Send|Recv)|\w*(BigQuery|Bigtable|Gcs|Kafka|Kinesis)\w+"
-    r"|IO>\w+",
+    "uses the network": r"\w*Rpc\w*|\w*DataService\w+|RegisterDataset\w*"
+    r"|RemoteCall|Collective\w+|_?(Host)?(Send|Recv)"
+    r"|\w*(BigQuery|Bigtable|Gcs|Kafka|Kinesis)\w+|IO>\w+",
     "ends the process": "Abort",
 }
 _PATTERNS = {effect: re.compile(ops) for effect, ops in _EFFECTS.items()}

@@ -6,6 +6,7 @@ is skipped if its predicate is constant, and a loop's body is made once and
 multiplied by its trip count, if that follows from a counter and constants.
 """
 
+import inspect
 import math
 from typing import Any
 
@@ -36,6 +37,9 @@ class Static:
         self.job, self.nodes = job, job.nodes
         self.feeds = {feed.node: feed for feed in job.feeds}
         self.varying: set[str] = set()  # loop variables that change shape
+        self.create_op = inspect.unwrap(
+            tf.Graph.create_op
+        )  # twice as fast bare
         order = graphs.ordered(self.nodes)
         while True:
             self.tensors: dict[str, Any] = {}
@@ -152,8 +156,8 @@ class Static:
                 k: v for k, v in node.attr.items() if not k.startswith("_")
             }
             try:
-                made = self.graph.create_op(
-                    node.op, inputs, name="op", attrs=attrs
+                made = self.create_op(
+                    self.graph, node.op, inputs, name="op", attrs=attrs
                 )
             except (ValueError, TypeError, tf.errors.OpError) as error:
                 if certain and "with input shapes" in str(error):

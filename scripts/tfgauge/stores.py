@@ -64,6 +64,10 @@ class Store:
         for start in range(0, flat.size, PIECE // 4):
             yield flat[start : start + PIECE // 4]
 
+    def text(self, name: str) -> bytes:
+        """The value of a scalar string."""
+        return bytes(self.array(name).item())
+
     def find_data(self, paths: list[str]) -> None:
         for path in paths:
             if not files.is_file(path):
@@ -80,7 +84,7 @@ class Store:
         if OBJECT_GRAPH not in self.tensors or self.absent:
             return
         with contextlib.suppress(Damaged, ValueError):
-            for number, node in bundle.fields(self.array(OBJECT_GRAPH).item()):
+            for number, node in bundle.fields(self.text(OBJECT_GRAPH)):
                 for kind, value in bundle.fields(node) if number == 1 else ():
                     text = {
                         n: v.decode(errors="replace")
@@ -248,6 +252,10 @@ class BundleStore(Store):
         except ValueError:
             raise Damaged("its slices do not fit its shape") from None
         return whole
+
+    def text(self, name: str) -> bytes:
+        self.check_present(name)  # and without the time to import numpy
+        return b"".join(self.records(self.entries[name].parts[0], "string"))
 
     def records(self, part: Part, dtype: str) -> list[bytes]:
         """Strings are all the lengths, a checksum, then all the bytes.

@@ -156,7 +156,8 @@ def row_of(trial: Trial) -> Row:
 
 
 def slowdown(row: Row, other: Row, by_throughput: bool) -> tuple[float, bool]:
-    """How many times slower a row is than another, and if that is within noise."""
+    """How many times slower a row is than another, and if that is within
+    noise."""
     key = "worker_throughput" if by_throughput else "worker_median_ms"
     pairs = zip(row[key], other[key], strict=False)
     ratios = [b / a if by_throughput else a / b for a, b in pairs]

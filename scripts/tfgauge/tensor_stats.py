@@ -52,28 +52,31 @@ class Moments:
         return finite | {"nan": self.nan, "inf": self.inf, "zeros": self.zeros}
 
 
-def of_piece(values: Array) -> Moments:
-    """Sums are in float64. A complex number stands for its magnitude."""
+def of_piece(values: Array, room: Array = None) -> Moments:
+    """Sums are in float64, in `room` if it is given: fresh memory is slow.
+    A complex number stands for its magnitude."""
     import numpy as np
 
-    found = Moments()
     if values.dtype.kind == "c":
         values = np.where(
             np.isnan(values), np.nan, np.abs(values.astype(complex))
         )
-    elif values.dtype.name not in ("float32", "float64"):
+    elif values.dtype not in (np.float32, np.float64):
         values = values.astype(
             np.float32 if values.itemsize < 4 else np.float64
         )
-    if values.size and not math.isfinite(values.min() * 0.0 + values.max()):
+    ends = (float(values.min()), float(values.max())) if values.size else ()
+    if not all(map(math.isfinite, ends)):
+        found = of_piece(values[np.isfinite(values)])
         found.nan = int(np.count_nonzero(np.isnan(values)))
-        found.inf = int(np.count_nonzero(np.isinf(values)))
-        values = values[np.isfinite(values)]
-    if not values.size:
+        found.inf = values.size - found.count - found.nan
         return found
-    found.count, found.zeros = values.size, int(np.count_nonzero(values == 0))
-    found.min, found.max = float(values.min()), float(values.max())
-    wide, scale = values.astype(np.float64), max(-found.min, found.max)
+    if not ends:
+        return Moments()
+    found = Moments(values.size, min=ends[0], max=ends[1])
+    found.zeros = int(np.count_nonzero(values == 0))
+    wide = np.empty(values.size) if room is None else room[: values.size]
+    wide[:], scale = values, max(-found.min, found.max)
     if 0 < scale < 1e-100 or scale > 1e100:  # squares would leave the range
         wide /= scale
     else:
@@ -99,20 +102,20 @@ def _of_span(
 ) -> tuple[Moments, int]:
     import numpy as np
 
-    total, crc = Moments(), 0
+    total, crc, kind = Moments(), 0, stores.numpy_dtype(dtype)
+    room = np.empty(min(part.size, stores.PIECE) // kind.itemsize)
     with np.errstate(all="ignore"):
         for data in store.read(part, start, min(start + SPAN, part.size)):
             crc = bundle.extend_crc(crc, data)
-            total.merge(
-                of_piece(np.frombuffer(data, stores.numpy_dtype(dtype)))
-            )
+            total.merge(of_piece(np.frombuffer(data, kind), room))
     return total, crc
 
 
 def _begin(
     pool: ThreadPoolExecutor, store: Store, tensor: Tensor
 ) -> Callable[[], Moments | None]:
-    """Start on a tensor. The function returned finishes it, or raises Damaged."""
+    """Start on a tensor. The function returned finishes it, or raises
+    Damaged."""
     if (
         not (isinstance(store, BundleStore) and bundle.extend_crc)
         or tensor.dtype in stores.OPAQUE

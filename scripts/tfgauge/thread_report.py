@@ -25,21 +25,25 @@ def verdict(result: results.Result) -> list[str]:
         )
     if len(rows) == 1 and not result["tuned"]:
         return [
-            f"Load {best['load_ms']:.0f} ms, first run {best['first_run_ms']:.1f} ms, "
+            f"Load {best['load_ms']:.0f} ms, first run "
+            f"{best['first_run_ms']:.1f} ms, "
             f"peak RSS {tables.size(best['peak_rss_bytes'] or 0)}."
         ]
     lines = [f"Best for {result['objective']}: {results.setting_label(best)}."]
     if ties := sum(row["tie"] for row in rows):
         lines.append(
-            f"It is a tie among {ties} settings; this one has the fewest threads."
+            f"It is a tie among {ties} settings; this one has the fewest "
+            "threads."
         )
     if gain := result.get("gain_over_default"):
         lines.append(
-            f"Measured again, it is {gain:.2f} times as fast as TensorFlow's default."
+            f"Measured again, it is {gain:.2f} times as fast as TensorFlow's "
+            "default."
         )
     elif result["tuned"]:
         lines.append(
-            "Measured again, nothing beat TensorFlow's default by more than noise."
+            "Measured again, nothing beat TensorFlow's default by more than "
+            "noise."
         )
     inter, intra = best["inter_op_threads"], best["intra_op_threads"]
     env = {
@@ -62,7 +66,8 @@ def verdict(result: results.Result) -> list[str]:
             for name, value in env.items()
         ),
         "    # For TensorFlow Serving:",
-        f"    --tensorflow_inter_op_parallelism={inter} --tensorflow_intra_op_parallelism={intra}",
+        f"    --tensorflow_inter_op_parallelism={inter} "
+        f"--tensorflow_intra_op_parallelism={intra}",
     ]
 
 

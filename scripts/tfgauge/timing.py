@@ -40,7 +40,8 @@ def rewarm(runner: Runner) -> None:
 
 
 def probe(config: Any) -> Callable[[], float]:
-    """A function that times one fixed matrix product: the machine's speed now."""
+    """A function that times one fixed matrix product: the machine's speed
+    now."""
     import numpy as np
     import tensorflow as tf
 

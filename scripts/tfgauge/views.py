@@ -139,7 +139,8 @@ class _View:
         )
 
     def passes(self, row: Row, depth: int) -> bool:
-        """Scope and graph rows must have params, FLOPs and runs of their own."""
+        """Scope and graph rows must have params, FLOPs and runs of their
+        own."""
         single = self.kind in ("scope", "graph")
         for key, least in self.least.items():
             if key == "occurrence":

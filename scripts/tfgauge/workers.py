@@ -37,7 +37,8 @@ class Setting:
 
 @dataclasses.dataclass
 class Plan:
-    """What all workers share. `load` gives a request's job and session config."""
+    """What all workers share. `load` gives a request's job and session
+    config."""
 
     load: Callable[[Request], tuple[Job, Any]]
     request: Request

@@ -63,7 +63,8 @@ with tempfile.TemporaryDirectory(dir=harness.WORK) as folder:
         *([sys.executable, "-c", code, path] for code in (LOOP, READ)),
     )
     print(
-        f"merely reading the 2 GiB takes {read[0]:.2f} s; the loop holds {theirs[1]:.0f} MB"
+        f"merely reading the 2 GiB takes {read[0]:.2f} s; the loop holds "
+        f"{theirs[1]:.0f} MB"
     )
     harness.target(
         f"statistics, {theirs[0]:.2f} s over {ours[0]:.2f} s",

@@ -1,4 +1,5 @@
-"""compare_runs: a 10% latency budget, on a model against itself and a heavier one."""
+"""compare_runs: a 10% latency budget, on a model against itself and a heavier
+one."""
 
 import subprocess
 
@@ -44,7 +45,9 @@ for _ in range(20):
         )
     )
 print(
-    f"the model takes {harness.result('model_prof', base, '--steps', 20)['latency_ms']['median']:.0f} ms"
+    "the model takes "
+    f"{harness.result('model_prof', base, '--steps', 20)['latency_ms']['median']:.0f} "
+    "ms"
 )
 harness.target(
     "passes against itself, in 20",

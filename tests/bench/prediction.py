@@ -77,7 +77,8 @@ harness.target(
     at_most=0.25,
 )
 print(
-    f"  Grappler's median error: {statistics.median(abs(r - 1) for r in theirs):.2f}"
+    "  Grappler's median error: "
+    f"{statistics.median(abs(r - 1) for r in theirs):.2f}"
 )
 harness.target(
     "worst factor of the prediction",

@@ -45,7 +45,8 @@ def sweep_cost(path):
 
 
 def against_bare_loop(path):
-    """thread_bench's own workers and statistics, with a bare run after each slice."""
+    """thread_bench's own workers and statistics, with a bare run after each
+    slice."""
     import thread_bench
     from tfgauge import workers
 
