@@ -20,7 +20,7 @@ from tfgauge import (
     graph_files,
     graphs,
     inline,
-    live,
+    keras_files,
     locate,
     outputs,
     startup,
@@ -95,7 +95,7 @@ def load_model(request: Request) -> Model:
             and files.is_file(source)
             and locate.kind_of(source) in ("keras", "h5")
         )
-        model = live.load_keras(
+        model = keras_files.load(
             path, kind == "keras", source if by_keras else None
         )
         source = None if by_keras else source

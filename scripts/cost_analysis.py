@@ -10,11 +10,11 @@ shapes, never from the model's own timings.
 To copy it by hand, put these files in a folder tfgauge/ beside it:
   __init__.py archives.py bundle.py calibration.py cli.py common.py
   cost_report.py endpoints.py errors.py feed_values.py feeds.py files.py
-  graph_files.py graphs.py grappler.py inline.py kernels.py layers.py live.py
-  locate.py machine.py memory.py model.py model_flags.py op_lists.py
-  outputs.py portable.py prediction.py records.py results.py roles.py rules.py
-  runner.py safety.py samples.py shapes.py startup.py stores.py tables.py
-  timing.py traces.py weights.py
+  graph_files.py graphs.py grappler.py inline.py keras_files.py kernels.py
+  layers.py live.py locate.py machine.py memory.py model.py model_flags.py
+  op_lists.py outputs.py portable.py prediction.py records.py results.py
+  roles.py rules.py runner.py safety.py samples.py shapes.py startup.py
+  stores.py tables.py timing.py traces.py weights.py
 
 Examples:
   cost_analysis.py saved_model/ --memory_report

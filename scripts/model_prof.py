@@ -9,11 +9,11 @@ From Python, call print_model_analysis.
 To copy it by hand, put these files in a folder tfgauge/ beside it:
   __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
   feed_values.py feeds.py files.py graph_files.py graphs.py inline.py
-  layers.py live.py locate.py machine.py model.py model_flags.py op_lists.py
-  outputs.py overview.py portable.py recordings.py records.py results.py
-  roles.py rules.py runner.py safety.py samples.py shapes.py startup.py
-  stores.py tables.py timing.py traces.py view_options.py view_output.py
-  views.py weights.py
+  keras_files.py layers.py live.py locate.py machine.py model.py
+  model_flags.py op_lists.py outputs.py overview.py portable.py recordings.py
+  records.py results.py roles.py rules.py runner.py safety.py samples.py
+  shapes.py startup.py stores.py tables.py timing.py traces.py view_options.py
+  view_output.py views.py weights.py
 
 Examples:
   model_prof.py saved_model/

@@ -8,11 +8,11 @@ in processes of its own, one at a time. Made-up float inputs are all ones.
 
 To copy it by hand, put these files in a folder tfgauge/ beside it:
   __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
-  feed_values.py feeds.py files.py graph_files.py graphs.py inline.py live.py
-  locate.py machine.py model.py model_flags.py outputs.py portable.py
-  preload.py results.py roles.py runner.py safety.py samples.py startup.py
-  stores.py sweeps.py tables.py thread_report.py timing.py traces.py tuning.py
-  weights.py workers.py
+  feed_values.py feeds.py files.py graph_files.py graphs.py inline.py
+  keras_files.py live.py locate.py machine.py model.py model_flags.py
+  outputs.py portable.py preload.py results.py roles.py runner.py safety.py
+  samples.py startup.py stores.py sweeps.py tables.py thread_report.py
+  timing.py traces.py tuning.py weights.py workers.py
 
 Examples:
   thread_bench.py model/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8
@@ -62,6 +62,7 @@ except ImportError as missing:
     sys.exit(2)
 
 TIMELINE = "timeline.json"
+Axes = dict[str, list[Any]]  # values to compare, by field of Setting
 MOST = 2**16  # the largest number in a list
 
 FLAGS = flags.FlagValues()
@@ -132,9 +133,8 @@ def numbers(flag: str, least: int) -> list[int]:
     return found
 
 
-def asked_axes() -> dict[str, list[Any]]:
-    """The values to compare, by field of Setting."""
-    axes: dict[str, list[Any]] = {
+def asked_axes() -> Axes:
+    axes: Axes = {
         axis: [None]
         if FLAGS[axis].value is None
         else numbers(axis, int("threads" not in axis))
@@ -185,79 +185,63 @@ def compare(plan: Plan, trials: list[Trial], seconds: float = math.inf) -> None:
             sweeps.one_round(plan, trials, share, seconds, tick)
 
 
+def search_space(axes: Axes, cores: int, batched: bool) -> Axes:
+    """What --tune searches: the lists that were given, or else all that
+    fits."""
+    most = {"inter_op_threads": cores, "intra_op_threads": cores}
+    if FLAGS.max_p99_ms:
+        most |= {"clients": 2 * cores} | (
+            {"batch_size": 256} if batched else {}
+        )
+    for axis in most.keys() - {axis for axis in AXES if FLAGS[axis].present}:
+        axes[axis] = list(range(1, most[axis] + 1))
+    return axes
+
+
 def tune(
-    plan: Plan,
-    axes: dict[str, list[Any]],
-    trials: list[Trial],
-    searched: list[Trial],
+    plan: Plan, axes: Axes, trials: list[Trial], searched: list[Trial]
 ) -> None:
     """Search, then measure the winner against TensorFlow's default afresh."""
-    start, cores = time.monotonic(), math.ceil(machine.usable_cores(plan.cpus))
-    ranges = {"inter_op_threads": cores, "intra_op_threads": cores}
-    base = Setting(batch_size=axes["batch_size"][0], env=axes["env"][0])
-    if FLAGS.max_p99_ms:
-        ranges |= {"clients": 2 * cores, "batch_size": 256}
-    searched.append(scout := Trial(base))
-    sweeps.one_round(plan, [scout], 3, 0.1, lambda amount: None)
+    start = time.monotonic()
+    scout = Trial(Setting(batch_size=axes["batch_size"][0], env=axes["env"][0]))
+    searched.append(scout)
+    sweeps.one_round(plan, [scout], 3, 0.1)
     if scout.error:
         raise UserError(scout.error)
-    if not scout.abouts[0]["batched"]:
-        ranges.pop("batch_size", None)
-    axes |= {
-        a: list(range(1, n + 1))
-        for a, n in ranges.items()
-        if not FLAGS[a].present
-    }
-    axes = {axis: list(dict.fromkeys(values)) for axis, values in axes.items()}
-    # Numbers are searched by value, the other axes by their place in the list.
-    scales = [
-        v if a in AXES and v != [None] else range(1, len(v) + 1)
-        for a, v in axes.items()
-    ]
+    about, cores = scout.abouts[0], math.ceil(machine.usable_cores(plan.cpus))
+    # Seconds for one look at one setting, and when the search must end.
     look = (
-        scout.abouts[0]["load_ms"]
-        + scout.abouts[0]["first_run_ms"]
-        + 9 * scout.abouts[0]["run_ms"]
+        0.4
+        + (about["load_ms"] + about["first_run_ms"] + 9 * about["run_ms"])
+        / 1000
     )
-    reserve = min(
-        FLAGS.budget / 2,
-        FLAGS.budget / 10 + 2 * sweeps.ROUNDS * (look / 1000 + 0.2),
+    end = start + max(
+        FLAGS.budget / 2, 0.9 * FLAGS.budget - 2 * sweeps.ROUNDS * look
     )
-    known: dict[tuning.Point, Trial] = {}
-
-    def left() -> float:
-        return float(start + FLAGS.budget - reserve - time.monotonic())
+    # Numbers are searched by value, other things by their place in the list.
+    scales = {
+        axis: {v if type(v) is int else i: v for i, v in enumerate(values, 1)}
+        for axis, values in search_space(axes, cores, about["batched"]).items()
+    }
 
     def setting(point: tuning.Point) -> Setting:
-        parts = zip(axes.items(), scales, point, strict=True)
         return Setting(
-            **{
-                a: values[list(scale).index(n)]
-                for (a, values), scale, n in parts
-            }
+            *(s[n] for s, n in zip(scales.values(), point, strict=True))
         )
 
     def measure(points: list[tuning.Point]) -> list[float]:
-        group = [
-            Trial(setting(p))
-            for p in points[: max(2, int(left() / (look / 1000 + 0.4)))]
-        ]
-        sweeps.one_round(plan, group, 100, 0.3, lambda amount: None)
-        for point, trial in zip(points, group, strict=False):
-            if point not in known:
-                searched.append(known.setdefault(point, Trial(trial.setting)))
-            known[point].rounds += trial.rounds
-            known[point].abouts += trial.abouts
-            known[point].error = trial.error
-        tick(min(FLAGS.budget, time.monotonic() - start) - shown.pop())
-        shown.append(time.monotonic() - start)
-        return [cost(sweeps.row_of(t)) for t in group] + [math.inf] * (
-            len(points) - len(group)
-        )
+        count = max(2, int((end - time.monotonic()) / look))
+        group = [Trial(setting(point)) for point in points[:count]]
+        searched.extend(group)
+        sweeps.one_round(plan, group, 100, 0.3, lambda done: tick(done * look))
+        costs = [cost(sweeps.row_of(trial)) for trial in group]
+        return costs + [math.inf] * len(points[count:])
 
-    shown = [0.0]
-    with cli.progress("Searching", FLAGS.budget - reserve) as tick:
-        winner = setting(tuning.search(scales, measure, lambda: left() > 0))
+    with cli.progress("Searching", end - start) as tick:
+        grid = [list(scale) for scale in scales.values()]
+        winner = setting(
+            tuning.search(grid, measure, lambda: time.monotonic() < end)
+        )
     default = dataclasses.replace(
         winner, inter_op_threads=0, intra_op_threads=0, xla=False
     )
@@ -304,7 +288,7 @@ def conclude(
     )
     earlier = [
         sweeps.row_of(trial) | {"searched": True, "tie": False}
-        for trial in searched
+        for trial in sweeps.merged(searched)
     ]
     abouts = [about for trial in trials + searched for about in trial.abouts]
     loads = {

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import keras
 import networks
 import numpy as np
@@ -485,3 +486,14 @@ def test_broken_graphs():
         )
         Path("graph.pb").write_bytes(graph.SerializeToString())
         assert words in error("model_prof", "graph.pb", "-o", "a")
+
+
+@needs_keras_3
+def test_h5_with_options_that_keras_2_wrote():
+    networks.stack((5, 10), keras.layers.LSTM(20)).save("model.h5")
+    with h5py.File("model.h5", "r+") as file:
+        config = file.attrs["model_config"].replace(
+            '"units"', '"time_major": false, "units"'
+        )
+        file.attrs["model_config"] = config
+    assert totals("model.h5").macs == 5 * 30 * 80

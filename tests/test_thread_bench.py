@@ -152,7 +152,8 @@ def test_the_originals_command():
     )
     done = run(*args, "--dump_timeline", "False")
     assert re.search(
-        r"cpu_num:  8\ninter_op_threads:  1\nintra_op_threads:  999\nAVG Time:  [\d.]+  ms\n",
+        r"cpu_num:  8\ninter_op_threads:  1\nintra_op_threads:  999\n"
+        r"AVG Time:  [\d.]+  ms\n",
         done.out,
     )
     assert "oversubscribes" in done.err and "(all 1)" in done.out

@@ -54,9 +54,11 @@ def make_node(
     name: str, op: str, inputs: Iterable[str] = (), **attrs: Any
 ) -> Node:
     """A NodeDef. Each attribute is a dict of AttrValue's fields."""
+    from tensorflow.core.framework.attr_value_pb2 import AttrValue
     from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-    return NodeDef(name=name, op=op, input=inputs, attr=attrs)
+    values = {key: AttrValue(**fields) for key, fields in attrs.items()}
+    return NodeDef(name=name, op=op, input=inputs, attr=values)
 
 
 def constant(name: str, value: Any, dtype: Any = None) -> Node:

@@ -117,18 +117,15 @@ def _from_shapes(static: Static, node: Node) -> Shapes:
     )
 
 
-def _counting_trace(
-    job: Job, config: Any, names: list[str]
-) -> tuple[Any, dict[str, Any]]:
-    """Run the graph as it stands, with loops one turn at a time."""
+def _counting_trace(job: Job, config: Any) -> tuple[Any, dict[str, Any]]:
+    """Run the graph as it stands, with loops one turn at a time. Returns the
+    trace, and the values that rules read."""
     nodes = portable.runnable(job)
     for name, node in nodes.items():
         if node.op in graphs.ENTERS:
             nodes[name] = graphs.rewired(node, node.input)
             nodes[name].attr["parallel_iterations"].i = 1
-    readers = [
-        n for n in map(job.nodes.get, names) if n and n.op in rules.VALUE_INPUTS
-    ]
+    readers = [node for node in nodes.values() if node.op in rules.VALUE_INPUTS]
     inside = graphs.enclosed(nodes) if readers else set()
     wanted = [
         n.input[rules.VALUE_INPUTS[n.op]]
@@ -139,47 +136,33 @@ def _counting_trace(
         return runner.trace(tuple(wanted))
 
 
-def _from_trace(
-    table: Table,
-    job: Job,
-    static: Static,
-    names: list[str],
-    run_meta: Any,
-    values: dict[str, Any],
+def _fill_from_trace(
+    table: Table, static: Static, run_meta: Any, values: dict[str, Any]
 ) -> None:
-    replayed = traces.replay(run_meta, job.nodes)
-    users = graphs.consumers(job.nodes)
+    """Count again whatever has an unknown run count, shape or value."""
+    nodes, cut_off = static.nodes, traces.is_cut_off(run_meta)
+    replayed, users = traces.replay(run_meta, nodes), graphs.consumers(nodes)
 
     def lookup(tensor: str) -> Any:
         return values[tensor] if tensor in values else static.value(tensor)
 
-    for name in reversed(names):
-        record = table.records[name]
-        inputs, outputs = _from_shapes(static, job.nodes[name])
+    for record in reversed(table.needed):
+        name, guess = record.name, record.runs is None
+        inputs, outputs = _from_shapes(static, nodes[name])
+        if not (guess or record.uncounted or None in outputs):
+            continue
         seen: Counter[Shapes] = Counter()
         for (ins, outs), times in replayed.get(name, {}).items():
             seen[_either(ins, inputs), _either(outs, outputs)] += times
-        if not seen and record.runs is None:
+        if guess and not seen and record.type not in graphs.ALIASES:
             # It was not reached, or else it ran fused into an op after it.
-            after = [
-                u.name
-                for u, _ in users.get(name, ())
-                if u.op not in graphs.MERGES
-            ]
-            flow = record.type in graphs.ALIASES
-            record.runs = (
-                0
-                if flow
-                else min((table.records[n].runs or 0 for n in after), default=0)
-            )
+            after = [u for u, _ in users[name] if u.op not in graphs.MERGES]
+            runs = (table.records[user.name].runs or 0 for user in after)
+            record.runs = min(runs, default=0)
         seen = seen or +Counter({(inputs, outputs): record.runs or 0})
         record.runs = seen.total()
-        _price(record, job.nodes, seen, lookup)
-        if (
-            traces.is_cut_off(run_meta)
-            and static.runs(name) is None
-            and record.flops
-        ):
+        _price(record, nodes, seen, lookup)
+        if cut_off and (guess or None in outputs) and record.flops:
             record.uncounted = "TensorFlow cut the trace off; it ran more often"
 
 
@@ -216,6 +199,24 @@ def _undo_dilation_padding(table: Table, nodes: Nodes) -> None:
             record.macs = macs
 
 
+def _add_what_the_model_says(table: Table, job: Job) -> None:
+    """Params, the nodes that are not needed, stacks and devices."""
+    for name, (size, trainable) in weights.parameters(job).items():
+        record = table.records[name]
+        record.params, record.trainable = max(0, size), trainable
+        record.shape = weights.shape(job.nodes[name])
+        if size < 0:
+            record.uncounted = "the shape of this variable is unknown"
+    for node in job.model.graph.node:
+        if node.name not in table.records:
+            table.records[node.name] = Record(
+                node.name, node.op, list(node.input), needed=False
+            )
+    for name, record in table.records.items():
+        record.stack = job.model.stacks.get(name, ())
+        record.device = job.model.devices.get(name, "")
+
+
 def count(
     job: Job,
     config: Any = None,
@@ -227,58 +228,31 @@ def count(
 
     The run is `run_meta`, or else one made under `config`; with neither,
     nothing runs. `complete` asks for every shape, also of free ops.
-    `trace_all` takes nothing from shapes that a trace can give.
+    `trace_all` takes all it can from the trace, to check one way by the other.
     """
-    static, table, open_names = Static(job), Table({}), []
-    nodes = {node.name: node for node in graphs.ordered(job.nodes)}
-    for name, node in nodes.items():
-        record = Record(name, node.op, list(node.input), runs=static.runs(name))
-        table.records[name] = record
-        shapes = _from_shapes(static, node)
-        seen = Counter({shapes: record.runs or 0})
-        settled = _price(record, nodes, seen, static.value)
-        vague = record.runs is None or (record.runs and None in shapes[1])
-        if not settled or trace_all or (vague and complete):
-            open_names.append(name)
-    if open_names and (config or run_meta):
-        values: dict[str, Any] = {}
-        table.method = "the recorded run" if run_meta else "a traced run"
-        if run_meta is None:
-            run_meta, values = _counting_trace(job, config, open_names)
-            guessed = [feed.name for feed in job.feeds if not feed.fixed]
-            if guessed and any(
-                static.runs(n) is None and table.records[n].uncounted
-                for n in open_names
-            ):
-                job.warnings.append(
-                    "A loop or branch may depend on made-up values of "
-                    f"{some(guessed, 3)}. --set or -i NAME=@FILE gives real "
-                    "ones."
-                )
-        unsure = {
-            r.name
-            for r in table.needed
-            if r.runs is None or None in r.output_shapes
-        }
-        names = (
-            [n for n in nodes if n in unsure.union(open_names)]
-            if not trace_all
-            else list(nodes)
+    static, table, settled = Static(job), Table({}), not trace_all
+    for node in graphs.ordered(job.nodes):
+        runs = None if trace_all else static.runs(node.name)
+        record = Record(node.name, node.op, list(node.input), runs=runs)
+        table.records[node.name], shapes = record, _from_shapes(static, node)
+        settled &= _price(
+            record, job.nodes, Counter({shapes: runs or 0}), static.value
         )
-        _from_trace(table, job, static, names, run_meta, values)
-    _undo_dilation_padding(table, nodes)
-    for name, (size, trainable) in weights.parameters(job).items():
-        record = table.records[name]
-        record.params, record.trainable = max(0, size), trainable
-        record.shape = weights.shape(nodes[name])
-        if size < 0:
-            record.uncounted = "the shape of this variable is unknown"
-    for node in job.model.graph.node:
-        if node.name not in table.records:
-            table.records[node.name] = Record(
-                node.name, node.op, list(node.input), needed=False
+        if complete and runs != 0:
+            settled &= runs is not None and None not in shapes[1]
+    if run_meta is not None and not settled:
+        table.method = "the recorded run"
+        _fill_from_trace(table, static, run_meta, {})
+    elif config is not None and not settled:
+        table.method = "a traced run"
+        guessed = [feed.name for feed in job.feeds if not feed.fixed]
+        if guessed and table.uncounted:
+            job.warnings.append(
+                "The counts may depend on the made-up values of "
+                f"{some(guessed, 3)}. "
+                "--set or -i NAME=@FILE gives real ones."
             )
-    for name, record in table.records.items():
-        record.stack = job.model.stacks.get(name, ())
-        record.device = job.model.devices.get(name, "")
+        _fill_from_trace(table, static, *_counting_trace(job, config))
+    _undo_dilation_padding(table, job.nodes)
+    _add_what_the_model_says(table, job)
     return table

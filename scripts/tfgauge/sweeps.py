@@ -67,7 +67,7 @@ def one_round(
     trials: list[Trial],
     steps: int,
     seconds: float,
-    tick: Callable[[float], None],
+    tick: Callable[[float], None] = lambda done: None,
 ) -> None:
     """Give each trial a new worker for `steps` runs or `seconds`, whichever
     ends first. Workers are taken in groups that fit in memory."""
@@ -103,6 +103,17 @@ def _room(todo: list[Trial], live: dict[Trial, Worker]) -> int:
     fitting = machine.free_memory() // (2 * max(sizes, default=0) or 1)
     together = int(machine.usable_cores()) if all(t.abouts for t in todo) else 1
     return max(0 if live else 1, min(fitting, max(1, together)))
+
+
+def merged(trials: list[Trial]) -> list[Trial]:
+    """One trial for each setting, with all that was measured of it."""
+    found: dict[Setting, Trial] = {}
+    for trial in trials:
+        whole = found.setdefault(trial.setting, Trial(trial.setting))
+        whole.rounds += trial.rounds
+        whole.abouts += trial.abouts
+        whole.error = whole.error or trial.error
+    return list(found.values())
 
 
 def shares(steps: int, rounds: int) -> list[int]:

@@ -149,7 +149,9 @@ def attach(job: Job) -> None:
     job.weights = {
         v.name: model.held[v.name] for v in variables if v.name in model.held
     }
-    job.weights_note = "in the model" if variables else "constants in the graph"
+    job.weights_note = "constants in the graph"
+    if variables:
+        job.weights_note = job.request.weights or "in the model"
     if store and not store.absent:
         _match(job, variables)
         job.weights_note = store.path

@@ -53,7 +53,7 @@ class Failed(Exception):
 
 def _start_pools(setting: Setting) -> dict[str, int] | None:
     """Start the process's two pools, and count the threads that each adds.
-    TensorFlow would ignore a setting in silence if a pool were there already."""
+    TensorFlow ignores a setting in silence if a pool is there already."""
     import tensorflow as tf
 
     if not os.path.isdir("/proc/self/task"):

@@ -13,7 +13,8 @@ loaded = tf.saved_model.load(sys.argv[1])
 function = loaded.signatures["serving_default"]
 frozen = convert_to_constants.convert_variables_to_constants_v2(function)
 profiler = tf.compat.v1.profiler
-profiler.profile(frozen.graph, options=profiler.ProfileOptionBuilder.float_operation())
+options = profiler.ProfileOptionBuilder.float_operation()
+profiler.profile(frozen.graph, options=options)
 """
 
 path = harness.saved_model("ResNet50", networks.FAMILIES["ResNet50"])

@@ -44,11 +44,8 @@ for _ in range(20):
             status(old, profile(heavier, "more")),
         )
     )
-print(
-    "the model takes "
-    f"{harness.result('model_prof', base, '--steps', 20)['latency_ms']['median']:.0f} "
-    "ms"
-)
+latency = harness.result("model_prof", base, "--steps", 20)["latency_ms"]
+print(f"the model takes {latency['median']:.0f} ms")
 harness.target(
     "passes against itself, in 20",
     sum(same == 0 for same, _ in statuses),

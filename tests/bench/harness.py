@@ -51,7 +51,8 @@ _METER = """
 import resource, subprocess, sys, time
 start = time.time()
 subprocess.run(sys.argv[1:], check=True, stdout=-3, stderr=-3)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, time.time() - start)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_maxrss, time.time() - start)
 """
 
 

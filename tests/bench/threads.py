@@ -14,10 +14,13 @@ import sys, time
 import numpy as np
 import tensorflow as tf
 v1 = tf.compat.v1
-config = v1.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
+config = v1.ConfigProto()
+config.inter_op_parallelism_threads = config.intra_op_parallelism_threads = 1
 session = v1.Session(graph=tf.Graph(), config=config)
-signature = v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
-feed = {i.name: np.ones((1, 224, 224, 3), "f") for i in signature.inputs.values()}
+meta = v1.saved_model.load(session, ["serve"], sys.argv[1])
+signature = meta.signature_def["serving_default"]
+image = np.ones((1, 224, 224, 3), "f")
+feed = {i.name: image for i in signature.inputs.values()}
 fetch = [o.name for o in signature.outputs.values()]
 for line in sys.stdin:
     start = time.perf_counter()
