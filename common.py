@@ -23,6 +23,7 @@ from tfgauge import (
     keras_files,
     locate,
     outputs,
+    quiet,
     startup,
     weights,
 )
@@ -38,6 +39,7 @@ def session_config(
 
     With rewrite=False the session runs its graph exactly as given.
     """
+    quiet.import_tensorflow()
     from tensorflow.core.protobuf.config_pb2 import ConfigProto
 
     config = ConfigProto(
@@ -57,6 +59,7 @@ def session_config(
 
 def _start_tensorflow(request: Request) -> None:
     """Fix the thread pools before Keras can, and load custom ops."""
+    quiet.import_tensorflow()
     import tensorflow as tf
 
     threading = tf.config.threading
@@ -232,9 +235,8 @@ def prepare(model: Model, request: Request) -> Job:
     signature = model.signatures[key] if key else Signature({}, {})
     whole, moved = _flat_graph(model, request, signature)
     names, how = _choose_outputs(model, request, key, whole)
-    fetches = [
-        endpoints.resolve(n, signature.outputs, whole, moved) for n in names
-    ]
+    keys = signature.inputs | signature.outputs
+    fetches = [endpoints.resolve(n, keys, whole, moved) for n in names]
     for name in moved.keys() & names:  # a call means all its outputs
         fetches += [to for t, to in moved.items() if graphs.node_of(t) == name]
     job = Job(model, request, {}, [], names, list(dict.fromkeys(fetches)))

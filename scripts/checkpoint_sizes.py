@@ -8,8 +8,8 @@ graph, a Keras file or an .npz. It is only ever read. "Mb" means MiB.
 
 To copy it by hand, put these files in a folder tfgauge/ beside it:
   __init__.py archives.py bundle.py cli.py errors.py files.py graph_files.py
-  graphs.py locate.py machine.py model.py results.py roles.py stores.py
-  tables.py tensor_stats.py
+  graphs.py locate.py machine.py model.py quiet.py results.py roles.py
+  stores.py tables.py tensor_stats.py
 
 Examples:
   checkpoint_sizes.py -n model.ckpt -stats 1
@@ -35,6 +35,7 @@ try:
         cli,
         files,
         locate,
+        quiet,
         results,
         roles,
         tables,
@@ -353,6 +354,8 @@ def diff_text(result: results.Result) -> str:
                     if e["relative"]
                     else ""
                 )
+            if "non_finite" in e:
+                how += f"; {e['non_finite']} to or from NaN or Inf"
             rows.append([kind, e["name"], how])
     table = tables.render(
         ["change", "name", "how"], rows, FLAGS.format, (0, 1, 2)
@@ -402,7 +405,7 @@ def inspect(paths: list[str]) -> int:
     if len(paths) != 1:
         raise UserError("Pass one checkpoint, as PATH or -n PATH. See --help.")
     if not FLAGS.tf_logs:
-        cli.quiet_tensorflow()
+        quiet.turn_on()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we thread by piece
     notes: list[str] = []
     sources = [
@@ -439,6 +442,11 @@ def inspect(paths: list[str]) -> int:
         result["checked"] = [{"path": sources[0], "problems": found}, *older]
     if FLAGS.diff:
         other = archives.open_store(sources[1])
+        if not store.tensors.keys() & other.tensors.keys():
+            result["warnings"].append(
+                "The two have no name in common. Formats name their tensors "
+                "differently, so compare files of one format."
+            )
         names = dict.fromkeys(t.name for t in selected(store) + selected(other))
         result |= {
             "other": other.path,

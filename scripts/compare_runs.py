@@ -8,8 +8,8 @@ thread_bench. The exit status is 1 if a budget is broken or can't be judged
 fairly.
 
 To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py cli.py errors.py files.py machine.py matching.py results.py
-  samples.py tables.py
+  __init__.py cli.py errors.py files.py machine.py matching.py quiet.py
+  results.py samples.py tables.py
 
 Examples:
   compare_runs.py main.json branch.json

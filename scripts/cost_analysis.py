@@ -12,9 +12,9 @@ To copy it by hand, put these files in a folder tfgauge/ beside it:
   cost_report.py endpoints.py errors.py feed_values.py feeds.py files.py
   graph_files.py graphs.py grappler.py inline.py keras_files.py kernels.py
   layers.py live.py locate.py machine.py memory.py model.py model_flags.py
-  op_lists.py outputs.py portable.py prediction.py records.py results.py
-  roles.py rules.py runner.py safety.py samples.py shapes.py startup.py
-  stores.py tables.py timing.py traces.py weights.py
+  op_lists.py outputs.py portable.py prediction.py quiet.py records.py
+  results.py roles.py rules.py runner.py safety.py samples.py shapes.py
+  startup.py stores.py tables.py timing.py traces.py weights.py
 
 Examples:
   cost_analysis.py saved_model/ --memory_report
@@ -48,6 +48,7 @@ try:
         memory,
         model_flags,
         prediction,
+        quiet,
         records,
         results,
         safety,
@@ -249,7 +250,7 @@ def best_wins(ops: list[Row], peak_gflops: float | None) -> list[Row]:
 
 def confirm(request: Request, config_text: str, fixed: int) -> Row:
     """Run once, in a process of its own so that its RSS is only this run's."""
-    cli.quiet_tensorflow()
+    quiet.turn_on()
     job = optimized(
         common.prepare(common.load_model(request), request), config_text
     )
@@ -293,6 +294,10 @@ def fit_batch(before: Job, job: Job, limit: int) -> Row:
                 ).result()
             except (UserError, BrokenExecutor) as error:
                 why = str(error).splitlines()[0].rstrip(".")
+    if batch == memory.MAX_BATCH:
+        job.warnings.append(
+            f"The search ends at {batch:,}; a larger batch may fit."
+        )
     if run and run["tensor_bytes"] > limit:
         job.warnings.append(
             f"With its kernels' scratch space, a batch of {batch} took "
@@ -323,12 +328,13 @@ def estimate(job: Job, table: Table, device: calibration.Device | None) -> Row:
     else:
         times, predicted = grappler.estimate(job)
         estimates = {name: Estimate(*pair) for name, pair in times.items()}
-        # It takes a loop as one turn, and prices some fused ops at nothing.
+        # It takes a loop as one turn, and prices some fused ops,
+        # and all that are below a microsecond, at nothing.
         vague += [r.name for r in table.needed if (r.runs or 0) > 1]
         vague += [
             r.name
             for r in table.needed
-            if r.macs > 1e5 and not times.get(r.name, [0])[0]
+            if r.macs and not times.get(r.name, [0])[0]
         ]
         source = "Grappler's analytical model"
     if vague:

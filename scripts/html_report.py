@@ -7,8 +7,8 @@ The files come from --json in model_prof, checkpoint_sizes, cost_analysis or
 thread_bench.
 
 To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py cli.py errors.py files.py machine.py results.py tables.py
-  page.charts.js page.css page.html page.js
+  __init__.py cli.py errors.py files.py machine.py quiet.py results.py
+  tables.py page.charts.js page.css page.html page.js
 
 Examples:
   html_report.py prof.json -o report.html

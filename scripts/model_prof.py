@@ -10,10 +10,10 @@ To copy it by hand, put these files in a folder tfgauge/ beside it:
   __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
   feed_values.py feeds.py files.py graph_files.py graphs.py inline.py
   keras_files.py layers.py live.py locate.py machine.py model.py
-  model_flags.py op_lists.py outputs.py overview.py portable.py recordings.py
-  records.py results.py roles.py rules.py runner.py safety.py samples.py
-  shapes.py startup.py stores.py tables.py timing.py traces.py view_options.py
-  view_output.py views.py weights.py
+  model_flags.py op_lists.py outputs.py overview.py portable.py quiet.py
+  recordings.py records.py results.py roles.py rules.py runner.py safety.py
+  samples.py shapes.py startup.py stores.py tables.py timing.py traces.py
+  view_options.py view_output.py views.py weights.py
 
 Examples:
   model_prof.py saved_model/
@@ -274,12 +274,13 @@ def totals_text(result: results.Result) -> str:
         ("FLOPs", "flops"),
         ("Params", "params"),
     ):
-        note = tables.count(totals[key])
+        notes = [tables.count(totals[key])] * (totals[key] >= 1000)
         if key == "params":
-            note += f"; {totals['trainable_params']:,} trainable"
+            notes.append(f"{totals['trainable_params']:,} trainable")
         elif partial:
-            note = f"at least {note}; partial"
-        lines.append(f"{label + ':':10}{totals[key]:>{width},}  ({note})")
+            notes.append("partial: at least this")
+        note = f"  ({'; '.join(notes)})" if notes else ""
+        lines.append(f"{label + ':':10}{totals[key]:>{width},}{note}")
     if latency := result.get("latency_ms"):
         lines.append(
             f"Latency:  {latency['median']:.3f} ms median, "
@@ -287,11 +288,7 @@ def totals_text(result: results.Result) -> str:
             f"spread, {len(latency['samples_ms'])} runs; tracing overhead "
             f"{max(0, result['tracing_overhead']):.0%}"
         )
-    lines.append(
-        f"Counted from {result['counted_from']}. {CONVENTION}".replace(
-            ". MACs", ".\nMACs"
-        )
-    )
+    lines += [f"Counted from {result['counted_from']}.", CONVENTION]
     if partial:
         rows = [[op["name"], op["type"], op["reason"]] for op in partial[:10]]
         header = [f"Uncounted ({len(partial)})", "Type", "Reason"]

@@ -10,9 +10,9 @@ To copy it by hand, put these files in a folder tfgauge/ beside it:
   __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
   feed_values.py feeds.py files.py graph_files.py graphs.py inline.py
   keras_files.py live.py locate.py machine.py model.py model_flags.py
-  outputs.py portable.py preload.py results.py roles.py runner.py safety.py
-  samples.py startup.py stores.py sweeps.py tables.py thread_report.py
-  timing.py traces.py tuning.py weights.py workers.py
+  outputs.py portable.py preload.py quiet.py results.py roles.py runner.py
+  safety.py samples.py startup.py stores.py sweeps.py tables.py
+  thread_report.py timing.py traces.py tuning.py weights.py workers.py
 
 Examples:
   thread_bench.py model/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8

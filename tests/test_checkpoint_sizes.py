@@ -486,3 +486,10 @@ def test_joined_checksums():
     assert bundle.join_crcs(
         google_crc32c.value(a), google_crc32c.value(b), len(b)
     ) == google_crc32c.value(a + b)
+
+
+def test_diff_of_nan_and_of_large_integers():
+    old = save("./a", n=np.array([2**60, -(2**62)]), w=[3.0, 4.0])
+    new = save("./b", n=np.array([2**60 + 1, -(2**62)]), w=[np.nan, 5.0])
+    n, w = sizes(old, "--diff", new)["diff"]["changed"]
+    assert (n["max_abs"], w["max_abs"], w["non_finite"]) == (1, 1, 1)

@@ -88,7 +88,7 @@ def test_the_originals_report():
         "percent,    Analytical upper," in out
     )
     assert re.search(
-        r"MatMul,.*\[\(4, 3\), \(3, 5\)\], +\w+, +layer/\w+\n", out
+        r"MatMul,.*\[\(4, 3\), \(3, 5\).*\], +\w+, +layer/\w+\n", out
     )
     assert re.search(
         r"Peak usage for device \S+: \d+ bytes\n  \S+:0 uses 80 bytes", out

@@ -187,6 +187,8 @@ def test_list_io():
         ("--set x=hello", "float32"),
         ("--print-flop", "Did you mean --print_flops"),
         ("--batch_size 0", "batch_size"),
+        (f"--batch_size {10**20}", "larger than any tensor"),
+        ("--timeout nan", "finite"),
         ("--signature s", "no signature s"),
         ("--static --print-timing", "never runs"),
         ("--json no/such/folder.json", "does not exist"),
@@ -216,7 +218,34 @@ def test_ascii_locale_accents_and_a_quiet_stderr():
         "LC_ALL": "C",
         "PYTHONUTF8": "0",
         "PYTHONCOERCECLOCALE": "0",
+        "TF_ENABLE_ONEDNN_OPTS": "1",
     }
     del env["TF_CPP_MIN_LOG_LEVEL"]
     done = process("model_prof", "modèle à moi/", "--steps", 1, env=env)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("path", ["model.keras", "exported"])
+def test_frozen_layers_and_rnn_states(path):
+    x = keras.Input((5, 3), batch_size=2)
+    head = keras.layers.Dense(2)
+    model = keras.Model(x, head(keras.layers.LSTM(4, stateful=True)(x)))
+    head.trainable = False
+    export(model) if path == "exported" else model.save(path)
+    found = totals(path)
+    assert (found.params, found.trainable_params) == (128 + 10, 128)
+
+
+def test_keras_outputs_keep_their_names():
+    x = keras.Input((3,))
+    a, b = (
+        keras.layers.Dense(2, name="a")(x),
+        keras.layers.Dense(5, name="b")(x),
+    )
+    for outputs in [b, a], {"b": b, "a": a}:
+        keras.Model(x, outputs).save("model.keras")
+        assert totals("model.keras", "-o", "b").macs == 15
+    networks.stack((3,), keras.layers.Dense(9)).save("other.keras")
+    assert "does not fit" in error(
+        "model_prof", "model.keras", "--model", "other.keras"
+    )

@@ -192,3 +192,13 @@ def test_python_and_cut_off_traces_are_never_complete(monkeypatch):
             "reason"
         ]
     )
+
+
+def test_python_for_loop_is_counted_from_shapes():
+    def repeated(x):
+        for _ in tf.range(1, 10, 2):
+            x = x @ tf.eye(8)
+        return x
+
+    path = saved_function(repeated, tf.TensorSpec([1, 8]))
+    assert totals(path, "--static").macs == 5 * 64

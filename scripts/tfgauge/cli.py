@@ -1,6 +1,7 @@
 """What makes a script a command: flags as people type them, and exits."""
 
 import contextlib
+import math
 import os
 import re
 import signal
@@ -145,6 +146,9 @@ def _execute(
             return 0
         defined.unparse_flags()
         paths = defined(["", *rewrite(defined, words)])[1:]
+        for name, value in defined.flag_values_dict().items():
+            if isinstance(value, float) and not math.isfinite(value):
+                raise UserError(f"--{name} must be a finite number.")
         _spare_flagfiles(argv, defined)
         status = command([files.tidy(path) for path in paths])
         sys.stdout.flush()
@@ -223,14 +227,3 @@ def run(
     if guard and sys.platform == "linux":
         return _in_child(lambda: _execute(command, defined, doc, words))
     return _execute(command, defined, doc, words)
-
-
-def quiet_tensorflow() -> None:
-    """Turn TensorFlow's log noise off. Call it before the import."""
-    import logging
-    import warnings
-
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    warnings.simplefilter("ignore")
-    for name in "tensorflow", "absl":
-        logging.getLogger(name).disabled = True

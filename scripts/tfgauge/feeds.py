@@ -1,5 +1,6 @@
 """Settle each input of a job: its shape, and where its values come from."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -60,6 +61,10 @@ def _settle_shape(
     free = not declared or declared[0] == -1
     if shape and (shape[0] == -1 or (forced and free)):
         shape = (batch, *shape[1:])
+    if math.prod(map(abs, shape or ())) >= 2**60:
+        raise UserError(
+            f"{name} {graphs.show(shape)} is larger than any tensor can be."
+        )
     return shape
 
 

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from typing import Any, BinaryIO, cast
 
+from tfgauge import quiet
 from tfgauge.errors import UserError, gist
 
 
@@ -24,6 +25,7 @@ def tidy(path: str) -> str:
 
 
 def _gfile(function: str, *args: str) -> Any:
+    quiet.import_tensorflow()
     import tensorflow as tf
 
     try:

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any
 
-from tfgauge import files, graphs
+from tfgauge import files, graphs, quiet
 from tfgauge.errors import UserError, gist
 from tfgauge.model import Model, Signature
 
@@ -35,6 +35,7 @@ def parse(path: str) -> tuple[str, list[Any]]:
     """The file's format, and its graphs as MetaGraphDefs."""
     if files.size(path) > MAX_BYTES:
         raise UserError(f"{path} is over 2 GiB, more than any graph can be.")
+    quiet.import_tensorflow()
     from google.protobuf import message as protobuf
     from google.protobuf import text_format
     from tensorflow.core.framework.graph_pb2 import GraphDef
@@ -114,19 +115,37 @@ def _collection(meta: Any, key: str) -> list[str]:
     return [graphs.node_of(name) for name in names]
 
 
+def _frozen_by_keras(objects: Any) -> set[int]:
+    """Freezing a layer leaves its variables' own flags as they were. It shows
+    only in the lists of variables that Keras saves."""
+    found: set[int] = set()
+    for owner in objects:
+        lists = {child.local_name: child.node_id for child in owner.children}
+        if {"variables", "trainable_variables"} <= lists.keys():
+            every, trained = (
+                {item.node_id for item in objects[lists[key]].children}
+                for key in ("variables", "trainable_variables")
+            )
+            found |= every - trained
+    return found
+
+
 def _trainable(meta: Any) -> set[str] | None:
     objects = meta.object_graph_def
     if not objects.nodes:
-        known = {"variables", "trainable_variables"} & set(meta.collection_def)
+        known = any(key.endswith("variables") for key in meta.collection_def)
         return set(_collection(meta, "trainable_variables")) if known else None
-    found = set()
+    found, frozen = set(), _frozen_by_keras(objects.nodes)
     for call in meta.graph_def.node:  # its last inputs are captured objects
         name = call.attr["f"].func.name if "f" in call.attr else ""
         if name in objects.concrete_functions:
             bound = objects.concrete_functions[name].bound_inputs
             inputs = graphs.data_inputs(call)
             for tensor, index in zip(inputs[::-1], bound[::-1], strict=False):
-                if objects.nodes[index].variable.trainable:
+                if (
+                    objects.nodes[index].variable.trainable
+                    and index not in frozen
+                ):
                     found.add(graphs.node_of(tensor))
     return found
 

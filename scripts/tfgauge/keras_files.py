@@ -73,8 +73,13 @@ def _build(path: str, zipped: bool, weights: str | None) -> Model:
         for name in names.split()
     }
     loaded = keras.models.load_model(path, layers, compile=False)
-    if weights:
-        loaded.load_weights(weights)
+    try:
+        if weights:
+            loaded.load_weights(weights)
+    except (ValueError, OSError, KeyError) as error:
+        raise UserError(
+            f"--model {weights} does not fit {path}: {gist(error)}."
+        ) from None
     return live.from_keras(loaded)
 
 

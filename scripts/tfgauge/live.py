@@ -43,7 +43,7 @@ def from_function(
     """
     import tensorflow as tf
 
-    graph = source.as_graph_def()
+    graph = source.as_graph_def(add_shapes=True)
     model = Model(source.name, "tf.function", graph, trainable=set())
     nodes, renamed = graphs.by_name(graph), {}
     variables = {id(v.handle): v for v in source.variables}
@@ -76,7 +76,11 @@ def from_function(
     for node in graph.node:
         node.input[:] = [renamed.get(tensor, tensor) for tensor in node.input]
     inputs = {t.op.name: t.name for t in source.inputs[:count]}
-    outputs = {f"output_{i}": t.name for i, t in enumerate(source.outputs)}
+    keys = [f"output_{i}" for i in range(len(source.outputs))]
+    named = source.structured_outputs
+    if isinstance(named, dict) and len(named) == len(keys):
+        keys = list(map(str, sorted(named)))  # the order that tf.nest gives
+    outputs = {key: t.name for key, t in zip(keys, source.outputs, strict=True)}
     effects = {op.name: "^" + op.name for op in source.control_outputs}
     model.signatures["call"] = Signature(inputs, outputs or effects)
     model.stacks = _stacks(source)
@@ -111,8 +115,16 @@ def from_keras(keras_model: Any) -> Model:
     """A built Keras model, called for inference."""
     import tensorflow as tf
 
-    call = tf.function(lambda x: keras_model(x, training=False))
-    function = call.get_concrete_function(_input_specs(keras_model))
+    def call(x: Any) -> Any:
+        y = keras_model(x, training=False)
+        names = getattr(keras_model, "output_names", None) or []
+        if isinstance(y, list | tuple) and len(set(names)) == len(y):
+            return dict(zip(names, y, strict=False))
+        return y
+
+    function = tf.function(call).get_concrete_function(
+        _input_specs(keras_model)
+    )
     # Freezing a layer is Keras's knowledge, not the variable's.
     trainable = set(map(id, keras_model.trainable_weights))
     known = {

@@ -15,6 +15,7 @@ from tfgauge.graphs import Nodes
 from tfgauge.model import Job
 from tfgauge.records import Record, Table
 
+MAX_BATCH = 2**31 - 1
 _STORED = {"Const", "Placeholder", *graphs.VARIABLES}
 _VIEWS = graphs.ALIASES | graphs.MERGES | {
     "Reshape", "Squeeze", "ExpandDims", "Bitcast", "EnsureShape", "IdentityN",
@@ -311,7 +312,7 @@ def largest_batch(
             "This model's memory does not grow with its batch size."
         )
     fixed, each = min(lines, key=lambda line: (limit - line[0]) / line[1])
-    batch = max(0, min(int((limit - fixed) / each), 2**31 - 2))
+    batch = max(0, min(int((limit - fixed) / each), MAX_BATCH))
     if not at(2, False)["unsized"]:
 
         def fits(size: int) -> bool:

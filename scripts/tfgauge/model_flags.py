@@ -5,7 +5,7 @@ from typing import Any
 
 from absl import flags
 
-from tfgauge import cli, graphs, tables
+from tfgauge import cli, graphs, quiet, tables
 from tfgauge.errors import UserError, some
 from tfgauge.model import Job, Request
 
@@ -117,7 +117,7 @@ def request(
         got = f"one model, not {some(named)}" if named else "a model's path"
         raise UserError(f"Pass {got}. See --help.")
     if not given.tf_logs:
-        cli.quiet_tensorflow()
+        quiet.turn_on()
     outputs = [
         n for text in given.output for n in text.replace(",", " ").split()
     ]

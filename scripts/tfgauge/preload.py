@@ -4,11 +4,12 @@ Nothing here may start a thread or a session: a fork would not inherit them.
 """
 
 import gc
+import importlib
 
-import numpy.random  # noqa: F401
-from tensorflow.python.framework import kernels
+from tfgauge import common, quiet, results, sweeps  # noqa: F401
 
-from tfgauge import common, results, sweeps  # noqa: F401
-
+quiet.import_tensorflow()
+importlib.import_module("numpy.random")
+kernels = importlib.import_module("tensorflow.python.framework.kernels")
 kernels.get_registered_kernels_for_op("NoOp")  # builds the kernel registry
 gc.freeze()  # or each worker's collector would copy all of TensorFlow's pages

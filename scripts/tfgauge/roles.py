@@ -20,7 +20,7 @@ _COUNTER = re.compile(
     r"(^|/)_?(global_step|step|epoch|iter(ations?)?|beta_?[12](_power)?|lr"
     r"|(current_)?learning_rate|(current_)?loss_scale|good_steps)(_\d+)?$"
 )
-_STATE = re.compile(r"(^|/)_?metrics/|seed_generator|(^|/)StateVar$")
+_STATE = re.compile(r"(^|/)_?metrics/|seed_generator|rnn_state|(^|/)StateVar$")
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 # Inputs that take a layer's weights.
 _WEIGHT_INPUTS = {

@@ -327,7 +327,7 @@ class Static:
                 and self.source(update.input[0]) == merge.name
             ):
                 start = self.value(graphs.loop_entry(self.nodes, merge).name)
-                step = graphs.const_value(self.nodes, update.input[1])
+                step = self.step(update.input[1])
                 step = (
                     -step if step is not None and update.op == "Sub" else step
                 )
@@ -339,6 +339,15 @@ class Static:
         ):
             return None
         return int(start), int(step)
+
+    def step(self, tensor: str) -> Any:
+        """A constant in a loop's body, which has not been made yet. It may come
+        in as a loop variable that never changes."""
+        node = self.nodes[graphs.node_of(graphs.origin(self.nodes, tensor))]
+        back = graphs.back_edge(self.nodes, node)
+        if back and self.source(back.input[0]) == node.name:
+            return self.step(graphs.loop_entry(self.nodes, node).name)
+        return graphs.const_value(self.nodes, node.name)
 
     def changes_shape(self, name: str) -> bool:
         """Is this a loop variable whose next turn has another shape?"""

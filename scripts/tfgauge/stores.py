@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tfgauge import bundle, files, locate
+from tfgauge import bundle, files, locate, quiet
 from tfgauge.bundle import Damaged, Part
 from tfgauge.errors import UserError, gist
 
@@ -99,6 +99,7 @@ class TensorFlowStore(Store):
     """V1 files, and the V2 ones that bundle.py can't read."""
 
     def __init__(self, prefix: str) -> None:
+        quiet.import_tensorflow()
         import tensorflow as tf
 
         self.pattern = (

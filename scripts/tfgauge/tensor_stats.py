@@ -202,21 +202,27 @@ def movement(
     if old.tensors[name].dtype not in stores.WIDTHS.keys() - stores.OPAQUE:
         same = np.array_equal(old.array(name), new.array(name))
         return None if same else {"max_abs": None, "relative": None}
-    same, largest, moved, size = True, 0.0, 0.0, 0.0
+    same, largest, moved, size, unreal = True, 0.0, 0.0, 0.0, 0
     with np.errstate(all="ignore"):
         for a, b in _aligned(old.pieces(name), new.pieces(name)):
             wide = np.complex128 if a.dtype.kind == "c" else np.float64
-            before = a.astype(wide)
-            size = math.hypot(size, np.linalg.norm(before))
-            if a.tobytes() != b.tobytes():
-                same, step = False, np.abs(b.astype(wide) - before)
-                largest = float(np.maximum(largest, step.max()))
-                moved = math.hypot(moved, np.linalg.norm(step))
-    return (
-        None
-        if same
-        else {"max_abs": largest, "relative": moved / size if size else None}
-    )
+            x, y = a.astype(wide), b.astype(wide)
+            size = math.hypot(size, np.linalg.norm(x[np.isfinite(x)]))
+            if a.tobytes() == b.tobytes():
+                continue
+            same, step = False, np.abs(y - x)
+            if a.dtype.kind in "iu":  # a float64 would lose their last digits
+                step = (np.maximum(a, b) - np.minimum(a, b)).view(
+                    f"u{a.itemsize}"
+                )
+            unreal += int(np.count_nonzero(np.isfinite(x) != np.isfinite(y)))
+            step = step[np.isfinite(step)].astype(np.float64)
+            largest = max(largest, float(step.max(initial=0)))
+            moved = math.hypot(moved, np.linalg.norm(step))
+    if same:
+        return None
+    found = {"max_abs": largest, "relative": moved / size if size else None}
+    return found | ({"non_finite": unreal} if unreal else {})
 
 
 def diff(

@@ -13,6 +13,9 @@ from tfgauge.errors import UserError, some
 from tfgauge.graphs import Node, Nodes
 from tfgauge.model import Array, Job, Model
 
+_STATISTIC = re.compile(
+    "moving_|running_|EMA|MovingAverage|(/|_)(mean|variance)$"
+)
 _ASSIGNS = {"Assign", "AssignVariableOp"}
 
 
@@ -200,17 +203,19 @@ def parameters(job: Job) -> dict[str, tuple[int, bool]]:
     for name, tensor in declared.items():
         handle = graphs.attr(nodes[name], "shared_name") or name
         if trainable is None:  # the file does not say: go by the name
-            trains = tensor.role == "weights" and not re.search(
-                r"moving_|running_|EMA|MovingAverage", name
-            )
+            trains = tensor.role == "weights" and not _STATISTIC.search(name)
         else:
             trains = name in trainable
         weight = trains or tensor.role in ("weights", "moving_averages")
-        used = (
-            name in fetched
-            or job.request.whole_graph
-            or graphs.uses(users, name, through)
-        )
+        takers = graphs.uses(users, name, through)
+        if (
+            not trains
+            and not _STATISTIC.search(name)
+            and not job.request.whole_graph
+        ):
+            # What each run overwrites, such as a stateful RNN's state.
+            weight &= not any(u.op in _ASSIGNS and i == 0 for u, i in takers)
+        used = name in fetched or job.request.whole_graph or takers
         if (
             weight
             and used

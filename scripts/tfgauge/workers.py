@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import forkserver
 from typing import Any
 
-from tfgauge import cli, machine, model_flags, timing, traces
+from tfgauge import machine, model_flags, quiet, timing, traces
 from tfgauge.errors import UserError, gist
 from tfgauge.model import Job, Request
 from tfgauge.runner import Runner
@@ -54,6 +54,7 @@ class Failed(Exception):
 def _start_pools(setting: Setting) -> dict[str, int] | None:
     """Start the process's two pools, and count the threads that each adds.
     TensorFlow ignores a setting in silence if a pool is there already."""
+    quiet.import_tensorflow()
     import tensorflow as tf
 
     if not os.path.isdir("/proc/self/task"):
@@ -194,7 +195,7 @@ def _work(pipe: Any, plan: Plan, setting: Setting) -> None:
     if plan.cpus:
         os.sched_setaffinity(0, plan.cpus)
     if not plan.tf_logs:
-        cli.quiet_tensorflow()
+        quiet.turn_on()
     with contextlib.suppress(EOFError, ConnectionError):
         try:
             _serve(pipe, plan, setting)
