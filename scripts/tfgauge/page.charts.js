@@ -95,11 +95,13 @@ function icicle(items, allMeasures) {
   function box(node, left, width, row) {
     const value = node.sums[measure.key];
     const share = `${(100 * value / root.sums[measure.key]).toFixed(1)}%`;
-    const text = `${node.broken ? "\u26a0 " : ""}${node.name} \u00b7 ${measure.format(value)}`;
+    const words = (name) => `${node.broken ? "\u26a0 " : ""}${name} \u00b7 ${measure.format(value)}`;
+    const group = node.parent?.name.endsWith("_*") ? node.parent.name.slice(0, -1) : "";
+    const text = words((node.name.startsWith(group) && node.name.slice(group.length)) || node.name);
     const hues = node.hues[measure.key];
     area.append(el("button", {
       class: node.broken ? "broken" : undefined,
-      title: `${text} (${share})`,
+      title: `${words(node.name)} (${share})`,
       style: `left:${100 * left}%; width:${100 * width}%; top:${34 * row}px; `
         + hue(hues.indexOf(largest(hues))),
       onclick: () => { focus = node; draw(); },

@@ -5,7 +5,8 @@ const part = (title, how, ...content) =>
 const ZOOM = "Click a box to zoom in, and one above it to zoom out.";
 
 function modelProf({ ops, layers }) {
-  const items = ops.map((op) => {
+  // Ops that work come first, so that scopes stand in the order of the graph.
+  const items = [...ops.filter((op) => op.flops), ...ops.filter((op) => !op.flops)].map((op) => {
     const layer = op.layer || op.name;
     const inside = op.name.startsWith(`${layer}/`);
     const leaf = inside ? op.name.slice(layer.length + 1) : op.name.split("/").pop();
