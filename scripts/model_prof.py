@@ -390,17 +390,11 @@ def profile(paths: list[str]) -> int:
         )
     result = describe(job, table) | measured
 
-    shown = []
-    for kind, options in asked:
-        if (
-            options == view_options.complete(view_options.PARAMS)
-            and not result["totals"]["trainable_params"]
-        ):
-            options |= {
-                "account_type_regexes": [".*"],
-                "min_params": 1,
-            }  # frozen
-        shown.append(show_view(table, kind, options)[0])
+    if not result["totals"]["trainable_params"]:  # a frozen graph has weights
+        params = view_options.complete(view_options.PARAMS)
+        weights = params | {"account_type_regexes": [".*"], "min_params": 1}
+        asked = [(kind, weights if o == params else o) for kind, o in asked]
+    shown = [show_view(table, kind, options)[0] for kind, options in asked]
     if FLAGS.dump_to_file:
         files.write(FLAGS.dump_to_file, "\n\n".join(shown) + "\n")
         shown = []

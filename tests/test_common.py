@@ -497,3 +497,14 @@ def test_h5_with_options_that_keras_2_wrote():
         )
         file.attrs["model_config"] = config
     assert totals("model.h5").macs == 5 * 30 * 80
+
+
+def test_frozen_graph_that_still_updates_a_constant():
+    def build():
+        mean = v1.Variable([3.0], name="mean", use_resource=False)
+        return v1.assign_sub(mean, placeholder([1]))
+
+    graph = v1.GraphDef.FromString(Path(graph_file(build)).read_bytes())
+    graphs.by_name(graph)["mean"].CopyFrom(graphs.constant("mean", [3.0]))
+    Path("graph.pb").write_bytes(graph.SerializeToString())
+    assert outputs("graph.pb", outputs=["y"])[0] == [2]

@@ -186,13 +186,8 @@ def repair(model: Model) -> Model:
                 shape.shape.unknown_rank = True  # what "empty" meant then
         elif node.op in ("RefSwitch", "RefEnter", "AssignSub", "AssignAdd"):
             # Freezing leaves these pointing at what is now a constant.
-            source = nodes.get(
-                graphs.node_of(
-                    graphs.origin(
-                        nodes, node.name if node.op[0] == "R" else node.input[0]
-                    )
-                )
-            )
+            target = graphs.origin(nodes, "".join(node.input[:1]))
+            source = nodes.get(graphs.node_of(target))
             if source is not None and source.op == "Const":
                 node.op = node.op.removeprefix("Ref").removeprefix("Assign")
                 node.attr.pop("use_locking", None)

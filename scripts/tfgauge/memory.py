@@ -58,32 +58,22 @@ class Buffer:
     last: int
 
 
-def _keeps_layout(record: Record, nodes: Nodes) -> bool:
-    if record.type == "Transpose":
-        order, shape = (
-            graphs.const_value(nodes, record.inputs[1]),
-            record.input_shapes[0],
-        )
-        if order is None or shape is None:
-            return False
-        moved = [axis for axis in order if shape[axis] != 1]
-        return moved == sorted(moved)
-    ends = record.input_shapes[record.type == "Split"], record.output_shapes[0]
-    return (
-        None not in ends
-        and len({math.prod(shape or ()) for shape in ends}) == 1
-        and record.type in _SAME_SIZE_VIEWS
-    )
-
-
 def is_view(record: Record, nodes: Nodes) -> bool:
     """Does this op hand on a buffer, and touch none of its bytes?"""
     if record.type in _VIEWS or record.type in _STORED:
         return True
-    reshapes = record.type == "Transpose" or record.type in _SAME_SIZE_VIEWS
-    return (
-        reshapes and bool(record.input_shapes) and _keeps_layout(record, nodes)
-    )
+    if record.type != "Transpose" and record.type not in _SAME_SIZE_VIEWS:
+        return False
+    taken = record.input_shapes[record.type == "Split"]  # its axis comes first
+    made = record.output_shapes[0]
+    if taken is None or made is None:
+        return False
+    if record.type != "Transpose":
+        return math.prod(taken) == math.prod(made)
+    if (order := graphs.const_value(nodes, record.inputs[1])) is None:
+        return False
+    moved = [axis for axis in order if taken[axis] != 1]
+    return moved == sorted(moved)
 
 
 def _schedule(nodes: Nodes) -> list[str]:

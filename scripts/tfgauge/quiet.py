@@ -1,5 +1,6 @@
 """Keep TensorFlow's log noise out of the reports."""
 
+import gc
 import importlib
 import os
 import sys
@@ -28,7 +29,10 @@ def import_tensorflow() -> None:
     try:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
+        gc.disable()  # it makes much that lasts, and no garbage to speak of
         importlib.import_module("tensorflow")
+        gc.freeze()
     finally:
+        gc.enable()
         os.dup2(stderr, 2)
         os.close(stderr)

@@ -201,11 +201,15 @@ def _undo_dilation_padding(table: Table, nodes: Nodes) -> None:
 
 def _add_what_the_model_says(table: Table, job: Job) -> None:
     """Params, the nodes that are not needed, stacks and devices."""
-    for name, (size, trainable) in weights.parameters(job).items():
+    for name, trainable in weights.parameters(job).items():
         record = table.records[name]
-        record.params, record.trainable = max(0, size), trainable
-        record.shape = weights.shape(job.nodes[name])
-        if size < 0:
+        record.shape, record.trainable = (
+            weights.shape(job.nodes[name]),
+            trainable,
+        )
+        if graphs.is_known(record.shape):
+            record.params = math.prod(record.shape or ())
+        else:
             record.uncounted = "the shape of this variable is unknown"
     for node in job.model.graph.node:
         if node.name not in table.records:

@@ -5,7 +5,6 @@ import math
 import re
 import zlib
 from collections.abc import Callable
-from typing import Any
 
 from tfgauge import graphs, inline, roles, stores
 from tfgauge.bundle import Damaged
@@ -181,54 +180,44 @@ def attach(job: Job) -> None:
         job.warnings.append(f"The weights are made up: {why}.")
 
 
-def parameters(job: Job) -> dict[str, tuple[int, bool]]:
-    """The weights that the outputs depend on: (size, trainable) by node."""
-    nodes, trainable = job.nodes, job.model.trainable
-    declared: dict[str, Any] = {
-        n.name: stores.Tensor(
-            n.name, graphs.dtype_name(n.attr["dtype"].type), shape(n) or (), 0
+def _weight_variables(job: Job) -> dict[str, bool]:
+    """The variables that are weights, and whether each is trainable."""
+    declared = {
+        name: stores.Tensor(
+            name, graphs.dtype_name(dtype), shape(node) or (), 0
         )
-        for n in nodes.values()
-        if n.op in graphs.VARIABLES
+        for name, node in job.nodes.items()
+        if node.op in graphs.VARIABLES
+        and roles.is_weight_type(dtype := node.attr["dtype"].type)
     }
     roles.assign(declared)
-    users = graphs.consumers(nodes)
-    through = graphs.ALIASES | graphs.MERGES | {"ReadVariableOp"}
-    fetched = {
-        graphs.node_of(graphs.origin(nodes, t, through))
-        for t in job.fetches
-        if t[0] != "^"
-    }
-    found, handles = {}, set()
+    found = {}
     for name, tensor in declared.items():
-        handle = graphs.attr(nodes[name], "shared_name") or name
-        if trainable is None:  # the file does not say: go by the name
+        if job.model.trainable is None:  # the file does not say: go by the name
             trains = tensor.role == "weights" and not _STATISTIC.search(name)
         else:
-            trains = name in trainable
-        weight = trains or tensor.role in ("weights", "moving_averages")
+            trains = name in job.model.trainable
+        if trains or tensor.role in ("weights", "moving_averages"):
+            found[name] = trains
+    return found
+
+
+def parameters(job: Job) -> dict[str, bool]:
+    """The weights that the outputs depend on, and whether each is trainable."""
+    nodes, users = job.nodes, graphs.consumers(job.nodes)
+    through = graphs.ALIASES | graphs.MERGES | {"ReadVariableOp"}
+    fetched = {
+        graphs.origin(nodes, t, through) for t in job.fetches if t[0] != "^"
+    }
+    found, handles = dict.fromkeys(roles.weight_constants(nodes), False), set()
+    for name, trains in _weight_variables(job).items():
         takers = graphs.uses(users, name, through)
-        if (
-            not trains
-            and not _STATISTIC.search(name)
-            and not job.request.whole_graph
-        ):
-            # What each run overwrites, such as a stateful RNN's state.
-            weight &= not any(u.op in _ASSIGNS and i == 0 for u, i in takers)
-        used = name in fetched or job.request.whole_graph or takers
-        if (
-            weight
-            and used
-            and handle not in handles
-            and roles.is_weight_type(nodes[name].attr["dtype"].type)
-        ):
+        # What each run overwrites is a state, such as a stateful RNN's.
+        overwritten = any(user.op in _ASSIGNS and i == 0 for user, i in takers)
+        state = overwritten and not trains and not _STATISTIC.search(name)
+        used = (takers or name in fetched) and not state
+        handle = graphs.attr(nodes[name], "shared_name") or name
+        if (used or job.request.whole_graph) and handle not in handles:
             handles.add(handle)
-            found[name] = (
-                math.prod(tensor.shape)
-                if graphs.is_known(shape(nodes[name]))
-                else -1,
-                trains,
-            )
-    for name in roles.weight_constants(nodes):
-        found[name] = math.prod(shape(nodes[name]) or ()), False
+            found[name] = trains
     return found

@@ -46,7 +46,7 @@ for _ in range(3):
     for key, (job, table) in cases.items():
         with Runner(job, CONFIG) as runner:
             measured = timing.latency(runner, CONFIG, 2, 7)["median"]
-            traced = timing.per_op(runner, 2)[2]
+            traced = timing.per_op(runner, None)[2]  # as cost_analysis does
             seen[key] = max(
                 seen.get(key, 0), *map(memory.allocator_peak, traced)
             )
