@@ -11,7 +11,7 @@ from tfgauge import bundle, machine, stores
 from tfgauge.bundle import Damaged, Part
 from tfgauge.stores import Array, BundleStore, Store, Tensor
 
-SPAN = 32 * stores.PIECE  # what one thread reads at a go
+SPAN = 64 * stores.PIECE  # what one thread reads at a go
 
 
 @dataclasses.dataclass
@@ -81,7 +81,7 @@ def of_piece(values: Array, room: Array = None) -> Moments:
         wide /= scale
     else:
         scale = 1.0
-    mean = float(wide.sum()) / wide.size
+    mean = float(np.einsum("i->", wide)) / wide.size  # faster than sum()
     variance = float(wide @ wide) / wide.size - mean**2
     if variance < 1e-4 * mean**2:  # that difference has lost its digits
         wide -= mean

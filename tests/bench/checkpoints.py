@@ -1,5 +1,6 @@
 """checkpoint_sizes against TensorFlow's own ways of reading a checkpoint."""
 
+import os
 import sys
 import tempfile
 
@@ -31,6 +32,7 @@ def save(prefix, tensors):
         shape_and_slices=[""] * len(names),
         tensors=tensors,
     )
+    os.sync()  # or writing it out would run beside what is timed
     return prefix
 
 
@@ -61,6 +63,7 @@ with tempfile.TemporaryDirectory(dir=harness.WORK) as folder:
     ours, theirs, read = harness.side_by_side(
         harness.script("checkpoint_sizes", path, "-stats", 1),
         *([sys.executable, "-c", code, path] for code in (LOOP, READ)),
+        rounds=5,
     )
     print(
         f"merely reading the 2 GiB takes {read[0]:.2f} s; the loop holds "
