@@ -66,7 +66,7 @@ test-all: $(VENV)/ready ## All tests, with large networks and installs
 	$(RUN) -m pytest -q -m "" $(ARGS)
 
 .venv-oldest/ready: setup.cfg
-	$(OLDEST_PYTHON) -m venv .venv-oldest
+	PYENV_VERSION=3.10 $(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet 'tensorflow==2.15.*' \
 		google-crc32c pytest selenium
 	touch $@

@@ -152,3 +152,8 @@ def test_a_baseline_is_never_overwritten():
         "compare_runs", "old.json", "new.json", "--json", "old.json"
     )
     assert "is an input" in error("html_report", "old.json", "-o", "old.json")
+
+
+def test_whole_numbers_saved_with_a_point():
+    new = json.loads(json.dumps(stored("model_prof")), parse_int=float)
+    assert gate(stored("model_prof"), new, "macs=0").status == 0

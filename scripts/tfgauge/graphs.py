@@ -4,11 +4,12 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from tfgauge.bundle import DTYPES
 from tfgauge.errors import UserError
 
+T = TypeVar("T")
 Node = Any  # a NodeDef
 Nodes = dict[str, Node]
 Shape = tuple[int, ...] | None  # None is an unknown rank, -1 a free size
@@ -215,9 +216,7 @@ def const_value(nodes: Nodes, tensor: str) -> Any:
     return tf.make_ndarray(node.attr["value"].tensor)
 
 
-def reach(
-    starts: Iterable[str], step: Callable[[str], Iterable[str]]
-) -> set[str]:
+def reach(starts: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
     """Everything that repeated steps lead to, the starts included."""
     seen = set(starts)
     todo = list(seen)

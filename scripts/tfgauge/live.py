@@ -39,7 +39,7 @@ def from_function(
 ) -> Model:
     """A function's graph. What it captured becomes variables and constants.
 
-    `known` has, by its handle's id, a variable's name and if it is trainable.
+    `known` has, by its handle's id, each weight's name and if it is trainable.
     """
     import tensorflow as tf
 
@@ -56,7 +56,7 @@ def from_function(
                     graphs.constant(node.name, outer.numpy(), outer.dtype)
                 )
             continue
-        own = variable.name, variable.trainable
+        own = variable.name, variable.trainable and known is None
         name, trainable = (known or {}).get(id(outer), own)
         name = "_".join(graphs.node_of(name).split())
         while name in nodes:

@@ -60,7 +60,7 @@ def emit(result: Result, report: str, json_path: str | None) -> None:
 def _number(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a number")
-    return number
+    return int(number) if number.is_integer() else number  # 16.0 is 16
 
 
 def read_json(path: str) -> Any:
