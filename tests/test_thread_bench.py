@@ -283,7 +283,13 @@ def test_ctrl_c_prints_what_there_is_and_leaves_nothing():
         2,
     )
     with subprocess.Popen(
-        args, stdout=-1, stderr=-1, text=True, start_new_session=True
+        args,
+        stdout=-1,
+        stderr=-1,
+        text=True,
+        start_new_session=True,
+        # A background job starts with Ctrl-C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         seen = set()
         while len(seen) < 3 and child.poll() is None:  # the first round is over

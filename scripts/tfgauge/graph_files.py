@@ -127,7 +127,10 @@ def _frozen_by_keras(objects: Any) -> set[int]:
                 for key in ("variables", "trainable_variables")
             )
             found |= every - trained
-        if {"cell", "states"} <= lists.keys():  # Keras 2 marks these trainable
+        if {
+            "variables",
+            "states",
+        } <= lists.keys():  # Keras 2 marks these trainable
             found |= graphs.reach(
                 [lists["states"]],
                 lambda i: [c.node_id for c in objects[i].children],

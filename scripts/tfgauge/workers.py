@@ -10,11 +10,10 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 from typing import Any
 
 from tfgauge import machine, model_flags, quiet, timing, traces
@@ -212,19 +211,18 @@ def _work(pipe: Any, plan: Plan, setting: Setting) -> None:
 @contextlib.contextmanager
 def _for_children(env: dict[str, str]) -> Iterator[None]:
     """What a new interpreter inherits: this environment, and no Ctrl-C."""
-    old, main = (
-        dict(os.environ),
-        threading.current_thread() is threading.main_thread(),
-    )
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN) if main else None
+    old, posix = dict(os.environ), os.name == "posix"
+    if posix:  # Ctrl-C is held back, not lost
+        resource_tracker.ensure_running()  # which would let it through
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     os.environ.update(env)
     try:
         yield
     finally:
         os.environ.clear()
         os.environ.update(old)
-        if main:
-            signal.signal(signal.SIGINT, handler)
+        if posix:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class Worker:
