@@ -99,8 +99,7 @@ def budgets() -> dict[str, str]:
         if metric not in METRICS or not equals:
             raise UserError(
                 f"--max_increase {spec}: write NAME=LIMIT, where NAME is one "
-                "of "
-                f"{', '.join(METRICS)}.{suggest(metric, METRICS)}"
+                f"of {', '.join(METRICS)}.{suggest(metric, METRICS)}"
             )
         allowance(metric, text, 1)
         found[metric] = text
@@ -367,8 +366,7 @@ def gate(paths: list[str]) -> int:
     if old["tool"] != new["tool"]:
         raise UserError(
             f"{paths[0]} is from {old['tool']} and {paths[1]} from "
-            f"{new['tool']}. "
-            "Compare results of one tool."
+            f"{new['tool']}. Compare results of one tool."
         )
     with results.reading(" or ".join(paths)):
         result = compare(old, new, limits)

@@ -61,8 +61,7 @@ def vendor(dest: Path) -> None:
     if foreign := [name for name in there if not is_ours(name)]:
         sys.exit(
             f"error: nothing was copied. In {dest}, these are not tfgauge's, "
-            "or "
-            f"were edited: {', '.join(foreign)}. Move them, or name another "
+            f"or were edited: {', '.join(foreign)}. Move them, or name another "
             "DEST."
         )
     for name in earlier.keys() - files.keys():

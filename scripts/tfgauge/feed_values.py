@@ -133,7 +133,7 @@ def _table_rows(nodes: Nodes, gather: Node) -> int:
 def inference_setting(nodes: Nodes, users: Users, name: str, node: str) -> Any:
     """What a training switch or a dropout knob is at inference; else None."""
     dtype = graphs.dtype_of(nodes, node)
-    if graphs.shape_of(graphs.attr(nodes[node], "shape")):
+    if graphs.declared_shape(nodes[node]):
         return None
     if dtype == graphs.BOOL:
         if re.search(r"infer|test|eval", name, re.I):

@@ -36,7 +36,7 @@ def _sparse_part(nodes: Nodes, users: Users, name: str, node: str) -> str:
             roles += [
                 arg.name for arg in definition.input_arg[index : index + 1]
             ]
-    rank = len(graphs.shape_of(graphs.attr(nodes[node], "shape")) or ())
+    rank = len(graphs.declared_shape(nodes[node]) or ())
     if rank != 1 and any(role.endswith("indices") for role in roles):
         return "indices"
     if rank == 1 and any(role.endswith("shape") for role in roles):
@@ -84,10 +84,6 @@ def switches(nodes: Nodes) -> list[str]:
     users = graphs.consumers(nodes) if names else {}
     setting = feed_values.inference_setting
     return [n for n in names if setting(nodes, users, n, n) is not None]
-
-
-def _declared(nodes: Nodes, node: str) -> Shape:
-    return graphs.shape_of(graphs.attr(nodes[node], "shape"))
 
 
 def _usual_shape(nodes: Nodes, users: Users, feed: Feed) -> Shape:
@@ -171,7 +167,7 @@ def _plan_one(
             f"The values of {feed.name} lack the shape given with -i."
         )
     given = value.shape if exact else given
-    declared = _declared(nodes, feed.node)
+    declared = graphs.declared_shape(nodes[feed.node])
     part = (
         "" if feed.fixed else _sparse_part(nodes, users, feed.name, feed.node)
     )
@@ -206,8 +202,8 @@ def plan(
         s[0]
         for n, s in stated.items()
         if s
-        and graphs.fits(s, _declared(nodes, n))
-        and (_declared(nodes, n) or (-1,))[0] < 0
+        and graphs.fits(s, graphs.declared_shape(nodes[n]))
+        and (graphs.declared_shape(nodes[n]) or (-1,))[0] < 0
     ]
     batch = request.batch_size or next((n for n in firsts if n > 0), 1)
     for node, name in names.items():

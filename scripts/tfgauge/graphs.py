@@ -16,6 +16,7 @@ Shape = tuple[int, ...] | None  # None is an unknown rank, -1 a free size
 
 FLOAT, INT32, STRING, BOOL, RESOURCE, VARIANT = 1, 3, 7, 10, 20, 21
 VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
+ASSIGNS = {"Assign", "AssignVariableOp"}
 ENTERS = {"Enter", "RefEnter"}
 EXITS = {"Exit", "RefExit"}
 MERGES = {"Merge", "RefMerge"}
@@ -88,8 +89,11 @@ def rewired(node: Node, inputs: Iterable[str]) -> Node:
 
 
 def graph_of(nodes: Iterable[Node], like: Any) -> Any:
-    """A GraphDef of these nodes, with the functions that they refer to."""
+    """A GraphDef of these nodes, with the functions that they refer to,
+    and without their recorded output shapes, which are often stale."""
     graph = type(like)(node=nodes, versions=like.versions)
+    for node in graph.node:
+        node.attr.pop("_output_shapes", None)
     graph.library.function.extend(functions_of(graph.node, like))
     return graph
 
@@ -143,6 +147,11 @@ def shape_of(proto: Any) -> Shape:
     if proto is None or proto.unknown_rank:
         return None
     return tuple(max(-1, dim.size) for dim in proto.dim)
+
+
+def declared_shape(node: Node) -> Shape:
+    """The shape of a placeholder or a variable."""
+    return shape_of(attr(node, "shape"))
 
 
 def is_known(shape: Shape) -> bool:

@@ -60,7 +60,6 @@ def _meta_graph(job: Job, nodes: Nodes) -> Any:
     )
     on_cpu = not tf.config.list_physical_devices("GPU")
     for node in meta.graph_def.node:
-        node.attr.pop("_output_shapes", None)
         node.device = CPU if on_cpu else ""  # it fuses only what is placed
     keep = [graphs.node_of(tensor) for tensor in job.fetches]
     keep += [name for name, node in nodes.items() if startup.holds_state(node)]

@@ -286,8 +286,7 @@ def largest_batch(
     if small["unsized"]:
         raise UserError(
             f"--memory_limit needs the size of {small['unsized'][0]}, which "
-            "only "
-            "a run can tell. Leave --static out."
+            "only a run can tell. Leave --static out."
         )
     courses = (
         [step["bytes"] for step in r["memory_timeline"]] for r in (small, large)

@@ -24,8 +24,7 @@ def define(into: flags.FlagValues, sweeps: bool = False) -> None:
         "feed",
         [],
         "NAME=1,224,224,3 feeds a shape. NAME=@FILE feeds a .npy array, or a "
-        "file's bytes to a string. NAME is a tensor, an op or a signature "
-        "key.",
+        "file's bytes to a string. NAME is a tensor, an op or a signature key.",
         short_name="i",
         **on,
     )

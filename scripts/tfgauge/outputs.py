@@ -11,7 +11,6 @@ from tfgauge.graphs import Nodes
 
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _SAVER = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
-_ASSIGNS = {"Assign", "AssignVariableOp"}
 _CHORE = re.compile(
     r"\w*(Summary|Apply|Queue|Iterator|Dataset|Assign|Initiali[sz]e|Save|Restore"
     r"|TableImport|Sharded|Grad$|BackpropFilter)\w*|Assert|NoOp|\w*ScatterAdd"
@@ -35,7 +34,7 @@ def housekeeping(nodes: Nodes) -> set[str]:
     seeds = set()
     for name, node in nodes.items():
         first = graphs.node_of(node.input[0]) if node.input else ""
-        sets_up = node.op in _ASSIGNS and re.fullmatch(
+        sets_up = node.op in graphs.ASSIGNS and re.fullmatch(
             re.escape(first) + r"/Assign(VariableOp)?(_\d+)?", name
         )
         if (

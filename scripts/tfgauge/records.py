@@ -253,8 +253,7 @@ def count(
         if guessed and table.uncounted:
             job.warnings.append(
                 "The counts may depend on the made-up values of "
-                f"{some(guessed, 3)}. "
-                "--set or -i NAME=@FILE gives real ones."
+                f"{some(guessed, 3)}. --set or -i NAME=@FILE gives real ones."
             )
         _fill_from_trace(table, static, *_counting_trace(job, config))
     _undo_dilation_padding(table, job.nodes)

@@ -59,8 +59,6 @@ class Runner:
                 nodes.values(), library, map(tf.compat.as_bytes, texts)
             )
         graph_def = graphs.graph_of(nodes.values(), library)
-        for node in graph_def.node:
-            node.attr.pop("_output_shapes", None)  # often stale
         loads = {
             name: _loader(graph_def, nodes[name])
             for name in job.weights
@@ -169,10 +167,8 @@ def input_advice(job: Job, cause: str) -> str:
         return "Choose other outputs with -o, or feed a tensor with -i."
     return (
         f"It was fed {' '.join(fed[:6])}. If it needs other sizes (a batch "
-        "size "
-        "can be built in), pass --batch_size or -i NAME=SHAPE; for real "
-        "values, "
-        "--set NAME=VALUE or -i NAME=@FILE."
+        "size can be built in), pass --batch_size or -i NAME=SHAPE; for real "
+        "values, --set NAME=VALUE or -i NAME=@FILE."
     )
 
 

@@ -15,14 +15,13 @@ from tfgauge.model import Array, Job, Model
 _STATISTIC = re.compile(
     "moving_|running_|EMA|MovingAverage|(/|_)(mean|variance)$"
 )
-_ASSIGNS = {"Assign", "AssignVariableOp"}
 
 
 def shape(weight: Node) -> graphs.Shape:
     """The shape of a variable or a constant."""
     if weight.op == "Const":
         return graphs.shape_of(weight.attr["value"].tensor.tensor_shape)
-    return graphs.shape_of(graphs.attr(weight, "shape"))
+    return graphs.declared_shape(weight)
 
 
 def _saved_as(model: Model) -> dict[str, tuple[str, str]]:
@@ -35,7 +34,7 @@ def _saved_as(model: Model) -> dict[str, tuple[str, str]]:
     found = {}
     through = graphs.ALIASES | {"Reshape", "Cast"}
     for node in nodes.values():
-        if node.op not in _ASSIGNS or len(node.input) < 2:
+        if node.op not in graphs.ASSIGNS or len(node.input) < 2:
             continue
         source, slot = graphs.split(
             graphs.origin(nodes, node.input[1], through)
@@ -91,7 +90,7 @@ def _constant_start(nodes: Nodes, variable: Node) -> Callable[[], Array] | None:
     """The variable's initial value if that is a constant. No other
     initializer is run: it might read its author's disk."""
     assign = nodes.get(variable.name + "/Assign")
-    if assign is not None and assign.op in _ASSIGNS:
+    if assign is not None and assign.op in graphs.ASSIGNS:
         source = nodes.get(
             graphs.node_of(graphs.origin(nodes, assign.input[1]))
         )
@@ -213,7 +212,9 @@ def parameters(job: Job) -> dict[str, bool]:
     for name, trains in _weight_variables(job).items():
         takers = graphs.uses(users, name, through)
         # What each run overwrites is a state, such as a stateful RNN's.
-        overwritten = any(user.op in _ASSIGNS and i == 0 for user, i in takers)
+        overwritten = any(
+            user.op in graphs.ASSIGNS and i == 0 for user, i in takers
+        )
         state = overwritten and not trains and not _STATISTIC.search(name)
         used = (takers or name in fetched) and not state
         handle = graphs.attr(nodes[name], "shared_name") or name
