@@ -51,7 +51,7 @@ report: $(VENV)/ready ## html_report: ARGS='result.json ... -o report.html'
 vendor: ## Copy the scripts and their helpers: DEST=dir
 	@$(PYTHON) tools/package.py vendor "$(DEST)"
 
-single: ## One runnable .pyz for each tool, in dist/ or DEST=dir
+single: ## Each tool as one .py and one .pyz, in dist/ or DEST=dir
 	@$(PYTHON) tools/package.py single "$(or $(DEST),dist)"
 
 lint: $(VENV)/ready ## ruff on everything, mypy on the source

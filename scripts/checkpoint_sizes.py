@@ -6,10 +6,7 @@ Usage: checkpoint_sizes.py PATH [flags]
 PATH is a checkpoint (any of its files, or its folder), a SavedModel, a frozen
 graph, a Keras file or an .npz. It is only ever read. "Mb" means MiB.
 
-To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py archives.py bundle.py cli.py errors.py files.py graph_files.py
-  graphs.py locate.py machine.py model.py quiet.py results.py roles.py
-  stores.py tables.py tensor_stats.py
+To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
   checkpoint_sizes.py -n model.ckpt -stats 1
@@ -47,7 +44,9 @@ except ImportError as missing:
     if __name__ != "__main__":
         raise
     print(
-        f"error: {missing}. Copy the files in its docstring.", file=sys.stderr
+        f"error: {missing}. Copy common.py and the whole tfgauge/ folder "
+        "beside this script.",
+        file=sys.stderr,
     )
     sys.exit(2)
 

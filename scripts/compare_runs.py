@@ -7,9 +7,7 @@ The files come from --json in model_prof, checkpoint_sizes, cost_analysis or
 thread_bench. The exit status is 1 if a budget is broken or can't be judged
 fairly.
 
-To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py cli.py errors.py files.py machine.py matching.py quiet.py
-  results.py samples.py tables.py
+To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
   compare_runs.py main.json branch.json
@@ -35,7 +33,9 @@ except ImportError as missing:
     if __name__ != "__main__":
         raise
     print(
-        f"error: {missing}. Copy the files in its docstring.", file=sys.stderr
+        f"error: {missing}. Copy common.py and the whole tfgauge/ folder "
+        "beside this script.",
+        file=sys.stderr,
     )
     sys.exit(2)
 

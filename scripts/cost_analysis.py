@@ -7,14 +7,7 @@ The graph is rewritten by Grappler, and what comes out is measured as it is.
 The prediction comes from this machine's calibrated kernels and the graph's
 shapes, never from the model's own timings.
 
-To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py archives.py bundle.py calibration.py cli.py common.py
-  cost_report.py endpoints.py errors.py feed_values.py feeds.py files.py
-  graph_files.py graphs.py grappler.py inline.py keras_files.py kernels.py
-  layers.py live.py locate.py machine.py memory.py model.py model_flags.py
-  op_lists.py outputs.py portable.py prediction.py quiet.py records.py
-  results.py roles.py rules.py runner.py safety.py samples.py shapes.py
-  startup.py stores.py tables.py timing.py traces.py weights.py
+To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
   cost_analysis.py saved_model/ --memory_report
@@ -64,7 +57,9 @@ except ImportError as missing:
     if __name__ != "__main__":
         raise
     print(
-        f"error: {missing}. Copy the files in its docstring.", file=sys.stderr
+        f"error: {missing}. Copy common.py and the whole tfgauge/ folder "
+        "beside this script.",
+        file=sys.stderr,
     )
     sys.exit(2)
 

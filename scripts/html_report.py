@@ -6,9 +6,7 @@ Usage: html_report.py RESULT.json... -o report.html
 The files come from --json in model_prof, checkpoint_sizes, cost_analysis or
 thread_bench.
 
-To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py cli.py errors.py files.py machine.py quiet.py results.py
-  tables.py page.charts.js page.css page.html page.js
+To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
   html_report.py prof.json -o report.html
@@ -26,14 +24,16 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge import cli, files, results, tables
+    from tfgauge import cli, files, page, results, tables
     from tfgauge.errors import UserError
     from tfgauge.results import Result
 except ImportError as missing:
     if __name__ != "__main__":
         raise
     print(
-        f"error: {missing}. Copy the files in its docstring.", file=sys.stderr
+        f"error: {missing}. Copy common.py and the whole tfgauge/ folder "
+        "beside this script.",
+        file=sys.stderr,
     )
     sys.exit(2)
 
@@ -190,9 +190,11 @@ def section(path: str) -> Row:
 
 def page_file(name: str) -> str:
     try:
-        return (pkgutil.get_data("tfgauge", name) or b"").decode()
+        return (pkgutil.get_data(page.__name__, name) or b"").decode()
     except OSError:
-        raise UserError(f"tfgauge/{name} is missing. Copy it too.") from None
+        raise UserError(
+            f"tfgauge/page/{name} is missing. Copy it too."
+        ) from None
 
 
 def write_page(paths: list[str]) -> int:
@@ -207,16 +209,16 @@ def write_page(paths: list[str]) -> int:
             "<", "\\u003c"
         ),
         "style": page_file("page.css"),
-        "script": page_file("page.charts.js") + page_file("page.js"),
+        "script": page_file("charts.js") + page_file("page.js"),
     }
-    page = re.sub(
+    text = re.sub(
         r"\{\{(\w+)\}\}", lambda slot: pieces[slot[1]], page_file("page.html")
     )
     if FLAGS.output == "-":
-        print(page)
+        print(text)
     else:
-        files.write(FLAGS.output, page)
-        cli.say(f"Wrote {FLAGS.output} ({tables.size(len(page))}).")
+        files.write(FLAGS.output, text)
+        cli.say(f"Wrote {FLAGS.output} ({tables.size(len(text))}).")
     return 0
 
 

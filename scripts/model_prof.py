@@ -6,14 +6,7 @@ Usage: model_prof.py PATH [flags]
 PATH is a SavedModel, a .meta or its checkpoint, a GraphDef, or a Keras file.
 From Python, call print_model_analysis.
 
-To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
-  feed_values.py feeds.py files.py graph_files.py graphs.py inline.py
-  keras_files.py layers.py live.py locate.py machine.py model.py
-  model_flags.py op_lists.py outputs.py overview.py portable.py quiet.py
-  recordings.py records.py results.py roles.py rules.py runner.py safety.py
-  samples.py shapes.py startup.py stores.py tables.py timing.py traces.py
-  view_options.py view_output.py views.py weights.py
+To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
   model_prof.py saved_model/
@@ -63,7 +56,9 @@ except ImportError as missing:
     if __name__ != "__main__":
         raise
     print(
-        f"error: {missing}. Copy the files in its docstring.", file=sys.stderr
+        f"error: {missing}. Copy common.py and the whole tfgauge/ folder "
+        "beside this script.",
+        file=sys.stderr,
     )
     sys.exit(2)
 

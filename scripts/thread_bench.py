@@ -6,13 +6,7 @@ Usage: thread_bench.py PATH [flags]
 Give a list (1,2,4) or a range (1-8) to compare settings. Each setting runs
 in processes of its own, one at a time. Made-up float inputs are all ones.
 
-To copy it by hand, put these files in a folder tfgauge/ beside it:
-  __init__.py archives.py bundle.py cli.py common.py endpoints.py errors.py
-  feed_values.py feeds.py files.py graph_files.py graphs.py inline.py
-  keras_files.py live.py locate.py machine.py model.py model_flags.py
-  outputs.py portable.py preload.py quiet.py results.py roles.py runner.py
-  safety.py samples.py startup.py stores.py sweeps.py tables.py
-  thread_report.py timing.py traces.py tuning.py weights.py workers.py
+To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
   thread_bench.py model/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8
@@ -57,7 +51,9 @@ except ImportError as missing:
     if __name__ != "__main__":
         raise
     print(
-        f"error: {missing}. Copy the files in its docstring.", file=sys.stderr
+        f"error: {missing}. Copy common.py and the whole tfgauge/ folder "
+        "beside this script.",
+        file=sys.stderr,
     )
     sys.exit(2)
 

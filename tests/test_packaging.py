@@ -51,28 +51,16 @@ def real_work(tool):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_copy_by_hand_of_only_the_listed_files(tool):
-    script = Path(shutil.copy(ROOT / "scripts" / f"{tool}.py", "."))
-    names = re.search(r"beside it:\n(.*?)\n\n", script.read_text(), re.S)[
-        1
-    ].split()
-    os.mkdir("tfgauge")
-    for name in names:
-        shutil.copy(
-            ROOT / name
-            if name == "common.py"
-            else ROOT / "scripts/tfgauge" / name,
-            "tfgauge",
-        )
+def test_copy_by_hand(tool):
+    script = shutil.copy(ROOT / "scripts" / f"{tool}.py", ".")
+    shutil.copy(ROOT / "common.py", ".")
+    shutil.copytree(ROOT / "scripts" / "tfgauge", "tfgauge")
     args, words = real_work(tool)
     assert words in sh(sys.executable, script, *args)
-    os.remove("tfgauge/tables.py")
+    shutil.rmtree("tfgauge")
     message = sh(sys.executable, script, *args, status=2)
-    assert (
-        "tables" in message
-        and "docstring" in message
-        and "Traceback" not in message
-    )
+    assert "Copy common.py and the whole tfgauge/ folder" in message
+    assert "Traceback" not in message
 
 
 def test_vendor_beside_a_repos_own_files():
