@@ -11,25 +11,23 @@ Scripts import this file as `from tfgauge import common`.
 import os
 from typing import Any
 
-from tfgauge import (
-    archives,
+from tfgauge.base import files
+from tfgauge.base import tf_logs as quiet
+from tfgauge.base.errors import UserError, gist, some
+from tfgauge.checkpoints import archives, locate
+from tfgauge.formats import graph_files, keras_files
+from tfgauge.graph import (
     endpoints,
     feed_values,
     feeds,
-    files,
-    graph_files,
-    graphs,
     inline,
-    keras_files,
-    locate,
     outputs,
-    quiet,
-    startup,
     weights,
 )
-from tfgauge.errors import UserError, gist, some
-from tfgauge.graphs import Nodes, Shape
-from tfgauge.model import Array, Job, Model, Request, Signature
+from tfgauge.graph import table_init as startup
+from tfgauge.graph.job import Array, Job, Model, Request, Signature
+from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.nodes import Nodes, Shape
 
 
 def session_config(

@@ -26,20 +26,13 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge import (
-        archives,
-        bundle,
-        cli,
-        files,
-        locate,
-        quiet,
-        results,
-        roles,
-        tables,
-        tensor_stats,
-    )
-    from tfgauge.errors import UserError, some
-    from tfgauge.stores import Store, Tensor
+    from tfgauge.base import cli, files, tables
+    from tfgauge.base import tf_logs as quiet
+    from tfgauge.base.errors import UserError, some
+    from tfgauge.checkpoints import archives, bundle, locate, roles
+    from tfgauge.checkpoints.store import Store, Tensor
+    from tfgauge.results import json_files as results
+    from tfgauge.sizes import tensor_stats
 except ImportError as missing:
     if __name__ != "__main__":
         raise

@@ -26,9 +26,12 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge import cli, files, matching, results, samples, tables
-    from tfgauge.errors import UserError, suggest
-    from tfgauge.results import Result
+    from tfgauge.base import cli, files, tables
+    from tfgauge.base import statistics as samples
+    from tfgauge.base.errors import UserError, suggest
+    from tfgauge.compare import matching
+    from tfgauge.results import json_files as results
+    from tfgauge.results.json_files import Result
 except ImportError as missing:
     if __name__ != "__main__":
         raise

@@ -29,30 +29,25 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge import (
+    from tfgauge import common
+    from tfgauge.base import cli, files, machine, tables
+    from tfgauge.base import tf_logs as quiet
+    from tfgauge.base.errors import UserError, some
+    from tfgauge.cost import (
         calibration,
-        cli,
-        common,
         cost_report,
-        files,
         grappler,
-        layers,
-        machine,
         memory,
-        model_flags,
         prediction,
-        quiet,
-        records,
-        results,
-        safety,
-        tables,
-        timing,
     )
-    from tfgauge.errors import UserError, some
-    from tfgauge.model import Job, Request
-    from tfgauge.prediction import Estimate
-    from tfgauge.records import Table
-    from tfgauge.runner import Runner
+    from tfgauge.cost.prediction import Estimate
+    from tfgauge.count import layers, records
+    from tfgauge.count.records import Table
+    from tfgauge.graph import model_flags
+    from tfgauge.graph.job import Job, Request
+    from tfgauge.results import json_files as results
+    from tfgauge.run import safety, timing
+    from tfgauge.run.session import Runner
 except ImportError as missing:
     if __name__ != "__main__":
         raise

@@ -24,9 +24,11 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge import cli, files, page, results, tables
-    from tfgauge.errors import UserError
-    from tfgauge.results import Result
+    from tfgauge import page
+    from tfgauge.base import cli, files, tables
+    from tfgauge.base.errors import UserError
+    from tfgauge.results import json_files as results
+    from tfgauge.results.json_files import Result
 except ImportError as missing:
     if __name__ != "__main__":
         raise

@@ -29,29 +29,22 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge import (
-        cli,
-        common,
-        files,
-        graphs,
-        layers,
-        live,
-        model_flags,
-        overview,
-        recordings,
-        records,
-        results,
-        tables,
-        timing,
-        traces,
-        view_options,
-        view_output,
-        views,
-    )
-    from tfgauge.errors import UserError, gist
-    from tfgauge.model import Job, Request
-    from tfgauge.records import Table
-    from tfgauge.runner import Runner
+    from tfgauge import common
+    from tfgauge.base import cli, files, tables
+    from tfgauge.base.errors import UserError, gist
+    from tfgauge.count import layers, records
+    from tfgauge.count.records import Table
+    from tfgauge.formats import python_models as live
+    from tfgauge.graph import model_flags
+    from tfgauge.graph.job import Job, Request
+    from tfgauge.graphdef import nodes as graphs
+    from tfgauge.profile import list_io as overview
+    from tfgauge.results import json_files as results
+    from tfgauge.run import timing, traces
+    from tfgauge.run.session import Runner
+    from tfgauge.tfprof import recorded_runs as recordings
+    from tfgauge.tfprof import view_options, views
+    from tfgauge.tfprof import view_text as view_output
 except ImportError as missing:
     if __name__ != "__main__":
         raise

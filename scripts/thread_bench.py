@@ -31,22 +31,16 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge import (
-        cli,
-        common,
-        files,
-        machine,
-        model_flags,
-        results,
-        sweeps,
-        thread_report,
-        tuning,
-        workers,
-    )
-    from tfgauge.errors import UserError
-    from tfgauge.model import Job, Request
-    from tfgauge.sweeps import AXES, Row, Trial
-    from tfgauge.workers import Plan, Setting
+    from tfgauge import common
+    from tfgauge.base import cli, files, machine
+    from tfgauge.base.errors import UserError
+    from tfgauge.graph import model_flags
+    from tfgauge.graph.job import Job, Request
+    from tfgauge.results import json_files as results
+    from tfgauge.threads import grid_search as tuning
+    from tfgauge.threads import sweeps, thread_report, workers
+    from tfgauge.threads.sweeps import AXES, Row, Trial
+    from tfgauge.threads.workers import Plan, Setting
 except ImportError as missing:
     if __name__ != "__main__":
         raise

@@ -14,7 +14,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from tfgauge import kernels
+from tfgauge.cost import kernel_benchmarks as kernels
 
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = ROOT.parent / "shared" / "models"

@@ -29,7 +29,9 @@ from support import (
     variable,
 )
 
-from tfgauge import bundle, stores, tensor_stats
+from tfgauge.checkpoints import bundle
+from tfgauge.checkpoints import store as stores
+from tfgauge.sizes import tensor_stats
 
 SHARD = ".data-00000-of-00001"
 

@@ -25,9 +25,10 @@ from support import (
     variable,
 )
 
-from tfgauge import common, graphs
-from tfgauge.model import Request
-from tfgauge.runner import Runner
+from tfgauge import common
+from tfgauge.graph.job import Request
+from tfgauge.graphdef import nodes as graphs
+from tfgauge.run.session import Runner
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
 

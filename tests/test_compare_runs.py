@@ -7,7 +7,7 @@ import networks
 import pytest
 from support import error, result, run
 
-from tfgauge import matching
+from tfgauge.compare import matching
 
 STORED = Path(__file__).parent / "stored"
 TOOLS = "model_prof", "checkpoint_sizes", "cost_analysis", "thread_bench"

@@ -28,8 +28,10 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from test_common import saved_model_v1, trained_with_inputs
 from test_shapes import repeated_product
 
-from tfgauge import calibration, common, kernels, prediction
-from tfgauge.model import Request
+from tfgauge import common
+from tfgauge.cost import calibration, prediction
+from tfgauge.cost import kernel_benchmarks as kernels
+from tfgauge.graph.job import Request
 
 
 def cost(*args):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from support import graph_file, placeholder, result, run, totals, v1, variable
 
-from tfgauge import rules
+from tfgauge.count import rules
 
 raw = tf.raw_ops
 

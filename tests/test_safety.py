@@ -23,8 +23,11 @@ from support import (
 )
 from test_common import saved_model_v1
 
-from tfgauge import graphs, inline, safety, tables
-from tfgauge.errors import UserError
+from tfgauge.base import tables
+from tfgauge.base.errors import UserError
+from tfgauge.graph import inline
+from tfgauge.graphdef import nodes as graphs
+from tfgauge.run import safety
 
 
 def writing(x):
@@ -133,7 +136,9 @@ def test_timeout_names_the_likely_cause():
 
 
 def test_native_abort_becomes_a_message():
-    code = "import os, sys; from absl import flags; from tfgauge import cli; "
+    code = (
+        "import os, sys; from absl import flags; from tfgauge.base import cli; "
+    )
     code += (
         "sys.exit(cli.run(lambda _: os.abort(), flags.FlagValues(), '', "
         "None, guard=True))"

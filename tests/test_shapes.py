@@ -17,9 +17,12 @@ from support import (
     variable,
 )
 
-from tfgauge import common, live, records, traces
-from tfgauge.model import Request
-from tfgauge.runner import Runner
+from tfgauge import common
+from tfgauge.count import records
+from tfgauge.formats import python_models as live
+from tfgauge.graph.job import Request
+from tfgauge.run import traces
+from tfgauge.run.session import Runner
 
 
 def random_step(rng, x, depth=0):

@@ -13,7 +13,10 @@ from pathlib import Path
 import pytest
 from support import checkpoint, command, dense, error, result, run
 
-from tfgauge import machine, samples, sweeps, tuning, workers
+from tfgauge.base import machine
+from tfgauge.base import statistics as samples
+from tfgauge.threads import grid_search as tuning
+from tfgauge.threads import sweeps, workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -5,18 +5,13 @@ import statistics
 import harness
 import networks
 
-from tfgauge import (
-    calibration,
-    common,
-    grappler,
-    memory,
-    prediction,
-    records,
-    tables,
-    timing,
-)
-from tfgauge.model import Request
-from tfgauge.runner import Runner
+from tfgauge import common
+from tfgauge.base import tables
+from tfgauge.cost import calibration, grappler, memory, prediction
+from tfgauge.count import records
+from tfgauge.graph.job import Request
+from tfgauge.run import timing
+from tfgauge.run.session import Runner
 
 
 def prepared(path, batch):

@@ -51,7 +51,7 @@ def against_bare_loop(path):
     """thread_bench's own workers and statistics, with a bare run after each
     slice."""
     import thread_bench
-    from tfgauge import workers
+    from tfgauge.threads import workers
 
     ask, ratios = workers.Worker.ask, []
     for _ in range(3):

@@ -1,0 +1,73 @@
+"""What --list_io shows: a model's signatures, inputs and likely outputs."""
+
+from typing import Any
+
+from tfgauge.base import tables
+from tfgauge.graph import endpoints, inline, outputs
+from tfgauge.graph.job import Model
+from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.nodes import Nodes
+
+
+def _entry(nodes: Nodes, key: str, tensor: str) -> dict[str, Any]:
+    known = graphs.node_of(tensor) in nodes
+    return {
+        "name": key,
+        "tensor": tensor,
+        "dtype": graphs.dtype_name(
+            graphs.dtype_of(nodes, tensor) if known else 0
+        ),
+        "shape": endpoints.stated_shape(nodes, tensor) if known else None,
+    }
+
+
+def describe(model: Model) -> dict[str, Any]:
+    nodes = graphs.by_name(model.graph)
+    signatures = {
+        key: {
+            side: [
+                _entry(nodes, *pair)
+                for pair in getattr(signature, side).items()
+            ]
+            for side in ("inputs", "outputs")
+        }
+        for key, signature in model.signatures.items()
+    }
+    if signatures:
+        return {"signatures": signatures}
+    flat, _ = inline.flatten(model.graph, nodes)
+    likely = outputs.likely(flat)
+    chores = outputs.housekeeping(flat)
+    optional = [
+        n.name for n in flat.values() if n.op == "PlaceholderWithDefault"
+    ]
+    fed = endpoints.find_inputs(flat, likely, optional)
+    others = [n for n in flat if flat[n].op.startswith("Placeholder")]
+    others = [n for n in others if n not in fed and n not in chores]
+    groups = {"inputs": fed, "likely_outputs": likely, "other_inputs": others}
+    groups["train_ops"] = [name for name in model.train_ops if name in flat]
+    return {
+        "graph": {
+            title: [_entry(flat, tensor, tensor) for tensor in tensors]
+            for title, tensors in groups.items()
+        }
+    }
+
+
+def text(listing: dict[str, Any]) -> str:
+    parts = {
+        f"Signature {k}": v for k, v in listing.get("signatures", {}).items()
+    }
+    lines = []
+    for title, groups in (parts or {"Graph": listing["graph"]}).items():
+        lines.append(tables.plain(title))
+        for group, entries in groups.items():
+            lines += [f"  {group.replace('_', ' ')}:"] if entries else []
+            for entry in entries:
+                line = f"    {entry['name']}"
+                if entry["dtype"] != "unknown":
+                    line += f"  {entry['dtype']} {graphs.show(entry['shape'])}"
+                if entry["tensor"] != entry["name"]:
+                    line += f"  ({entry['tensor']})"
+                lines.append(tables.plain(line))
+    return "\n".join(lines)
