@@ -1,0 +1,4 @@
+"""compare_runs's metrics, budgets, causes and report.
+
+It may import base and results.
+"""

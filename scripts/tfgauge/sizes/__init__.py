@@ -1,0 +1,4 @@
+"""checkpoint_sizes's listing, statistics, diff and report.
+
+It may import base, results and checkpoints.
+"""
