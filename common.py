@@ -11,9 +11,9 @@ Scripts import this file as `from tfgauge import common`.
 import os
 from typing import Any
 
-from tfgauge.base import files
-from tfgauge.base import tf_logs as quiet
-from tfgauge.base.errors import UserError, gist, some
+from tfgauge.base import files, tf_logs
+from tfgauge.base.data_types import Array
+from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.checkpoints import archives, locate
 from tfgauge.formats import graph_files, keras_files
 from tfgauge.graph import (
@@ -25,9 +25,12 @@ from tfgauge.graph import (
     weights,
 )
 from tfgauge.graph import table_init as startup
-from tfgauge.graph.job import Array, Job, Model, Request, Signature
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes, Shape
+from tfgauge.graph.job import Job, Model, Request, Signature
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
+from tfgauge.graphdef.op_types import op_def
+from tfgauge.graphdef.shapes import Shape
 
 
 def session_config(
@@ -37,7 +40,7 @@ def session_config(
 
     With rewrite=False the session runs its graph exactly as given.
     """
-    quiet.import_tensorflow()
+    tf_logs.import_tensorflow()
     from tensorflow.core.protobuf.config_pb2 import ConfigProto
 
     config = ConfigProto(
@@ -57,7 +60,7 @@ def session_config(
 
 def _start_tensorflow(request: Request) -> None:
     """Fix the thread pools before Keras can, and load custom ops."""
-    quiet.import_tensorflow()
+    tf_logs.import_tensorflow()
     import tensorflow as tf
 
     threading = tf.config.threading
@@ -72,7 +75,7 @@ def _start_tensorflow(request: Request) -> None:
         try:
             tf.load_op_library(os.path.abspath(path))
         except tf.errors.OpError as error:
-            raise UserError(f"--op_library: {gist(error)}.") from None
+            raise UserError(f"--op_library: {first_line(error)}.") from None
 
 
 def load_model(request: Request) -> Model:
@@ -122,7 +125,7 @@ def load_model(request: Request) -> Model:
 
 
 def _has_variables(model: Model) -> bool:
-    return any(node.op in graphs.VARIABLES for node in model.graph.node)
+    return any(node.op in op_types.VARIABLES for node in model.graph.node)
 
 
 def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:
@@ -142,19 +145,15 @@ def _flat_graph(
     model: Model, request: Request, signature: Signature
 ) -> tuple[Nodes, dict[str, str]]:
     """The graph with its calls inlined, less the other signatures."""
-    nodes = graphs.by_name(model.graph)
+    nodes = by_name(model.graph)
     if signature.outputs:
         asked = [
             *request.outputs,
             *(s.split("=")[0] for s in request.feeds + request.values),
         ]
         roots = [*signature.outputs.values(), *signature.inputs.values()]
-        roots += [
-            t for t in asked + model.train_ops if graphs.node_of(t) in nodes
-        ]
-        nodes = graphs.prune(
-            nodes, roots + startup.roots(nodes, model.init_ops)
-        )
+        roots += [t for t in asked + model.train_ops if node_of(t) in nodes]
+        nodes = walk.prune(nodes, roots + startup.roots(nodes, model.init_ops))
     return inline.flatten(model.graph, nodes, request.keep_compiled)
 
 
@@ -195,7 +194,7 @@ def _attach_feeds(
         for name, text in parse_feeds(specs, flag).items():
             tensor = endpoints.resolve(name, signature.inputs, nodes, moved)
             names[tensor] = name.removesuffix(":0")
-            dtype = graphs.dtype_of(nodes, tensor)
+            dtype = dtype_of(nodes, tensor)
             if flag == "--set":
                 values[tensor] = text, feed_values.parse(name, text, dtype)
             elif text.startswith("@"):
@@ -208,10 +207,10 @@ def _attach_feeds(
     switches = feeds.switches(nodes) if request.recorded is None else []
     inputs = endpoints.find_inputs(nodes, job.fetches, [*names, *switches])
     if idle := [names[t] for t in {**shapes, **values} if t not in inputs]:
-        job.warnings.append(f"The outputs do not depend on {some(idle)}.")
+        job.warnings.append(f"The outputs do not depend on {name_a_few(idle)}.")
     made = endpoints.cut(nodes, inputs, signature.shapes, shapes)
     job.fetches = [made.get(tensor, tensor) for tensor in job.fetches]
-    job.nodes = graphs.prune(nodes, job.fetches)
+    job.nodes = walk.prune(nodes, job.fetches)
     job.feeds = feeds.plan(
         job.nodes,
         {made[t]: names.get(t, t) for t in inputs},
@@ -236,14 +235,14 @@ def prepare(model: Model, request: Request) -> Job:
     keys = signature.inputs | signature.outputs
     fetches = [endpoints.resolve(n, keys, whole, moved) for n in names]
     for name in moved.keys() & names:  # a call means all its outputs
-        fetches += [to for t, to in moved.items() if graphs.node_of(t) == name]
+        fetches += [to for t, to in moved.items() if node_of(t) == name]
     job = Job(model, request, {}, [], names, list(dict.fromkeys(fetches)))
     job.outputs_note, job.warnings = how, list(model.warnings)
     _attach_feeds(job, dict(whole), signature, moved)
-    unknown = {n.op for n in job.nodes.values() if not graphs.op_def(n.op)}
+    unknown = {n.op for n in job.nodes.values() if not op_def(n.op)}
     if unknown and not request.whole_graph and request.recorded is None:
         raise UserError(
-            f"The outputs need {some(sorted(unknown))}, which this TensorFlow "
+            f"The outputs need {name_a_few(sorted(unknown))}, which this TensorFlow "
             "does not have.\nPass the library that defines it as --op_library "
             "FILE.so, or choose outputs or inputs that avoid it."
         )

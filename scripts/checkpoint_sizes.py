@@ -26,9 +26,10 @@ from typing import Any
 from absl import flags
 
 try:
-    from tfgauge.base import cli, files, tables
-    from tfgauge.base import tf_logs as quiet
-    from tfgauge.base.errors import UserError, some
+    from tfgauge.base import cli, console, files, tables, tf_logs
+    from tfgauge.base.console import printable
+    from tfgauge.base.errors import UserError, name_a_few
+    from tfgauge.base.units import show_share, show_size
     from tfgauge.checkpoints import archives, bundle, locate, roles
     from tfgauge.checkpoints.store import Store, Tensor
     from tfgauge.results import json_files as results
@@ -126,7 +127,9 @@ def describe(store: Store) -> list[Row]:
     if FLAGS.stats or FLAGS.check:
         if store.absent:
             raise UserError(f"Cannot read the data: {store.absent}.")
-        with cli.progress("Reading", sum(t.bytes for t in tensors)) as advance:
+        with console.progress(
+            "Reading", sum(t.bytes for t in tensors)
+        ) as advance:
             scanned = tensor_stats.scan(store, tensors, advance)
         rows = [row | scanned[row["name"]] for row in rows]
     return rows
@@ -190,14 +193,14 @@ def cautions(store: Store) -> list[str]:
     if store.absent:
         found.append(f"Only the index was read: {store.absent}.")
     if cut_off := sorted(getattr(store, "cut_off", ())):
-        found.append(f"The data is cut off, in {some(cut_off)}.")
+        found.append(f"The data is cut off, in {name_a_few(cut_off)}.")
     meta = store.path + ".meta"
     if files.is_file(meta) and files.size(meta) >= BLOAT:
         with contextlib.suppress(bundle.Damaged):
             for size, name in sorted(large_constants(files.read(meta)))[:-6:-1]:
                 found.append(
                     f"{meta} is bloated by the constant {name} "
-                    f"({tables.size(size)}). "
+                    f"({show_size(size)}). "
                     "Feed such a value, or load it from a checkpoint."
                 )
     return found
@@ -242,7 +245,7 @@ def by_scope(rows: list[Row], depth: int) -> list[Row]:
 
 def title(row: Row) -> str:
     own = row.get("variable")
-    return tables.plain(f"{row['name']} ({own})" if own else row["name"])
+    return printable(f"{row['name']} ({own})" if own else row["name"])
 
 
 def original_lines(result: results.Result) -> list[str]:
@@ -313,8 +316,8 @@ def breakdown(result: results.Result) -> list[str]:
             [
                 key.replace("moving_", "moving "),
                 size,
-                tables.size(size),
-                tables.percent(size, whole),
+                show_size(size),
+                show_share(size, whole),
             ]
             for key, size in [*sums.items(), (last, whole)]
             if size
@@ -327,8 +330,8 @@ def breakdown(result: results.Result) -> list[str]:
     needed = result["inference_bytes"]
     return [
         *parts,
-        f"For inference alone: {tables.size(needed)} "
-        f"({tables.percent(needed, whole)})",
+        f"For inference alone: {show_size(needed)} "
+        f"({show_share(needed, whole)})",
     ]
 
 
@@ -397,7 +400,7 @@ def inspect(paths: list[str]) -> int:
     if len(paths) != 1:
         raise UserError("Pass one checkpoint, as PATH or -n PATH. See --help.")
     if not FLAGS.tf_logs:
-        quiet.turn_on()
+        tf_logs.silence()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we thread by piece
     notes: list[str] = []
     sources = [

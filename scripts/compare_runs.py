@@ -27,8 +27,10 @@ from absl import flags
 
 try:
     from tfgauge.base import cli, files, tables
-    from tfgauge.base import statistics as samples
-    from tfgauge.base.errors import UserError, suggest
+    from tfgauge.base.console import printable
+    from tfgauge.base.errors import UserError, did_you_mean
+    from tfgauge.base.statistics import estimate_ratio
+    from tfgauge.base.units import parse_size
     from tfgauge.compare import matching
     from tfgauge.results import json_files as results
     from tfgauge.results.json_files import Result
@@ -75,7 +77,7 @@ flags.DEFINE_string(
 def allowance(metric: str, text: str, old: float) -> Fraction:
     """How much a metric may grow, in its own unit."""
     if metric == "bytes" and not text.endswith("%"):
-        return Fraction(tables.parse_size(text))
+        return Fraction(parse_size(text))
     units = (
         {"ms": 1, "s": 1000}
         if metric == "latency"
@@ -102,7 +104,7 @@ def budgets() -> dict[str, str]:
         if metric not in METRICS or not equals:
             raise UserError(
                 f"--max_increase {spec}: write NAME=LIMIT, where NAME is one "
-                f"of {', '.join(METRICS)}.{suggest(metric, METRICS)}"
+                f"of {', '.join(METRICS)}.{did_you_mean(metric, METRICS)}"
             )
         allowance(metric, text, 1)
         found[metric] = text
@@ -246,7 +248,7 @@ def judge_timing(
             "change": after / before - 1,
             "verdict": f"not gated: {why_not}",
         }
-    factor, noise = samples.ratio(steady(new), steady(old), confidence=0.95)
+    factor, noise = estimate_ratio(steady(new), steady(old), confidence=0.95)
     noise = max(noise, BIAS if before >= STEADY_MS else SHORT_BIAS)
     if budget is not None:
         limit = 1 + allowance("latency", budget, before) / Fraction(before)
@@ -335,7 +337,7 @@ def report(result: Result) -> str:
             ]
         )
     header = ["Metric", "Old", "New", "Change", "Budget", "Verdict"]
-    escape = tables.markdown if FLAGS.format == "markdown" else tables.plain
+    escape = tables.escape_markdown if FLAGS.format == "markdown" else printable
     blocks = [escape(f"{result['old_model']} to {result['model']}")]
     blocks += map(escape, result["warnings"])
     blocks.append(tables.render(header, rows, FLAGS.format, left=(0, 5)))

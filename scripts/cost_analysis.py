@@ -30,9 +30,9 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, files, machine, tables
-    from tfgauge.base import tf_logs as quiet
-    from tfgauge.base.errors import UserError, some
+    from tfgauge.base import cli, console, files, machine, tf_logs
+    from tfgauge.base.errors import UserError, name_a_few
+    from tfgauge.base.units import parse_size, show_size
     from tfgauge.cost import (
         calibration,
         cost_report,
@@ -240,7 +240,7 @@ def best_wins(ops: list[Row], peak_gflops: float | None) -> list[Row]:
 
 def confirm(request: Request, config_text: str, fixed: int) -> Row:
     """Run once, in a process of its own so that its RSS is only this run's."""
-    quiet.turn_on()
+    tf_logs.silence()
     job = optimized(
         common.prepare(common.load_model(request), request), config_text
     )
@@ -291,7 +291,7 @@ def fit_batch(before: Job, job: Job, limit: int) -> Row:
     if run and run["tensor_bytes"] > limit:
         job.warnings.append(
             f"With its kernels' scratch space, a batch of {batch} took "
-            f"{tables.size(run['tensor_bytes'] - limit)} more than the limit."
+            f"{show_size(run['tensor_bytes'] - limit)} more than the limit."
         )
     search: Row = {
         "limit_bytes": limit,
@@ -330,7 +330,7 @@ def estimate(job: Job, table: Table, device: calibration.Device | None) -> Row:
     if vague:
         job.warnings.append(
             "The prediction is partial: the cost or trip count of "
-            f"{some(vague, 3)} is not known."
+            f"{name_a_few(vague, 3)} is not known."
         )
     ops = op_rows(job, table, estimates)
     roof = prediction.roofline(device) if device else {}
@@ -377,7 +377,7 @@ def analyse(paths: list[str]) -> int:
         FLAGS, [*paths, FLAGS.input], optional=only_device
     )
     request.train_op = True
-    limit = tables.parse_size(FLAGS.memory_limit) if FLAGS.memory_limit else 0
+    limit = parse_size(FLAGS.memory_limit) if FLAGS.memory_limit else 0
     if FLAGS.device and FLAGS.estimator == "grappler":
         raise UserError(
             "--device is for the calibrated estimator, not Grappler's."
@@ -389,7 +389,7 @@ def analyse(paths: list[str]) -> int:
         notes: list[str] = []
         find_device(request, notes)
         for note in notes:
-            cli.warn(note)
+            console.warn(note)
         return 0
 
     before = common.prepare(model, request)
@@ -432,7 +432,7 @@ def analyse(paths: list[str]) -> int:
         found |= fit_batch(before, job, limit)
     if unsized := found.get("unsized"):
         job.warnings.append(
-            f"The peak is partial: no size is known for {some(unsized, 3)}."
+            f"The peak is partial: no size is known for {name_a_few(unsized, 3)}."
         )
     result = results.new(
         "cost_analysis", model.path, job.warnings + old.partial_note()

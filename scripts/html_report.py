@@ -25,8 +25,9 @@ from absl import flags
 
 try:
     from tfgauge import page
-    from tfgauge.base import cli, files, tables
+    from tfgauge.base import cli, console, files
     from tfgauge.base.errors import UserError
+    from tfgauge.base.units import show_count, show_size
     from tfgauge.results import json_files as results
     from tfgauge.results.json_files import Result
 except ImportError as missing:
@@ -64,9 +65,9 @@ def model_prof(result: Result) -> Row:
         "at least " * bool(result.get("uncounted")),
     )
     figures = {
-        "MACs": least + tables.count(totals["macs"]),
-        "FLOPs": least + tables.count(totals["flops"]),
-        "Params": tables.count(totals["params"]),
+        "MACs": least + show_count(totals["macs"]),
+        "FLOPs": least + show_count(totals["flops"]),
+        "Params": show_count(totals["params"]),
     }
     if latency := result.get("latency_ms"):
         figures["Latency"] = f"{latency['median']:.2f} ms"
@@ -91,8 +92,8 @@ def checkpoint_sizes(result: Result) -> Row:
         if row.get("damage"):
             tensor["broken"] = row["damage"]
     figures = {
-        "Checkpoint": tables.size(sum(by_role.values())),
-        "For inference": tables.size(by_role.get("weights", 0)),
+        "Checkpoint": show_size(sum(by_role.values())),
+        "For inference": show_size(by_role.get("weights", 0)),
     }
     if broken := sum("broken" in tensor for tensor in tensors):
         figures["Broken tensors"] = str(broken)
@@ -113,7 +114,7 @@ def cost_analysis(result: Result) -> Row:
     if "peak_bytes" in result:
         figures["Peak memory"] = "at least " * bool(
             result.get("unsized")
-        ) + tables.size(result["peak_bytes"])
+        ) + show_size(result["peak_bytes"])
     if "max_batch_size" in result:
         figures["Largest batch"] = f"{result['max_batch_size']:,}"
     working = [
@@ -220,7 +221,7 @@ def write_page(paths: list[str]) -> int:
         print(text)
     else:
         files.write(FLAGS.output, text)
-        cli.say(f"Wrote {FLAGS.output} ({tables.size(len(text))}).")
+        console.say(f"Wrote {FLAGS.output} ({show_size(len(text))}).")
     return 0
 
 

@@ -30,14 +30,15 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, files, tables
-    from tfgauge.base.errors import UserError, gist
+    from tfgauge.base import cli, console, files, flag_syntax, tables
+    from tfgauge.base.errors import UserError, first_line
+    from tfgauge.base.units import show_count
     from tfgauge.count import layers, records
     from tfgauge.count.records import Table
     from tfgauge.formats import python_models as live
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
-    from tfgauge.graphdef import nodes as graphs
+    from tfgauge.graphdef.shapes import byte_size
     from tfgauge.profile import list_io as overview
     from tfgauge.results import json_files as results
     from tfgauge.run import timing, traces
@@ -95,7 +96,7 @@ flags.DEFINE_string("run_meta", None, "Analyse this recorded run.", **on)
 flags.DEFINE_string("op_log", None, "An op log: types, FLOPs, stacks.", **on)
 flags.DEFINE_string("save_run_meta", None, "Record a run to this file.", **on)
 model_flags.define(FLAGS)
-cli.alias(FLAGS, "input", "feed")
+flag_syntax.define_alias(FLAGS, "input", "feed")
 flags.DEFINE_enum(
     "cmd",
     None,
@@ -179,7 +180,7 @@ def print_model_analysis(
     if options["dump_to_file"]:
         files.write(options["dump_to_file"], text + "\n")
     elif how.startswith("stdout"):
-        cli.say(text)
+        console.say(text)
     return view_output.proto(root, tfprof_cmd)
 
 
@@ -240,7 +241,7 @@ def describe(job: Job, table: Table) -> results.Result:
         "counted_from": table.method,
         "totals": table.totals(),
         "weight_bytes": sum(
-            graphs.byte_size(job.nodes[r.name].attr["dtype"].type, r.shape)
+            byte_size(job.nodes[r.name].attr["dtype"].type, r.shape)
             for r in table.needed
             if r.params
         ),
@@ -262,7 +263,7 @@ def totals_text(result: results.Result) -> str:
         ("FLOPs", "flops"),
         ("Params", "params"),
     ):
-        notes = [tables.count(totals[key])] * (totals[key] >= 1000)
+        notes = [show_count(totals[key])] * (totals[key] >= 1000)
         if key == "params":
             notes.append(f"{totals['trainable_params']:,} trainable")
         elif partial:
@@ -330,7 +331,9 @@ def load_rules(path: str) -> None:
     try:
         runpy.run_path(files.tidy(path))
     except Exception as error:
-        raise UserError(f"--rules {path} failed: {gist(error)}.") from None
+        raise UserError(
+            f"--rules {path} failed: {first_line(error)}."
+        ) from None
 
 
 def profile(paths: list[str]) -> int:

@@ -32,7 +32,7 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, files, machine
+    from tfgauge.base import cli, console, files, machine
     from tfgauge.base.errors import UserError
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
@@ -170,7 +170,7 @@ def compare(plan: Plan, trials: list[Trial], seconds: float = math.inf) -> None:
     )
     shares = sweeps.shares(steps, rounds)
     seconds = min(seconds, FLAGS.seconds or math.inf) / len(shares)
-    with cli.progress("Measuring", len(shares) * len(trials)) as tick:
+    with console.progress("Measuring", len(shares) * len(trials)) as tick:
         for share in shares:
             sweeps.one_round(plan, trials, share, seconds, tick)
 
@@ -227,7 +227,7 @@ def tune(
         costs = [cost(sweeps.row_of(trial)) for trial in group]
         return costs + [math.inf] * len(points[count:])
 
-    with cli.progress("Searching", end - start) as tick:
+    with console.progress("Searching", end - start) as tick:
         grid = [list(scale) for scale in scales.values()]
         winner = setting(
             tuning.search(grid, measure, lambda: time.monotonic() < end)

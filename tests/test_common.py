@@ -27,7 +27,7 @@ from support import (
 
 from tfgauge import common
 from tfgauge.graph.job import Request
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.nodes import by_name, make_constant, make_node
 from tfgauge.run.session import Runner
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
@@ -481,9 +481,7 @@ def test_outputs_of_a_training_graph():
 def test_broken_graphs():
     for words, nodes in {"needs itself": ["ab", "ba"], "lacks": ["ab"]}.items():
         graph = v1.GraphDef(
-            node=[
-                graphs.make_node(n, "Neg", [i], T={"type": 1}) for n, i in nodes
-            ]
+            node=[make_node(n, "Neg", [i], T={"type": 1}) for n, i in nodes]
         )
         Path("graph.pb").write_bytes(graph.SerializeToString())
         assert words in error("model_prof", "graph.pb", "-o", "a")
@@ -506,6 +504,6 @@ def test_frozen_graph_that_still_updates_a_constant():
         return v1.assign_sub(mean, placeholder([1]))
 
     graph = v1.GraphDef.FromString(Path(graph_file(build)).read_bytes())
-    graphs.by_name(graph)["mean"].CopyFrom(graphs.constant("mean", [3.0]))
+    by_name(graph)["mean"].CopyFrom(make_constant("mean", [3.0]))
     Path("graph.pb").write_bytes(graph.SerializeToString())
     assert outputs("graph.pb", outputs=["y"])[0] == [2]

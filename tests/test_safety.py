@@ -26,7 +26,7 @@ from test_common import saved_model_v1
 from tfgauge.base import tables
 from tfgauge.base.errors import UserError
 from tfgauge.graph import inline
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.nodes import make_constant, make_node
 from tfgauge.run import safety
 
 
@@ -66,8 +66,8 @@ def test_init_op_and_python_are_refused():
 
 def test_a_remote_path_is_seen_without_running_anything():
     nodes = [
-        graphs.constant("path", b"nowhere://bucket/file"),
-        graphs.make_node("read", "ReadFile", ["path"]),
+        make_constant("path", b"nowhere://bucket/file"),
+        make_node("read", "ReadFile", ["path"]),
     ]
     with pytest.raises(UserError, match="network"):
         safety.check(nodes, v1.GraphDef())

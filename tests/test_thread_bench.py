@@ -14,7 +14,7 @@ import pytest
 from support import checkpoint, command, dense, error, result, run
 
 from tfgauge.base import machine
-from tfgauge.base import statistics as samples
+from tfgauge.base.statistics import estimate_ratio, summarize, t_quantile
 from tfgauge.threads import grid_search as tuning
 from tfgauge.threads import sweeps, workers
 
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def test_statistics():
-    found = samples.summary([5, 1, 4, 2, 3, 100, 6, 7, 8, 9, 10])
+    found = summarize([5, 1, 4, 2, 3, 100, 6, 7, 8, 9, 10])
     assert found == pytest.approx(
         {
             "median": 6,
@@ -38,9 +38,7 @@ def test_statistics():
         (4, 2.776),
         (30, 2.042),
     ):  # from the t table
-        assert samples.t_quantile(0.975, freedom) == pytest.approx(
-            quantile, 0.01
-        )
+        assert t_quantile(0.975, freedom) == pytest.approx(quantile, 0.01)
     logs = [
         0.1,
         0.2,
@@ -48,7 +46,7 @@ def test_statistics():
         0.4,
         0.5,
     ]  # their standard error is the root of 0.005
-    found = samples.ratio([math.exp(n) for n in logs], [1, 1], 0.95)
+    found = estimate_ratio([math.exp(n) for n in logs], [1, 1], 0.95)
     assert found == pytest.approx(
         (math.exp(0.3), math.exp(2.776 * 0.005**0.5)), 0.001
     )

@@ -4,33 +4,47 @@ import difflib
 import re
 from collections.abc import Iterable
 
+_LONGEST_LINE = 300
+_MOST_NAMES_COMPARED = 20_000  # difflib is slow
+
 
 class UserError(ValueError):
     """Bad usage or bad input: a few lines, no traceback, exit status 2."""
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
+def name_a_few(names: Iterable[str], most: int = 5) -> str:
     """A list that stays short: 'a, b, c and 7 more'."""
     names = list(names)
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most} more"
+    return text
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' with the nearest names, or nothing."""
     known = list(known)
-    inside = [k for k in known if name.lower() in k.lower()]
-    near = difflib.get_close_matches(name, known[:20_000], 3)
-    found = list(dict.fromkeys(near + sorted(inside, key=len)))[:3]
-    return f" Did you mean {' or '.join(found)}?" if found else ""
+    similar = difflib.get_close_matches(name, known[:_MOST_NAMES_COMPARED], 3)
+    containing = [other for other in known if name.lower() in other.lower()]
+    nearest = list(dict.fromkeys(similar + sorted(containing, key=len)))
+    if not nearest:
+        return ""
+    return f" Did you mean {' or '.join(nearest[:3])}?"
 
 
-def gist(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
     """The line that matters in a long message from TensorFlow or Keras."""
     text = str(getattr(error, "message", error))
-    text = re.sub(r"\x1b\[\d+m|\{\{function_node [^}]*\}\}", "", text)
+    text = re.sub(r"\x1b\[\d+m", "", text)  # colours
+    text = re.sub(r"\{\{function_node [^}]*\}\}", "", text)
+    # '{{node NAME}} = Op[...](inputs)' becomes NAME.
     text = re.sub(r"'?\{\{node ([^}]*)\}\}(?: = .*?\)')?", r"\1", text)
-    stack = ("Graph execution error", "Detected at node", "  ", "Node: ")
-    lines = [s for s in text.splitlines() if s and not s.startswith(stack)]
-    line = lines[0].strip() if lines else type(error).__name__
-    return (line[:300] + "..." if len(line) > 300 else line).rstrip(".")
+
+    preamble = ("Graph execution error", "Detected at node", "  ", "Node: ")
+    lines = [
+        line.strip()
+        for line in text.splitlines()
+        if line and not line.startswith(preamble)
+    ]
+    line = lines[0] if lines else type(error).__name__
+    return line[:_LONGEST_LINE].rstrip(".")

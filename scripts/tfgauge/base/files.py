@@ -4,14 +4,15 @@ A path with a scheme (file://, gs://, ...) goes through tf.io.gfile.
 """
 
 import codecs
+import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, cast
 
-from tfgauge.base import tf_logs as quiet
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base import tf_logs
+from tfgauge.base.errors import UserError, first_line
 
 
 def has_scheme(path: str) -> bool:
@@ -21,53 +22,66 @@ def has_scheme(path: str) -> bool:
 def tidy(path: str) -> str:
     """Expand ~ and drop a trailing slash."""
     path = os.path.expanduser(path)
-    return path if path.endswith("://") else path.rstrip("/") or path
+    is_root = path.endswith("://") or not path.strip("/")
+    return path if is_root else path.rstrip("/")
 
 
-def _gfile(function: str, *args: str) -> Any:
-    quiet.import_tensorflow()
+@contextlib.contextmanager
+def _gfile(path: str) -> Iterator[Any]:
+    """tf.io.gfile, with its errors reported as bad input."""
+    tf_logs.import_tensorflow()
     import tensorflow as tf
 
     try:
-        return getattr(tf.io.gfile, function)(*args)
+        yield tf.io.gfile
     except tf.errors.OpError as error:
-        raise UserError(f"{args[0]}: {gist(error)}.") from None
+        raise UserError(f"{path}: {first_line(error)}.") from None
 
 
 def is_dir(path: str) -> bool:
-    return _gfile("isdir", path) if has_scheme(path) else os.path.isdir(path)
+    if not has_scheme(path):
+        return os.path.isdir(path)
+    with _gfile(path) as gfile:
+        return bool(gfile.isdir(path))
 
 
 def is_file(path: str) -> bool:
-    if has_scheme(path):
-        return _gfile("exists", path) and not is_dir(path)
-    return os.path.isfile(path)
+    if not has_scheme(path):
+        return os.path.isfile(path)
+    with _gfile(path) as gfile:
+        return bool(gfile.exists(path)) and not gfile.isdir(path)
 
 
 def size(path: str) -> int:
-    if has_scheme(path):
-        return int(_gfile("stat", path).length)
-    return os.path.getsize(path)
+    if not has_scheme(path):
+        return os.path.getsize(path)
+    with _gfile(path) as gfile:
+        return int(gfile.stat(path).length)
 
 
 def list_dir(folder: str) -> list[str]:
     """The paths in a folder, sorted; none if there is no such folder."""
     if not is_dir(folder or "."):
         return []
-    remote = has_scheme(folder)
-    names = _gfile("listdir", folder) if remote else os.listdir(folder or ".")
+    if has_scheme(folder):
+        with _gfile(folder) as gfile:
+            names = gfile.listdir(folder)
+    else:
+        names = os.listdir(folder or ".")
     return sorted(os.path.join(folder, name.rstrip("/")) for name in names)
 
 
 def open_binary(path: str) -> BinaryIO:
     if not is_file(path):
         raise UserError(f"{path}: no such file.")
-    if has_scheme(path):
-        return cast(BinaryIO, _gfile("GFile", path, "rb"))
-    return open(path, "rb")
+    if not has_scheme(path):
+        return open(path, "rb")
+    with _gfile(path) as gfile:
+        return cast(BinaryIO, gfile.GFile(path, "rb"))
 
 
 def read(path: str, count: int = -1, start: int = 0) -> bytes:
+    """`count` bytes from `start`; by default, the whole file."""
     with open_binary(path) as file:
         if start:
             file.seek(start)
@@ -78,17 +92,31 @@ def decode(data: bytes) -> str:
     """Text in UTF-8 or UTF-16, with or without a mark, as plain lines."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    elif data[:1] == b"\0":
+        encoding = "utf-16-be"
+    elif data[1:2] == b"\0":
+        encoding = "utf-16-le"
     else:
         encoding = "utf-8-sig"
     return re.sub(r"\r\n?", "\n", data.decode(encoding, "replace"))
 
 
-def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
-    """Refuse, before the work, outputs that can't or mustn't be written."""
-    inputs = [tidy(path.removeprefix("file://")) for path in inputs]
-    inputs = [path for path in inputs if os.path.isfile(path)]
+def _is_one_of(path: str, others: list[str]) -> bool:
+    """Is this one of those files, by whatever name or link?"""
+    if not os.path.exists(path):
+        return False
+    return any(os.path.samefile(path, other) for other in others)
+
+
+def check_outputs(
+    outputs: Iterable[str | None], inputs: Iterable[str | None]
+) -> None:
+    """Refuse, before the work, outputs that can't or mustn't be written.
+
+    A flag that was not given may stand in either list as None.
+    """
+    given = [tidy(path.removeprefix("file://")) for path in inputs if path]
+    protected = [path for path in given if os.path.isfile(path)]
     taken = set()
     for path in outputs:
         if not path or path == "-":
@@ -98,9 +126,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
             raise UserError(f"Cannot write {path}: name a local file.")
         if not os.path.isdir(os.path.dirname(real)):
             raise UserError(f"Cannot write {path}: its folder does not exist.")
-        if os.path.exists(real) and any(
-            os.path.samefile(real, other) for other in inputs
-        ):
+        if _is_one_of(real, protected):
             raise UserError(
                 f"{path} is an input of this command and will not be "
                 "overwritten. Name another file."

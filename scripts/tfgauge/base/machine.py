@@ -1,87 +1,126 @@
-"""What this process may use of the machine: cores and memory."""
+"""What this process may use of the machine: cores and memory.
 
-import contextlib
+Functions that take a `root` read /proc and /sys under it.
+"""
+
 import os
 import platform
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
+
+_ASSUMED_FREE_MEMORY = 8 * 2**30  # where the system does not say
 
 
-def _text(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        return file.read()
-    return ""
+class Machine(TypedDict):
+    """The `machine` entry of a result."""
+
+    cpu: str
+    cores: float
+    system: str
+    python: str
+    tensorflow: str | None  # None if it was never imported
 
 
-def _cgroups(controller: str, root: str) -> Iterator[str]:
-    """The folders, v1 or v2, whose limits bind this process."""
-    for line in _text(f"{root}/proc/self/cgroup").splitlines():
-        _, names, path = line.split(":", 2)
-        if names and controller not in names.split(","):
+def read_system_file(path: str) -> str:
+    """The text of a file under /proc or /sys; empty where there is none."""
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _cgroup_folders(controller: str, root: str) -> Iterator[str]:
+    """The folders whose limits bind this process: its own and their parents."""
+    for line in read_system_file(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:  # cgroup v2 has one tree for all
+            mounts = {""}
+        elif controller in controllers.split(","):
+            mounts = {controllers, controller}
+        else:
             continue
         parts = path.rstrip("/").split("/")
-        for mount in {names, names and controller}:
-            for end in range(len(parts)):
-                yield f"{root}/sys/fs/cgroup/{mount}" + "/".join(
-                    parts[: end + 1]
-                )
+        for mount in mounts:
+            for depth in range(1, len(parts) + 1):
+                inner = "/".join(parts[:depth])
+                yield f"{root}/sys/fs/cgroup/{mount}{inner}"
 
 
 def cpu_quota(root: str = "") -> float | None:
     """The tightest cgroup quota in cores, if there is one."""
     quotas = []
-    for folder in _cgroups("cpu", root):
-        names = "max", "cfs_quota_us", "cfs_period_us"
-        words = " ".join(_text(f"{folder}/cpu.{n}") for n in names).split()
+    for folder in _cgroup_folders("cpu", root):
+        # The quota and its period are in one file in v2, and in two in v1.
+        words = []
+        for name in "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us":
+            words += read_system_file(f"{folder}/{name}").split()
         if len(words) == 2 and words[0].isdigit():
             quotas.append(int(words[0]) / int(words[1]))
     return min(quotas, default=None)
 
 
 def affinity() -> list[int]:
+    """The cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
-def usable_cores(cpus: list[int] | None = None) -> float:
-    cores = len(cpus or affinity())
+def usable_cores(pinned: list[int] | None = None) -> float:
+    """How many cores' worth of time can be had, if pinned to these."""
+    cores = len(pinned or affinity())
     return min(cores, cpu_quota() or cores)
+
+
+def _room_in_cgroup(folder: str) -> int | None:
+    """The bytes left under a cgroup's limit, if it has one."""
+    limit = read_system_file(f"{folder}/memory.max")
+    if not limit:
+        limit = read_system_file(f"{folder}/memory.limit_in_bytes")
+    if not limit.strip().isdigit():
+        return None
+    usage = read_system_file(f"{folder}/memory.stat")
+    used = re.search(r"^(?:anon|total_rss) (\d+)", usage, re.MULTILINE)
+    return int(limit) - (int(used[1]) if used else 0)
 
 
 def free_memory(root: str = "") -> int:
     """Bytes that can still be had, within any cgroup limit."""
-    found = re.search(r"MemAvailable: +(\d+)", _text(f"{root}/proc/meminfo"))
-    room = [int(found[1]) * 1024 if found else 8 * 2**30]
-    for folder in _cgroups("memory", root):
-        limit = _text(f"{folder}/memory.max") or _text(
-            f"{folder}/memory.limit_in_bytes"
-        )
-        stat = _text(f"{folder}/memory.stat")
-        used = re.search(r"^(?:anon|total_rss) (\d+)", stat, re.MULTILINE)
-        if limit.strip().isdigit():
-            room.append(int(limit) - (int(used[1]) if used else 0))
-    return max(0, min(room))
+    meminfo = read_system_file(f"{root}/proc/meminfo")
+    kilobytes = re.search(r"MemAvailable: +(\d+)", meminfo)
+    free = 1024 * int(kilobytes[1]) if kilobytes else _ASSUMED_FREE_MEMORY
+    for folder in _cgroup_folders("memory", root):
+        room = _room_in_cgroup(folder)
+        if room is not None:
+            free = min(free, room)
+    return max(0, free)
 
 
 def peak_rss() -> int | None:
     """The most memory that this process has held, in bytes."""
-    found = re.search(r"VmHWM:\s+(\d+)", _text("/proc/self/status"))
-    if found or sys.platform != "darwin":
-        return int(found[1]) * 1024 if found else None
-    import resource
+    if sys.platform == "darwin":
+        import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    status = read_system_file("/proc/self/status")
+    kilobytes = re.search(r"VmHWM:\s+(\d+)", status)
+    return 1024 * int(kilobytes[1]) if kilobytes else None
 
 
-def describe() -> dict[str, Any]:
-    """The `machine` entry of a result."""
-    cpu = re.search(r"model name\s*: (.*)", _text("/proc/cpuinfo"))
+def _cpu_name() -> str:
+    name = re.search(r"model name\s*: (.*)", read_system_file("/proc/cpuinfo"))
+    if name:
+        return name[1]
+    return platform.processor() or platform.machine()
+
+
+def describe() -> Machine:
     tensorflow = sys.modules.get("tensorflow")
     return {
-        "cpu": cpu[1] if cpu else platform.processor() or platform.machine(),
+        "cpu": _cpu_name(),
         "cores": usable_cores(),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),

@@ -3,21 +3,37 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
 
 
-def percentile(values: Sequence[float], share: float) -> float:
-    """The value below which `share` percent lie, interpolated."""
+class Summary(TypedDict):
+    median: float
+    mean: float
+    min: float
+    p90: float
+    p99: float
+    spread: float  # the interquartile range
+
+
+class Ratio(NamedTuple):
+    value: float
+    noise: float  # the factor, either way, by which chance could have moved it
+
+
+def percentile(values: Sequence[float], percent: float) -> float:
+    """The value below which `percent` percent lie, interpolated."""
     ranked = sorted(values)
-    low, weight = divmod((len(ranked) - 1) * share / 100, 1)
-    high = min(int(low) + 1, len(ranked) - 1)
-    return ranked[int(low)] * (1 - weight) + ranked[high] * weight
+    position = (len(ranked) - 1) * percent / 100
+    below = int(position)
+    above = min(below + 1, len(ranked) - 1)
+    weight = position - below
+    return ranked[below] * (1 - weight) + ranked[above] * weight
 
 
-def summary(values: Sequence[float]) -> dict[str, float]:
-    """Median, mean, tails, and the spread as the interquartile range."""
+def summarize(values: Sequence[float]) -> Summary:
     return {
         "median": percentile(values, 50),
-        "mean": math.fsum(values) / len(values),
+        "mean": statistics.fmean(values),
         "min": min(values),
         "p90": percentile(values, 90),
         "p99": percentile(values, 99),
@@ -25,35 +41,45 @@ def summary(values: Sequence[float]) -> dict[str, float]:
     }
 
 
-def t_quantile(share: float, freedom: float) -> float:
-    """Student's t, by integrating its density."""
-    scale = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
-    step, area, angle = math.pi / 8000, 0.5, 0.0
-    while area < share and angle < math.pi / 2 - step:  # t = sqrt(v) tan(angle)
-        density = (
-            scale
-            / math.sqrt(math.pi)
-            * math.cos(angle + step / 2) ** (freedom - 1)
-        )
-        area, angle = area + density * step, angle + step
+def t_quantile(probability: float, freedom: float) -> float:
+    """Student's t, by integrating its density from the middle outward.
+
+    With t = sqrt(freedom) x tan(angle), the range is finite, and the density
+    is a power of cos(angle).
+    """
+    log_scale = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
+    scale = math.exp(log_scale) / math.sqrt(math.pi)
+    step = math.pi / 8000
+    area = 0.5
+    angle = 0.0
+    while area < probability and angle < math.pi / 2 - step:
+        density = scale * math.cos(angle + step / 2) ** (freedom - 1)
+        area += density * step
+        angle += step
     return math.sqrt(freedom) * math.tan(angle)
 
 
-def ratio(
+def estimate_ratio(
     new: Sequence[float], old: Sequence[float], confidence: float = 0.99
-) -> tuple[float, float]:
-    """new / old from independent estimates of each, and the factor by which
-    noise could have moved it (Welch's interval on the logarithms)."""
-    logs = [[math.log(value) for value in side] for side in (new, old)]
-    change = math.exp(statistics.fmean(logs[0]) - statistics.fmean(logs[1]))
-    if min(map(len, logs)) < 2:
-        return change, math.inf
-    errors = [statistics.variance(side) / len(side) for side in logs]
-    if not any(errors):
-        return change, 1.0
-    shares = (
-        e**2 / (len(side) - 1) for e, side in zip(errors, logs, strict=True)
+) -> Ratio:
+    """new / old, from independent estimates of each.
+
+    The noise is Welch's interval on the logarithms.
+    """
+    new_logs = [math.log(value) for value in new]
+    old_logs = [math.log(value) for value in old]
+    ratio = math.exp(statistics.fmean(new_logs) - statistics.fmean(old_logs))
+    if len(new) < 2 or len(old) < 2:
+        return Ratio(ratio, noise=math.inf)
+
+    # These are the variances of the two means.
+    new_variance = statistics.variance(new_logs) / len(new)
+    old_variance = statistics.variance(old_logs) / len(old)
+    variance = new_variance + old_variance
+    if not variance:
+        return Ratio(ratio, noise=1.0)
+    freedom = variance**2 / (
+        new_variance**2 / (len(new) - 1) + old_variance**2 / (len(old) - 1)
     )
-    freedom = sum(errors) ** 2 / sum(shares)
-    margin = t_quantile((1 + confidence) / 2, freedom) * math.sqrt(sum(errors))
-    return change, math.exp(min(margin, 50))
+    margin = t_quantile((1 + confidence) / 2, freedom) * math.sqrt(variance)
+    return Ratio(ratio, noise=math.exp(min(margin, 50)))  # short of overflow

@@ -1,14 +1,22 @@
-"""Numbers and tables as text, Markdown, LaTeX or CSV. Names stay text."""
+"""Tables as text, Markdown, LaTeX or CSV. A name in a cell stays text."""
 
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from tfgauge.base.errors import UserError
+from tfgauge.base.console import printable
 
 Cell = str | int | float | None
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
+
+_LATEX_ESCAPES = {
+    "&": r"\&",
+    "%": r"\%",
+    "$": r"\$",
+    "#": r"\#",
+    "_": r"\_",
+    "{": r"\{",
+    "}": r"\}",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -17,67 +25,89 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",
 }
+_HTML_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&#64;"}
+# An underscore between two letters or digits is no markup.
+_MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def plain(text: str, keep: str = "") -> str:
-    """Spell out the control characters that a terminal would obey."""
-    if text.isprintable():
-        return text
-    return "".join(
-        c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text
-    )
+def escape_markdown(text: str) -> str:
+    text = _MARKDOWN_MARKUP.sub(r"\\\g<0>", text)
+    return printable(text.translate(str.maketrans(_HTML_ENTITIES)))
 
 
-def markdown(text: str) -> str:
-    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-    for mark, entity in ("&", "amp"), ("<", "lt"), (">", "gt"), ("@", "#64"):
-        text = text.replace(mark, f"&{entity};")
-    return plain(text)
+def _escape_latex(text: str) -> str:
+    return printable(text).translate(str.maketrans(_LATEX_ESCAPES))
 
 
-def count(number: float) -> str:
-    """3857973248 as '3.86 G'."""
-    for unit, scale in ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
-        if abs(number) >= scale:
-            return f"{number / scale:.2f} {unit}"
-    return f"{number:g}"
-
-
-def size(number: float) -> str:
-    """1572864 as '1.50 MiB'."""
-    for unit, power in ("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10):
-        if abs(number) >= 2**power:
-            return f"{number / 2**power:.2f} {unit}"
-    return f"{number:.0f} B"
-
-
-def parse_size(text: str) -> int:
-    """'4GiB', '4G' (both 4 x 2**30), '500MB' (500 x 10**6) or '1024'."""
-    match = re.fullmatch(
-        r"(\d+\.?\d*|\.\d+) *(?:([KMGT])(I?B)?|B)?", text.upper()
-    )
-    if not match:
-        raise UserError(f"'{text}' is no size. Write it as 4GiB or 500MB.")
-    base = 1000 if match[3] == "B" else 1024
-    return round(float(match[1]) * int(base ** " KMGT".index(match[2] or " ")))
-
-
-def percent(part: float, whole: float) -> str:
-    return f"{100 * part / whole:.1f}%" if whole else "-"
-
-
-def _text(cell: Cell) -> str:
-    if isinstance(cell, float):
-        return f"{cell:,.2f}" if abs(cell) >= 1 or not cell else f"{cell:.3f}"
+def _show_cell(cell: Cell) -> str:
+    if cell is None:
+        return "-"
+    if isinstance(cell, str):
+        return cell
     if isinstance(cell, int):
         return f"{cell:,}"
-    return "-" if cell is None else cell
+    if 0 < abs(cell) < 1:
+        return f"{cell:.3f}"
+    return f"{cell:,.2f}"
 
 
-def _csv(cell: Cell) -> Cell:
-    if isinstance(cell, str):  # a spreadsheet would run it as a formula
-        return plain("'" + cell if cell.startswith(tuple("=+-@")) else cell)
-    return float(f"{cell:.9g}") if isinstance(cell, float) else cell
+def _show_cells(
+    table: Sequence[Sequence[Cell]], escape: Callable[[str], str]
+) -> list[list[str]]:
+    return [[escape(_show_cell(cell)) for cell in row] for row in table]
+
+
+def _csv_cell(cell: Cell) -> Cell:
+    if isinstance(cell, float):
+        return float(f"{cell:.9g}")
+    if not isinstance(cell, str):
+        return cell
+    if cell.startswith(("=", "+", "-", "@")):
+        cell = "'" + cell  # or a spreadsheet would run it as a formula
+    return printable(cell)
+
+
+def _as_csv(table: Sequence[Sequence[Cell]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in table:
+        writer.writerow([_csv_cell(cell) for cell in row])
+    return text.getvalue().rstrip("\n")
+
+
+def _as_markdown(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
+    rows = _show_cells(table, escape_markdown)
+    rows.insert(1, [":--" if left else "--:" for left in is_left])
+    return "\n".join("| " + " | ".join(row) + " |" for row in rows)
+
+
+def _as_latex(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
+    rows = _show_cells(table, _escape_latex)
+    header, *body = [" & ".join(row) + r" \\" for row in rows]
+    columns = "".join("l" if left else "r" for left in is_left)
+    lines = [
+        r"\begin{tabular}{" + columns + "}",
+        r"\hline",
+        header,
+        r"\hline",
+        *body,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _as_text(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
+    rows = _show_cells(table, printable)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [
+            cell.ljust(width) if left else cell.rjust(width)
+            for cell, width, left in zip(row, widths, is_left, strict=True)
+        ]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
 
 
 def render(
@@ -88,31 +118,11 @@ def render(
 ) -> str:
     """A table. The columns in `left` hold words, the others figures."""
     table = [header, *rows]
+    is_left = [column in left for column in range(len(header))]
     if form == "csv":
-        out = io.StringIO()
-        writer = csv.writer(out, lineterminator="\n")
-        writer.writerows(map(_csv, row) for row in table)
-        return out.getvalue().rstrip("\n")
-    escape = markdown if form == "markdown" else plain
-    cells = [[escape(_text(cell)) for cell in row] for row in table]
-    sides = ["l" if i in left else "r" for i in range(len(header))]
+        return _as_csv(table)
     if form == "markdown":
-        cells.insert(1, [":--" if side == "l" else "--:" for side in sides])
-        return "\n".join("| " + " | ".join(row) + " |" for row in cells)
+        return _as_markdown(table, is_left)
     if form == "latex":
-        latex = str.maketrans(_LATEX)
-        lines = [" & ".join(c.translate(latex) for c in row) for row in cells]
-        head, *body = (line + r" \\" for line in lines)
-        start = r"\begin{tabular}{" + "".join(sides) + "}"
-        rule = r"\hline"
-        return "\n".join(
-            [start, rule, head, rule, *body, rule, r"\end{tabular}"]
-        )
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if side == "l" else cell.rjust(width)
-            for cell, width, side in zip(row, widths, sides, strict=True)
-        ).rstrip()
-        for row in cells
-    )
+        return _as_latex(table, is_left)
+    return _as_text(table, is_left)

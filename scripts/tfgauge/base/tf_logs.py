@@ -2,15 +2,16 @@
 
 import gc
 import importlib
+import logging
 import os
 import sys
+import warnings
+
+_STDERR = 2  # the file descriptor, to which native code writes
 
 
-def turn_on() -> None:
+def silence() -> None:
     """Ask for quiet. It must come before TensorFlow's import."""
-    import logging
-    import warnings
-
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.simplefilter("ignore")
     for name in "tensorflow", "absl":
@@ -18,21 +19,23 @@ def turn_on() -> None:
 
 
 def import_tensorflow() -> None:
-    """The import itself prints a few lines at any log level, oneDNN's for
-    one."""
-    if (
-        "tensorflow" in sys.modules
-        or os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3"
-    ):
+    """Import it without a word, if quiet was asked for.
+
+    The import itself prints a few lines at any log level, oneDNN's for one.
+    """
+    silenced = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+    if "tensorflow" in sys.modules or not silenced:
         return
-    stderr = os.dup(2)
+    saved_stderr = os.dup(_STDERR)
     try:
         with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        gc.disable()  # it makes much that lasts, and no garbage to speak of
+            os.dup2(nowhere.fileno(), _STDERR)
+        # The import makes many objects that last, and next to no garbage, so
+        # it is faster with the collector off.
+        gc.disable()
         importlib.import_module("tensorflow")
         gc.freeze()
     finally:
         gc.enable()
-        os.dup2(stderr, 2)
-        os.close(stderr)
+        os.dup2(saved_stderr, _STDERR)
+        os.close(saved_stderr)

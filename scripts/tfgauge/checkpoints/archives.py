@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base.data_types import Array
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints import locate, roles
 from tfgauge.checkpoints import store as stores
 from tfgauge.checkpoints.bundle import DTYPES, Damaged
-from tfgauge.checkpoints.store import Array, Store
-from tfgauge.formats import graph_files
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.checkpoints.store import Store
+from tfgauge.graphdef import op_types, proto_files, walk
+from tfgauge.graphdef.nodes import by_name
+from tfgauge.graphdef.shapes import shape_of
 
 _BROKEN = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError)
 _BROKEN_H5 = (*_BROKEN, KeyError, RuntimeError, TypeError)
@@ -53,7 +55,7 @@ class NpzStore(Store):
             with self.archive.open(name + ".npy") as file:
                 return npy.read_array(file, allow_pickle=False)
         except _BROKEN as error:
-            raise Damaged(gist(error)) from None
+            raise Damaged(first_line(error)) from None
 
 
 class H5Store(Store):
@@ -95,7 +97,7 @@ class H5Store(Store):
         try:
             value = np.asarray(self.file[name][rows])
         except _BROKEN_H5 as error:
-            raise Damaged(gist(error)) from None
+            raise Damaged(first_line(error)) from None
         dtype = self.tensors[name].dtype
         if value.dtype.kind == "V" and dtype in stores.WIDTHS:
             return value.view(stores.numpy_dtype(dtype))
@@ -119,12 +121,12 @@ class ConstantStore(Store):
 
     def __init__(self, path: str) -> None:
         super().__init__(path, "graph constants", [path])
-        graph = graph_files.parse(path)[1][0].graph_def
-        self.nodes = graphs.by_name(graph)
+        graph = proto_files.parse(path).meta_graphs[0].graph_def
+        self.nodes = by_name(graph)
         for function in graph.library.function:
             for node in function.node_def:
                 self.nodes[f"{function.signature.name}/{node.name}"] = node
-        if any(node.op in graphs.VARIABLES for node in graph.node):
+        if any(node.op in op_types.VARIABLES for node in graph.node):
             raise UserError(
                 f"{path} is a graph whose variables are stored elsewhere, and "
                 "no checkpoint of that name is beside it. Pass the checkpoint."
@@ -134,7 +136,7 @@ class ConstantStore(Store):
             if node.op == "Const":
                 value = node.attr["value"].tensor
                 dtype, width = DTYPES.get(value.dtype, ("variant", 0))
-                shape = graphs.shape_of(value.tensor_shape) or ()
+                shape = shape_of(value.tensor_shape) or ()
                 size = width * math.prod(shape) or sum(
                     map(len, value.string_val)
                 )
@@ -151,9 +153,9 @@ class ConstantStore(Store):
         if dtype in ("variant", "resource"):
             return np.array(self.nodes[name].SerializeToString(), object)
         try:
-            value = graphs.const_value(self.nodes, name)
+            value = walk.const_value(self.nodes, name)
         except (ValueError, TypeError) as error:
-            raise Damaged(gist(error)) from None
+            raise Damaged(first_line(error)) from None
         return (
             value
             if dtype == "string"
@@ -179,7 +181,7 @@ def open_store(path: str) -> Store:
             raise
         except _BROKEN_H5 as error:
             raise UserError(
-                f"{path} is cut off or damaged: {gist(error)}."
+                f"{path} is cut off or damaged: {first_line(error)}."
             ) from None
     if not store.tensors:
         raise UserError(f"{path} holds no weights or other tensors.")

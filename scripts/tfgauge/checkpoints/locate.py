@@ -6,7 +6,7 @@ import re
 import zipfile
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, some, suggest
+from tfgauge.base.errors import UserError, did_you_mean, name_a_few
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends V1 and .index files
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
@@ -152,7 +152,7 @@ def _saved_model_in(folder: str, depth: int = 4) -> str | None:
 def _only(folder: str, suffixes: tuple[str, ...], what: str) -> str:
     found = [p for p in files.list_dir(folder) if p.endswith(suffixes)]
     if len(found) > 1:
-        names = some(os.path.basename(p) for p in found)
+        names = name_a_few(os.path.basename(p) for p in found)
         raise UserError(f"{folder} holds {names}. Pass one of them.")
     if not found:
         empty = "" if files.list_dir(folder) else " It is empty."
@@ -166,7 +166,7 @@ def _is_folder(path: str) -> bool:
 
 
 def _missing(path: str) -> UserError:
-    hint = suggest(path, files.list_dir(os.path.dirname(path)))
+    hint = did_you_mean(path, files.list_dir(os.path.dirname(path)))
     return UserError(f"{path}: no such file, folder or checkpoint.{hint}")
 
 

@@ -2,8 +2,10 @@
 
 import re
 
+from tfgauge.base.data_types import dtype_name
 from tfgauge.checkpoints.store import Tensor
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.nodes import Nodes
 
 ROLES = ("weights", "optimizer", "moving_averages", "iterator", "bookkeeping")
 _OPTIMIZERS = (
@@ -73,16 +75,19 @@ def assign(tensors: dict[str, Tensor]) -> None:
 
 def is_weight_type(dtype: int) -> bool:
     """Floats, and the small integers that weights are quantized to."""
-    return bool(
-        re.search("float|complex|^q|int[248]$", graphs.dtype_name(dtype))
-    )
+    return bool(re.search("float|complex|^q|int[248]$", dtype_name(dtype)))
 
 
-def weight_constants(nodes: graphs.Nodes) -> set[str]:
+def weight_constants(nodes: Nodes) -> set[str]:
     """The constants that are a model's weights, not its epsilons or shapes."""
-    frozen = not any(node.op in graphs.VARIABLES for node in nodes.values())
-    users = graphs.consumers(nodes)
-    through = graphs.ALIASES | {"Cast", "Dequantize", "Transpose", "ExpandDims"}
+    frozen = not any(node.op in op_types.VARIABLES for node in nodes.values())
+    users = walk.find_users(nodes)
+    through = op_types.ALIASES | {
+        "Cast",
+        "Dequantize",
+        "Transpose",
+        "ExpandDims",
+    }
     found = set()
     for name, node in nodes.items():
         if node.op != "Const" or not is_weight_type(node.attr["dtype"].type):
@@ -101,7 +106,7 @@ def weight_constants(nodes: graphs.Nodes) -> set[str]:
             repeated = not value.tensor_content and value.ByteSize() < 48
             if (rank == 1 or not repeated) or any(
                 re.fullmatch(op, user.op) and index in slots
-                for user, index in graphs.uses(users, name, through)
+                for user, index in walk.final_uses(users, name, through)
                 for op, slots in _WEIGHT_INPUTS.items()
             ):
                 found.add(name)

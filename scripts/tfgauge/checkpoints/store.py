@@ -8,13 +8,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tfgauge.base import files
-from tfgauge.base import tf_logs as quiet
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base import files, tf_logs
+from tfgauge.base.data_types import Array
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints import bundle, locate
 from tfgauge.checkpoints.bundle import Damaged, Part
 
-Array = Any  # a numpy array; numpy is imported only when data is read
 PIECE = 2**20
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 OPAQUE = {"string", "variant", "resource", "object"}
@@ -101,7 +100,7 @@ class TensorFlowStore(Store):
     """V1 files, and the V2 ones that bundle.py can't read."""
 
     def __init__(self, prefix: str) -> None:
-        quiet.import_tensorflow()
+        tf_logs.import_tensorflow()
         import tensorflow as tf
 
         self.pattern = (
@@ -128,7 +127,9 @@ class TensorFlowStore(Store):
             dtypes = self.reader.get_variable_to_dtype_map()
             shapes = self.reader.get_variable_to_shape_map()
         except (tf.errors.OpError, ValueError, KeyError, TypeError) as error:
-            raise UserError(f"Cannot read {prefix}: {gist(error)}.") from None
+            raise UserError(
+                f"Cannot read {prefix}: {first_line(error)}."
+            ) from None
         for name, shape in sorted(shapes.items()):
             dtype = dtypes[name].name
             size = WIDTHS.get(dtype, 0) * math.prod(shape)
@@ -164,7 +165,7 @@ class TensorFlowStore(Store):
                     dtypes=[dtype],
                 )[0].numpy()
         except (tf.errors.OpError, ValueError, IndexError) as error:
-            raise Damaged(gist(error)) from None
+            raise Damaged(first_line(error)) from None
         if dtype == "string":
             return np.asarray(value, object)
         return np.asarray(value).view(numpy_dtype(dtype))

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tfgauge.base import cli, files, machine
+from tfgauge.base import console, files, machine
 from tfgauge.base.errors import UserError
 from tfgauge.cost import kernel_benchmarks as kernels
 from tfgauge.results import json_files as results
@@ -98,7 +98,7 @@ def measure(config: Any) -> Device:
     runs: dict[Any, Callable[[], float]] = {}
     times: dict[Any, list[float]] = {key: [] for key in plans}
     end, rounds = time.monotonic() + SECONDS, 3
-    with cli.progress("Calibrating", rounds * len(plans)) as advance:
+    with console.progress("Calibrating", rounds * len(plans)) as advance:
         for key in list(plans) * rounds:
             if key not in runs:
                 runs[key] = _runnable(config, plans[key][0])
@@ -186,7 +186,7 @@ def this_machine(config: Any, afresh: bool, notes: list[str]) -> Device:
     if not afresh:
         with contextlib.suppress(UserError, OSError):
             return load(path)
-    cli.note("Calibrating this machine's kernels, which is done once...")
+    console.note("Calibrating this machine's kernels, which is done once...")
     device = measure(config)
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfgauge.base import tables
+from tfgauge.base.console import printable
+from tfgauge.base.units import show_share, show_size
 from tfgauge.cost.grappler import CPU
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.nodes import dtype_of
 from tfgauge.results.json_files import Result
 
 
@@ -15,13 +17,12 @@ def _ns(micros: float | None) -> str:
 
 
 def _share(part: float | None, whole: float | None) -> str:
-    return tables.percent(part or 0, whole or 0)
+    return show_share(part or 0, whole or 0)
 
 
 def _line(cells: Sequence[Any], widths: Sequence[int], last: str) -> str:
     padded = (
-        f"{tables.plain(str(c)):>{w}},"
-        for c, w in zip(cells, widths, strict=True)
+        f"{printable(str(c)):>{w}}," for c, w in zip(cells, widths, strict=True)
     )
     return "".join(padded) + last
 
@@ -103,7 +104,7 @@ def by_node(result: Result) -> str:
         ]
         last = (
             f"    [{', '.join(shapes)}],    {op['bound']},    "
-            f"{tables.plain(op['name'])}"
+            f"{printable(op['name'])}"
         )
         cells = [op["type"], _ns(m), _ns(c), _ns(b), _share(c, m), _share(b, m)]
         lines.append(_line(cells, widths, last))
@@ -130,9 +131,7 @@ def by_node_verbose(result: Result, job: Job) -> str:
         for key in sorted(node.attr.keys() - {"value", "_output_shapes"}):
             entry.op.attr[key].CopyFrom(node.attr[key])
         for tensor, shape in zip(node.input, op["input_shapes"], strict=False):
-            described = entry.op.inputs.add(
-                dtype=graphs.dtype_of(job.nodes, tensor)
-            )
+            described = entry.op.inputs.add(dtype=dtype_of(job.nodes, tensor))
             described.shape.unknown_rank = shape is None
             for size in shape or ():
                 described.shape.dim.add(size=size)
@@ -155,20 +154,20 @@ def rewrite(result: Result) -> str:
 def peak(result: Result, top: int | None) -> str:
     lines = [f"Peak usage for device {CPU}: {result['peak_bytes']} bytes"]
     lines += [
-        f"  {tables.plain(t['name'])} uses {t['bytes']} bytes"
+        f"  {printable(t['name'])} uses {t['bytes']} bytes"
         for t in result["live_at_peak"][:top]
     ]
     kinds = ", ".join(
-        f"{k} {tables.size(n)}" for k, n in result["peak_by_kind"].items()
+        f"{k} {show_size(n)}" for k, n in result["peak_by_kind"].items()
     )
     partial = " (partial: at least this)" if result["unsized"] else ""
     lines += [
         "",
-        f"The peak is {tables.size(result['peak_bytes'])}{partial}: {kinds}.",
+        f"The peak is {show_size(result['peak_bytes'])}{partial}: {kinds}.",
     ]
     if (seen := result["allocator_peak_bytes"]) is not None:
         lines.append(
-            f"The allocator saw {tables.size(seen)} of activations and "
+            f"The allocator saw {show_size(seen)} of activations and "
             "scratch space."
         )
     return "\n".join(lines)
@@ -178,15 +177,15 @@ def largest_batch(result: Result) -> str:
     fit = result["batch_search"]
     lines = [
         "Largest batch whose tensors fit in "
-        f"{tables.size(fit['limit_bytes'])}: {result['max_batch_size']}",
-        f"  {tables.size(fit['fixed_bytes'])} fixed, and "
-        f"{tables.size(fit['bytes_per_sample'])} a sample.",
+        f"{show_size(fit['limit_bytes'])}: {result['max_batch_size']}",
+        f"  {show_size(fit['fixed_bytes'])} fixed, and "
+        f"{show_size(fit['bytes_per_sample'])} a sample.",
     ]
     if run := fit["confirmation"]:
         lines.append(
-            f"  A run at that batch held {tables.size(run['tensor_bytes'])} "
+            f"  A run at that batch held {show_size(run['tensor_bytes'])} "
             "of tensors and scratch space, "
-            f"in a process of {tables.size(run['peak_rss_bytes'] or 0)} (RSS)."
+            f"in a process of {show_size(run['peak_rss_bytes'] or 0)} (RSS)."
         )
     elif fit["not_confirmed"]:
         lines.append(f"  Not confirmed by a run: {fit['not_confirmed']}.")

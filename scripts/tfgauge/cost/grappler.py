@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tfgauge.base.errors import UserError, gist, suggest
+from tfgauge.base.errors import UserError, did_you_mean, first_line
 from tfgauge.graph import table_init as startup
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes
+from tfgauge.graphdef import walk
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import Nodes, by_name, graph_of, make_placeholder
+from tfgauge.graphdef.op_types import op_def
 from tfgauge.run import cpu_rewrites as portable
 from tfgauge.run import safety
 
@@ -39,7 +41,7 @@ def parse_config(text: str, has_plugins: bool) -> Any:
         config = text_format.Parse(text, RewriterConfig())
     except text_format.ParseError as error:
         raise UserError(
-            f"--rewriter_config is malformed: {gist(error)}.\nWrite it as in "
+            f"--rewriter_config is malformed: {first_line(error)}.\nWrite it as in "
             """'optimizers: "constfold" optimizers: "layout"'."""
         ) from None
     for name in [
@@ -49,7 +51,7 @@ def parse_config(text: str, has_plugins: bool) -> Any:
         if name not in OPTIMIZERS and not has_plugins:
             raise UserError(
                 f"--rewriter_config names the unknown optimizer {name}."
-                f"{suggest(name, OPTIMIZERS)}\nKnown: {', '.join(OPTIMIZERS)}."
+                f"{did_you_mean(name, OPTIMIZERS)}\nKnown: {', '.join(OPTIMIZERS)}."
             )
     config.min_graph_nodes = config.min_graph_nodes or -1  # small graphs too
     return config
@@ -59,12 +61,12 @@ def _meta_graph(job: Job, nodes: Nodes) -> Any:
     import tensorflow as tf
 
     meta = tf.compat.v1.MetaGraphDef(
-        graph_def=graphs.graph_of(nodes.values(), job.model.graph)
+        graph_def=graph_of(nodes.values(), job.model.graph)
     )
     on_cpu = not tf.config.list_physical_devices("GPU")
     for node in meta.graph_def.node:
         node.device = CPU if on_cpu else ""  # it fuses only what is placed
-    keep = [graphs.node_of(tensor) for tensor in job.fetches]
+    keep = [node_of(tensor) for tensor in job.fetches]
     keep += [name for name, node in nodes.items() if startup.holds_state(node)]
     meta.collection_def["train_op"].node_list.value.extend(dict.fromkeys(keep))
     return meta
@@ -83,7 +85,7 @@ def _cluster() -> Iterator[Any]:
             yield virtual
     except (tf.errors.OpError, ValueError, RuntimeError) as error:
         raise UserError(
-            f"Grappler failed on this graph: {gist(error)}."
+            f"Grappler failed on this graph: {first_line(error)}."
         ) from None
 
 
@@ -93,9 +95,7 @@ def optimize(job: Job, rewriter: Any, session_config: Any) -> Job:
 
     nodes = portable.runnable(job)
     if not job.request.allow_side_effects:  # folding constants runs their ops
-        pure = [
-            n for n in nodes.values() if not graphs.op_def(n.op).is_stateful
-        ]
+        pure = [n for n in nodes.values() if not op_def(n.op).is_stateful]
         safety.check(pure, job.model.graph)
     config = type(session_config)()
     config.CopyFrom(session_config)
@@ -107,7 +107,7 @@ def optimize(job: Job, rewriter: Any, session_config: Any) -> Job:
     return dataclasses.replace(
         job,
         model=dataclasses.replace(job.model, graph=graph),
-        nodes=graphs.prune(graphs.by_name(graph), job.fetches),
+        nodes=walk.prune(by_name(graph), job.fetches),
     )
 
 
@@ -118,7 +118,7 @@ def estimate(job: Job) -> tuple[dict[str, tuple[float, float]], float]:
 
     nodes = dict(job.nodes)
     for feed in (feed for feed in job.feeds if feed.node in nodes):
-        nodes[feed.node] = graphs.placeholder(feed.node, feed.dtype, feed.shape)
+        nodes[feed.node] = make_placeholder(feed.node, feed.dtype, feed.shape)
     with _cluster() as devices:
         costs, seconds, _ = devices.MeasureCosts(
             item.Item(_meta_graph(job, nodes))

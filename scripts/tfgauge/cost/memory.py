@@ -9,18 +9,27 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError
 from tfgauge.count import op_lists
 from tfgauge.count.records import Record, Table
 from tfgauge.graph import weights
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes
+from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
+from tfgauge.graphdef.nodes import (
+    Nodes,
+    attr,
+    data_inputs,
+    dtype_of,
+    output_dtypes,
+)
+from tfgauge.graphdef.shapes import byte_size
 from tfgauge.run import traces
 
 MAX_BATCH = 2**31 - 1
-_STORED = {"Const", "Placeholder", *graphs.VARIABLES}
-_VIEWS = graphs.ALIASES | graphs.MERGES | {
+_STORED = {"Const", "Placeholder", *op_types.VARIABLES}
+_VIEWS = op_types.ALIASES | op_types.MERGES | {
     "Reshape", "Squeeze", "ExpandDims", "Bitcast", "EnsureShape", "IdentityN",
     "ReadVariableOp", "CheckNumerics", "NoOp", "TensorListGetItem",
     "TensorArrayReadV3", "Assign", "AssignAdd", "AssignSub",
@@ -73,7 +82,7 @@ def is_view(record: Record, nodes: Nodes) -> bool:
         return False
     if record.type != "Transpose":
         return math.prod(taken) == math.prod(made)
-    if (order := graphs.const_value(nodes, record.inputs[1])) is None:
+    if (order := walk.const_value(nodes, record.inputs[1])) is None:
         return False
     moved = [axis for axis in order if taken[axis] != 1]
     return moved == sorted(moved)
@@ -83,7 +92,7 @@ def _schedule(nodes: Nodes) -> list[str]:
     """The executor's order: first come first served, but cheap ops at once."""
     waits, users = {}, defaultdict(list)
     for name, node in nodes.items():
-        waits[name] = len(before := set(graphs.before(nodes, node)))
+        waits[name] = len(before := set(control_flow.waits_for(nodes, node)))
         for source in before:
             users[source].append(name)
     ready, order = deque(name for name in nodes if not waits[name]), []
@@ -100,23 +109,19 @@ def _schedule(nodes: Nodes) -> list[str]:
 def _allocate(record: Record, job: Job, step: int, end: int) -> list[Buffer]:
     """A buffer for each output of an op that is no view."""
     node, kind = job.nodes[record.name], "activations"
-    sizes = list(
-        map(graphs.byte_size, graphs.output_dtypes(node), record.output_shapes)
-    )
-    if record.type in graphs.VARIABLES:
-        sizes = [graphs.byte_size(node.attr["dtype"].type, weights.shape(node))]
+    sizes = list(map(byte_size, output_dtypes(node), record.output_shapes))
+    if record.type in op_types.VARIABLES:
+        sizes = [byte_size(node.attr["dtype"].type, weights.shape(node))]
     if record.type in _STORED:
         kind = "feeds" if record.type == "Placeholder" else "weights"
     elif _APPENDS.fullmatch(record.type) or _COPIES_IN.fullmatch(record.type):
-        dtypes = [
-            graphs.dtype_of(job.nodes, t) for t in graphs.data_inputs(node)
-        ]
-        item = max(map(graphs.byte_size, dtypes, record.input_shapes))
+        dtypes = [dtype_of(job.nodes, t) for t in data_inputs(node)]
+        item = max(map(byte_size, dtypes, record.input_shapes))
         # The item of the last turn is still an activation of its own.
         turns = (record.runs or 1) - 1 if _APPENDS.fullmatch(record.type) else 1
         overwrites = (
             record.type.endswith("SetItem")
-            and graphs.const_value(job.nodes, node.input[1]) is not None
+            and walk.const_value(job.nodes, node.input[1]) is not None
         )
         sizes = [item * (0 if overwrites else turns)]
     elif re.match(
@@ -133,14 +138,14 @@ def _allocate(record: Record, job: Job, step: int, end: int) -> list[Buffer]:
 def _stateful(nodes: Nodes, order: list[str]) -> set[str]:
     """The ops of loops that must wait for the previous turn's results."""
     found = set()
-    through = graphs.IDENTITIES | graphs.SWITCHES
+    through = op_types.IDENTITIES | op_types.SWITCHES
     for node in map(nodes.__getitem__, order):
-        if back := graphs.back_edge(nodes, node):
-            changes = graphs.origin(nodes, back.input[0], through) != node.name
-            if changes and "float" in graphs.dtype_name(graphs.attr(node, "T")):
+        if back := control_flow.back_edge(nodes, node):
+            changes = walk.origin(nodes, back.input[0], through) != node.name
+            if changes and "float" in dtype_name(attr(node, "T")):
                 found.add(node.name)
-        elif node.op not in graphs.EXITS and found.intersection(
-            map(graphs.node_of, graphs.data_inputs(node))
+        elif node.op not in op_types.EXITS and found.intersection(
+            map(node_of, data_inputs(node))
         ):
             found.add(node.name)
     return found
@@ -149,13 +154,11 @@ def _stateful(nodes: Nodes, order: list[str]) -> set[str]:
 def _let_run_ahead(job: Job, table: Table, buffers: set[Buffer]) -> None:
     """What a loop can compute without its state, it computes for several
     turns in advance. These buffers then queue up for the ops that use them."""
-    enters = [node for node in job.nodes.values() if node.op in graphs.ENTERS]
-    ahead = max(
-        (graphs.attr(n, "parallel_iterations") for n in enters), default=1
-    )
+    enters = [node for node in job.nodes.values() if node.op in op_types.ENTERS]
+    ahead = max((attr(n, "parallel_iterations") for n in enters), default=1)
     for buffer in buffers:
         buffer.bytes *= min(
-            ahead, table.records[graphs.node_of(buffer.name)].runs or 1
+            ahead, table.records[node_of(buffer.name)].runs or 1
         )
 
 
@@ -170,20 +173,20 @@ def simulate(job: Job, table: Table) -> tuple[list[str], list[Buffer]]:
     heirs, stateful, queued = [], _stateful(nodes, order), set()
     for step, name in enumerate(order):
         record, node = table.records[name], nodes[name]
-        data = [graphs.join(*graphs.split(t)) for t in graphs.data_inputs(node)]
+        data = [tensor_name(*split_tensor(t)) for t in data_inputs(node)]
         inputs, touched = [held[tensor] for tensor in data], []
-        if node.op in graphs.ENTERS:
-            entered[graphs.attr(node, "frame_name")] += inputs[0]
-        elif node.op in graphs.EXITS:
-            merge = graphs.loop_merge(nodes, node)
-            back = graphs.back_edge(nodes, merge)
+        if node.op in op_types.ENTERS:
+            entered[attr(node, "frame_name")] += inputs[0]
+        elif node.op in op_types.EXITS:
+            merge = control_flow.loop_merge(nodes, node)
+            back = control_flow.back_edge(nodes, merge)
             inputs = [held[back.name]] if back else inputs
             touched = entered[
-                graphs.attr(graphs.loop_entry(nodes, merge), "frame_name")
+                attr(control_flow.loop_entry(nodes, merge), "frame_name")
             ]
         for buffer in itertools.chain(touched, *inputs):
             buffer.last = max(buffer.last, step)
-        slots = [graphs.join(name, i) for i in range(len(record.output_shapes))]
+        slots = [tensor_name(name, i) for i in range(len(record.output_shapes))]
         if node.op not in _STORED and is_view(record, nodes):
             whole = list(dict.fromkeys(itertools.chain(*inputs)))
             for slot, tensor in enumerate(slots):
@@ -193,17 +196,15 @@ def simulate(job: Job, table: Table) -> tuple[list[str], list[Buffer]]:
                     "TensorArrayReadV3": -1,
                 }.get(node.op, 0)
                 held[tensor] = (
-                    whole if node.op in graphs.MERGES else inputs[own]
+                    whole if node.op in op_types.MERGES else inputs[own]
                 )
             continue
         for buffer in itertools.chain(*inputs) if name in stateful else ():
             if (
                 buffer.kind == "activations"
-                and graphs.node_of(buffer.name) not in stateful
+                and node_of(buffer.name) not in stateful
             ):
-                listing = _APPENDS.fullmatch(
-                    nodes[graphs.node_of(buffer.name)].op
-                )
+                listing = _APPENDS.fullmatch(nodes[node_of(buffer.name)].op)
                 queued |= set() if listing else {buffer}
         buffers = _allocate(record, job, step, len(order) - 1)
         made += buffers

@@ -8,10 +8,12 @@ from tfgauge.cost import kernel_benchmarks as kernels
 from tfgauge.cost import memory
 from tfgauge.cost.calibration import Device
 from tfgauge.count.records import Record, Table
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes
+from tfgauge.graphdef import op_types
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import Nodes, dtype_of
+from tfgauge.graphdef.shapes import byte_size
 
-_FLOW = graphs.ALIASES | graphs.MERGES
+_FLOW = op_types.ALIASES | op_types.MERGES
 
 
 class Estimate(NamedTuple):
@@ -77,10 +79,8 @@ def moved_bytes(record: Record, nodes: Nodes) -> int:
     """The bytes that an op reads and writes over all its runs."""
     if memory.is_view(record, nodes):
         return 0
-    dtypes = [graphs.dtype_of(nodes, t) for t in record.inputs if t[0] != "^"]
-    read = sum(map(graphs.byte_size, dtypes, record.input_shapes)) * (
-        record.runs or 0
-    )
+    dtypes = [dtype_of(nodes, t) for t in record.inputs if t[0] != "^"]
+    read = sum(map(byte_size, dtypes, record.input_shapes)) * (record.runs or 0)
     picks = "Gather" in record.type or "Slice" in record.type
     return record.output_bytes + (
         min(read, record.output_bytes) if picks else read
@@ -124,9 +124,7 @@ def predict(
     found = {r.name: of_op(r, nodes, rates, weights) for r in ops}
     ends: dict[str, float] = {}
     for name, estimate in found.items():
-        before = (
-            ends.get(graphs.node_of(t), 0) for t in table.records[name].inputs
-        )
+        before = (ends.get(node_of(t), 0) for t in table.records[name].inputs)
         ends[name] = estimate.time + max(before, default=0)
     # Ops overlap only on cores that one op's own threads leave idle.
     cores = device["machine"]["cores"]

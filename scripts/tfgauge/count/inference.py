@@ -10,10 +10,13 @@ import inspect
 import math
 from typing import Any
 
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Shape
+from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
+from tfgauge.graphdef.nodes import Node, attr, data_inputs, output_dtypes
+from tfgauge.graphdef.op_types import op_def
+from tfgauge.graphdef.shapes import Shape, is_known, shape_of, show_shape
 from tfgauge.run import safety
 from tfgauge.run.session import input_advice
 
@@ -41,7 +44,7 @@ class Static:
         self.create_op = inspect.unwrap(
             tf.Graph.create_op
         )  # twice as fast bare
-        order = graphs.ordered(self.nodes)
+        order = control_flow.in_order(self.nodes)
         while True:
             self.tensors: dict[str, Any] = {}
             self.where: dict[str, Where] = {}  # by tensor, and by '^node'
@@ -57,7 +60,7 @@ class Static:
             self.varying |= changed
 
     def get(self, tensor: str) -> Any:
-        return self.tensors.get(graphs.join(*graphs.split(tensor)))
+        return self.tensors.get(tensor_name(*split_tensor(tensor)))
 
     def shape(self, tensor: str) -> Shape:
         return _shape(self.get(tensor))
@@ -96,13 +99,13 @@ class Static:
 
     def visit(self, node: Node) -> None:
         states = [
-            self.where.get(graphs.join(*graphs.split(t))) for t in node.input
+            self.where.get(tensor_name(*split_tensor(t))) for t in node.input
         ]
-        data = graphs.data_inputs(node)
+        data = data_inputs(node)
         inputs = [self.get(tensor) for tensor in data]
         alive = [state for state in states if state is not None]
         self.where["^" + node.name] = None
-        if node.op in graphs.MERGES:
+        if node.op in op_types.MERGES:
             return self.merge(
                 node, [t for t in inputs if t is not None], states
             )
@@ -110,36 +113,36 @@ class Static:
             return None
         where: Any = frozenset().union(*alive)
         self.where["^" + node.name] = where
-        if node.op in graphs.SWITCHES:
+        if node.op in op_types.SWITCHES:
             return self.switch(node, inputs[0], data[1], where)
-        if node.op in graphs.EXITS:
+        if node.op in op_types.EXITS:
             return self.leave(node, inputs[0])
-        if node.op in graphs.ENTERS and graphs.attr(node, "is_constant"):
-            where |= {(graphs.attr(node, "frame_name"), "head")}
-        if node.op in graphs.ALIASES or node.op == "IdentityN":
+        if node.op in op_types.ENTERS and attr(node, "is_constant"):
+            where |= {(attr(node, "frame_name"), "head")}
+        if node.op in op_types.ALIASES or node.op == "IdentityN":
             return self.put(node, inputs, where)
         return self.put(node, self.make(node, inputs, certain=not where), where)
 
     def put(self, node: Node, outputs: list[Any], where: Where) -> None:
         for slot, tensor in enumerate(outputs):
-            self.tensors[graphs.join(node.name, slot)] = tensor
-            self.where[graphs.join(node.name, slot)] = where
+            self.tensors[tensor_name(node.name, slot)] = tensor
+            self.where[tensor_name(node.name, slot)] = where
 
     def make(self, node: Node, inputs: list[Any], certain: bool) -> list[Any]:
         import tensorflow as tf
 
-        dtypes = graphs.output_dtypes(node)
+        dtypes = output_dtypes(node)
         if feed := self.feeds.get(node.name):
             if (
                 feed.fixed
-                and graphs.is_known(feed.shape)
+                and is_known(feed.shape)
                 and math.prod(feed.shape or ()) <= _SMALL
             ):
                 return [tf.constant(feed.make(None), feed.dtype)]
             shape = feed.shape and [None if n < 0 else n for n in feed.shape]
             return [self.opaque(feed.dtype, shape)]
         if node.op == "Const":
-            shape = graphs.shape_of(node.attr["value"].tensor.tensor_shape)
+            shape = shape_of(node.attr["value"].tensor.tensor_shape)
             if math.prod(shape or ()) > _SMALL:
                 return [self.opaque(dtypes[0], shape)]
         if node.op in ("Shape", "ShapeN") and None not in map(_shape, inputs):
@@ -147,7 +150,7 @@ class Static:
                 tf.constant(_shape(t), dtypes[0], [t.shape.rank])
                 for t in inputs
             ]
-        if not graphs.op_def(node.op):
+        if not op_def(node.op):
             return [self.opaque(tf.float32) for _ in range(8)]
         # Shape functions may evaluate their inputs, so some ops are not made.
         if not safety.effect(node) and not safety.READS_FILES.fullmatch(
@@ -169,10 +172,10 @@ class Static:
         return [self.opaque(dtype) for dtype in dtypes]
 
     def complain(self, node: Node, inputs: list[Any], error: Exception) -> None:
-        if self.job.request.whole_graph or "attr" in gist(error).lower():
+        if self.job.request.whole_graph or "attr" in first_line(error).lower():
             return
-        shapes = " and ".join(graphs.show(_shape(t)) for t in inputs[:4])
-        cause = gist(error).partition(" for ")[0]
+        shapes = " and ".join(show_shape(_shape(t)) for t in inputs[:4])
+        cause = first_line(error).partition(" for ")[0]
         raise UserError(
             f"{node.name} ({node.op}) cannot take {shapes}: {cause}.\n"
             + input_advice(self.job, node.op + cause)
@@ -190,7 +193,7 @@ class Static:
         element, length = self.lists.get(id(inputs[-array]), (None, -1))
         if op in ("TensorListReserve", "TensorArray"):
             size = self.value(node.input[not array])
-            fixed = size is not None and not graphs.attr(node, "dynamic_size")
+            fixed = size is not None and not attr(node, "dynamic_size")
             self.lists[id(outputs[-1])] = None, int(size) if fixed else -1
         elif op == "TensorListFromTensor" and (whole := _shape(inputs[0])):
             self.lists[id(outputs[0])] = whole[1:], whole[0]
@@ -202,7 +205,7 @@ class Static:
             item = _shape(inputs[2])
             item = item[1:] if item and op.endswith("Scatter") else item
             same = item is not None and element in (None, item)
-            grows = graphs.attr(node, "resize_if_index_out_of_bounds")
+            grows = attr(node, "resize_if_index_out_of_bounds")
             self.lists[id(outputs[0])] = (
                 item if same else _MIXED,
                 -1 if grows else length,
@@ -224,13 +227,11 @@ class Static:
     def merge(self, node: Node, inputs: list[Any], states: list[Where]) -> None:
         import tensorflow as tf
 
-        alive = [
-            s for s in states[: len(graphs.data_inputs(node))] if s is not None
-        ]
+        alive = [s for s in states[: len(data_inputs(node))] if s is not None]
         if not inputs:
             return
         where, first = frozenset.intersection(*alive), inputs[0]
-        if back := graphs.back_edge(self.nodes, node):
+        if back := control_flow.back_edge(self.nodes, node):
             where |= {(self.loop_of(node), "head")}
             if self.source(back.input[0]) != node.name:  # it changes
                 steady = node.name not in self.varying
@@ -253,18 +254,18 @@ class Static:
 
     def source(self, tensor: str) -> str:
         """The node behind a tensor, within the same turn of a loop."""
-        through = graphs.IDENTITIES | {"Switch", "RefSwitch"}
-        return graphs.node_of(graphs.origin(self.nodes, tensor, through))
+        through = op_types.IDENTITIES | {"Switch", "RefSwitch"}
+        return node_of(walk.origin(self.nodes, tensor, through))
 
     def loop_of(self, merge: Node) -> str:
         return str(
-            graphs.attr(graphs.loop_entry(self.nodes, merge), "frame_name")
+            attr(control_flow.loop_entry(self.nodes, merge), "frame_name")
         )
 
     def switch(self, node: Node, data: Any, predicate: str, where: Any) -> None:
         test, sides = (
-            self.nodes[graphs.node_of(predicate)],
-            graphs.attr(node, "num_outs", 2),
+            self.nodes[node_of(predicate)],
+            attr(node, "num_outs", 2),
         )
         self.put(node, [data] * sides, where)
         if test.op == "LoopCond":
@@ -278,18 +279,18 @@ class Static:
             return
         value = self.value(predicate)
         for side in range(sides):
-            name = graphs.join(node.name, side)
+            name = tensor_name(node.name, side)
             if value is None:
                 self.where[name] = where | {(self.get(predicate).name, side)}
             elif side != (int(value) if 0 <= int(value) < sides else sides - 1):
                 self.where[name] = self.tensors[name] = None
 
     def leave(self, node: Node, tensor: Any) -> None:
-        merge = graphs.loop_merge(self.nodes, node)
-        back = graphs.back_edge(self.nodes, merge)
+        merge = control_flow.loop_merge(self.nodes, node)
+        back = control_flow.back_edge(self.nodes, merge)
         if back and id(last := self.get(back.name)) in self.lists:
             tensor = self.opaque(tensor.dtype, tensor.shape, last)
-        where = self.where.get(graphs.loop_entry(self.nodes, merge).name)
+        where = self.where.get(control_flow.loop_entry(self.nodes, merge).name)
         self.where["^" + node.name] = where
         self.put(node, [tensor], where)
 
@@ -320,14 +321,16 @@ class Static:
         """(start, step) of an integer that moves evenly through this loop."""
         start, step = self.value(tensor), 0
         merge = self.nodes[self.source(tensor)]
-        back = graphs.back_edge(self.nodes, merge)
+        back = control_flow.back_edge(self.nodes, merge)
         if start is None and back and self.loop_of(merge) == loop:
             update = self.nodes[self.source(back.input[0])]
             if (
                 update.op in ("Add", "AddV2", "Sub")
                 and self.source(update.input[0]) == merge.name
             ):
-                start = self.value(graphs.loop_entry(self.nodes, merge).name)
+                start = self.value(
+                    control_flow.loop_entry(self.nodes, merge).name
+                )
                 step = self.step(update.input[1])
                 step = (
                     -step if step is not None and update.op == "Sub" else step
@@ -344,15 +347,15 @@ class Static:
     def step(self, tensor: str) -> Any:
         """A constant in a loop's body, which has not been made yet. It may come
         in as a loop variable that never changes."""
-        node = self.nodes[graphs.node_of(graphs.origin(self.nodes, tensor))]
-        back = graphs.back_edge(self.nodes, node)
+        node = self.nodes[node_of(walk.origin(self.nodes, tensor))]
+        back = control_flow.back_edge(self.nodes, node)
         if back and self.source(back.input[0]) == node.name:
-            return self.step(graphs.loop_entry(self.nodes, node).name)
-        return graphs.const_value(self.nodes, node.name)
+            return self.step(control_flow.loop_entry(self.nodes, node).name)
+        return walk.const_value(self.nodes, node.name)
 
     def changes_shape(self, name: str) -> bool:
         """Is this a loop variable whose next turn has another shape?"""
-        back = graphs.back_edge(self.nodes, self.nodes[name])
+        back = control_flow.back_edge(self.nodes, self.nodes[name])
         first, last = self.get(name), back and self.get(back.name)
         if first is None or last is None:
             return False

@@ -5,7 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 from tfgauge.count.records import Record, Table
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import node_of, split_tensor
 from tfgauge.run.traces import Usage
 
 # Scopes that TensorFlow's own functions open inside a layer.
@@ -34,18 +35,18 @@ def _scope(name: str) -> str:
 
 def assign(table: Table) -> dict[str, str]:
     """An op's layer is its scope; a weight's is that of the op that uses it."""
-    passive = graphs.ALIASES | graphs.MERGES | {"ReadVariableOp", "Cast"}
+    passive = op_types.ALIASES | op_types.MERGES | {"ReadVariableOp", "Cast"}
     idle: set[str] = set()  # weights and constants, and what merely reads them
     for record in table.needed:
-        source = graphs.node_of("".join(record.inputs[:1]))
+        source = node_of("".join(record.inputs[:1]))
         read = record.type in passive and source in idle
-        if read or record.type == "Const" or record.type in graphs.VARIABLES:
+        if read or record.type == "Const" or record.type in op_types.VARIABLES:
             idle.add(record.name)
     layers: dict[str, str] = {}
     for record in reversed(table.needed):  # so the first use is the last word
         unused = record.name in idle and record.name not in layers
         layer = layers.setdefault(record.name, _scope(record.name))
-        for name, slot in map(graphs.split, record.inputs):
+        for name, slot in map(split_tensor, record.inputs):
             if name in idle and slot >= 0 and not (unused and name in layers):
                 layers[name] = layer
     return layers
@@ -91,10 +92,10 @@ def owner(
 
     def absorbed(part: str) -> list[str]:
         inputs = [] if records[part].macs else records[part].inputs
-        sources = [graphs.node_of(t) for t in inputs if not t.startswith("^")]
+        sources = [node_of(t) for t in inputs if not t.startswith("^")]
         return [s for s in sources if s in records and s not in ran]
 
-    parts = [name, *sorted(graphs.reach([name], absorbed))]
+    parts = [name, *sorted(walk.reach([name], absorbed))]
     return max(
         (records[part] for part in parts), key=lambda record: record.macs
     )

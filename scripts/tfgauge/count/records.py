@@ -7,13 +7,22 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
-from tfgauge.base.errors import some
+from tfgauge.base.errors import name_a_few
 from tfgauge.count import rules
 from tfgauge.count.inference import Static
 from tfgauge.graph import weights
 from tfgauge.graph.job import Job, Stack
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Nodes, Shape
+from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef.names import node_of, tensor_name
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    data_inputs,
+    dtype_of,
+    output_dtypes,
+    rewired,
+)
+from tfgauge.graphdef.shapes import Shape, byte_size, is_known
 from tfgauge.run import cpu_rewrites as portable
 from tfgauge.run import traces
 from tfgauge.run.session import Runner
@@ -70,7 +79,7 @@ class Table:
         """A warning if the counts are partial."""
         names = [f"{r.name} ({r.uncounted})" for r in self.uncounted]
         return (
-            [f"The counts are partial. Left out: {some(names, 3)}."]
+            [f"The counts are partial. Left out: {name_a_few(names, 3)}."]
             if names
             else []
         )
@@ -84,18 +93,18 @@ def _price(
 ) -> bool:
     """Fill in a record from its executions. False if a trace could say more."""
     node = nodes[record.name]
-    made = graphs.output_dtypes(node)
+    made = output_dtypes(node)
     record.macs = record.flops = record.output_bytes = 0
     record.uncounted = ""
     if seen:
         record.input_shapes, record.output_shapes = seen.most_common(1)[0][0]
     for (_, outputs), times in seen.items():
-        record.output_bytes += times * sum(map(graphs.byte_size, made, outputs))
+        record.output_bytes += times * sum(map(byte_size, made, outputs))
     if record.runs == 0:
         return True
     formula = None
     try:
-        taken = [graphs.dtype_of(nodes, t) for t in graphs.data_inputs(node)]
+        taken = [dtype_of(nodes, t) for t in data_inputs(node)]
         if not (formula := rules.formula_for(node, taken + made)):
             return True
         if record.runs is None:
@@ -114,10 +123,10 @@ def _price(
 
 
 def _from_shapes(static: Static, node: Node) -> Shapes:
-    slots = range(len(graphs.output_dtypes(node)))
+    slots = range(len(output_dtypes(node)))
     return (
-        tuple(map(static.shape, graphs.data_inputs(node))),
-        tuple(static.shape(graphs.join(node.name, slot)) for slot in slots),
+        tuple(map(static.shape, data_inputs(node))),
+        tuple(static.shape(tensor_name(node.name, slot)) for slot in slots),
     )
 
 
@@ -126,11 +135,11 @@ def _counting_trace(job: Job, config: Any) -> tuple[Any, dict[str, Any]]:
     trace, and the values that rules read."""
     nodes = portable.runnable(job)
     for name, node in nodes.items():
-        if node.op in graphs.ENTERS:
-            nodes[name] = graphs.rewired(node, node.input)
+        if node.op in op_types.ENTERS:
+            nodes[name] = rewired(node, node.input)
             nodes[name].attr["parallel_iterations"].i = 1
     readers = [node for node in nodes.values() if node.op in rules.VALUE_INPUTS]
-    inside = graphs.enclosed(nodes) if readers else set()
+    inside = control_flow.enclosed(nodes) if readers else set()
     wanted = [
         n.input[rules.VALUE_INPUTS[n.op]]
         for n in readers
@@ -145,7 +154,7 @@ def _fill_from_trace(
 ) -> None:
     """Count again whatever has an unknown run count, shape or value."""
     nodes, cut_off = static.nodes, traces.is_cut_off(run_meta)
-    replayed, users = traces.replay(run_meta, nodes), graphs.consumers(nodes)
+    replayed, users = traces.replay(run_meta, nodes), walk.find_users(nodes)
 
     def lookup(tensor: str) -> Any:
         return values[tensor] if tensor in values else static.value(tensor)
@@ -158,9 +167,9 @@ def _fill_from_trace(
         seen: Counter[Shapes] = Counter()
         for (ins, outs), times in replayed.get(name, {}).items():
             seen[_either(ins, inputs), _either(outs, outputs)] += times
-        if guess and not seen and record.type not in graphs.ALIASES:
+        if guess and not seen and record.type not in op_types.ALIASES:
             # It was not reached, or else it ran fused into an op after it.
-            after = [u for u, _ in users[name] if u.op not in graphs.MERGES]
+            after = [u for u, _ in users[name] if u.op not in op_types.MERGES]
             runs = (table.records[user.name].runs or 0 for user in after)
             record.runs = min(runs, default=0)
         seen = seen or +Counter({(inputs, outputs): record.runs or 0})
@@ -181,17 +190,17 @@ def _either(
 def _undo_dilation_padding(table: Table, nodes: Nodes) -> None:
     """TensorFlow dilates a convolution by moving space into the batch, which
     pads it. Count the positions that the layer has, not those cropped away."""
-    users = graphs.consumers(nodes)
+    users = walk.find_users(nodes)
     reshapes = {"Squeeze", "ExpandDims", "Reshape"}
     for record in table.records.values():
         if not record.macs or "Conv" not in record.type:
             continue
         if "Backprop" in record.type:
-            source = graphs.origin(nodes, record.inputs[2], reshapes)
-            mover = table.records[graphs.node_of(source)]
+            source = walk.origin(nodes, record.inputs[2], reshapes)
+            mover = table.records[node_of(source)]
             padded, true = mover.output_shapes[:1], mover.input_shapes[:1]
         else:
-            after = graphs.uses(users, record.name, reshapes)
+            after = walk.final_uses(users, record.name, reshapes)
             mover = table.records[after[0][0].name] if after else record
             padded, true = mover.input_shapes[:1], mover.output_shapes[:1]
         wanted = (
@@ -211,7 +220,7 @@ def _add_what_the_model_says(table: Table, job: Job) -> None:
             weights.shape(job.nodes[name]),
             trainable,
         )
-        if graphs.is_known(record.shape):
+        if is_known(record.shape):
             record.params = math.prod(record.shape or ())
         else:
             record.uncounted = "the shape of this variable is unknown"
@@ -239,7 +248,7 @@ def count(
     `trace_all` takes all it can from the trace, to check one way by the other.
     """
     static, table, settled = Static(job), Table({}), not trace_all
-    for node in graphs.ordered(job.nodes):
+    for node in control_flow.in_order(job.nodes):
         runs = None if trace_all else static.runs(node.name)
         record = Record(node.name, node.op, list(node.input), runs=runs)
         table.records[node.name], shapes = record, _from_shapes(static, node)
@@ -257,7 +266,7 @@ def count(
         if guessed and table.uncounted:
             job.warnings.append(
                 "The counts may depend on the made-up values of "
-                f"{some(guessed, 3)}. --set or -i NAME=@FILE gives real ones."
+                f"{name_a_few(guessed, 3)}. --set or -i NAME=@FILE gives real ones."
             )
         _fill_from_trace(table, static, *_counting_trace(job, config))
     _undo_dilation_padding(table, job.nodes)

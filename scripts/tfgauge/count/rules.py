@@ -15,9 +15,11 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tfgauge.base.data_types import dtype_name
 from tfgauge.count import op_lists
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Shape
+from tfgauge.graphdef.nodes import Node, attr
+from tfgauge.graphdef.op_types import op_def
+from tfgauge.graphdef.shapes import Shape
 
 
 class Cost(NamedTuple):
@@ -56,7 +58,7 @@ class Op:
         return math.prod(self.output(index))
 
     def attr(self, name: str, default: Any = None) -> Any:
-        return graphs.attr(self.node, name, default)
+        return attr(self.node, name, default)
 
     def value(self, index: int) -> Any:
         """The values of a small input."""
@@ -95,13 +97,13 @@ def rule(
 
 def formula_for(node: Node, dtypes: list[int]) -> Rule | None:
     """The op's rule, or None if it is free. dtypes: its inputs and outputs."""
-    names = " ".join(map(graphs.dtype_name, dtypes))
+    names = " ".join(map(dtype_name, dtypes))
     if node.op in RULES:
         integer = node.op in _FLOAT_ONLY and not re.search(
             "float|complex|q", names
         )
         return None if integer else RULES[node.op]
-    if not graphs.op_def(node.op):
+    if not op_def(node.op):
         raise Unknown("this TensorFlow does not have the op")
     if op_lists.OPAQUE.fullmatch(node.op):
         raise Unknown("it runs code that is not in the graph")
@@ -393,6 +395,6 @@ _UPDATES = {
 
 @rule(*_UPDATES)
 def update(op: Op) -> Cost:
-    names = [arg.name for arg in graphs.op_def(op.node.op).input_arg]
+    names = [arg.name for arg in op_def(op.node.op).input_arg]
     gradient = names.index("grad" if "grad" in names else "delta")
     return Cost(0, op.size(gradient) * _UPDATES[op.node.op])

@@ -2,76 +2,18 @@
 
 import contextlib
 import os
-import re
 from typing import Any
 
-from tfgauge.base import files
-from tfgauge.base import tf_logs as quiet
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base.errors import UserError
 from tfgauge.graph.job import Model, Signature
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef import proto_files, walk
+from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
+from tfgauge.graphdef.nodes import by_name, data_inputs, make_constant
+from tfgauge.graphdef.shapes import shape_of
 
 MAX_BYTES = 2**31  # protobuf's own limit
 _INIT_KEY = "__saved_model_init_op"
 _TRAIN_KEY = "__saved_model_train_op"
-
-
-def _meta_graphs(form: str, message: Any) -> list[Any]:
-    """The message's MetaGraphDefs; none if it parsed only by accident."""
-    from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-
-    found = [message]
-    if form == "SavedModel":
-        found = list(message.meta_graphs)
-    elif form == "GraphDef":
-        found = [MetaGraphDef(graph_def=message)]
-
-    def sound(nodes: Any) -> bool:
-        named = (n.name and re.fullmatch(r"[\w>.-]+", n.op) for n in nodes)
-        return bool(nodes) and all(named)
-
-    return [meta for meta in found if sound(meta.graph_def.node)]
-
-
-def parse(path: str) -> tuple[str, list[Any]]:
-    """The file's format, and its graphs as MetaGraphDefs."""
-    if files.size(path) > MAX_BYTES:
-        raise UserError(f"{path} is over 2 GiB, more than any graph can be.")
-    quiet.import_tensorflow()
-    from google.protobuf import message as protobuf
-    from google.protobuf import text_format
-    from tensorflow.core.framework.graph_pb2 import GraphDef
-    from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-    data, why = files.read(path), ""
-    kinds = {"SavedModel": SavedModel, "MetaGraphDef": MetaGraphDef}
-    kinds["GraphDef"] = GraphDef
-    for form, kind in kinds.items():
-        with contextlib.suppress(protobuf.DecodeError, UnicodeError, TypeError):
-            if found := _meta_graphs(form, kind.FromString(data)):
-                return form, found
-    head = re.sub(r"(?m)^\s*#.*", "", files.decode(data[:20_000]))
-    first = re.match(r"\s*(\w+)\s*[:{<]", head)
-    for form, kind in kinds.items():
-        if first and first[1] in kind.DESCRIPTOR.fields_by_name:
-            try:
-                message = text_format.Parse(
-                    files.decode(data), kind(), allow_unknown_field=True
-                )
-            except (
-                text_format.ParseError,
-                RecursionError,
-                ValueError,
-            ) as error:
-                why = f" ({gist(error)[:120]})"
-                continue
-            if found := _meta_graphs(form, message):
-                return f"{form} (text)", found
-    raise UserError(
-        f"{path} is cut off, damaged, or not a TensorFlow model{why}. Pass a "
-        "SavedModel, a .meta, a GraphDef, or a Keras .keras or .h5 file."
-    )
 
 
 def _choose(metas: list[Any], tags: list[str] | None) -> Any:
@@ -114,7 +56,7 @@ def _collection(meta: Any, key: str) -> list[str]:
     for data in meta.collection_def[key].bytes_list.value:
         with contextlib.suppress(DecodeError):
             names.append(VariableDef.FromString(data).variable_name)
-    return [graphs.node_of(name) for name in names]
+    return [node_of(name) for name in names]
 
 
 def _frozen_by_keras(objects: Any) -> set[int]:
@@ -133,7 +75,7 @@ def _frozen_by_keras(objects: Any) -> set[int]:
             "variables",
             "states",
         } <= lists.keys():  # Keras 2 marks these trainable
-            found |= graphs.reach(
+            found |= walk.reach(
                 [lists["states"]],
                 lambda i: [c.node_id for c in objects[i].children],
             )
@@ -150,13 +92,13 @@ def _trainable(meta: Any) -> set[str] | None:
         name = call.attr["f"].func.name if "f" in call.attr else ""
         if name in objects.concrete_functions:
             bound = objects.concrete_functions[name].bound_inputs
-            inputs = graphs.data_inputs(call)
+            inputs = data_inputs(call)
             for tensor, index in zip(inputs[::-1], bound[::-1], strict=False):
                 if (
                     objects.nodes[index].variable.trainable
                     and index not in frozen
                 ):
-                    found.add(graphs.node_of(tensor))
+                    found.add(node_of(tensor))
     return found
 
 
@@ -168,19 +110,19 @@ def _point_at_assets(meta: Any, folder: str) -> None:
     if "saved_model_assets" in meta.collection_def:
         packed = meta.collection_def["saved_model_assets"].any_list.value
         assets += [AssetFileDef.FromString(item.value) for item in packed]
-    paths = {graphs.node_of(a.tensor_info.name): a.filename for a in assets}
+    paths = {node_of(a.tensor_info.name): a.filename for a in assets}
     for node in meta.graph_def.node if paths else ():
         if node.name in paths:
             name = os.path.basename(paths[node.name])
             path = os.fsencode(os.path.join(folder, "assets", name))
-            node.CopyFrom(graphs.constant(node.name, path))
+            node.CopyFrom(make_constant(node.name, path))
 
 
 def repair(model: Model) -> Model:
     """Undo what ties a graph to its author's machine or TensorFlow."""
     graph = model.graph
     model.devices = {n.name: n.device for n in graph.node if n.device}
-    nodes = graphs.by_name(graph)
+    nodes = by_name(graph)
     if len(nodes) < len(graph.node):
         raise UserError("The graph is broken: two nodes have the same name.")
     bodies = [function.node_def for function in graph.library.function]
@@ -196,8 +138,8 @@ def repair(model: Model) -> Model:
                 shape.shape.unknown_rank = True  # what "empty" meant then
         elif node.op in ("RefSwitch", "RefEnter", "AssignSub", "AssignAdd"):
             # Freezing leaves these pointing at what is now a constant.
-            target = graphs.origin(nodes, "".join(node.input[:1]))
-            source = nodes.get(graphs.node_of(target))
+            target = walk.origin(nodes, "".join(node.input[:1]))
+            source = nodes.get(node_of(target))
             if source is not None and source.op == "Const":
                 node.op = node.op.removeprefix("Ref").removeprefix("Assign")
                 node.attr.pop("use_locking", None)
@@ -209,14 +151,12 @@ def _from_meta_graph(path: str, form: str, meta: Any) -> Model:
     for key, entry in sorted(meta.signature_def.items()):
         outputs = _tensors(entry.outputs)
         if key == _INIT_KEY:
-            model.init_ops += map(graphs.node_of, outputs.values())
+            model.init_ops += map(node_of, outputs.values())
         elif key == _TRAIN_KEY:
-            model.train_ops += map(graphs.node_of, outputs.values())
+            model.train_ops += map(node_of, outputs.values())
         elif outputs:
             shapes = {
-                graphs.join(*graphs.split(i.name)): graphs.shape_of(
-                    i.tensor_shape
-                )
+                tensor_name(*split_tensor(i.name)): shape_of(i.tensor_shape)
                 for i in entry.inputs.values()
                 if i.name and i.HasField("tensor_shape")
             }
@@ -226,12 +166,13 @@ def _from_meta_graph(path: str, form: str, meta: Any) -> Model:
     for key in "saved_model_main_op", "legacy_init_op":
         model.init_ops += _collection(meta, key)
     model.train_ops += _collection(meta, "train_op")
-    model.restore_op = graphs.node_of(meta.saver_def.restore_op_name)
+    model.restore_op = node_of(meta.saver_def.restore_op_name)
     return model
 
 
 def load(path: str, tags: list[str] | None) -> Model:
-    form, metas = parse(path)
+    parsed = proto_files.parse(path)
+    form, metas = parsed.format, parsed.meta_graphs
     meta = _choose(metas, tags if form.startswith("SavedModel") else None)
     _point_at_assets(meta, os.path.dirname(path))
     return repair(_from_meta_graph(path, form, meta))

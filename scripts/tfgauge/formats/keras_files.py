@@ -8,7 +8,7 @@ import zipfile
 from typing import Any
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.formats import python_models as live
 from tfgauge.graph.job import Model
 
@@ -79,7 +79,7 @@ def _build(path: str, zipped: bool, weights: str | None) -> Model:
             loaded.load_weights(weights)
     except (ValueError, OSError, KeyError) as error:
         raise UserError(
-            f"--model {weights} does not fit {path}: {gist(error)}."
+            f"--model {weights} does not fit {path}: {first_line(error)}."
         ) from None
     return live.from_keras(loaded)
 
@@ -108,7 +108,7 @@ def load(path: str, zipped: bool, weights: str | None) -> Model:
             while isinstance(cause.__context__, Exception):
                 cause = cause.__context__
             raise UserError(
-                f"Keras cannot build {path}: {gist(cause)}.\nIf it has custom "
+                f"Keras cannot build {path}: {first_line(cause)}.\nIf it has custom "
                 "layers, pass a SavedModel made with model.export(). "
                 "checkpoint_sizes can list its tensors as it is."
             ) from None

@@ -8,10 +8,12 @@ import shutil
 import tempfile
 from typing import Any
 
+from tfgauge.base import data_types
 from tfgauge.base.errors import UserError
 from tfgauge.formats import graph_files
 from tfgauge.graph.job import Model, Signature, Stack
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import by_name, make_constant, make_node
 
 
 def _stacks(graph: Any) -> dict[str, Stack]:
@@ -28,7 +30,7 @@ def from_graph(graph: Any) -> Model:
     model = Model("tf.Graph", "tf.Graph", graph.as_graph_def())
     variables = graph.get_collection("trainable_variables")
     if variables or graph.get_collection("variables"):
-        model.trainable = {graphs.node_of(v.name) for v in variables}
+        model.trainable = {node_of(v.name) for v in variables}
     model.stacks = _stacks(graph)
     return graph_files.repair(model)
 
@@ -46,7 +48,7 @@ def from_function(
 
     graph = source.as_graph_def(add_shapes=True)
     model = Model(source.name, "tf.function", graph, trainable=set())
-    nodes, renamed = graphs.by_name(graph), {}
+    nodes, renamed = by_name(graph), {}
     variables = {id(v.handle): v for v in source.variables}
     count = len(source.inputs) - len(captured)
     for outer, inner in zip(captured, source.inputs[count:], strict=True):
@@ -54,16 +56,16 @@ def from_function(
         if variable is None:
             if outer.dtype != tf.resource and hasattr(outer, "numpy"):
                 node.CopyFrom(
-                    graphs.constant(node.name, outer.numpy(), outer.dtype)
+                    make_constant(node.name, outer.numpy(), outer.dtype)
                 )
             continue
         own = variable.name, variable.trainable and known is None
         name, trainable = (known or {}).get(id(outer), own)
-        name = "_".join(graphs.node_of(name).split())
+        name = "_".join(node_of(name).split())
         while name in nodes:
             name += "_1"
         renamed[node.name], nodes[name] = name, node
-        handle = graphs.make_node(
+        handle = make_node(
             name,
             "VarHandleOp",
             dtype={"type": variable.dtype.as_datatype_enum},
@@ -94,7 +96,7 @@ def _input_specs(keras_model: Any) -> Any:
     def spec(x: Any) -> Any:
         if getattr(x, "sparse", False):
             return tf.SparseTensorSpec(tuple(x.shape), x.dtype)
-        return tf.TensorSpec(tuple(x.shape), x.dtype, graphs.node_of(x.name))
+        return tf.TensorSpec(tuple(x.shape), x.dtype, node_of(x.name))
 
     if inputs := getattr(keras_model, "inputs", None):
         nest = getattr(keras_model, "_inputs_struct", None)  # Keras 3
@@ -136,7 +138,8 @@ def from_keras(keras_model: Any) -> Model:
     model = from_function(function.graph, function.captured_inputs, known)
     model.path, model.format = keras_model.name, "Keras model"
     if not any(
-        node.op == "Placeholder" and node.attr["dtype"].type == graphs.RESOURCE
+        node.op == "Placeholder"
+        and node.attr["dtype"].type == data_types.RESOURCE
         for node in model.graph.node
     ):
         return model

@@ -7,15 +7,18 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tfgauge.base import files
-from tfgauge.base.errors import UserError, gist
-from tfgauge.graph.job import Array, Feed
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Nodes, dtype_name
+from tfgauge.base import data_types, files
+from tfgauge.base.data_types import Array, dtype_name
+from tfgauge.base.errors import UserError, first_line
+from tfgauge.graph.job import Feed
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import Node, Nodes, attr, declared_shape, dtype_of
+from tfgauge.graphdef.shapes import shape_of
+from tfgauge.graphdef.walk import Users
 
-Users = dict[str, list[tuple[Node, int]]]
 # Ops that move an input's values about without changing them.
-MOVES = graphs.ALIASES | graphs.MERGES | {
+MOVES = op_types.ALIASES | op_types.MERGES | {
     "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice",
     "Slice", "Split", "Unpack", "Pack", "ConcatV2", "Unique", "EnsureShape",
     "TensorListFromTensor", "TensorListGetItem", "TensorArrayScatterV3",
@@ -36,12 +39,12 @@ def _convert(name: str, value: Any, dtype: int) -> Array:
 
     try:
         given = np.asarray(value)
-        if dtype == graphs.STRING and given.dtype.kind in "SU":
+        if dtype == data_types.STRING and given.dtype.kind in "SU":
             return given.astype(object)
         with np.errstate(all="ignore"):
             array = given.astype(_numpy_type(dtype))
         rounds = "float" in dtype_name(dtype) or "complex" in dtype_name(dtype)
-        numeric = given.dtype.kind not in "SUO" and dtype != graphs.STRING
+        numeric = given.dtype.kind not in "SUO" and dtype != data_types.STRING
         if numeric and (rounds or (array == given).all()):
             return array
     except (ValueError, TypeError, OverflowError):
@@ -51,9 +54,9 @@ def _convert(name: str, value: Any, dtype: int) -> Array:
 
 def parse(name: str, text: str, dtype: int) -> Array:
     """'false', '0.5' or '[3,4]'; for a string input, any text."""
-    if dtype == graphs.STRING and not text.startswith("["):
+    if dtype == data_types.STRING and not text.startswith("["):
         return _convert(name, text.encode("utf-8", "surrogateescape"), dtype)
-    if dtype != graphs.STRING:
+    if dtype != data_types.STRING:
         text = re.sub(r"(?i)true|false", lambda word: word[0].title(), text)
     try:
         return _convert(name, ast.literal_eval(text.strip()), dtype)
@@ -69,14 +72,14 @@ def read(name: str, path: str, dtype: int) -> Array:
     import numpy as np
 
     data = files.read(files.tidy(path))
-    if dtype == graphs.STRING and not data.startswith(b"\x93NUMPY"):
+    if dtype == data_types.STRING and not data.startswith(b"\x93NUMPY"):
         return np.array(data, object)
     try:
         array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except ValueError as error:
         raise UserError(
             f"{path} is not a plain .npy array (pickles are never opened): "
-            f"{gist(error)}."
+            f"{first_line(error)}."
         ) from None
     return _convert(name, array, dtype)
 
@@ -85,34 +88,32 @@ def _example(nodes: Nodes, parser: Node) -> bytes:
     """A serialized tf.Example with every feature that this op asks for."""
     import tensorflow as tf
 
-    sparse_types = graphs.attr(parser, "sparse_types", [])
-    ragged_types = graphs.attr(parser, "ragged_value_types", [])
-    dense_types = graphs.attr(parser, "Tdense", [])
+    sparse_types = attr(parser, "sparse_types", [])
+    ragged_types = attr(parser, "ragged_value_types", [])
+    dense_types = attr(parser, "Tdense", [])
     if parser.op == "ParseSingleExample":
         keys = [
-            *graphs.attr(parser, "sparse_keys"),
-            *graphs.attr(parser, "dense_keys"),
+            *attr(parser, "sparse_keys"),
+            *attr(parser, "dense_keys"),
         ]
     else:
         count = (
             3 if parser.op.endswith("V2") else len(sparse_types + dense_types)
         )
         values = [
-            graphs.const_value(nodes, t) for t in parser.input[2 : 2 + count]
+            walk.const_value(nodes, t) for t in parser.input[2 : 2 + count]
         ]
         keys = [key for v in values if v is not None for key in v.flat]
-    shapes = [
-        graphs.shape_of(s) for s in graphs.attr(parser, "dense_shapes", [])
-    ]
+    shapes = [shape_of(s) for s in attr(parser, "dense_shapes", [])]
     sizes = [1] * len(sparse_types) + [abs(math.prod(s or ())) for s in shapes]
     sizes += [1] * len(ragged_types)
     example = tf.train.Example()
     dtypes = sparse_types + dense_types + ragged_types
     for key, dtype, size in zip(keys, dtypes, sizes, strict=False):
         feature = example.features.feature[key.decode()]
-        if dtype == graphs.STRING:
+        if dtype == data_types.STRING:
             feature.bytes_list.value[:] = [b"1"] * size
-        elif dtype == graphs.FLOAT:
+        elif dtype == data_types.FLOAT:
             feature.float_list.value[:] = [1.0] * size
         else:
             feature.int64_list.value[:] = [1] * size
@@ -121,22 +122,20 @@ def _example(nodes: Nodes, parser: Node) -> bytes:
 
 def _table_rows(nodes: Nodes, gather: Node) -> int:
     """The rows of the embedding that this op looks ids up in, or 0."""
-    through = graphs.ALIASES | {"ReadVariableOp", "Cast"}
-    table = nodes[
-        graphs.node_of(graphs.origin(nodes, gather.input[0], through))
-    ]
-    proto = graphs.attr(table, "shape")
+    through = op_types.ALIASES | {"ReadVariableOp", "Cast"}
+    table = nodes[node_of(walk.origin(nodes, gather.input[0], through))]
+    proto = attr(table, "shape")
     if table.op == "Const":
         proto = table.attr["value"].tensor.tensor_shape
-    return max(0, (graphs.shape_of(proto) or (0,))[0])
+    return max(0, (shape_of(proto) or (0,))[0])
 
 
 def inference_setting(nodes: Nodes, users: Users, name: str, node: str) -> Any:
     """What a training switch or a dropout knob is at inference; else None."""
-    dtype = graphs.dtype_of(nodes, node)
-    if graphs.declared_shape(nodes[node]):
+    dtype = dtype_of(nodes, node)
+    if declared_shape(nodes[node]):
         return None
-    if dtype == graphs.BOOL:
+    if dtype == data_types.BOOL:
         if re.search(r"infer|test|eval", name, re.I):
             return True
         return False if _SWITCH.search(name) else None
@@ -146,14 +145,14 @@ def inference_setting(nodes: Nodes, users: Users, name: str, node: str) -> Any:
         return 1.0
 
     def in_dropout(source: str) -> set[str]:
-        takers = graphs.uses(users, source, MOVES)
+        takers = walk.final_uses(users, source, MOVES)
         return {user.op for user, _ in takers if "dropout" in user.name.lower()}
 
     if "GreaterEqual" in in_dropout(node):
         return 0.0  # a rate is compared with noise
     rates = [
         u.name
-        for u, i in graphs.uses(users, node, MOVES)
+        for u, i in walk.final_uses(users, node, MOVES)
         if (u.op, i) == ("Sub", 1)
     ]
     keeps = in_dropout(node) & {"RealDiv", "Div"} or any(map(in_dropout, rates))
@@ -165,7 +164,7 @@ def made_up(
 ) -> tuple[str, Callable[[Any], Any]]:
     """A description of fitting values, and a function that draws them."""
     kind, shape = dtype_name(feed.dtype), feed.shape
-    takers = graphs.uses(users, feed.node, MOVES)
+    takers = walk.final_uses(users, feed.node, MOVES)
     if kind == "string":
         parsers = [
             u for u, i in takers if re.match("Parse(Single)?Example", u.op)

@@ -4,12 +4,17 @@ import math
 import re
 from collections.abc import Iterator
 
+from tfgauge.base import data_types
+from tfgauge.base.data_types import Array, dtype_name
 from tfgauge.base.errors import UserError
 from tfgauge.graph import endpoints, feed_values
-from tfgauge.graph.feed_values import MOVES, Users
-from tfgauge.graph.job import Array, Feed, Request
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes, Shape
+from tfgauge.graph.feed_values import MOVES
+from tfgauge.graph.job import Feed, Request
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.nodes import Nodes, declared_shape, dtype_of
+from tfgauge.graphdef.op_types import op_def
+from tfgauge.graphdef.shapes import Shape, is_known, shapes_fit, show_shape
+from tfgauge.graphdef.walk import Users
 
 _FILE_READERS = re.compile(r"ReadFile|Decode(Png|\w*Jpeg|Image|Gif|Bmp|Wav)")
 
@@ -28,16 +33,16 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 def _sparse_part(nodes: Nodes, users: Users, name: str, node: str) -> str:
     """'indices' or 'dense_shape' if the input is that part of a sparse one."""
-    if graphs.dtype_name(graphs.dtype_of(nodes, node)) != "int64":
+    if dtype_name(dtype_of(nodes, node)) != "int64":
         return ""
     roles = [name.rpartition("/")[2]]
-    for user, index in graphs.uses(users, node, graphs.ALIASES):
-        definition = graphs.op_def(user.op)
+    for user, index in walk.final_uses(users, node, op_types.ALIASES):
+        definition = op_def(user.op)
         if definition and re.match(r"Sparse(?!Softmax|Segment|Apply)", user.op):
             roles += [
                 arg.name for arg in definition.input_arg[index : index + 1]
             ]
-    rank = len(graphs.declared_shape(nodes[node]) or ())
+    rank = len(declared_shape(nodes[node]) or ())
     if rank != 1 and any(role.endswith("indices") for role in roles):
         return "indices"
     if rank == 1 and any(role.endswith("shape") for role in roles):
@@ -50,11 +55,11 @@ def _settle_shape(
 ) -> tuple[int, ...] | None:
     """The given shape checked against the graph's, with the batch filled in."""
     if given is not None and declared is not None:
-        if not graphs.fits(given, declared):
+        if not shapes_fit(given, declared):
             wrong = "rank" if len(given) != len(declared) else "size"
             raise UserError(
-                f"{name} has the shape {graphs.show(declared)}, so "
-                f"{graphs.show(given)} is the wrong {wrong}. Pass "
+                f"{name} has the shape {show_shape(declared)}, so "
+                f"{show_shape(given)} is the wrong {wrong}. Pass "
                 f"-i {_template(name, declared, batch)}."
             )
         given = tuple(map(max, given, declared))
@@ -64,7 +69,7 @@ def _settle_shape(
         shape = (batch, *shape[1:])
     if math.prod(map(abs, shape or ())) >= 2**60:
         raise UserError(
-            f"{name} {graphs.show(shape)} is larger than any tensor can be."
+            f"{name} {show_shape(shape)} is larger than any tensor can be."
         )
     return shape
 
@@ -82,18 +87,20 @@ def _template(name: str, shape: Shape, batch: int) -> str:
 def switches(nodes: Nodes) -> list[str]:
     """The inputs whose default may be set for training."""
     names = [n.name for n in nodes.values() if n.op == "PlaceholderWithDefault"]
-    users = graphs.consumers(nodes) if names else {}
+    users = walk.find_users(nodes) if names else {}
     setting = feed_values.inference_setting
     return [n for n in names if setting(nodes, users, n, n) is not None]
 
 
 def _usual_shape(nodes: Nodes, users: Users, feed: Feed) -> Shape:
     """The shape that an input of unknown rank has by its nature, if any."""
-    takers = graphs.uses(users, feed.node, MOVES)
+    takers = walk.final_uses(users, feed.node, MOVES)
     if any(user.op.startswith("ParseExample") for user, _ in takers):
         return (-1,)
     rate = re.search(r"(^|/)(lr|learning_rate)$", feed.name)
-    single = rate or feed.fixed or feed.dtype in (graphs.BOOL, graphs.STRING)
+    single = (
+        rate or feed.fixed or feed.dtype in (data_types.BOOL, data_types.STRING)
+    )
     return () if single else None
 
 
@@ -108,7 +115,7 @@ def _first_layer_inputs(nodes: Nodes, users: Users, name: str) -> list[str]:
             else:
                 yield user.name
 
-    graphs.reach([name], step)
+    walk.reach([name], step)
     return sorted(found)
 
 
@@ -116,16 +123,16 @@ def _question(
     nodes: Nodes, users: Users, feed: Feed, batch: int
 ) -> tuple[str, str] | None:
     """What only the user can say about an input, and the -i that says it."""
-    handle = feed.dtype in (0, graphs.RESOURCE, graphs.VARIANT)
+    handle = feed.dtype in (0, data_types.RESOURCE, data_types.VARIANT)
     later = set()
-    if feed.dtype == graphs.STRING and not feed.fixed:
-        for user, _ in graphs.uses(users, feed.node, MOVES):
+    if feed.dtype == data_types.STRING and not feed.fixed:
+        for user, _ in walk.final_uses(users, feed.node, MOVES):
             if re.fullmatch(r"Decode\w+|ParseTensor", user.op):
                 return (
                     f"{feed.name} holds the bytes of a file ({user.op})",
                     f"{feed.name}=@FILE",
                 )
-        later = graphs.reach(
+        later = walk.reach(
             [feed.node], lambda n: [u.name for u, _ in users.get(n, ())]
         )
     if handle or any(_FILE_READERS.fullmatch(nodes[n].op) for n in later):
@@ -139,9 +146,9 @@ def _question(
         return f"{feed.name} {what}", " ".join(
             doors[:4]
         ) or "A_LATER_TENSOR=SHAPE"
-    if graphs.is_known(feed.shape):
+    if is_known(feed.shape):
         return None
-    reason = f"{feed.name} has the shape {graphs.show(feed.shape)}"
+    reason = f"{feed.name} has the shape {show_shape(feed.shape)}"
     return reason, _template(feed.name, feed.shape, batch)
 
 
@@ -163,12 +170,12 @@ def _plan_one(
         )
     feed.fixed, given = value is not None, feed.shape
     exact = getattr(value, "ndim", 0) > 0
-    if exact and not graphs.fits(given, value.shape):
+    if exact and not shapes_fit(given, value.shape):
         raise UserError(
             f"The values of {feed.name} lack the shape given with -i."
         )
     given = value.shape if exact else given
-    declared = graphs.declared_shape(nodes[feed.node])
+    declared = declared_shape(nodes[feed.node])
     part = (
         "" if feed.fixed else _sparse_part(nodes, users, feed.name, feed.node)
     )
@@ -197,19 +204,19 @@ def plan(
 ) -> list[Feed]:
     """A Feed for each input. The dicts go by its placeholder, and hold its
     name, the shape that the user gave, and the values with their source."""
-    users, feeds = graphs.consumers(nodes), []
+    users, feeds = walk.find_users(nodes), []
     stated = shapes | {n: a.shape for n, (_, a) in values.items() if a.ndim}
     firsts = [
         s[0]
         for n, s in stated.items()
         if s
-        and graphs.fits(s, graphs.declared_shape(nodes[n]))
-        and (graphs.declared_shape(nodes[n]) or (-1,))[0] < 0
+        and shapes_fit(s, declared_shape(nodes[n]))
+        and (declared_shape(nodes[n]) or (-1,))[0] < 0
     ]
     batch = request.batch_size or next((n for n in firsts if n > 0), 1)
     for node, name in names.items():
         note, value = values.get(node, ("", None))
-        dtype = graphs.dtype_of(nodes, node)
+        dtype = dtype_of(nodes, node)
         feeds.append(Feed(name, node, dtype, shapes.get(node), note))
         _plan_one(nodes, users, feeds[-1], value, batch, request)
     questions = dict(

@@ -11,9 +11,21 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from tfgauge.base import data_types
 from tfgauge.base.errors import UserError
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Nodes
+from tfgauge.graphdef import op_types
+from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    arg_dtypes,
+    attr,
+    data_inputs,
+    dtype_of,
+    make_node,
+    rewired,
+)
+from tfgauge.graphdef.op_types import op_def
 
 MAX_NODES = 2_000_000
 MAX_NESTING = 100
@@ -29,7 +41,7 @@ def is_compiled(node: Node, library: dict[str, Any]) -> bool:
         return False
     holders: tuple[Any, Any] = (
         node,
-        library.get(graphs.attr(node, "f").name, node),
+        library.get(attr(node, "f").name, node),
     )
     key = "_XlaMustCompile"
     return any(key in h.attr and h.attr[key].b for h in holders)
@@ -56,7 +68,7 @@ class _Flattener:
     ) -> str:
         name = self.fresh(wish)
         typed = {"T": {"type": T}} if T else {}
-        self.nodes[name] = graphs.make_node(name, op, inputs, **typed, **more)
+        self.nodes[name] = make_node(name, op, inputs, **typed, **more)
         return name
 
     def function(self, name: str) -> Any:
@@ -104,7 +116,7 @@ class _Flattener:
         if not functions:
             self.nodes[node.name] = node
             return
-        args = graphs.data_inputs(node)
+        args = data_inputs(node)
         gate = list(dict.fromkeys([*gate, *node.input[len(args) :]]))
         if node.op in WHILES:
             outputs, done = self.loop(node, functions, args, gate, local)
@@ -120,8 +132,8 @@ class _Flattener:
                 for inner in itertools.islice(self.nodes.values(), count, None):
                     inner.attr[FROM_XLA].b = True
         for slot, tensor in enumerate(outputs):
-            self.moved[graphs.join(node.name, slot)] = tensor
-        self.nodes[node.name] = graphs.make_node(node.name, "NoOp", done + gate)
+            self.moved[tensor_name(node.name, slot)] = tensor
+        self.nodes[node.name] = make_node(node.name, "NoOp", done + gate)
 
     def call(
         self,
@@ -154,16 +166,16 @@ class _Flattener:
             if name not in body and name not in given:
                 raise UserError(f"The graph is broken: it lacks {name}.")
             if ref.startswith("^"):
-                return "^" + graphs.node_of(names.get(name) or given[name])
+                return "^" + node_of(names.get(name) or given[name])
             if name in given and (name not in body or not output):
                 return given[name]
-            return graphs.join(names[name], self.slot(body[name], output))
+            return tensor_name(names[name], self.slot(body[name], output))
 
         for name, node in body.items():
             inputs = [resolve(ref) for ref in node.input]
             if not any(":" in ref for ref in node.input):  # only arguments
                 inputs += gate
-            copy = graphs.rewired(node, inputs)
+            copy = rewired(node, inputs)
             copy.name = names[name]
             self.add(copy, gate, name)
         done = ["^" + names[n] for n in sorted(function.control_ret.values())]
@@ -184,12 +196,12 @@ class _Flattener:
         """A function's 'name:index' for an output, as a plain slot number."""
         name, _, index = output.partition(":")
         called = self.library.get(node.op)
-        definition = called.signature if called else graphs.op_def(node.op)
+        definition = called.signature if called else op_def(node.op)
         slot = int(index) if index.isdecimal() else 0
         for arg in definition.output_arg if definition else []:
             if arg.name == name:
                 break
-            slot += len(graphs.arg_dtypes(node, arg))
+            slot += len(arg_dtypes(node, arg))
         return slot
 
     def loop(
@@ -201,16 +213,14 @@ class _Flattener:
         local: str,
     ) -> tuple[list[str], list[str]]:
         (cond, body), at = functions, node.name
-        dtypes = graphs.attr(node, "T")
+        dtypes = attr(node, "T")
         frame = {
             "frame_name": {"s": at.encode()},
-            "parallel_iterations": {
-                "i": graphs.attr(node, "parallel_iterations")
-            },
+            "parallel_iterations": {"i": attr(node, "parallel_iterations")},
         }
         heads, backs = [], {}
         for i, (arg, dtype) in enumerate(zip(args, dtypes, strict=True)):
-            fixed = dtype == graphs.RESOURCE and _passes_through(body, i)
+            fixed = dtype == data_types.RESOURCE and _passes_through(body, i)
             frame["is_constant"] = {"b": fixed}
             head = self.new(
                 f"{at}/Enter", "Enter", [arg, *gate], dtype, **frame
@@ -237,13 +247,13 @@ class _Flattener:
         go = self.new(f"{at}/pivot", "Identity", [inside[first]], dtypes[first])
         results, _ = self.call(body, at, inside, ["^" + go], local)
         for i, name in backs.items():
-            self.nodes[name] = graphs.make_node(
+            self.nodes[name] = make_node(
                 name, "NextIteration", [results[i]], T={"type": dtypes[i]}
             )
         return outputs, ["^" + outputs[first]]
 
     def as_bool(self, at: str, tensor: str, dtype: int) -> str:
-        if dtype == graphs.BOOL:
+        if dtype == data_types.BOOL:
             return tensor
         return self.new(f"{at}/ToBool", "ToBool", [tensor], dtype)
 
@@ -260,14 +270,19 @@ class _Flattener:
             op, more, kind, choice = (
                 "_SwitchN",
                 {"num_outs": count},
-                graphs.INT32,
+                data_types.INT32,
                 args[0],
             )
             labels = [f"branch{i}" for i in range(len(functions))]
         else:
-            op, more, kind, labels = "Switch", {}, graphs.BOOL, ["else", "then"]
-            choice = self.as_bool(at, args[0], graphs.attr(node, "Tcond"))
-        dtypes = [kind, *graphs.attr(node, "Tin")]
+            op, more, kind, labels = (
+                "Switch",
+                {},
+                data_types.BOOL,
+                ["else", "then"],
+            )
+            choice = self.as_bool(at, args[0], attr(node, "Tcond"))
+        dtypes = [kind, *attr(node, "Tin")]
         lead, *switches = (
             self.new(f"{at}/Switch", op, [arg, choice, *gate], dtype, **more)
             for arg, dtype in zip([choice, *args[1:]], dtypes, strict=True)
@@ -275,15 +290,15 @@ class _Flattener:
         rows = []
         for side, function in enumerate(functions):
             scope = f"{at}/{labels[side]}"
-            taken = graphs.join(lead, side)
+            taken = tensor_name(lead, side)
             go = self.new(f"{scope}/pivot", "Identity", [taken], kind)
-            inside = [graphs.join(switch, side) for switch in switches]
+            inside = [tensor_name(switch, side) for switch in switches]
             outputs, done = self.call(
                 function, scope, inside, ["^" + go], local
             )
             end = self.new(f"{scope}/end", "Identity", [go, *done], kind)
             rows.append([end, *outputs])
-        dtypes = [kind, *graphs.attr(node, "Tout")]
+        dtypes = [kind, *attr(node, "Tout")]
         end, *outputs = (
             self.new(f"{at}/Merge", "Merge", list(column), dtype, N=count)
             for dtype, *column in zip(dtypes, *rows, strict=True)
@@ -291,7 +306,7 @@ class _Flattener:
         return outputs, ["^" + end]
 
     def follow(self, tensor: str) -> str:
-        tensor = graphs.join(*graphs.split(tensor))
+        tensor = tensor_name(*split_tensor(tensor))
         for _ in range(len(self.moved)):
             if tensor not in self.moved:
                 break
@@ -318,15 +333,15 @@ def flatten(
     flattener = _Flattener(graph, keep_compiled)
     if flattener.size(nodes.values(), {}, 0) > MAX_NODES:
         raise UserError(f"The graph has over {MAX_NODES:,} nodes, the limit.")
-    raw_flow = any(node.op in graphs.SWITCHES for node in nodes.values())
+    raw_flow = any(node.op in op_types.SWITCHES for node in nodes.values())
     for node in nodes.values():
         gate = []
         if raw_flow and flattener.callees(node):
             # It may stand in a TF1 loop or branch: its body waits for it.
-            for tensor in graphs.data_inputs(node):
-                name, slot = graphs.split(tensor)
-                if nodes[name].op in graphs.SWITCHES:
-                    dtype = graphs.dtype_of(nodes, tensor)
+            for tensor in data_inputs(node):
+                name, slot = split_tensor(tensor)
+                if nodes[name].op in op_types.SWITCHES:
+                    dtype = dtype_of(nodes, tensor)
                     name = flattener.new(
                         f"{name}/{slot}", "Identity", [tensor], dtype
                     )
@@ -336,7 +351,7 @@ def flatten(
     for name, node in flat.items() if flattener.moved else ():
         inputs = [flattener.follow(tensor) for tensor in node.input]
         if inputs != node.input:
-            flat[name] = graphs.rewired(node, inputs)
+            flat[name] = rewired(node, inputs)
     return flat, {
         tensor: flattener.follow(tensor) for tensor in flattener.moved
     }

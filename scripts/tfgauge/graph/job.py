@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
-from tfgauge.graphdef.nodes import Nodes, Shape
+from tfgauge.base.data_types import Array
+from tfgauge.graphdef.nodes import Nodes
+from tfgauge.graphdef.shapes import Shape
 
-Array = Any
 Stack = tuple[
     tuple[str, int, str], ...
 ]  # file, line, function; outermost first

@@ -5,11 +5,12 @@ from typing import Any
 
 from absl import flags
 
-from tfgauge.base import cli, tables
-from tfgauge.base import tf_logs as quiet
-from tfgauge.base.errors import UserError, some
+from tfgauge.base import flag_syntax, tf_logs
+from tfgauge.base.console import printable
+from tfgauge.base.data_types import dtype_name
+from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.graph.job import Job, Request
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.shapes import show_shape
 
 
 def define(into: flags.FlagValues, sweeps: bool = False) -> None:
@@ -40,7 +41,7 @@ def define(into: flags.FlagValues, sweeps: bool = False) -> None:
         short_name="o",
         **on,
     )
-    cli.alias(into, "fetch", "output")
+    flag_syntax.define_alias(into, "fetch", "output")
     flags.DEFINE_string("signature", None, "A SavedModel's signature.", **on)
     flags.DEFINE_list("tags", None, "A SavedModel's tags.", **on)
     flags.DEFINE_multi_string(
@@ -115,10 +116,12 @@ def request(
     )
     named = named or [""] * bool(optional)
     if len(named) != 1:
-        got = f"one model, not {some(named)}" if named else "a model's path"
+        got = (
+            f"one model, not {name_a_few(named)}" if named else "a model's path"
+        )
         raise UserError(f"Pass {got}. See --help.")
     if not given.tf_logs:
-        quiet.turn_on()
+        tf_logs.silence()
     outputs = [
         n for text in given.output for n in text.replace(",", " ").split()
     ]
@@ -158,13 +161,13 @@ def facts(job: Job) -> dict[str, Any]:
 def heading(job: Job) -> str:
     """The lines that state what was assumed."""
     inputs = [
-        f"{feed.name} {graphs.dtype_name(feed.dtype)} "
-        f"{graphs.show(feed.shape)} ({feed.note})"
+        f"{feed.name} {dtype_name(feed.dtype)} "
+        f"{show_shape(feed.shape)} ({feed.note})"
         for feed in job.feeds
     ]
     if len(inputs) > 8:
         inputs[7:] = [f"and {len(inputs) - 7} more, listed in --json"]
-    outputs = some((name.lstrip("^") for name in job.outputs), 6)
+    outputs = name_a_few((name.lstrip("^") for name in job.outputs), 6)
     lines = [
         f"Model:    {job.model.path} ({job.model.format})",
         f"Weights:  {job.weights_note}",
@@ -175,4 +178,4 @@ def heading(job: Job) -> str:
         f"Outputs:  {outputs}"
         + (job.outputs_note and f" ({job.outputs_note})"),
     ]
-    return "\n".join(map(tables.plain, lines))
+    return "\n".join(map(printable, lines))

@@ -7,8 +7,9 @@ from dataclasses import field
 
 from tfgauge.checkpoints import roles
 from tfgauge.graph.endpoints import LAYER, PIPELINE, PLACEHOLDERS, stated_shape
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes
+from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
+from tfgauge.graphdef.nodes import Nodes, data_inputs, output_dtypes
 
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _SAVER = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
@@ -30,12 +31,12 @@ def housekeeping(nodes: Nodes) -> set[str]:
     """The nodes that only initialize, save or restore."""
     users: dict[str, list[str]] = {name: [] for name in nodes}
     for node in nodes.values():
-        for name in map(graphs.node_of, node.input):
+        for name in map(node_of, node.input):
             users.get(name, []).append(node.name)
     seeds = set()
     for name, node in nodes.items():
-        first = graphs.node_of(node.input[0]) if node.input else ""
-        sets_up = node.op in graphs.ASSIGNS and re.fullmatch(
+        first = node_of(node.input[0]) if node.input else ""
+        sets_up = node.op in op_types.ASSIGNS and re.fullmatch(
             re.escape(first) + r"/Assign(VariableOp)?(_\d+)?", name
         )
         if (
@@ -46,11 +47,11 @@ def housekeeping(nodes: Nodes) -> set[str]:
         ):
             seeds.add(name)
     # What follows a seed, short of a variable that starts from another one.
-    found = graphs.reach(seeds, users.__getitem__)
-    for node in reversed(graphs.ordered(nodes)):
+    found = walk.reach(seeds, users.__getitem__)
+    for node in reversed(control_flow.in_order(nodes)):
         following = users[node.name]
         serves = following and found.issuperset(following)
-        if serves and node.op not in graphs.VARIABLES:
+        if serves and node.op not in op_types.VARIABLES:
             found.add(node.name)
     return found
 
@@ -68,23 +69,25 @@ class _Flow:
 def _follow(nodes: Nodes, trains: bool) -> _Flow:
     flow, bits = _Flow(), itertools.count()
     weighted = roles.weight_constants(nodes)
-    weighted |= {n.name for n in nodes.values() if n.op in graphs.VARIABLES}
+    weighted |= {n.name for n in nodes.values() if n.op in op_types.VARIABLES}
     fed: dict[str, int] = {}  # each input tensor's bit
     features = labels = 0
     for name, node in nodes.items():
         inputs = layers = 0
         if node.op in PLACEHOLDERS or PIPELINE.fullmatch(node.op):
-            for slot in range(len(graphs.output_dtypes(node))):
-                fed[graphs.join(name, slot)] = bit = 1 << next(bits)
-                if stated_shape(nodes, graphs.join(name, slot)):
+            for slot in range(len(output_dtypes(node))):
+                fed[tensor_name(name, slot)] = bit = 1 << next(bits)
+                if stated_shape(nodes, tensor_name(name, slot)):
                     labels |= bit  # unless a layer turns out to take it
             flow.inputs[name], flow.layers[name] = fed.get(name, 0), 0
             continue
-        data = [graphs.join(*graphs.split(t)) for t in graphs.data_inputs(node)]
-        if node.op in graphs.EXITS:
-            back = graphs.back_edge(nodes, graphs.loop_merge(nodes, node))
+        data = [tensor_name(*split_tensor(t)) for t in data_inputs(node)]
+        if node.op in op_types.EXITS:
+            back = control_flow.back_edge(
+                nodes, control_flow.loop_merge(nodes, node)
+            )
             data += [back.name] if back else []
-        sources = set(map(graphs.node_of, data))
+        sources = set(map(node_of, data))
         if (
             _CHORE.fullmatch(node.op)
             or _BACKWARD.search(name)
@@ -98,10 +101,8 @@ def _follow(nodes: Nodes, trains: bool) -> _Flow:
         ):
             flow.losses.add(name)
         for tensor in () if node.op in _SHAPE_ONLY else data:
-            inputs |= fed.get(tensor) or flow.inputs.get(
-                graphs.node_of(tensor), 0
-            )
-            layers |= flow.layers.get(graphs.node_of(tensor), 0)
+            inputs |= fed.get(tensor) or flow.inputs.get(node_of(tensor), 0)
+            layers |= flow.layers.get(node_of(tensor), 0)
         if node.op not in _SHAPE_ONLY and weighted & sources:
             weighted.add(name)
         embeds = "Gather" in node.op and name in weighted and not layers
@@ -118,13 +119,13 @@ def _follow(nodes: Nodes, trains: bool) -> _Flow:
 
 def likely(nodes: Nodes) -> list[str]:
     """What the model predicts: no loss, gradient, summary or saver."""
-    nodes = {node.name: node for node in graphs.ordered(nodes)}
+    nodes = {node.name: node for node in control_flow.in_order(nodes)}
     trains = any(
         "Apply" in n.op or "gradients/" in n.name for n in nodes.values()
     )
-    flow, users = _follow(nodes, trains), graphs.consumers(nodes)
+    flow, users = _follow(nodes, trains), walk.find_users(nodes)
     forward = nodes.keys() - flow.chores - flow.losses
-    ends, inside = [], graphs.enclosed(nodes)
+    ends, inside = [], control_flow.enclosed(nodes)
     for name in forward - inside - housekeeping(nodes):
         after = {
             u.name for u, _ in users.get(name, ()) if u.op not in _SHAPE_ONLY
@@ -147,9 +148,9 @@ def _back_to_head(
     while name in inside or not (
         _HEAD.fullmatch(nodes[name].op) or LAYER.fullmatch(nodes[name].op)
     ):
-        sources = [graphs.node_of(t) for t in graphs.data_inputs(nodes[name])]
+        sources = [node_of(t) for t in data_inputs(nodes[name])]
         same = [n for n in sources if layers[n] == layers[name] != 0]
-        same = [n for n in same if nodes[n].op not in graphs.BACK_EDGES]
+        same = [n for n in same if nodes[n].op not in op_types.BACK_EDGES]
         if not same:
             return start
         name = same[0]
@@ -158,8 +159,8 @@ def _back_to_head(
 
 def _best(ends: list[str], nodes: Nodes, flow: _Flow, picky: bool) -> list[str]:
     """Of the graph's loose ends, those that carry the model's work."""
-    stored = {"Const", "ReadVariableOp", *graphs.VARIABLES}
-    kinds = {n: nodes[graphs.node_of(graphs.origin(nodes, n))].op for n in ends}
+    stored = {"Const", "ReadVariableOp", *op_types.VARIABLES}
+    kinds = {n: nodes[node_of(walk.origin(nodes, n))].op for n in ends}
     ends = [name for name in ends if kinds[name] not in stored] or ends
     if picky:
         ends = [name for name in ends if flow.layers[name]] or ends
@@ -174,7 +175,5 @@ def _best(ends: list[str], nodes: Nodes, flow: _Flow, picky: bool) -> list[str]:
         sets = {flow.layers[name] for name in ends}
         inner = {a for a in sets for b in sets if a != b and a | b == b}
         ends = [name for name in ends if flow.layers[name] not in inner]
-    behind = graphs.prune(
-        nodes, [t for name in ends for t in nodes[name].input]
-    )
+    behind = walk.prune(nodes, [t for name in ends for t in nodes[name].input])
     return [name for name in ends if name not in behind] or ends

@@ -6,47 +6,49 @@ import re
 import zlib
 from collections.abc import Callable
 
-from tfgauge.base.errors import UserError, some
+from tfgauge.base import data_types
+from tfgauge.base.data_types import Array, dtype_name
+from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.checkpoints import roles
 from tfgauge.checkpoints import store as stores
 from tfgauge.checkpoints.bundle import Damaged
 from tfgauge.graph import inline
-from tfgauge.graph.job import Array, Job, Model
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Nodes
+from tfgauge.graph.job import Job, Model
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import node_of, split_tensor
+from tfgauge.graphdef.nodes import Node, Nodes, attr, by_name, declared_shape
+from tfgauge.graphdef.shapes import Shape, is_known, shape_of, show_shape
 
 _STATISTIC = re.compile(
     "moving_|running_|EMA|MovingAverage|(/|_)(mean|variance)$"
 )
 
 
-def shape(weight: Node) -> graphs.Shape:
+def shape(weight: Node) -> Shape:
     """The shape of a variable or a constant."""
     if weight.op == "Const":
-        return graphs.shape_of(weight.attr["value"].tensor.tensor_shape)
-    return graphs.declared_shape(weight)
+        return shape_of(weight.attr["value"].tensor.tensor_shape)
+    return declared_shape(weight)
 
 
 def _saved_as(model: Model) -> dict[str, tuple[str, str]]:
     """Each variable's key and slice, read off the graph's own restore ops."""
-    nodes = graphs.by_name(model.graph)
+    nodes = by_name(model.graph)
     if model.restore_op in nodes:
         nodes, _ = inline.flatten(
-            model.graph, graphs.prune(nodes, [model.restore_op])
+            model.graph, walk.prune(nodes, [model.restore_op])
         )
     found = {}
-    through = graphs.ALIASES | {"Reshape", "Cast"}
+    through = op_types.ALIASES | {"Reshape", "Cast"}
     for node in nodes.values():
-        if node.op not in graphs.ASSIGNS or len(node.input) < 2:
+        if node.op not in op_types.ASSIGNS or len(node.input) < 2:
             continue
-        source, slot = graphs.split(
-            graphs.origin(nodes, node.input[1], through)
-        )
+        source, slot = split_tensor(walk.origin(nodes, node.input[1], through))
         restore = nodes.get(source)
         if restore is not None and restore.op.startswith("Restore"):
-            texts = [graphs.const_value(nodes, t) for t in restore.input[1:3]]
+            texts = [walk.const_value(nodes, t) for t in restore.input[1:3]]
             words = [t.flat[slot].decode() for t in texts if t is not None]
-            variable = graphs.node_of(graphs.origin(nodes, node.input[0]))
+            variable = node_of(walk.origin(nodes, node.input[0]))
             if words:
                 found[variable] = words[0], "".join(words[1:])
     return found
@@ -72,9 +74,9 @@ def _made_up(variable: Node, seed: int) -> Array:
 
     size, dtype = (
         shape(variable),
-        graphs.dtype_name(variable.attr["dtype"].type),
+        dtype_name(variable.attr["dtype"].type),
     )
-    if size is None or not graphs.is_known(size):
+    if size is None or not is_known(size):
         raise UserError(f"{variable.name} has no known shape. Pass --model.")
     if dtype == "string":
         return np.full(size, b"", object)
@@ -93,12 +95,10 @@ def _constant_start(nodes: Nodes, variable: Node) -> Callable[[], Array] | None:
     """The variable's initial value if that is a constant. No other
     initializer is run: it might read its author's disk."""
     assign = nodes.get(variable.name + "/Assign")
-    if assign is not None and assign.op in graphs.ASSIGNS:
-        source = nodes.get(
-            graphs.node_of(graphs.origin(nodes, assign.input[1]))
-        )
+    if assign is not None and assign.op in op_types.ASSIGNS:
+        source = nodes.get(node_of(walk.origin(nodes, assign.input[1])))
         if source is not None and source.op == "Const":
-            return functools.partial(graphs.const_value, nodes, source.name)
+            return functools.partial(walk.const_value, nodes, source.name)
     return None
 
 
@@ -118,17 +118,17 @@ def _match(job: Job, variables: list[Node]) -> None:
         sizes = zip(stored, _window(spec), strict=False)
         stored = tuple(len(range(n)[part]) for n, part in sizes) or stored
         legacy = variable.op == "Variable" and not wanted
-        if graphs.is_known(wanted) and stored != wanted and not legacy:
+        if is_known(wanted) and stored != wanted and not legacy:
             misfits.append(
-                f"{variable.name} is {graphs.show(wanted)} in the graph but "
-                f"{graphs.show(stored)} in {store.path}"
+                f"{variable.name} is {show_shape(wanted)} in the graph but "
+                f"{show_shape(stored)} in {store.path}"
             )
         else:
             job.weights[variable.name] = functools.partial(
                 _read, store, keys[key], spec
             )
     if misfits and model.store_given:
-        raise UserError(f"--model does not fit: {some(misfits, 2)}.")
+        raise UserError(f"--model does not fit: {name_a_few(misfits, 2)}.")
     job.warnings += [f"{misfit}." for misfit in misfits[:3]]
     if model.store_given:
         wanted_keys = {key for key, _ in saved_as.values()}
@@ -141,7 +141,7 @@ def _match(job: Job, variables: list[Node]) -> None:
         ]
         if extra:
             job.warnings.append(
-                f"In {store.path} but not in the graph: {some(extra)}."
+                f"In {store.path} but not in the graph: {name_a_few(extra)}."
             )
 
 
@@ -149,7 +149,7 @@ def attach(job: Job) -> None:
     """Set job.weights to a reader for each variable. Nothing is read yet."""
     model, store = job.model, job.model.store
     every = {**job.setup, **job.nodes}.values()
-    variables = [node for node in every if node.op in graphs.VARIABLES]
+    variables = [node for node in every if node.op in op_types.VARIABLES]
     job.weights = {
         v.name: model.held[v.name] for v in variables if v.name in model.held
     }
@@ -159,7 +159,7 @@ def attach(job: Job) -> None:
     if store and not store.absent:
         _match(job, variables)
         job.weights_note = store.path
-    nodes, missing = graphs.by_name(model.graph), []
+    nodes, missing = by_name(model.graph), []
     for variable in variables:
         if variable.name not in job.weights:
             made_up = functools.partial(_made_up, variable, job.request.seed)
@@ -168,13 +168,13 @@ def attach(job: Job) -> None:
             )
             if (
                 variable.name in job.nodes
-                and variable.attr["dtype"].type != graphs.STRING
+                and variable.attr["dtype"].type != data_types.STRING
             ):
                 missing.append(variable.name)
     if missing and store and not store.absent:
         job.weights_note += f" ({len(missing)} made up)"
         job.warnings.append(
-            f"Missing from {store.path}, so made up: {some(missing)}."
+            f"Missing from {store.path}, so made up: {name_a_few(missing)}."
         )
     elif missing:
         why = store.absent if store else "none were found; --model names them"
@@ -185,11 +185,9 @@ def attach(job: Job) -> None:
 def _weight_variables(job: Job) -> dict[str, bool]:
     """The variables that are weights, and whether each is trainable."""
     declared = {
-        name: stores.Tensor(
-            name, graphs.dtype_name(dtype), shape(node) or (), 0
-        )
+        name: stores.Tensor(name, dtype_name(dtype), shape(node) or (), 0)
         for name, node in job.nodes.items()
-        if node.op in graphs.VARIABLES
+        if node.op in op_types.VARIABLES
         and roles.is_weight_type(dtype := node.attr["dtype"].type)
     }
     roles.assign(declared)
@@ -206,21 +204,21 @@ def _weight_variables(job: Job) -> dict[str, bool]:
 
 def parameters(job: Job) -> dict[str, bool]:
     """The weights that the outputs depend on, and whether each is trainable."""
-    nodes, users = job.nodes, graphs.consumers(job.nodes)
-    through = graphs.ALIASES | graphs.MERGES | {"ReadVariableOp"}
+    nodes, users = job.nodes, walk.find_users(job.nodes)
+    through = op_types.ALIASES | op_types.MERGES | {"ReadVariableOp"}
     fetched = {
-        graphs.origin(nodes, t, through) for t in job.fetches if t[0] != "^"
+        walk.origin(nodes, t, through) for t in job.fetches if t[0] != "^"
     }
     found, handles = dict.fromkeys(roles.weight_constants(nodes), False), set()
     for name, trains in _weight_variables(job).items():
-        takers = graphs.uses(users, name, through)
+        takers = walk.final_uses(users, name, through)
         # What each run overwrites is a state, such as a stateful RNN's.
         overwritten = any(
-            user.op in graphs.ASSIGNS and i == 0 for user, i in takers
+            user.op in op_types.ASSIGNS and i == 0 for user, i in takers
         )
         state = overwritten and not trains and not _STATISTIC.search(name)
         used = (takers or name in fetched) and not state
-        handle = graphs.attr(nodes[name], "shared_name") or name
+        handle = attr(nodes[name], "shared_name") or name
         if (used or job.request.whole_graph) and handle not in handles:
             handles.add(handle)
             found[name] = trains

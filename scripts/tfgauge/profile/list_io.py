@@ -2,27 +2,27 @@
 
 from typing import Any
 
-from tfgauge.base import tables
+from tfgauge.base.console import printable
+from tfgauge.base.data_types import dtype_name
 from tfgauge.graph import endpoints, inline, outputs
 from tfgauge.graph.job import Model
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
+from tfgauge.graphdef.shapes import show_shape
 
 
 def _entry(nodes: Nodes, key: str, tensor: str) -> dict[str, Any]:
-    known = graphs.node_of(tensor) in nodes
+    known = node_of(tensor) in nodes
     return {
         "name": key,
         "tensor": tensor,
-        "dtype": graphs.dtype_name(
-            graphs.dtype_of(nodes, tensor) if known else 0
-        ),
+        "dtype": dtype_name(dtype_of(nodes, tensor) if known else 0),
         "shape": endpoints.stated_shape(nodes, tensor) if known else None,
     }
 
 
 def describe(model: Model) -> dict[str, Any]:
-    nodes = graphs.by_name(model.graph)
+    nodes = by_name(model.graph)
     signatures = {
         key: {
             side: [
@@ -60,14 +60,14 @@ def text(listing: dict[str, Any]) -> str:
     }
     lines = []
     for title, groups in (parts or {"Graph": listing["graph"]}).items():
-        lines.append(tables.plain(title))
+        lines.append(printable(title))
         for group, entries in groups.items():
             lines += [f"  {group.replace('_', ' ')}:"] if entries else []
             for entry in entries:
                 line = f"    {entry['name']}"
                 if entry["dtype"] != "unknown":
-                    line += f"  {entry['dtype']} {graphs.show(entry['shape'])}"
+                    line += f"  {entry['dtype']} {show_shape(entry['shape'])}"
                 if entry["tensor"] != entry["name"]:
                     line += f"  ({entry['tensor']})"
-                lines.append(tables.plain(line))
+                lines.append(printable(line))
     return "\n".join(lines)

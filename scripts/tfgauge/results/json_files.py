@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfgauge import __version__
-from tfgauge.base import cli, files, machine
+from tfgauge.base import console, files, machine
 from tfgauge.base.errors import UserError
 
 FORMAT_VERSION = 1
@@ -51,11 +51,11 @@ def emit(result: Result, report: str, json_path: str | None) -> None:
     if json_path and json_path != "-":
         files.write(json_path, dumps(result))
     for warning in result["warnings"]:
-        cli.warn(warning)
+        console.warn(warning)
     if json_path == "-":
         print(dumps(result), end="")
     else:
-        cli.say(report)
+        console.say(report)
 
 
 def _number(text: str) -> float:

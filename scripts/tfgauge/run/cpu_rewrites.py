@@ -1,9 +1,16 @@
 """Rewrite the ops that this machine's kernels would refuse."""
 
+from tfgauge.base import data_types
 from tfgauge.graph import inline
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Nodes
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    attr,
+    make_constant,
+    make_node,
+    rewired,
+)
 
 _CHANNELS_FIRST = {
     "Conv2D": 0, "Conv3D": 0, "DepthwiseConv2dNative": 0, "MaxPool": 0,
@@ -14,13 +21,13 @@ _CHANNELS_FIRST = {
 
 def _channels_last(node: Node) -> list[Node]:
     """An NCHW op as an NHWC one between transposes, which a CPU can run."""
-    layout = graphs.attr(node, "data_format")
+    layout = attr(node, "data_format")
     if node.op not in _CHANNELS_FIRST or layout not in ("NCHW", "NCDHW"):
         return [node]
-    rank, at, dtype = len(layout), node.name, {"type": graphs.attr(node, "T")}
+    rank, at, dtype = len(layout), node.name, {"type": attr(node, "T")}
     there, back = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
     index = _CHANNELS_FIRST[node.op]
-    inner = graphs.rewired(node, node.input)
+    inner = rewired(node, node.input)
     inner.name, inner.input[index] = f"{at}/nhwc", f"{at}/to_nhwc"
     inner.attr["data_format"].s = "".join(layout[i] for i in there).encode()
     for key in {"strides", "dilations", "ksize", "explicit_paddings"} & set(
@@ -31,32 +38,28 @@ def _channels_last(node: Node) -> list[Node]:
         inner.attr[key].list.i[:] = [
             n for i in there for n in old[i * step : (i + 1) * step]
         ]
-    first = graphs.make_node(
-        f"{at}/nchw", "Identity", [node.input[index]], T=dtype
-    )
+    first = make_node(f"{at}/nchw", "Identity", [node.input[index]], T=dtype)
     orders = [
-        graphs.constant(f"{at}/{n}", p)
+        make_constant(f"{at}/{n}", p)
         for n, p in (("there", there), ("back", back))
     ]
     for order in orders:
         order.input.append("^" + first.name)  # keeps it inside any loop
     made = [
-        graphs.make_node(
+        make_node(
             inner.input[index],
             "Transpose",
             [first.name, orders[0].name],
             T=dtype,
         ),
-        graphs.make_node(
-            at, "Transpose", [inner.name, orders[1].name], T=dtype
-        ),
+        make_node(at, "Transpose", [inner.name, orders[1].name], T=dtype),
     ]
     if index:  # a transposed convolution is also told its output's shape
         inner.input[0] = f"{at}/sizes"
-        ints = {"type": graphs.INT32}
+        ints = {"type": data_types.INT32}
         inputs = [node.input[0], orders[0].name]
         made.append(
-            graphs.make_node(
+            make_node(
                 inner.input[0], "Gather", inputs, Tparams=ints, Tindices=ints
             )
         )
@@ -68,18 +71,18 @@ def _unfusable(node: Node) -> list[Node]:
     them into an op that can't do groups. An idle op after one prevents that."""
     if node.op not in ("Conv2D", "Conv3D") or inline.FROM_XLA not in node.attr:
         return [node]
-    inner = graphs.rewired(node, node.input)
+    inner = rewired(node, node.input)
     inner.name += "/unfused"
     del inner.attr[inline.FROM_XLA]
     attrs = {
-        "T": {"type": graphs.attr(node, "T")},
+        "T": {"type": attr(node, "T")},
         "shape": {
             "shape": {"dim": [{"size": -1}] * (4 if node.op == "Conv2D" else 5)}
         },
     }
     return [
         inner,
-        graphs.make_node(node.name, "EnsureShape", [inner.name], **attrs),
+        make_node(node.name, "EnsureShape", [inner.name], **attrs),
     ]
 
 

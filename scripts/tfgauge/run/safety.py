@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, some
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.graphdef.nodes import Node, attr, functions_of
 
 _EFFECTS = {
     "writes files": r"WriteFile|Save|SaveV2|SaveSlices|MergeV2Checkpoints"
@@ -31,9 +30,9 @@ READS_FILES = re.compile(
 def effect(node: Node) -> str:
     """What this node does outside the run, or ''."""
     if node.op == "PrintV2":
-        stream = graphs.attr(node, "output_stream")
+        stream = attr(node, "output_stream")
         return "writes files" if "://" in stream else ""
-    if node.op.startswith("Debug") and graphs.attr(node, "debug_urls"):
+    if node.op.startswith("Debug") and attr(node, "debug_urls"):
         return "writes files"
     return next(
         (e for e, ops in _PATTERNS.items() if ops.fullmatch(node.op)), ""
@@ -54,7 +53,7 @@ def _texts(node: Node) -> Iterable[bytes]:
 def check(nodes: Iterable[Node], graph: Any, fed: Iterable[bytes] = ()) -> None:
     """Refuse these nodes if they, or functions they call, have side effects."""
     nodes = list(nodes)
-    nodes += [n for f in graphs.functions_of(nodes, graph) for n in f.node_def]
+    nodes += [n for f in functions_of(nodes, graph) for n in f.node_def]
     found = [f"{n.name} ({n.op}) {e}" for n in nodes if (e := effect(n))]
     readers = [node for node in nodes if READS_FILES.fullmatch(node.op)]
     texts = (
@@ -67,6 +66,6 @@ def check(nodes: Iterable[Node], graph: Any, fed: Iterable[bytes] = ()) -> None:
         )
     if found:
         raise UserError(
-            f"This graph was not run: {some(found, 3)}.\nPass "
+            f"This graph was not run: {name_a_few(found, 3)}.\nPass "
             "--allow_side_effects if you trust it, or choose other outputs."
         )

@@ -4,30 +4,39 @@ import math
 import re
 from typing import Any
 
-from tfgauge.base import machine, tables
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base import data_types, machine
+from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.units import show_size
 from tfgauge.graph import weights
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Node, Nodes
+from tfgauge.graphdef import op_types
+from tfgauge.graphdef.names import split_tensor, tensor_name
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    dtype_of,
+    graph_of,
+    make_node,
+    make_placeholder,
+)
+from tfgauge.graphdef.shapes import byte_size, show_shape
 from tfgauge.run import cpu_rewrites as portable
 from tfgauge.run import safety
 
 
 def _check_room(job: Job) -> None:
     fed = sum(
-        graphs.byte_size(f.dtype, f.shape) or 64 * math.prod(f.shape or ())
+        byte_size(f.dtype, f.shape) or 64 * math.prod(f.shape or ())
         for f in job.feeds
     )
-    variables = [n for n in job.nodes.values() if n.op in graphs.VARIABLES]
+    variables = [n for n in job.nodes.values() if n.op in op_types.VARIABLES]
     held = sum(
-        graphs.byte_size(v.attr["dtype"].type, weights.shape(v))
-        for v in variables
+        byte_size(v.attr["dtype"].type, weights.shape(v)) for v in variables
     )
     if 2 * fed + held > (free := machine.free_memory()):
         raise UserError(
-            f"The inputs ({tables.size(fed)}, and a copy) and weights "
-            f"({tables.size(held)}) exceed the {tables.size(free)} of free "
+            f"The inputs ({show_size(fed)}, and a copy) and weights "
+            f"({show_size(held)}) exceed the {show_size(free)} of free "
             "memory. Pass a smaller -i shape or --batch_size, or --static."
         )
 
@@ -62,7 +71,7 @@ class Runner:
             safety.check(
                 nodes.values(), library, map(tf.compat.as_bytes, texts)
             )
-        graph_def = graphs.graph_of(nodes.values(), library)
+        graph_def = graph_of(nodes.values(), library)
         loads = {
             name: _loader(graph_def, nodes[name])
             for name in job.weights
@@ -73,15 +82,15 @@ class Runner:
                 tf.import_graph_def(graph_def, name="")
             except (ValueError, TypeError, tf.errors.OpError) as error:
                 raise UserError(
-                    f"TensorFlow cannot import {job.model.path}: {gist(error)}."
+                    f"TensorFlow cannot import {job.model.path}: {first_line(error)}."
                 ) from None
         self.fetches = [
             graph.get_operation_by_name(name)
             if slot < 0
-            or graphs.dtype_of(nodes, graphs.join(name, slot))
-            in (graphs.RESOURCE, graphs.VARIANT)
+            or dtype_of(nodes, tensor_name(name, slot))
+            in (data_types.RESOURCE, data_types.VARIANT)
             else graph.get_tensor_by_name(f"{name}:{slot}")
-            for name, slot in map(graphs.split, job.fetches)
+            for name, slot in map(split_tensor, job.fetches)
         ]
         self.session: Any = self._try(
             lambda: tf.compat.v1.Session(graph=graph, config=config)
@@ -124,7 +133,7 @@ class Runner:
         v1 = tf.compat.v1
         options = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
         recorded = v1.RunMetadata()
-        extra = {t: "{}:{}".format(*graphs.split(t)) for t in also}
+        extra = {t: "{}:{}".format(*split_tensor(t)) for t in also}
         _, values = self._try(
             lambda: self.session.run(
                 [self.fetches, extra], self.feed, options, recorded
@@ -136,14 +145,14 @@ class Runner:
 def _loader(graph_def: Any, variable: Node) -> str:
     """Add an op that sets the variable from a feed, and return its name."""
     name, dtype = f"load_weights/{variable.name}", variable.attr["dtype"].type
-    value = graphs.placeholder(f"{name}/value", dtype, None)
+    value = make_placeholder(f"{name}/value", dtype, None)
     inputs, typed = [variable.name, value.name], {"type": dtype}
     if variable.op == "VarHandleOp":
-        assign = graphs.make_node(
+        assign = make_node(
             f"{name}/set", "AssignVariableOp", inputs, dtype=typed
         )
     else:
-        assign = graphs.make_node(
+        assign = make_node(
             f"{name}/set",
             "Assign",
             inputs,
@@ -151,7 +160,7 @@ def _loader(graph_def: Any, variable: Node) -> str:
             validate_shape={"b": False},
         )
     graph_def.node.extend(
-        [value, assign, graphs.make_node(name, "NoOp", ["^" + assign.name])]
+        [value, assign, make_node(name, "NoOp", ["^" + assign.name])]
     )
     return name
 
@@ -166,7 +175,7 @@ def input_advice(job: Job, cause: str) -> str:
             f"A batch size may be built in. Try --batch_size {size}, or -i "
             "NAME=SHAPE."
         )
-    fed = [f"{feed.name}={graphs.show(feed.shape)}" for feed in job.feeds]
+    fed = [f"{feed.name}={show_shape(feed.shape)}" for feed in job.feeds]
     if not fed:
         return "Choose other outputs with -o, or feed a tensor with -i."
     return (
@@ -178,7 +187,7 @@ def input_advice(job: Job, cause: str) -> str:
 
 def explain(job: Job, error: Exception) -> str:
     """Why a run failed, and what to try."""
-    kind, text = type(error).__name__, gist(error)
+    kind, text = type(error).__name__, first_line(error)
     if kind == "DeadlineExceededError":
         waits = [
             n.name

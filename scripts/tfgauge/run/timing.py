@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tfgauge.base import statistics as samples
+from tfgauge.base.statistics import summarize
 from tfgauge.run import traces
 from tfgauge.run.session import Runner
 from tfgauge.run.traces import Usage
@@ -70,7 +70,7 @@ def latency(
 
     pairs = repeat(pair, steps, 50)
     times, probes = (list(column) for column in zip(*pairs, strict=True))
-    return samples.summary(times) | {"samples_ms": times, "probe_ms": probes}
+    return summarize(times) | {"samples_ms": times, "probe_ms": probes}
 
 
 def ratio(

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from tfgauge.graphdef import nodes as graphs
-from tfgauge.graphdef.nodes import Nodes, Shape
+from tfgauge.graphdef.names import split_tensor, tensor_name
+from tfgauge.graphdef.nodes import Nodes, data_inputs, output_dtypes
+from tfgauge.graphdef.shapes import Shape, shape_of
 
 MAX_RECORDS = 2**20  # TensorFlow drops what comes after, without a word
 Shapes = tuple[tuple[Shape, ...], tuple[Shape, ...]]  # inputs, outputs
@@ -54,7 +55,7 @@ def _name(record: Any) -> str:
         else name
     )
     fed = re.fullmatch(r"_arg_(.*)_(\d+)_\d+|_recv_(.*)_(\d+)", name)
-    return graphs.join(fed[1] or fed[3], int(fed[2] or fed[4])) if fed else name
+    return tensor_name(fed[1] or fed[3], int(fed[2] or fed[4])) if fed else name
 
 
 def executions(run_meta: Any) -> list[tuple[str, str, Any]]:
@@ -75,8 +76,8 @@ def executions(run_meta: Any) -> list[tuple[str, str, Any]]:
 
 def _outputs(name: str, record: Any) -> Iterator[tuple[str, Shape]]:
     for output in record.output:
-        shape = graphs.shape_of(output.tensor_description.shape)
-        yield graphs.join(name, output.slot), shape
+        shape = shape_of(output.tensor_description.shape)
+        yield tensor_name(name, output.slot), shape
 
 
 def replay(run_meta: Any, nodes: Nodes) -> dict[str, Counter[Shapes]]:
@@ -89,11 +90,8 @@ def replay(run_meta: Any, nodes: Nodes) -> dict[str, Counter[Shapes]]:
     seen: dict[str, Counter[Shapes]] = defaultdict(Counter)
     ends = {
         name: (
-            [graphs.join(*graphs.split(t)) for t in graphs.data_inputs(node)],
-            [
-                graphs.join(name, i)
-                for i in range(len(graphs.output_dtypes(node)))
-            ],
+            [tensor_name(*split_tensor(t)) for t in data_inputs(node)],
+            [tensor_name(name, i) for i in range(len(output_dtypes(node)))],
         )
         for name, node in nodes.items()
     }

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tfgauge.base import machine
+from tfgauge.base.data_types import Array
 from tfgauge.checkpoints import bundle
 from tfgauge.checkpoints import store as stores
 from tfgauge.checkpoints.bundle import Damaged, Part
-from tfgauge.checkpoints.store import Array, BundleStore, Store, Tensor
+from tfgauge.checkpoints.store import BundleStore, Store, Tensor
 
 SPAN = 64 * stores.PIECE  # what one thread reads at a go
 

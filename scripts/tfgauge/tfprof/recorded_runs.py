@@ -4,10 +4,11 @@ import dataclasses
 from typing import Any
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, some
+from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.count.records import Table
 from tfgauge.graph.job import Model, Request
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import by_name
 from tfgauge.run import traces
 
 
@@ -47,13 +48,13 @@ def as_recorded(request: Request, model: Model, run_meta: Any) -> Request:
     ran = traces.executions(run_meta)
     if not ran:
         raise UserError("The run_meta has no trace. Record it with FULL_TRACE.")
-    nodes, feeds = graphs.by_name(model.graph), list(request.feeds)
+    nodes, feeds = by_name(model.graph), list(request.feeds)
     for name, _, record in ran if not feeds else ():
         fed = record.node_name.startswith(("_arg_", "_recv_"))
-        if fed and graphs.node_of(name) in nodes and record.output:
+        if fed and node_of(name) in nodes and record.output:
             dims = record.output[0].tensor_description.shape.dim
             feeds.append(f"{name}={','.join(str(dim.size) for dim in dims)}")
-    names = {graphs.node_of(name) for name, _, _ in ran}
+    names = {node_of(name) for name, _, _ in ran}
     return dataclasses.replace(request, feeds=feeds, recorded=names)
 
 
@@ -85,6 +86,6 @@ def apply_op_log(table: Table, op_log: Any) -> list[str]:
         )
     if changed:
         return [
-            f"The op log's FLOPs replace the counted ones of {some(changed)}."
+            f"The op log's FLOPs replace the counted ones of {name_a_few(changed)}."
         ]
     return []

@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from tfgauge.base.errors import UserError, suggest
+from tfgauge.base.errors import UserError, did_you_mean
 
 Options = dict[str, Any]
 VIEWS = ("scope", "op", "graph", "code")
@@ -75,7 +75,7 @@ _REGEX_HELP = {
 def one_of(what: str, value: Any, allowed: tuple[str, ...]) -> None:
     if value not in allowed:
         raise UserError(
-            f"{what} cannot be {value!r}.{suggest(str(value), allowed)} "
+            f"{what} cannot be {value!r}.{did_you_mean(str(value), allowed)} "
             f"Allowed: {', '.join(allowed)}."
         )
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from tfgauge.base import tables
+from tfgauge.base.console import printable
 from tfgauge.count.records import Record
-from tfgauge.graphdef.nodes import Shape
+from tfgauge.graphdef.shapes import Shape
 from tfgauge.tfprof import views
 from tfgauge.tfprof.view_options import AMOUNTS, Options
 from tfgauge.tfprof.views import AT, Row
@@ -77,7 +77,7 @@ def _tree_line(row: Row, columns: list[str]) -> str:
             cells.append(f"{pair('runs')}|{pair('nodes')}")
         else:
             cells.append(_words(row, key))
-    return f"{tables.plain(row.name)} ({', '.join(filter(None, cells))})"
+    return f"{printable(row.name)} ({', '.join(filter(None, cells))})"
 
 
 def _op_line(row: Row, root: Row, columns: list[str]) -> str:
@@ -94,7 +94,7 @@ def _op_line(row: Row, root: Row, columns: list[str]) -> str:
             )
         elif key != "input_shapes":
             cells.append(_words(row, key))
-    lines = [f"{tables.plain(row.name):24} {', '.join(cells)}"]
+    lines = [f"{printable(row.name):24} {', '.join(cells)}"]
     if "input_shapes" in columns:
         kinds = Counter(_inputs(record, ",\t") for record in row.records)
         lines += [

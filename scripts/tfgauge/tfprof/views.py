@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import field
 
 from tfgauge.count.records import Record, Table
-from tfgauge.graphdef import nodes as graphs
+from tfgauge.graphdef.names import node_of
 from tfgauge.run.traces import Usage
 from tfgauge.tfprof.view_options import AMOUNTS, Options
 
@@ -89,13 +89,13 @@ def _by_scope(root: Row, records: list[Record]) -> None:
 def _by_data_flow(root: Row, records: list[Record]) -> None:
     """Each op under the first op that is found to use it."""
     left = {record.name: record for record in records}
-    used = {graphs.node_of(t) for record in records for t in record.inputs}
+    used = {node_of(t) for record in records for t in record.inputs}
     todo = [(root, name) for name in sorted(left.keys() - used, reverse=True)]
     while todo:
         parent, name = todo.pop()
         if record := left.pop(name, None):
             parent.children.append(row := Row(name, [record]))
-            todo += [(row, graphs.node_of(t)) for t in reversed(record.inputs)]
+            todo += [(row, node_of(t)) for t in reversed(record.inputs)]
 
 
 def _by_stack(root: Row, records: list[Record]) -> None:

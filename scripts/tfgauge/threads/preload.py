@@ -7,11 +7,11 @@ import gc
 import importlib
 
 from tfgauge import common  # noqa: F401
-from tfgauge.base import tf_logs as quiet
+from tfgauge.base import tf_logs
 from tfgauge.results import json_files as results  # noqa: F401
 from tfgauge.threads import sweeps  # noqa: F401
 
-quiet.import_tensorflow()
+tf_logs.import_tensorflow()
 importlib.import_module("numpy.random")
 kernels = importlib.import_module("tensorflow.python.framework.kernels")
 kernels.get_registered_kernels_for_op("NoOp")  # builds the kernel registry

@@ -13,7 +13,7 @@ from dataclasses import field
 from typing import Any
 
 from tfgauge.base import machine
-from tfgauge.base import statistics as samples
+from tfgauge.base.statistics import estimate_ratio, summarize
 from tfgauge.threads.workers import Failed, Plan, Setting, Worker
 
 AXES = ("inter_op_threads", "intra_op_threads", "batch_size", "clients")
@@ -142,7 +142,7 @@ def row_of(trial: Trial) -> Row:
             row | dict.fromkeys(keys) | {"error": trial.error or "not measured"}
         )
     times = [ms for part in slices for ms in part["samples_ms"]]
-    row |= {f"{key}_ms": value for key, value in samples.summary(times).items()}
+    row |= {f"{key}_ms": value for key, value in summarize(times).items()}
     for key in "load_ms", "first_run_ms":
         row[key] = trial.abouts[0][key]
     return row | {
@@ -173,7 +173,7 @@ def slowdown(row: Row, other: Row, by_throughput: bool) -> tuple[float, bool]:
     key = "worker_throughput" if by_throughput else "worker_median_ms"
     pairs = zip(row[key], other[key], strict=False)
     ratios = [b / a if by_throughput else a / b for a, b in pairs]
-    factor, noise = samples.ratio(ratios, [1, 1])
+    factor, noise = estimate_ratio(ratios, [1, 1])
     return factor, max(factor, 1 / factor) <= max(noise, LEAST_GAIN)
 
 

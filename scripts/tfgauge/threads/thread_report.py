@@ -3,6 +3,7 @@
 import shlex
 
 from tfgauge.base import tables
+from tfgauge.base.units import show_size
 from tfgauge.results import json_files as results
 from tfgauge.threads.sweeps import AXES
 
@@ -28,7 +29,7 @@ def verdict(result: results.Result) -> list[str]:
         return [
             f"Load {best['load_ms']:.0f} ms, first run "
             f"{best['first_run_ms']:.1f} ms, "
-            f"peak RSS {tables.size(best['peak_rss_bytes'] or 0)}."
+            f"peak RSS {show_size(best['peak_rss_bytes'] or 0)}."
         ]
     lines = [f"Best for {result['objective']}: {results.setting_label(best)}."]
     if ties := sum(row["tie"] for row in rows):

@@ -16,9 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import forkserver, resource_tracker
 from typing import Any
 
-from tfgauge.base import machine
-from tfgauge.base import tf_logs as quiet
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base import machine, tf_logs
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.graph import model_flags
 from tfgauge.graph.job import Job, Request
 from tfgauge.run import timing, traces
@@ -56,7 +55,7 @@ class Failed(Exception):
 def _start_pools(setting: Setting) -> dict[str, int] | None:
     """Start the process's two pools, and count the threads that each adds.
     TensorFlow ignores a setting in silence if a pool is there already."""
-    quiet.import_tensorflow()
+    tf_logs.import_tensorflow()
     import tensorflow as tf
 
     if not os.path.isdir("/proc/self/task"):
@@ -197,7 +196,7 @@ def _work(pipe: Any, plan: Plan, setting: Setting) -> None:
     if plan.cpus:
         os.sched_setaffinity(0, plan.cpus)
     if not plan.tf_logs:
-        quiet.turn_on()
+        tf_logs.silence()
     with contextlib.suppress(EOFError, ConnectionError):
         try:
             _serve(pipe, plan, setting)
@@ -206,7 +205,9 @@ def _work(pipe: Any, plan: Plan, setting: Setting) -> None:
         except Exception as error:
             pipe.send(
                 Failed(
-                    str(error) if isinstance(error, UserError) else gist(error)
+                    str(error)
+                    if isinstance(error, UserError)
+                    else first_line(error)
                 )
             )
 

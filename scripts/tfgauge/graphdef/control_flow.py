@@ -1,0 +1,116 @@
+"""Loops and branches, in the form in which TensorFlow runs them.
+
+Each variable of a loop goes through five nodes:
+
+    first value -> Enter -> Merge -> Switch -> Exit -> last value
+                              ^        |
+                              |     the body
+                              |        v
+                             NextIteration
+
+The loop's test reads the Merges, and steers the Switches through a LoopCond.
+A branch is a Switch for each input and a Merge for each output.
+"""
+
+from tfgauge.base.errors import UserError
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import Node, Nodes, attr
+
+# Ops that hand a value on within one turn of a loop.
+_WITHIN_A_TURN = op_types.IDENTITIES | op_types.SWITCHES
+
+
+def source_in_turn(nodes: Nodes, tensor: str) -> Node:
+    """The node behind a tensor, within the same turn of a loop."""
+    return nodes[node_of(walk.origin(nodes, tensor, _WITHIN_A_TURN))]
+
+
+def back_edge(nodes: Nodes, merge: Node) -> Node | None:
+    """The NextIteration of a loop's Merge; None for any other node."""
+    if merge.op not in op_types.MERGES:
+        return None
+    for tensor in merge.input:
+        source = nodes.get(node_of(tensor))
+        if source is not None and source.op in op_types.BACK_EDGES:
+            return source
+    return None
+
+
+def loop_merge(nodes: Nodes, node: Node) -> Node:
+    """The Merge of the loop variable that a Switch or an Exit hands on."""
+    return source_in_turn(nodes, node.input[0])
+
+
+def loop_entry(nodes: Nodes, merge: Node) -> Node:
+    """The Enter that gives a loop's Merge its first value."""
+    sources = (nodes[node_of(tensor)] for tensor in merge.input)
+    return next(node for node in sources if node.op not in op_types.BACK_EDGES)
+
+
+def loop_name(nodes: Nodes, merge: Node) -> str:
+    """The name of the loop, or frame, that a Merge belongs to."""
+    return str(attr(loop_entry(nodes, merge), "frame_name"))
+
+
+def is_loop_invariant(nodes: Nodes, merge: Node) -> bool:
+    """Is this a loop variable that the body hands back as it got it?"""
+    back = back_edge(nodes, merge)
+    if back is None:
+        return False
+    return bool(source_in_turn(nodes, back.input[0]).name == merge.name)
+
+
+def waits_for(nodes: Nodes, node: Node) -> list[str]:
+    """The nodes that a node waits for, if each loop is taken as one turn."""
+    names = [name for name in map(node_of, node.input) if name in nodes]
+    if node.op in op_types.MERGES:
+        return [
+            name for name in names if nodes[name].op not in op_types.BACK_EDGES
+        ]
+    if node.op in op_types.EXITS and names:
+        back = back_edge(nodes, loop_merge(nodes, node))
+        if back is not None:
+            names.append(back.name)
+    return names
+
+
+def in_order(nodes: Nodes) -> list[Node]:
+    """Each node after what it waits for.
+
+    This is a depth-first search with no recursion, since a graph can be as
+    deep as it is large.
+    """
+    done: Nodes = {}
+    for root in nodes:
+        if root in done:
+            continue
+        # Each node on the way down, with the sources that it has yet to visit.
+        path = {root: iter(waits_for(nodes, nodes[root]))}
+        while path:
+            name = next(reversed(path))
+            source = next((s for s in path[name] if s not in done), None)
+            if source is None:
+                path.popitem()
+                done[name] = nodes[name]
+            elif source in path:
+                raise UserError(f"The graph is broken: {name} needs itself.")
+            else:
+                path[source] = iter(waits_for(nodes, nodes[source]))
+    return list(done.values())
+
+
+def enclosed(nodes: Nodes) -> set[str]:
+    """The nodes inside a loop or a branch, which can't be fed or fetched."""
+    depths: dict[str, int] = {}
+    for node in in_order(nodes):
+        sources = map(node_of, node.input)
+        depth = max((depths.get(name, 0) for name in sources), default=0)
+        if node.op in op_types.ENTERS or node.op in op_types.SWITCHES:
+            depth += 1
+        elif node.op in op_types.EXITS and node.input:
+            depth = depths.get(loop_merge(nodes, node).name, 1) - 1
+        elif node.op in op_types.MERGES and back_edge(nodes, node) is None:
+            depth -= 1
+        depths[node.name] = max(0, depth)
+    return {name for name, depth in depths.items() if depth}

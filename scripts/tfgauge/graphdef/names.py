@@ -1,0 +1,37 @@
+"""How a GraphDef names a node's inputs.
+
+'a:1' is output 1 of node a, and 'a' is the same as 'a:0'. '^a' is a control
+input: it waits for a, and takes no data from it.
+"""
+
+CONTROL = -1  # the slot of a control input
+
+
+def is_control(tensor: str) -> bool:
+    return tensor.startswith("^")
+
+
+def split_tensor(tensor: str) -> tuple[str, int]:
+    """'a:10' as ('a', 10), 'a' as ('a', 0), and '^a' as ('a', CONTROL)."""
+    if tensor.startswith("^"):
+        return tensor[1:], CONTROL
+    name, _, slot = tensor.rpartition(":")
+    if name and slot.isdecimal():
+        return name, int(slot)
+    return tensor, 0
+
+
+def tensor_name(node: str, slot: int) -> str:
+    """The reverse of split_tensor()."""
+    if slot == CONTROL:
+        return "^" + node
+    return f"{node}:{slot}" if slot else node
+
+
+def canonical(tensor: str) -> str:
+    """The one spelling under which a tensor is looked up: 'a', not 'a:0'."""
+    return tensor_name(*split_tensor(tensor))
+
+
+def node_of(tensor: str) -> str:
+    return split_tensor(tensor)[0]

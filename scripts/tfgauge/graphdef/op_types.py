@@ -1,0 +1,33 @@
+"""The kinds of op that give a graph its structure, and ops' definitions."""
+
+from typing import Any
+
+PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
+VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
+ASSIGNS = {"Assign", "AssignVariableOp"}
+IDENTITIES = {"Identity", "RefIdentity", "StopGradient", "PreventGradient"}
+
+# Loops and branches; control_flow.py shows how they fit together.
+ENTERS = {"Enter", "RefEnter"}
+EXITS = {"Exit", "RefExit"}
+MERGES = {"Merge", "RefMerge"}
+SWITCHES = {"Switch", "RefSwitch", "_SwitchN"}
+BACK_EDGES = {"NextIteration", "RefNextIteration"}
+
+# Ops whose output is their first input, untouched.
+ALIASES = {
+    *IDENTITIES,
+    *ENTERS,
+    *EXITS,
+    *SWITCHES,
+    *BACK_EDGES,
+    "PlaceholderWithDefault",
+    "LoopCond",
+}
+
+
+def op_def(op: str) -> Any:
+    """The op's OpDef, or None if this TensorFlow does not have the op."""
+    from tensorflow.python.framework import op_def_registry
+
+    return op_def_registry.get(op)
