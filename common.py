@@ -14,8 +14,15 @@ from typing import Any
 from tfgauge.base import files, tf_logs
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line, name_a_few
-from tfgauge.checkpoints import archives, locate
-from tfgauge.formats import graph_files, keras_files
+from tfgauge.checkpoints import locate
+from tfgauge.checkpoints.file_kinds import (
+    KERAS_KINDS,
+    FileKind,
+    LfsPointerError,
+    kind_of,
+)
+from tfgauge.checkpoints.opening import open_store
+from tfgauge.formats import graph_files, keras_files, locate_graph
 from tfgauge.graph import (
     endpoints,
     feed_values,
@@ -81,38 +88,40 @@ def _start_tensorflow(request: Request) -> None:
 def load_model(request: Request) -> Model:
     """Read request.path, in any format, and find its weights."""
     notes: list[str] = []
-    path, source = locate.find_graph(files.tidy(request.path), notes)
+    path, source = locate_graph.find_graph(files.tidy(request.path), notes)
     if request.weights:
         source = locate.find_weights(files.tidy(request.weights), notes)
-    kind = locate.kind_of(path)
-    if kind not in ("proto", "keras", "h5"):
+    kind = kind_of(path)
+    if kind not in (FileKind.PROTO, *KERAS_KINDS):
         raise UserError(
             f"{path} holds weights but no graph. Pass it as --model."
         )
     _start_tensorflow(request)
     own = [path, *([source] if source else [])]
-    if kind == "proto":
+    if kind is FileKind.PROTO:
         model = graph_files.load(path, request.tags)
     else:
         by_keras = (
-            source
-            and files.is_file(source)
-            and locate.kind_of(source) in ("keras", "h5")
+            source and files.is_file(source) and kind_of(source) in KERAS_KINDS
         )
         model = keras_files.load(
-            path, kind == "keras", source if by_keras else None
+            path, kind is FileKind.KERAS_ZIP, source if by_keras else None
         )
         source = None if by_keras else source
     if not source and not model.held and _has_variables(model):
         saved = model.format.startswith("SavedModel")
-        source = locate.weights_beside(model.path, saved, notes)
-    if kind != "proto":
+        source = (
+            locate.saved_model_weights(model.path)
+            if saved
+            else locate.weights_beside(model.path, notes)
+        )
+    if kind is not FileKind.PROTO:
         model.path, model.format = path, "Keras model"
     if source:
         try:
-            model.store = archives.open_store(source)
+            model.store = open_store(source)
         except UserError as error:
-            if request.weights and "LFS pointer" not in str(error):
+            if request.weights and not isinstance(error, LfsPointerError):
                 raise
             notes.append(str(error))
         model.store_given = bool(request.weights)

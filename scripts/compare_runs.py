@@ -32,8 +32,9 @@ try:
     from tfgauge.base.statistics import estimate_ratio
     from tfgauge.base.units import parse_size
     from tfgauge.compare import matching
-    from tfgauge.results import json_files as results
-    from tfgauge.results.json_files import Result
+    from tfgauge.results import json_files
+    from tfgauge.results.common_keys import Result, new_result
+    from tfgauge.results.threads_keys import setting_label
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -144,7 +145,7 @@ def timings(result: Result) -> dict[str, Row]:
             else {}
         )
     return {
-        f"latency ({results.setting_label(row)})": row
+        f"latency ({setting_label(row)})": row
         for row in result["results"]
         if row.get("samples_ms") and not row.get("searched")
     }
@@ -307,7 +308,7 @@ def compare(old: Result, new: Result, limits: dict[str, str]) -> Result:
         for row in rows
     )
     return {
-        **results.new("compare_runs", new["model"], notes),
+        **new_result("compare_runs", new["model"], notes),
         "old_model": old["model"],
         "passed": not failed,
         "metrics": rows,
@@ -367,16 +368,16 @@ def gate(paths: list[str]) -> int:
         raise UserError("Pass two results: OLD.json NEW.json. See --help.")
     limits = budgets()
     files.check_outputs([FLAGS.json], paths)
-    old, new = map(results.load, paths)
+    old, new = map(json_files.load_result, paths)
     if old["tool"] != new["tool"]:
         raise UserError(
             f"{paths[0]} is from {old['tool']} and {paths[1]} from "
             f"{new['tool']}. Compare results of one tool."
         )
-    with results.reading(" or ".join(paths)):
+    with json_files.reading(" or ".join(paths)):
         result = compare(old, new, limits)
         text = report(result)
-    results.emit(result, text, FLAGS.json)
+    json_files.emit(result, text, FLAGS.json)
     return int(not result["passed"])
 
 

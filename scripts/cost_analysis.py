@@ -45,7 +45,8 @@ try:
     from tfgauge.count.records import Table
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
-    from tfgauge.results import json_files as results
+    from tfgauge.results import json_files
+    from tfgauge.results.common_keys import Result, new_result
     from tfgauge.run import safety, timing
     from tfgauge.run.session import Runner
 except ImportError as missing:
@@ -132,7 +133,7 @@ def find_device(
     if FLAGS.save_device or FLAGS.recalibrate or (calibrated and not device):
         own = calibration.this_machine(config, FLAGS.recalibrate, notes)
         if FLAGS.save_device:
-            files.write(FLAGS.save_device, results.dumps(own))
+            files.write(FLAGS.save_device, json_files.dumps(own))
         device = device or own
     return device if calibrated else None
 
@@ -352,7 +353,7 @@ def estimate(job: Job, table: Table, device: calibration.Device | None) -> Row:
     }
 
 
-def report(job: Job, result: results.Result) -> str:
+def report(job: Job, result: Result) -> str:
     parts = [
         model_flags.heading(job),
         cost_report.totals(result),
@@ -434,11 +435,11 @@ def analyse(paths: list[str]) -> int:
         job.warnings.append(
             f"The peak is partial: no size is known for {name_a_few(unsized, 3)}."
         )
-    result = results.new(
+    result = new_result(
         "cost_analysis", model.path, job.warnings + old.partial_note()
     )
     result |= model_flags.facts(job) | found
-    results.emit(result, report(job, result), FLAGS.json)
+    json_files.emit(result, report(job, result), FLAGS.json)
     return 0
 
 

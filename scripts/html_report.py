@@ -28,8 +28,9 @@ try:
     from tfgauge.base import cli, console, files
     from tfgauge.base.errors import UserError
     from tfgauge.base.units import show_count, show_size
-    from tfgauge.results import json_files as results
-    from tfgauge.results.json_files import Result
+    from tfgauge.results import json_files
+    from tfgauge.results.common_keys import Result
+    from tfgauge.results.threads_keys import setting_label
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -143,7 +144,7 @@ def thread_bench(result: Result) -> Row:
         )
         figures["Throughput"] = f"{best['throughput']:,.1f} /s"
     for row in result["results"]:
-        label = results.setting_label(row)
+        label = setting_label(row)
         rows.append(
             {
                 **{
@@ -168,12 +169,12 @@ def thread_bench(result: Result) -> Row:
 
 def section(path: str) -> Row:
     """What the page needs of one result."""
-    result = results.load(path)
+    result = json_files.load_result(path)
     digest = {
         f.__name__: f
         for f in (model_prof, checkpoint_sizes, cost_analysis, thread_bench)
     }
-    with results.reading(path):
+    with json_files.reading(path):
         facts = [
             f"{name} {shape}"
             for name, shape in result.get("inputs", {}).items()

@@ -40,7 +40,8 @@ try:
     from tfgauge.graph.job import Job, Request
     from tfgauge.graphdef.shapes import byte_size
     from tfgauge.profile import list_io as overview
-    from tfgauge.results import json_files as results
+    from tfgauge.results import json_files
+    from tfgauge.results.common_keys import Result, new_result
     from tfgauge.run import timing, traces
     from tfgauge.run.session import Runner
     from tfgauge.tfprof import recorded_runs as recordings
@@ -222,7 +223,7 @@ def measure(job: Job, table: Table) -> tuple[dict[str, Any], Any]:
     return {"latency_ms": latency, "tracing_overhead": overhead}, recorded[0]
 
 
-def describe(job: Job, table: Table) -> results.Result:
+def describe(job: Job, table: Table) -> Result:
     """The result, which is what --json writes and the summary shows."""
     names, ops = layers.assign(table), []
     keys = (
@@ -236,7 +237,7 @@ def describe(job: Job, table: Table) -> results.Result:
             ops[-1]["time_us"] = record.usage.time_us
     notes = job.warnings + table.partial_note()
     return {
-        **results.new("model_prof", job.model.path, notes),
+        **new_result("model_prof", job.model.path, notes),
         **model_flags.facts(job),
         "counted_from": table.method,
         "totals": table.totals(),
@@ -254,7 +255,7 @@ def describe(job: Job, table: Table) -> results.Result:
     }
 
 
-def totals_text(result: results.Result) -> str:
+def totals_text(result: Result) -> str:
     totals, partial = result["totals"], result["uncounted"]
     width = len(f"{max(totals.values()):,}")
     lines = []
@@ -285,7 +286,7 @@ def totals_text(result: results.Result) -> str:
     return "\n".join(lines)
 
 
-def layer_table(result: results.Result) -> str:
+def layer_table(result: Result) -> str:
     """The costliest layers, the rest as one row, and the total."""
     found = result["layers"]
     timed = any("time_us" in layer for layer in found)
@@ -315,7 +316,7 @@ def layer_table(result: results.Result) -> str:
     )
 
 
-def summary(job: Job, result: results.Result) -> str:
+def summary(job: Job, result: Result) -> str:
     heading, table = model_flags.heading(job), layer_table(result)
     if FLAGS.format == "csv":
         return table
@@ -356,9 +357,9 @@ def profile(paths: list[str]) -> int:
         ],
     )
     if FLAGS.list_io:
-        listing = results.new("model_prof", model.path, model.warnings)
+        listing = new_result("model_prof", model.path, model.warnings)
         listing |= overview.describe(model)
-        results.emit(listing, overview.text(listing), FLAGS.json)
+        json_files.emit(listing, overview.text(listing), FLAGS.json)
         return 0
 
     run_meta = None
@@ -395,7 +396,7 @@ def profile(paths: list[str]) -> int:
         files.write(FLAGS.save_run_meta, run_meta.SerializeToString())
     if FLAGS.format != "text" and not FLAGS.cmd:
         shown = []  # only what is to be pasted
-    results.emit(
+    json_files.emit(
         result, "\n\n".join([*shown, summary(job, result)]), FLAGS.json
     )
     return int(FLAGS.strict and bool(table.uncounted))

@@ -36,7 +36,9 @@ try:
     from tfgauge.base.errors import UserError
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
-    from tfgauge.results import json_files as results
+    from tfgauge.results import json_files
+    from tfgauge.results.common_keys import Result, new_result
+    from tfgauge.results.threads_keys import setting_label
     from tfgauge.threads import grid_search as tuning
     from tfgauge.threads import sweeps, thread_report, workers
     from tfgauge.threads.sweeps import AXES, Row, Trial
@@ -252,7 +254,7 @@ def cost(row: Row) -> float:
 
 def cautions(rows: list[Row], cores: float) -> list[str]:
     found = [
-        f"{results.setting_label(row)} failed: "
+        f"{setting_label(row)} failed: "
         f"{row['error'].splitlines()[0].rstrip('.')}."
         for row in rows
         if row["error"]
@@ -268,9 +270,7 @@ def cautions(rows: list[Row], cores: float) -> list[str]:
     return found
 
 
-def conclude(
-    plan: Plan, trials: list[Trial], searched: list[Trial]
-) -> results.Result:
+def conclude(plan: Plan, trials: list[Trial], searched: list[Trial]) -> Result:
     """The result, from whatever has been measured."""
     cores, rows = (
         machine.usable_cores(plan.cpus),
@@ -289,7 +289,7 @@ def conclude(
         rows or earlier, by_throughput, FLAGS.max_p99_ms, cores
     )
     notes = [note for about in abouts for note in about["warnings"]]
-    result = results.new(
+    result = new_result(
         "thread_bench",
         abouts[0]["model"],
         notes + cautions(rows or earlier, cores),
@@ -352,7 +352,7 @@ def bench(paths: list[str]) -> int:
             (t for t, row in rows if row is result["best"]), measured[0]
         )
         files.write(TIMELINE, workers.timeline(plan, best.setting))
-    results.emit(
+    json_files.emit(
         result,
         thread_report.text(
             measured[0].abouts[0]["heading"], result, FLAGS.format

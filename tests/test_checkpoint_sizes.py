@@ -29,8 +29,10 @@ from support import (
     variable,
 )
 
-from tfgauge.checkpoints import bundle
-from tfgauge.checkpoints import store as stores
+from tfgauge.base.data_types import numpy_dtype
+from tfgauge.checkpoints import bundle_index, encoding, store
+from tfgauge.checkpoints.bundle_store import BundleStore
+from tfgauge.checkpoints.encoding import join_crcs, masked_crc, read_varint
 from tfgauge.sizes import tensor_stats
 
 SHARD = ".data-00000-of-00001"
@@ -222,8 +224,8 @@ def test_bfloat16_in_a_keras_file():
 
 
 def test_statistics_are_accurate_across_pieces(monkeypatch):
-    monkeypatch.setattr(stores, "PIECE", 4096)
-    monkeypatch.setattr(tensor_stats, "SPAN", 3 * 4096)
+    monkeypatch.setattr(store, "PIECE_BYTES", 4096)
+    monkeypatch.setattr(tensor_stats, "SPAN_BYTES", 3 * 4096)
     rng = np.random.default_rng(0)
     tensors = {
         "offset": (1e6 + rng.random(50_001)).astype("f4"),
@@ -386,7 +388,7 @@ def random_checkpoint(rng):
         value = (
             texts(numbers)
             if dtype == "string"
-            else numbers.astype(stores.numpy_dtype(dtype))
+            else numbers.astype(numpy_dtype(dtype))
         )
         values[f"scope/t{i}"] = value
         axis = rng.randrange(len(shape)) if shape else 0
@@ -417,7 +419,7 @@ def random_checkpoint(rng):
 @pytest.mark.parametrize("seed", range(25))
 def test_our_reader_agrees_with_tensorflows(seed):
     path, values = random_checkpoint(random.Random(seed))
-    ours, theirs = stores.BundleStore(path), tf.train.load_checkpoint(path)
+    ours, theirs = BundleStore(path), tf.train.load_checkpoint(path)
     assert {
         n: list(t.shape) for n, t in ours.tensors.items()
     } == theirs.get_variable_to_shape_map()
@@ -441,7 +443,7 @@ def test_our_reader_agrees_with_tensorflows(seed):
 
 def test_tensorflow_reads_what_we_cannot(monkeypatch):
     def refuse(table):
-        raise bundle.Unsupported
+        raise bundle_index.Unsupported
 
     path = save(
         w=np.arange(5, dtype="f4"),
@@ -450,9 +452,9 @@ def test_tensorflow_reads_what_we_cannot(monkeypatch):
     )
     expected = sizes(path, "-stats", 1)["tensors"]
     assert [t["bytes"] for t in expected] == [3 + 4 + 201, 20, 2]
-    monkeypatch.setattr(bundle, "extend_crc", None)
+    monkeypatch.setattr(encoding, "HAVE_CRC", False)
     assert sizes(path, "-stats", 1)["tensors"] == expected
-    monkeypatch.setattr(bundle, "read_index", refuse)
+    monkeypatch.setattr(bundle_index, "read_index", refuse)
     assert sizes(path, "-stats", 1)["tensors"] == expected
 
 
@@ -461,7 +463,7 @@ def test_mutated_index_gives_a_report_or_a_clean_error(seed, request):
     rng = random.Random(seed)
     path, _ = random_checkpoint(rng)
     whole = Path(path + ".index").read_bytes()
-    end = bundle.varint(whole, len(whole) - 48)[0] - 5  # of the one data block
+    end = read_varint(whole, len(whole) - 48)[0] - 5  # of the one data block
     statuses = set()
     tracemalloc.start()
     request.addfinalizer(tracemalloc.stop)
@@ -473,7 +475,7 @@ def test_mutated_index_gives_a_report_or_a_clean_error(seed, request):
             )
         if rng.random() < 0.9:  # a right checksum, to get past the first guard
             data[end + 1 : end + 5] = struct.pack(
-                "<I", bundle.masked(google_crc32c.value(bytes(data[: end + 1])))
+                "<I", masked_crc(google_crc32c.value(bytes(data[: end + 1])))
             )
         Path(path + ".index").write_bytes(
             data[: rng.randrange(len(data))] if rng.random() < 0.1 else data
@@ -485,7 +487,7 @@ def test_mutated_index_gives_a_report_or_a_clean_error(seed, request):
 
 def test_joined_checksums():
     a, b = b"first part", b"and a longer second part"
-    assert bundle.join_crcs(
+    assert join_crcs(
         google_crc32c.value(a), google_crc32c.value(b), len(b)
     ) == google_crc32c.value(a + b)
 

@@ -1,105 +1,95 @@
-"""From whatever path a person gives, find the graph and the weights."""
+"""From whatever path a person gives, find the weights.
+
+A checkpoint goes by its prefix: the name that its files share. A function that
+takes `notes` adds a warning to that list if it had to guess.
+"""
 
 import codecs
 import os
 import re
-import zipfile
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
+from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 
-TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends V1 and .index files
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 MODEL_SUFFIXES = (".meta", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5")
-_SHARD = r"-\d{5}-of-\d{5}$"
-_PART = rf"(\.index|\.meta|\.data{_SHARD}|{_SHARD})$"
-_PICKLE = "is a Python pickle, which can run code and is never opened"
+
+_WEIGHT_SUFFIXES = (".keras", ".h5", ".hdf5", ".npz")
+_SHARD_SUFFIX = r"-\d{5}-of-\d{5}$"
+_CHECKPOINT_SUFFIX = re.compile(
+    rf"(\.index|\.meta|\.data{_SHARD_SUFFIX}|{_SHARD_SUFFIX})$"
+)
+_COMPANION_NAMES = (
+    *SAVED_MODEL_NAMES,
+    "checkpoint",
+    "fingerprint.pb",
+    "keras_metadata.pb",
+)
 
 
-def is_lfs_pointer(path: str) -> bool:
-    return files.read(path, 23) == b"version https://git-lfs"
+def prefix_of(path: str) -> str:
+    """The prefix of a checkpoint's file. Any other path stays as it is."""
+    return _CHECKPOINT_SUFFIX.sub("", path)
 
 
-def _zip_kind(path: str) -> str:
-    try:
-        with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
-            names = archive.namelist()
-    except zipfile.BadZipFile:
-        raise UserError(f"{path} is a cut-off or damaged archive.") from None
-    if "config.json" in names:
-        return "keras"
-    if all(name.endswith(".npy") for name in names):
-        return "npz"
-    if any(name.endswith(".pkl") for name in names):
-        raise UserError(f"{path} {_PICKLE}.")
-    raise UserError(f"{path} is a zip archive. Unpack it, and pass the model.")
-
-
-def kind_of(path: str) -> str:
-    """By content: keras, npz, h5, table, state, or else proto."""
-    head, size = files.read(path, 256), files.size(path)
-    if not head:
-        raise UserError(f"{path} is empty.")
-    if is_lfs_pointer(path):
-        raise UserError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
-    if head.startswith(b"PK"):
-        return _zip_kind(path)
-    if head.startswith(b"\x89HDF"):
-        return "h5"
-    if size >= 48 and files.read(path, 8, size - 8) == TABLE_MAGIC:
-        return "table"
-    if re.match(rb"\x80[\x02-\x05]|\([dl]p\d+\n", head):
-        raise UserError(f"{path} {_PICKLE}.")
-    if head[4:8] == b"TFL3":
-        raise UserError(
-            f"{path} is a TFLite model. Pass what it was made from."
-        )
-    if head.startswith(b"\x1f\x8b"):
-        raise UserError(f"{path} is a gzip archive. Unpack it first.")
-    if "model_checkpoint_path" in files.decode(head):
-        return "state"
-    return "proto"
-
-
-def shards(prefix: str, infix: str = "") -> list[str]:
-    pattern = re.escape(os.path.basename(prefix) + infix) + _SHARD
-    beside = files.list_dir(os.path.dirname(prefix))
-    return [p for p in beside if re.match(pattern, os.path.basename(p))]
+def shards_of(stem: str) -> list[str]:
+    """The files STEM-00000-of-00002 and so on that are there."""
+    pattern = re.compile(re.escape(os.path.basename(stem)) + _SHARD_SUFFIX)
+    beside = files.list_dir(os.path.dirname(stem))
+    return [path for path in beside if pattern.match(os.path.basename(path))]
 
 
 def _is_table(path: str) -> bool:
     try:
-        return files.is_file(path) and kind_of(path) == "table"
+        return files.is_file(path) and kind_of(path) is FileKind.TABLE
     except UserError:
         return False
 
 
 def is_checkpoint(prefix: str) -> bool:
-    return (
-        files.is_file(prefix + ".index")
-        or _is_table(prefix)
-        or bool(shards(prefix))
-    )
+    if files.is_file(prefix + ".index"):
+        return True
+    return _is_table(prefix) or bool(shards_of(prefix))  # V1
 
 
-def _natural(path: str) -> list[str]:
+def is_folder(path: str) -> bool:
+    """A checkpoint's prefix wins over a folder of the same name."""
+    return files.is_dir(path) and not files.is_file(path + ".index")
+
+
+def files_ending(folder: str, suffixes: tuple[str, ...]) -> list[str]:
+    return [path for path in files.list_dir(folder) if path.endswith(suffixes)]
+
+
+def _by_number(path: str) -> list[str]:
     """A sort key under which ckpt-9 comes before ckpt-10."""
     return [part.zfill(24) for part in re.split(r"(\d+)", path)]
 
 
 def checkpoints_in(folder: str) -> list[str]:
     """The checkpoint prefixes in a folder, by rising step."""
-    paths = files.list_dir(folder)
-    found = [p for p in paths if p.endswith(".index")]
-    found = found or [p for p in paths if _is_table(p)]
-    return sorted({re.sub(_PART, "", p) for p in found}, key=_natural)
+    paths = files_ending(folder, (".index",))
+    if not paths:
+        paths = [path for path in files.list_dir(folder) if _is_table(path)]
+    return sorted({prefix_of(path) for path in paths}, key=_by_number)
 
 
 def weight_files_in(folder: str) -> list[str]:
     """A folder's checkpoints or else its weight files, by rising number."""
-    suffixes = (".keras", ".h5", ".hdf5", ".npz")
-    others = [p for p in files.list_dir(folder) if p.endswith(suffixes)]
-    return checkpoints_in(folder) or sorted(others, key=_natural)
+    if prefixes := checkpoints_in(folder):
+        return prefixes
+    return sorted(files_ending(folder, _WEIGHT_SUFFIXES), key=_by_number)
+
+
+def _unescape(quoted: str) -> str:
+    """A path as a state file quotes it. People who edit that file leave a
+    Windows path's backslashes single, and then none is an escape."""
+    raw = quoted.encode()
+    has_bare_backslash = re.search(rb"\\[^\\0-7'\"]", raw.replace(b"\\\\", b""))
+    if not has_bare_backslash:
+        raw = codecs.escape_decode(raw)[0]
+    return os.fsdecode(raw)
 
 
 def _named_by_state(state: str) -> str | None:
@@ -108,156 +98,130 @@ def _named_by_state(state: str) -> str | None:
     match = re.search(r'^\s*model_checkpoint_path\s*:\s*"(.*)"', text, re.M)
     if not match:
         return None
-    raw = match[1].encode()
-    if not re.search(rb"\\[^\\0-7'\"]", raw.replace(b"\\\\", b"")):
-        raw = codecs.escape_decode(raw)[0]
-    written, folder = os.fsdecode(raw), os.path.dirname(state)
-    places = [os.path.join(folder, re.split(r"[\\/]", written)[-1])]
-    if not files.has_scheme(written):  # a file must not send us to a network
-        where = len(places) if os.path.isabs(written) else 0
-        places.insert(where, os.path.join(folder, written))
+    written = _unescape(match[1])
+    folder = os.path.dirname(state)
+    beside = os.path.join(folder, re.split(r"[\\/]", written)[-1])
+    if files.has_scheme(written):  # a file must not send us to a network
+        places = [beside]
+    elif os.path.isabs(written):
+        places = [beside, written]
+    else:
+        places = [os.path.join(folder, written), beside]
     return next(filter(is_checkpoint, places), None)
 
 
-def latest(folder: str, notes: list[str], state: str = "") -> str | None:
-    """The folder's newest checkpoint."""
+def latest_checkpoint(
+    folder: str, notes: list[str], state: str = ""
+) -> str | None:
+    """The one that the state file names, or else that of the highest step."""
     state = state or os.path.join(folder, "checkpoint")
-    stated = files.is_file(state)
-    if stated and (prefix := _named_by_state(state)):
+    has_state = files.is_file(state)
+    if has_state and (prefix := _named_by_state(state)):
         return prefix
-    found = checkpoints_in(folder)
-    if found and stated:
+    prefixes = checkpoints_in(folder)
+    if not prefixes:
+        return None
+    if has_state:
         notes.append(
-            f"{state} names a checkpoint that is not there; using {found[-1]}."
+            f"{state} names a checkpoint that is not there; using "
+            f"{prefixes[-1]}."
         )
-    return found[-1] if found else None
+    return prefixes[-1]
 
 
-def _saved_model_in(folder: str, depth: int = 4) -> str | None:
+def saved_model_in(folder: str, depth: int = 4) -> str | None:
     """saved_model.pb here, in the newest version folder, or in the only one."""
     paths = files.list_dir(folder)
     for path in paths:
         if os.path.basename(path) in SAVED_MODEL_NAMES:
             return path
-    inner = [p for p in paths if files.is_dir(p)]
-    versions = [p for p in inner if os.path.basename(p).isdigit()]
-    if not depth or checkpoints_in(folder) or (len(inner) > 1 and not versions):
+    if depth == 0 or checkpoints_in(folder):
         return None
-    for path in sorted(versions or inner, key=_natural, reverse=True):
-        if found := _saved_model_in(path, depth - 1):
+    subfolders = [path for path in paths if files.is_dir(path)]
+    if len(subfolders) > 1:
+        subfolders = [
+            path for path in subfolders if os.path.basename(path).isdigit()
+        ]
+    for subfolder in sorted(subfolders, key=_by_number, reverse=True):
+        if found := saved_model_in(subfolder, depth - 1):
             return found
     return None
 
 
-def _only(folder: str, suffixes: tuple[str, ...], what: str) -> str:
-    found = [p for p in files.list_dir(folder) if p.endswith(suffixes)]
-    if len(found) > 1:
-        names = name_a_few(os.path.basename(p) for p in found)
+def only_file(folder: str, suffixes: tuple[str, ...], what: str) -> str:
+    """The folder's one file with such a suffix. `what` is for the error."""
+    paths = files_ending(folder, suffixes)
+    if len(paths) > 1:
+        names = name_a_few(os.path.basename(path) for path in paths)
         raise UserError(f"{folder} holds {names}. Pass one of them.")
-    if not found:
+    if not paths:
         empty = "" if files.list_dir(folder) else " It is empty."
         raise UserError(f"There is no {what} in {folder or '.'}.{empty}")
-    return found[0]
+    return paths[0]
 
 
-def _is_folder(path: str) -> bool:
-    """A checkpoint's prefix wins over a folder of the same name."""
-    return files.is_dir(path) and not files.is_file(path + ".index")
-
-
-def _missing(path: str) -> UserError:
+def not_found(path: str) -> UserError:
     hint = did_you_mean(path, files.list_dir(os.path.dirname(path)))
     return UserError(f"{path}: no such file, folder or checkpoint.{hint}")
 
 
-def find_graph(path: str, notes: list[str]) -> tuple[str, str | None]:
-    """The file with the graph, and the checkpoint if the path names one."""
-    prefix: str | None = re.sub(_PART, "", path)
-    folder = os.path.dirname(path)
-    if _is_folder(path):
-        if found := _saved_model_in(path):
-            return found, None
-        folder, prefix = path, latest(path, notes)
-    elif not files.is_file(path):
-        if not is_checkpoint(path) and not files.is_file(path + ".meta"):
-            raise _missing(path)
-    elif path.endswith(".meta"):
-        return path, None
-    elif prefix == path:
-        kind = kind_of(path)
-        if kind == "state":
-            prefix = latest(folder, notes, path)
-        elif kind != "table":
-            return path, None
-    if not prefix:
-        return _only(folder, MODEL_SUFFIXES, "model"), None
-    if files.is_file(prefix + ".meta"):
-        return prefix + ".meta", prefix if is_checkpoint(prefix) else None
-    for suffixes in (".meta",), (".pbtxt", ".pb"):
-        if any(p.endswith(suffixes) for p in files.list_dir(folder)):
-            return _only(folder, suffixes, "graph"), prefix
-    raise UserError(
-        f"{path} holds weights but no graph. Pass the .meta, SavedModel or "
-        "Keras file, and these weights as --model; checkpoint_sizes lists them."
-    )
+def saved_model_weights(graph_path: str) -> str | None:
+    """The checkpoint of a saved_model.pb, if it has one."""
+    prefix = os.path.join(os.path.dirname(graph_path), "variables", "variables")
+    return prefix if is_checkpoint(prefix) else None
 
 
-def weights_beside(
-    graph: str, saved_model: bool, notes: list[str]
-) -> str | None:
-    """The checkpoint that belongs to a graph file, if there is one."""
-    folder = os.path.dirname(graph)
-    if saved_model:
-        prefix = os.path.join(folder, "variables", "variables")
-        return prefix if is_checkpoint(prefix) else None
-    prefix = os.path.splitext(graph)[0]
-    return prefix if is_checkpoint(prefix) else latest(folder, notes)
+def weights_beside(graph_path: str, notes: list[str]) -> str | None:
+    """The checkpoint that belongs to a .meta or a GraphDef, if there is one."""
+    prefix = os.path.splitext(graph_path)[0]
+    if is_checkpoint(prefix):
+        return prefix
+    return latest_checkpoint(os.path.dirname(graph_path), notes)
+
+
+def _pick_from_folder(folder: str, notes: list[str]) -> str:
+    if found := saved_model_in(folder) or latest_checkpoint(folder, notes):
+        return found
+    paths = weight_files_in(folder)
+    if not paths:
+        return only_file(folder, MODEL_SUFFIXES, "checkpoint")
+    if len(paths) > 1:
+        notes.append(f"{folder} holds several files; using {paths[-1]}.")
+    return paths[-1]
 
 
 def find_weights(path: str, notes: list[str]) -> str:
     """A checkpoint's prefix, or else the one file that holds the tensors."""
-    if _is_folder(path):
-        found = _saved_model_in(path) or latest(path, notes)
-        if not found and (others := weight_files_in(path)):
-            found = others[-1]
-            if len(others) > 1:
-                notes.append(f"{path} holds several files; using {found}.")
-        path = found or _only(path, MODEL_SUFFIXES, "checkpoint")
-    prefix = re.sub(_PART, "", path)
-    if is_checkpoint(prefix) and (files.is_file(path) or prefix == path):
+    if is_folder(path):
+        path = _pick_from_folder(path, notes)
+    prefix = prefix_of(path)
+    if is_checkpoint(prefix):
         return prefix
-    if shards(prefix, ".data") and not is_checkpoint(prefix):
+    if shards_of(prefix + ".data"):
         raise UserError(
             f"{prefix}.index is missing; the data is useless alone."
         )
     if not files.is_file(path):
-        if is_checkpoint(prefix):
-            return prefix
-        raise _missing(path)
-    if kind_of(path) == "state":
-        if found := latest(os.path.dirname(path), notes, path):
+        raise not_found(path)
+    if kind_of(path) is FileKind.STATE:
+        if found := latest_checkpoint(os.path.dirname(path), notes, path):
             return found
         raise UserError(f"{path} names a checkpoint that is not there.")
     if os.path.basename(path) in SAVED_MODEL_NAMES:
-        return weights_beside(path, True, notes) or path
+        return saved_model_weights(path) or path
     return path
 
 
 def companions(path: str) -> list[str]:
     """Every file of the checkpoint or model at this path: none is an output."""
-    folder, prefix = os.path.dirname(path), re.sub(_PART, "", path)
+    folder = os.path.dirname(path)
     if os.path.basename(folder) == "variables":
         folder = os.path.dirname(folder)
-    found = [path, prefix, *files.list_dir(os.path.join(folder, "variables"))]
-    found += files.list_dir(os.path.join(folder, "assets"))
-    names = [
-        *SAVED_MODEL_NAMES,
-        "checkpoint",
-        "fingerprint.pb",
-        "keras_metadata.pb",
-    ]
-    return found + [
-        other
-        for other in files.list_dir(folder)
-        if re.search(_PART, other) or os.path.basename(other) in names
-    ]
+    found = [path, prefix_of(path)]
+    for subfolder in "variables", "assets":
+        found += files.list_dir(os.path.join(folder, subfolder))
+    for other in files.list_dir(folder):
+        is_checkpoint_file = prefix_of(other) != other
+        if is_checkpoint_file or os.path.basename(other) in _COMPANION_NAMES:
+            found.append(other)
+    return found

@@ -2,112 +2,94 @@
 
 import re
 
-from tfgauge.base.data_types import dtype_name
 from tfgauge.checkpoints.store import Tensor
-from tfgauge.graphdef import op_types, walk
-from tfgauge.graphdef.nodes import Nodes
 
 ROLES = ("weights", "optimizer", "moving_averages", "iterator", "bookkeeping")
-_OPTIMIZERS = (
+
+_TF2_VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"  # ends a variable's key
+_TF2_SLOT = ".OPTIMIZER_SLOT"
+_OPTIMIZER_NAME = (
     r"(?:adam\w*|nadam|radam|lazyadam|ada(?:grad\w*|delta|factor|belief)"
     r"|rmsprop|ftrl|sgd|lamb|lars|lion|muon|proximaladagrad)"
     r"(?:optimizer)?(?:_\d+|_[mv])?"
 )
-_IN_OPTIMIZER = re.compile(
-    rf"(^|/)({_OPTIMIZERS}|(\w+_)?optimizer(_weights|_\d+|s)?)/", re.I
+_OPTIMIZER_SCOPE = re.compile(
+    rf"(^|/)({_OPTIMIZER_NAME}|(\w+_)?optimizer(_weights|_\d+|s)?)/", re.I
 )
-_SLOT = re.compile(rf"/({_OPTIMIZERS}|(?-i:\w*Momentum)(_\d+)?)$", re.I)
-_AVERAGE = re.compile(r"/(ExponentialMovingAverage|EMA|ema|average)(_\d+)?$")
-_COUNTER = re.compile(
+# Batch norm has a `momentum` too, so the capital matters there.
+_SLOT_SUFFIX = re.compile(
+    rf"/({_OPTIMIZER_NAME}|(?-i:\w*Momentum)(_\d+)?)$", re.I
+)
+_AVERAGE_SUFFIX = re.compile(
+    r"/(ExponentialMovingAverage|EMA|ema|average)(_\d+)?$"
+)
+_COUNTER_NAME = re.compile(
     r"(^|/)_?(global_step|step|epoch|iter(ations?)?|beta_?[12](_power)?|lr"
     r"|(current_)?learning_rate|(current_)?loss_scale|good_steps)(_\d+)?$"
 )
-_STATE = re.compile(r"(^|/)_?metrics/|seed_generator|rnn_state|(^|/)StateVar$")
-_VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
-# Inputs that take a layer's weights.
-_WEIGHT_INPUTS = {
-    r"\w*(MatMul|Conv[23]D|DepthwiseConv|BiasAdd|Einsum)\w*": (1,),
-    r"Gather(V2)?": (0,),
-    r"FusedBatchNorm\w*": (1, 2, 3, 4),
-}
+_STATE_NAME = re.compile(
+    r"(^|/)_?metrics/|seed_generator|rnn_state|(^|/)StateVar$"
+)
 
 
-def _role(tensor: Tensor, tensors: dict[str, Tensor], owners: set[str]) -> str:
-    key = tensor.name.removesuffix(_VALUE).removesuffix(":0")
+def _variable_name(tensor: Tensor) -> str:
+    """The name that a TF2 checkpoint keeps beside a variable's key."""
+    return tensor.label if tensor.name.endswith(_TF2_VALUE) else ""
+
+
+def _is_slot(tensor: Tensor, key: str, parent: Tensor | None) -> bool:
+    """A TF1 slot is named VARIABLE/SLOT, and has its variable's shape."""
+    if _TF2_SLOT in key or _SLOT_SUFFIX.search(key):
+        return True
+    return bool(parent and tensor.shape and parent.shape == tensor.shape)
+
+
+def _is_in_optimizer(tensor: Tensor, key: str, optimizers: set[str]) -> bool:
+    # Keras 3 may reach the model's weights by way of the optimizer's lists.
+    path = re.sub(r".*/_trainable_variables(_indices)?/", "", key)
+    for name in path, _variable_name(tensor):
+        if _OPTIMIZER_SCOPE.search(name):
+            return True
+    owner = path.rpartition("/")[0]
+    return owner in optimizers or owner.rpartition("/")[0] in optimizers
+
+
+def _is_bookkeeping(tensor: Tensor, key: str) -> bool:
+    """Is this a counter, a metric, a seed or an RNN's state?"""
+    is_whole_number = tensor.dtype.startswith(("int", "uint", "bool"))
+    if not tensor.shape and (is_whole_number or _COUNTER_NAME.search(key)):
+        return True
+    is_seed = tensor.dtype == "uint32" and tensor.shape == (2,)
+    names = [key, _variable_name(tensor)]
+    return is_seed or any(_STATE_NAME.search(name) for name in names)
+
+
+def _role(
+    tensor: Tensor, tensors: dict[str, Tensor], optimizers: set[str]
+) -> str:
+    key = tensor.name.removesuffix(_TF2_VALUE).removesuffix(":0")
     if tensor.dtype == "variant" and "iterator" in key.lower():
         return "iterator"
-    if re.search(r"-(keys|values)$", key):  # a lookup table
+    if key.endswith(("-keys", "-values")):  # a lookup table
         return "weights"
     if tensor.dtype in ("string", "variant"):
         return "bookkeeping"
-    base = tensors.get(key.rpartition("/")[0])
-    if _AVERAGE.search(key) and (base or ".OPTIMIZER_SLOT" in key):
-        return "moving_averages"  # without its variable, it is the weight
-    if ".OPTIMIZER_SLOT" in key or _SLOT.search(key):
+    parent = tensors.get(key.rpartition("/")[0])
+    # An average that is saved without its variable is the weight itself.
+    if _AVERAGE_SUFFIX.search(key) and (parent or _TF2_SLOT in key):
+        return "moving_averages"
+    if _is_slot(tensor, key, parent):
         return "optimizer"
-    if base and base.shape == tensor.shape != ():
-        return "optimizer"
-    # Keras 3 may reach the model's weights by way of the optimizer's lists.
-    path = re.sub(r".*/_trainable_variables(_indices)?/", "", key)
-    own = tensor.label if tensor.name.endswith(_VALUE) else ""
-    owner = path.rpartition("/")[0]
-    if (
-        _IN_OPTIMIZER.search(path)
-        or _IN_OPTIMIZER.search(own)
-        or owners & {owner, owner.rpartition("/")[0]}
-    ):
+    if _is_in_optimizer(tensor, key, optimizers):
         return "optimizer" if tensor.shape else "bookkeeping"
-    whole = tensor.dtype.startswith(("int", "uint", "bool"))
-    if not tensor.shape and (whole or _COUNTER.search(key)):
-        return "bookkeeping"
-    seed = tensor.dtype == "uint32" and tensor.shape == (2,)
-    state = seed or _STATE.search(key) or _STATE.search(own)
-    return "bookkeeping" if state else "weights"
+    return "bookkeeping" if _is_bookkeeping(tensor, key) else "weights"
 
 
 def assign(tensors: dict[str, Tensor]) -> None:
     """Set each tensor's role, from its name, dtype and shape."""
-    counter = "/_iterations" + _VALUE  # marks an optimizer of any name
-    owners = {k.removesuffix(counter) for k in tensors if k.endswith(counter)}
-    for tensor in tensors.values():
-        tensor.role = _role(tensor, tensors, owners)
-
-
-def is_weight_type(dtype: int) -> bool:
-    """Floats, and the small integers that weights are quantized to."""
-    return bool(re.search("float|complex|^q|int[248]$", dtype_name(dtype)))
-
-
-def weight_constants(nodes: Nodes) -> set[str]:
-    """The constants that are a model's weights, not its epsilons or shapes."""
-    frozen = not any(node.op in op_types.VARIABLES for node in nodes.values())
-    users = walk.find_users(nodes)
-    through = op_types.ALIASES | {
-        "Cast",
-        "Dequantize",
-        "Transpose",
-        "ExpandDims",
+    counter = "/_iterations" + _TF2_VALUE  # marks an optimizer of any name
+    optimizers = {
+        key.removesuffix(counter) for key in tensors if key.endswith(counter)
     }
-    found = set()
-    for name, node in nodes.items():
-        if node.op != "Const" or not is_weight_type(node.attr["dtype"].type):
-            continue
-        value = node.attr["value"].tensor
-        rank = len(value.tensor_shape.dim)
-        readers = [user for user, _ in users.get(name, ())]
-        if name.endswith("/resource") or any(
-            user.op == "Identity"
-            and (user.name == name + "/read" or "ReadVariableOp" in user.name)
-            for user in readers
-        ):
-            found.add(name)  # it was a variable before freezing
-        elif frozen and rank:
-            # A block of one repeated value is a state, unless a layer uses it.
-            repeated = not value.tensor_content and value.ByteSize() < 48
-            if (rank == 1 or not repeated) or any(
-                re.fullmatch(op, user.op) and index in slots
-                for user, index in walk.final_uses(users, name, through)
-                for op, slots in _WEIGHT_INPUTS.items()
-            ):
-                found.add(name)
-    return found
+    for tensor in tensors.values():
+        tensor.role = _role(tensor, tensors, optimizers)

@@ -14,7 +14,8 @@ from typing import Any
 from tfgauge.base import console, files, machine
 from tfgauge.base.errors import UserError
 from tfgauge.cost import kernel_benchmarks as kernels
-from tfgauge.results import json_files as results
+from tfgauge.results import json_files
+from tfgauge.results.common_keys import FORMAT_VERSION
 from tfgauge.run import timing
 
 Device = dict[str, Any]
@@ -114,7 +115,7 @@ def measure(config: Any) -> Device:
     base = statistics.median(times["run_us"])
     device: Device = {
         "tool": "device",
-        "format_version": results.FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "machine": machine.describe(),
         "inter_op_threads": config.inter_op_parallelism_threads,
         "intra_op_threads": config.intra_op_parallelism_threads,
@@ -134,10 +135,10 @@ def measure(config: Any) -> Device:
 
 def load(path: str) -> Device:
     """A device file, checked."""
-    device = results.read_json(files.tidy(path))
+    device = json_files.read_json(files.tidy(path))
     if not isinstance(device, dict) or device.get("tool") != "device":
         raise UserError(f"{path} is no device file. --save_device writes one.")
-    results.check_version(path, device)
+    json_files.check_version(path, device.get("format_version"))
     try:
         numbers = [device[key] for key in _OVERHEADS] + [
             device["machine"]["cores"]
@@ -190,7 +191,7 @@ def this_machine(config: Any, afresh: bool, notes: list[str]) -> Device:
     device = measure(config)
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        files.write(path, results.dumps(device))
+        files.write(path, json_files.dumps(device))
     except (UserError, OSError):
         notes.append(f"The calibration can't be cached at {path}.")
     return device

@@ -9,7 +9,7 @@ from tfgauge.base.units import show_share, show_size
 from tfgauge.cost.grappler import CPU
 from tfgauge.graph.job import Job
 from tfgauge.graphdef.nodes import dtype_of
-from tfgauge.results.json_files import Result
+from tfgauge.results.common_keys import Result
 
 
 def _ns(micros: float | None) -> str:

@@ -58,7 +58,7 @@ class Model:
     train_ops: list[str] = field(default_factory=list)
     init_ops: list[str] = field(default_factory=list)
     restore_op: str = ""
-    store: Any = None  # the stores.Store with its weights
+    store: Any = None  # the Store with its weights
     store_given: bool = False  # the user named it
     held: dict[str, Callable[[], Array]] = field(default_factory=dict)
     stacks: dict[str, Stack] = field(default_factory=dict)

@@ -5,7 +5,7 @@ import itertools
 import re
 from dataclasses import field
 
-from tfgauge.checkpoints import roles
+from tfgauge.checkpoints.graph_constants import weight_constants
 from tfgauge.graph.endpoints import LAYER, PIPELINE, PLACEHOLDERS, stated_shape
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
@@ -68,7 +68,7 @@ class _Flow:
 
 def _follow(nodes: Nodes, trains: bool) -> _Flow:
     flow, bits = _Flow(), itertools.count()
-    weighted = roles.weight_constants(nodes)
+    weighted = weight_constants(nodes)
     weighted |= {n.name for n in nodes.values() if n.op in op_types.VARIABLES}
     fed: dict[str, int] = {}  # each input tensor's bit
     features = labels = 0

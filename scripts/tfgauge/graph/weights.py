@@ -7,11 +7,12 @@ import zlib
 from collections.abc import Callable
 
 from tfgauge.base import data_types
-from tfgauge.base.data_types import Array, dtype_name
+from tfgauge.base.data_types import Array, dtype_name, numpy_dtype
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.checkpoints import roles
-from tfgauge.checkpoints import store as stores
-from tfgauge.checkpoints.bundle import Damaged
+from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.checkpoints.graph_constants import is_weight_type, weight_constants
+from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.graph import inline
 from tfgauge.graph.job import Job, Model
 from tfgauge.graphdef import op_types, walk
@@ -61,7 +62,7 @@ def _window(spec: str) -> tuple[slice, ...]:
     return tuple(slice(p[0], p[0] + p[1]) if p else slice(None) for p in pairs)
 
 
-def _read(store: stores.Store, key: str, spec: str) -> Array:
+def _read(store: Store, key: str, spec: str) -> Array:
     try:
         return store.array(key)[(*_window(spec), ...)]
     except Damaged as error:
@@ -81,14 +82,14 @@ def _made_up(variable: Node, seed: int) -> Array:
     if dtype == "string":
         return np.full(size, b"", object)
     if "float" not in dtype:
-        return np.zeros(size, stores.numpy_dtype(dtype))
+        return np.zeros(size, numpy_dtype(dtype))
     rng = np.random.default_rng([seed, zlib.crc32(variable.name.encode())])
     values: Array = rng.random(size, np.float32)
     if len(size) > 1:
         values = (values - 0.5) * (12 / max(1, math.prod(size[:-1]))) ** 0.5
     else:  # positive, as a variance must be
         values = 0.5 + values / 2
-    return np.asarray(values, stores.numpy_dtype(dtype))
+    return np.asarray(values, numpy_dtype(dtype))
 
 
 def _constant_start(nodes: Nodes, variable: Node) -> Callable[[], Array] | None:
@@ -156,7 +157,7 @@ def attach(job: Job) -> None:
     job.weights_note = "constants in the graph"
     if variables:
         job.weights_note = job.request.weights or "in the model"
-    if store and not store.absent:
+    if store and not store.why_absent:
         _match(job, variables)
         job.weights_note = store.path
     nodes, missing = by_name(model.graph), []
@@ -171,13 +172,15 @@ def attach(job: Job) -> None:
                 and variable.attr["dtype"].type != data_types.STRING
             ):
                 missing.append(variable.name)
-    if missing and store and not store.absent:
+    if missing and store and not store.why_absent:
         job.weights_note += f" ({len(missing)} made up)"
         job.warnings.append(
             f"Missing from {store.path}, so made up: {name_a_few(missing)}."
         )
     elif missing:
-        why = store.absent if store else "none were found; --model names them"
+        why = (
+            store.why_absent if store else "none were found; --model names them"
+        )
         job.weights_note = "made up"
         job.warnings.append(f"The weights are made up: {why}.")
 
@@ -185,10 +188,10 @@ def attach(job: Job) -> None:
 def _weight_variables(job: Job) -> dict[str, bool]:
     """The variables that are weights, and whether each is trainable."""
     declared = {
-        name: stores.Tensor(name, dtype_name(dtype), shape(node) or (), 0)
+        name: Tensor(name, dtype_name(dtype), shape(node) or (), 0)
         for name, node in job.nodes.items()
         if node.op in op_types.VARIABLES
-        and roles.is_weight_type(dtype := node.attr["dtype"].type)
+        and is_weight_type(dtype := node.attr["dtype"].type)
     }
     roles.assign(declared)
     found = {}
@@ -209,7 +212,7 @@ def parameters(job: Job) -> dict[str, bool]:
     fetched = {
         walk.origin(nodes, t, through) for t in job.fetches if t[0] != "^"
     }
-    found, handles = dict.fromkeys(roles.weight_constants(nodes), False), set()
+    found, handles = dict.fromkeys(weight_constants(nodes), False), set()
     for name, trains in _weight_variables(job).items():
         takers = walk.final_uses(users, name, through)
         # What each run overwrites is a state, such as a stateful RNN's.

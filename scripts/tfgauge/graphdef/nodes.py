@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfgauge.base import data_types
+from tfgauge.base.data_types import Array
+from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import is_control, split_tensor, tensor_name
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.graphdef.shapes import Shape, shape_of
@@ -23,6 +25,10 @@ def by_name(graph: GraphDef) -> Nodes:
 
 def data_inputs(node: Node) -> list[str]:
     return [tensor for tensor in node.input if not is_control(tensor)]
+
+
+def has_variables(nodes: Iterable[Node]) -> bool:
+    return any(node.op in op_types.VARIABLES for node in nodes)
 
 
 def output_tensors(node: Node) -> list[str]:
@@ -147,6 +153,14 @@ def declared_shape(node: Node) -> Shape:
 def declared_dtype(node: Node) -> int:
     """The dtype of the values of a placeholder, a variable or a constant."""
     return int(node.attr["dtype"].type)
+
+
+def constant_array(node: Node) -> Array:
+    """The value of a Const."""
+    import tensorflow as tf
+
+    value: Array = tf.make_ndarray(node.attr["value"].tensor)
+    return value
 
 
 # The dtypes of tensors. A reference counts as the type that it refers to.

@@ -10,7 +10,7 @@ from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import canonical, node_of
-from tfgauge.graphdef.nodes import Node, Nodes, data_inputs
+from tfgauge.graphdef.nodes import Node, Nodes, constant_array, data_inputs
 
 T = TypeVar("T")
 
@@ -58,13 +58,10 @@ def origin_node(
 
 def const_value(nodes: Nodes, tensor: str) -> Array | None:
     """The array behind a tensor, if that is a constant."""
-    import tensorflow as tf
-
     node = origin_node(nodes, tensor)
     if node is None or node.op != "Const":
         return None
-    value: Array = tf.make_ndarray(node.attr["value"].tensor)
-    return value
+    return constant_array(node)
 
 
 def prune(nodes: Nodes, roots: Iterable[str]) -> Nodes:

@@ -1,19 +1,17 @@
-"""Results as JSON: what every one holds, writing it, and reading it back."""
+"""Write a result as JSON, and read a stored one back."""
 
 import contextlib
 import json
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import cast
 
-from tfgauge import __version__
-from tfgauge.base import console, files, machine
+from tfgauge.base import console, files
 from tfgauge.base.errors import UserError
+from tfgauge.results.common_keys import FORMAT_VERSION, Result
 
-FORMAT_VERSION = 1
-Result = dict[str, Any]
-# A key that each tool's results cannot be without.
-TOOLS = {
+# The tools whose results can be read back, and a key that each must have.
+_ESSENTIAL_KEYS = {
     "model_prof": "totals",
     "checkpoint_sizes": "tensors",
     "cost_analysis": "predicted_ms",
@@ -21,29 +19,20 @@ TOOLS = {
 }
 
 
-def new(tool: str, model: str, warnings: Iterable[str]) -> Result:
-    return {
-        "tool": tool,
-        "format_version": FORMAT_VERSION,
-        "tfgauge_version": __version__,
-        "model": model,
-        "machine": machine.describe(),
-        "warnings": list(dict.fromkeys(warnings)),
-    }
-
-
-def _finite(value: Any) -> Any:
+def _without_non_finite(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _without_non_finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    bad = isinstance(value, float) and not math.isfinite(value)
-    return None if bad else value
+        return [_without_non_finite(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
 
 
-def dumps(result: Result) -> str:
+def dumps(content: Mapping[str, object]) -> str:
     """Strict JSON: NaN and infinity become null."""
-    return json.dumps(_finite(result), indent=1, allow_nan=False) + "\n"
+    finite = _without_non_finite(content)
+    return json.dumps(finite, indent=1, allow_nan=False) + "\n"
 
 
 def emit(result: Result, report: str, json_path: str | None) -> None:
@@ -58,24 +47,32 @@ def emit(result: Result, report: str, json_path: str | None) -> None:
         console.say(report)
 
 
-def _number(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+def _parse_number(text: str) -> float:
+    """Some editors write 16 as 16.0, which is still a count."""
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text} is not a number")
-    return int(number) if number.is_integer() else number  # 16.0 is 16
+    return int(number) if number.is_integer() else number
 
 
-def read_json(path: str) -> Any:
+def read_json(path: str) -> object:
     """Strict JSON, also as an editor or PowerShell saves it."""
     text = files.decode(files.read(path))
     try:
-        return json.loads(text, parse_float=_number, parse_constant=_number)
+        return json.loads(
+            text, parse_float=_parse_number, parse_constant=_parse_number
+        )
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
 
 
-def check_version(path: str, stored: Result) -> None:
-    version = stored.get("format_version")
-    if type(version) not in (int, float) or not version or version < 1:
+def check_version(path: str, version: object) -> None:
+    """Refuse a format_version that this release can't read."""
+    if (
+        not isinstance(version, int | float)
+        or isinstance(version, bool)
+        or version < 1
+    ):
         raise UserError(f"{path} has no valid format_version.")
     if version > FORMAT_VERSION:
         raise UserError(
@@ -84,19 +81,22 @@ def check_version(path: str, stored: Result) -> None:
         )
 
 
-def load(path: str) -> Result:
-    """A stored result of one of the four tools."""
-    result = read_json(path)
-    if not isinstance(result, dict) or str(result.get("tool")) not in TOOLS:
+def load_result(path: str) -> Result:
+    """A stored result. Read its contents inside `with reading(path)`."""
+    stored = read_json(path)
+    if (
+        not isinstance(stored, dict)
+        or str(stored.get("tool")) not in _ESSENTIAL_KEYS
+    ):
         raise UserError(
             f"{path} is not a tfgauge result. Make one with --json in "
-            f"{', '.join(TOOLS)}."
+            f"{', '.join(_ESSENTIAL_KEYS)}."
         )
-    check_version(path, result)
-    for key in "model", "machine", "warnings", TOOLS[result["tool"]]:
-        if key not in result:
+    check_version(path, stored.get("format_version"))
+    for key in "model", "machine", "warnings", _ESSENTIAL_KEYS[stored["tool"]]:
+        if key not in stored:
             raise UserError(f"{path} is incomplete: it has no '{key}'.")
-    return result
+    return cast(Result, stored)
 
 
 @contextlib.contextmanager
@@ -116,18 +116,3 @@ def reading(what: str) -> Iterator[None]:
         raise UserError(
             f"{what} is not as tfgauge wrote it ({error!r})."
         ) from None
-
-
-def setting_label(row: Result) -> str:
-    """A thread_bench row's setting, in words."""
-    words = [
-        f"inter {row['inter_op_threads']}, intra {row['intra_op_threads']}"
-    ]
-    words += [f"batch {row['batch_size']}"] * (
-        row["batch_size"] not in (None, 1)
-    )
-    words += [f"{row.get('clients')} clients"] * (row.get("clients", 1) > 1)
-    words += ["XLA"] * row.get("xla", False)
-    return ", ".join(
-        [*words, *(f"{k}={v}" for k, v in row.get("env", {}).items())]
-    )

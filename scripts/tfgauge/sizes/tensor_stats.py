@@ -1,25 +1,29 @@
-"""Statistics and differences of stored tensors, read in pieces on all cores."""
+"""Statistics of stored tensors, which are read in pieces on all cores."""
+
+from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import NamedTuple
 
-from tfgauge.base import machine
-from tfgauge.base.data_types import Array
-from tfgauge.checkpoints import bundle
-from tfgauge.checkpoints import store as stores
-from tfgauge.checkpoints.bundle import Damaged, Part
-from tfgauge.checkpoints.store import BundleStore, Store, Tensor
+from tfgauge.base import console, data_types, machine
+from tfgauge.base.data_types import Array, numpy_dtype
+from tfgauge.checkpoints import encoding, store
+from tfgauge.checkpoints.bundle_index import Part
+from tfgauge.checkpoints.bundle_store import BundleStore, check_crc
+from tfgauge.checkpoints.encoding import Damaged, extend_crc, join_crcs
+from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.results.sizes_keys import TensorStats
 
-SPAN = 64 * stores.PIECE  # what one thread reads at a go
+SPAN_BYTES = 64 * store.PIECE_BYTES  # what one thread reads at a go
 
 
 @dataclasses.dataclass
 class Moments:
-    """Running statistics. All but the three counts are of finite values."""
+    """Running statistics. All but the last two are of the finite values."""
 
     count: int = 0
     mean: float = 0
@@ -30,227 +34,206 @@ class Moments:
     nan: int = 0
     inf: int = 0
 
-    def merge(self, other: "Moments") -> None:
+    def merge(self, other: Moments) -> None:
         """Chan's update, in a form that squares nothing large."""
         if other.count:
             share = other.count / (self.count + other.count)
-            a, b = math.sqrt(1 - share), math.sqrt(share)
-            apart = a * b * other.mean - a * b * self.mean
-            self.std = math.hypot(a * self.std, b * other.std, apart)
-            self.mean += other.mean * share - self.mean * share
-            self.min, self.max = (
-                min(self.min, other.min),
-                max(self.max, other.max),
+            own_weight = math.sqrt(1 - share)
+            other_weight = math.sqrt(share)
+            both = own_weight * other_weight
+            self.std = math.hypot(
+                own_weight * self.std,
+                other_weight * other.std,
+                both * other.mean - both * self.mean,
             )
+            self.mean += other.mean * share - self.mean * share
+            self.min = min(self.min, other.min)
+            self.max = max(self.max, other.max)
         self.count += other.count
         self.zeros += other.zeros
         self.nan += other.nan
         self.inf += other.inf
 
-    def as_dict(self) -> dict[str, Any]:
-        finite = {
-            k: getattr(self, k) if self.count else None
-            for k in ("min", "mean", "max", "std")
+    def as_stats(self) -> TensorStats:
+        return {
+            "min": self.min if self.count else None,
+            "mean": self.mean if self.count else None,
+            "max": self.max if self.count else None,
+            "std": self.std if self.count else None,
+            "nan": self.nan,
+            "inf": self.inf,
+            "zeros": self.zeros,
         }
-        return finite | {"nan": self.nan, "inf": self.inf, "zeros": self.zeros}
 
 
-def of_piece(values: Array, room: Array = None) -> Moments:
-    """Sums are in float64, in `room` if it is given: fresh memory is slow.
-    A complex number stands for its magnitude."""
+@dataclasses.dataclass
+class Reading:
+    """What came of reading one tensor."""
+
+    stats: TensorStats | None = None  # None if it holds no numbers
+    damage: str | None = None
+
+
+# One piece.
+
+
+def _as_floats(values: Array) -> Array:
+    """As float32 or float64. A complex number stands for its magnitude."""
     import numpy as np
 
     if values.dtype.kind == "c":
-        values = np.where(
-            np.isnan(values), np.nan, np.abs(values.astype(complex))
-        )
-    elif values.dtype not in (np.float32, np.float64):
-        values = values.astype(
-            np.float32 if values.itemsize < 4 else np.float64
-        )
-    ends = (float(values.min()), float(values.max())) if values.size else ()
-    if not all(map(math.isfinite, ends)):
-        found = of_piece(values[np.isfinite(values)])
-        found.nan = int(np.count_nonzero(np.isnan(values)))
-        found.inf = values.size - found.count - found.nan
-        return found
-    if not ends:
-        return Moments()
-    found = Moments(values.size, min=ends[0], max=ends[1])
-    found.zeros = int(np.count_nonzero(values == 0))
-    wide = np.empty(values.size) if room is None else room[: values.size]
-    wide[:], scale = values, max(-found.min, found.max)
-    if 0 < scale < 1e-100 or scale > 1e100:  # squares would leave the range
-        wide /= scale
-    else:
-        scale = 1.0
-    mean = float(np.einsum("i->", wide)) / wide.size  # faster than sum()
-    variance = float(wide @ wide) / wide.size - mean**2
+        magnitudes = np.abs(values.astype(complex))
+        return np.where(np.isnan(values), np.nan, magnitudes)
+    if values.dtype in (np.float32, np.float64):
+        return values
+    return values.astype(np.float32 if values.itemsize < 4 else np.float64)
+
+
+def _mean_and_std(values: Array, largest: float) -> tuple[float, float]:
+    """Of finite float64 values, which are overwritten."""
+    import numpy as np
+
+    scale = 1.0
+    if 0 < largest < 1e-100 or largest > 1e100:  # squares would leave the range
+        scale = largest
+        values /= scale
+    mean = float(np.einsum("i->", values)) / values.size  # faster than sum()
+    variance = float(values @ values) / values.size - mean**2
     if variance < 1e-4 * mean**2:  # that difference has lost its digits
-        wide -= mean
-        variance = float(wide @ wide) / wide.size
-    found.mean, found.std = mean * scale, math.sqrt(variance) * scale
-    return found
+        values -= mean
+        variance = float(values @ values) / values.size
+    return mean * scale, math.sqrt(variance) * scale
 
 
-def _merged(parts: Iterable[Moments]) -> Moments:
+def moments_of(values: Array, scratch: Array | None = None) -> Moments:
+    """Sums are in float64, in `scratch` if given: fresh memory is slow."""
+    import numpy as np
+
+    if not values.size:
+        return Moments()
+    values = _as_floats(values)
+    least = float(values.min())
+    most = float(values.max())
+    if not math.isfinite(least) or not math.isfinite(most):
+        moments = moments_of(values[np.isfinite(values)])
+        moments.nan = int(np.count_nonzero(np.isnan(values)))
+        moments.inf = values.size - moments.count - moments.nan
+        return moments
+
+    wide = np.empty(values.size) if scratch is None else scratch[: values.size]
+    wide[:] = values
+    mean, std = _mean_and_std(wide, largest=max(-least, most))
+    zeros = int(np.count_nonzero(values == 0))
+    return Moments(values.size, mean, std, least, most, zeros)
+
+
+# One tensor, piece after piece.
+
+
+def _read_in_order(source: Store, tensor: Tensor) -> Moments | None:
+    import numpy as np
+
+    if tensor.dtype not in data_types.NUMERIC:
+        if tensor.dtype == "string" or isinstance(source, BundleStore):
+            source.array(tensor.name)  # no statistics, but it has a checksum
+        return None
     total = Moments()
-    for part in parts:
-        total.merge(part)
+    with np.errstate(all="ignore"):
+        for piece in source.pieces(tensor.name):
+            total.merge(moments_of(piece))
     return total
 
 
-def _of_span(
-    store: BundleStore, dtype: str, part: Part, start: int
-) -> tuple[Moments, int]:
+# One tensor of a V2 checkpoint, in spans that threads read side by side.
+
+
+class _Span(NamedTuple):
+    moments: Moments
+    crc: int
+    size: int
+
+
+# For each part of a tensor, the functions that give its spans, in order.
+_PendingSpans = dict[Part, list[Callable[[], _Span]]]
+
+
+def _read_span(
+    source: BundleStore, dtype: str, part: Part, start: int
+) -> _Span:
     import numpy as np
 
-    total, crc, kind = Moments(), 0, stores.numpy_dtype(dtype)
-    room = np.empty(min(part.size, stores.PIECE) // kind.itemsize)
+    element_type = numpy_dtype(dtype)
+    piece_size = min(part.size, store.PIECE_BYTES)
+    scratch = np.empty(piece_size // element_type.itemsize)
+    stop = min(start + SPAN_BYTES, part.size)
+    total = Moments()
+    crc = 0
     with np.errstate(all="ignore"):
-        for data in store.read(part, start, min(start + SPAN, part.size)):
-            crc = bundle.extend_crc(crc, data)
-            total.merge(of_piece(np.frombuffer(data, kind), room))
-    return total, crc
+        for data in source.read_span(part, start, stop):
+            crc = extend_crc(crc, data)
+            total.merge(moments_of(np.frombuffer(data, element_type), scratch))
+    return _Span(total, crc, stop - start)
 
 
-def _begin(
-    pool: ThreadPoolExecutor, store: Store, tensor: Tensor
-) -> Callable[[], Moments | None]:
-    """Start on a tensor. The function returned finishes it, or raises
-    Damaged."""
-    if (
-        not (isinstance(store, BundleStore) and bundle.extend_crc)
-        or tensor.dtype in stores.OPAQUE
-        or tensor.name in store.cut_off
-    ):
-        return functools.partial(_in_order, store, tensor)
-    spans: dict[Part, list[Any]] = {}
-    for part in store.entries[tensor.name].parts:
-        jobs = [
-            functools.partial(_of_span, store, tensor.dtype, part, start)
-            for start in range(0, part.size, SPAN)
-        ]
-        small = part.size < stores.PIECE // 8  # not worth a thread
-        spans[part] = (
-            jobs if small else [pool.submit(job).result for job in jobs]
-        )
-
-    def finish() -> Moments:
-        total = Moments()
-        for part, waits in spans.items():
-            crc = 0
-            for index, wait in enumerate(waits):
-                moments, more = wait()
-                crc = bundle.join_crcs(
-                    crc, more, min(SPAN, part.size - index * SPAN)
-                )
-                total.merge(moments)
-            stores.check_crc(crc, part)
-        return total
-
-    return finish
+def _start_spans(
+    pool: ThreadPoolExecutor, source: Store, tensor: Tensor
+) -> _PendingSpans | None:
+    """Set the threads to a tensor, if it is one that can be read in spans."""
+    if not isinstance(source, BundleStore) or not encoding.HAVE_CRC:
+        return None
+    if tensor.dtype not in data_types.NUMERIC or tensor.name in source.cut_off:
+        return None
+    pending: _PendingSpans = {}
+    for part in source.entries[tensor.name].parts:
+        worth_a_thread = part.size >= store.PIECE_BYTES // 8
+        pending[part] = []
+        for start in range(0, part.size, SPAN_BYTES):
+            read = functools.partial(
+                _read_span, source, tensor.dtype, part, start
+            )
+            if worth_a_thread:
+                pending[part].append(pool.submit(read).result)
+            else:
+                pending[part].append(read)
+    return pending
 
 
-def _in_order(store: Store, tensor: Tensor) -> Moments | None:
-    import numpy as np
+def _join_spans(pending: _PendingSpans) -> Moments:
+    total = Moments()
+    for part, waits in pending.items():
+        crc = 0
+        for wait in waits:
+            span = wait()
+            crc = join_crcs(crc, span.crc, span.size)
+            total.merge(span.moments)
+        check_crc(crc, part)
+    return total
 
-    if tensor.dtype in stores.WIDTHS.keys() - stores.OPAQUE:
-        with np.errstate(all="ignore"):
-            return _merged(map(of_piece, store.pieces(tensor.name)))
-    if tensor.dtype == "string" or isinstance(store, BundleStore):
-        store.array(tensor.name)  # no statistics, but it has a checksum
-    return None
+
+def _finish(
+    source: Store, tensor: Tensor, pending: _PendingSpans | None
+) -> Reading:
+    try:
+        if pending is None:
+            moments = _read_in_order(source, tensor)
+        else:
+            moments = _join_spans(pending)
+    except Damaged as error:
+        return Reading(damage=str(error))
+    return Reading(moments.as_stats() if moments else None)
 
 
-def scan(
-    store: Store, tensors: list[Tensor], advance: Callable[[float], None]
-) -> dict[str, dict[str, Any]]:
-    """For each tensor, its 'stats' (None for strings) and any 'damage'."""
-    found: dict[str, dict[str, Any]] = {}
+def read_all(source: Store, tensors: list[Tensor]) -> list[Reading]:
+    """Read these tensors' data, under a progress bar."""
+    readings = []
+    total_bytes = sum(tensor.bytes for tensor in tensors)
     pool = ThreadPoolExecutor(math.ceil(machine.usable_cores()))
     try:
-        for tensor, finish in [(t, _begin(pool, store, t)) for t in tensors]:
-            try:
-                moments = finish()
-                found[tensor.name] = {"stats": moments and moments.as_dict()}
-            except Damaged as error:
-                found[tensor.name] = {"stats": None, "damage": str(error)}
-            advance(tensor.bytes)
+        with console.progress("Reading", total_bytes) as advance:
+            started = [_start_spans(pool, source, tensor) for tensor in tensors]
+            for tensor, pending in zip(tensors, started, strict=True):
+                readings.append(_finish(source, tensor, pending))
+                advance(tensor.bytes)
     finally:
         pool.shutdown(cancel_futures=True)
-    return found
-
-
-def _aligned(
-    ours: Iterator[Array], theirs: Iterator[Array]
-) -> Iterator[tuple[Array, Array]]:
-    """Two streams of pieces, cut again at the same places."""
-    b: Array = ()
-    for a in ours:
-        while len(a):
-            b = b if len(b) else next(theirs)
-            size = min(len(a), len(b))
-            yield a[:size], b[:size]
-            a, b = a[size:], b[size:]
-    next(theirs, None)  # its checksum is verified at its end
-
-
-def movement(
-    old: Store, new: Store, name: str
-) -> dict[str, float | None] | None:
-    """How far a tensor moved; None if it is the same, bit for bit."""
-    import numpy as np
-
-    if old.tensors[name].dtype not in stores.WIDTHS.keys() - stores.OPAQUE:
-        same = np.array_equal(old.array(name), new.array(name))
-        return None if same else {"max_abs": None, "relative": None}
-    same, largest, moved, size, unreal = True, 0.0, 0.0, 0.0, 0
-    with np.errstate(all="ignore"):
-        for a, b in _aligned(old.pieces(name), new.pieces(name)):
-            wide = np.complex128 if a.dtype.kind == "c" else np.float64
-            x, y = a.astype(wide), b.astype(wide)
-            size = math.hypot(size, np.linalg.norm(x[np.isfinite(x)]))
-            if a.tobytes() == b.tobytes():
-                continue
-            same, step = False, np.abs(y - x)
-            if a.dtype.kind in "iu":  # a float64 would lose their last digits
-                step = (np.maximum(a, b) - np.minimum(a, b)).view(
-                    f"u{a.itemsize}"
-                )
-            unreal += int(np.count_nonzero(np.isfinite(x) != np.isfinite(y)))
-            step = step[np.isfinite(step)].astype(np.float64)
-            largest = max(largest, float(step.max(initial=0)))
-            moved = math.hypot(moved, np.linalg.norm(step))
-    if same:
-        return None
-    found = {"max_abs": largest, "relative": moved / size if size else None}
-    return found | ({"non_finite": unreal} if unreal else {})
-
-
-def diff(
-    old: Store, new: Store, names: Iterable[str]
-) -> dict[str, list[dict[str, Any]]]:
-    """What became of these tensors between two stores, by kind of change."""
-    kinds = "added removed reshaped retyped changed unchanged unread".split()
-    found: dict[str, list[dict[str, Any]]] = {kind: [] for kind in kinds}
-    for name in names:
-        a, b = old.tensors.get(name), new.tensors.get(name)
-        entry: dict[str, Any] = {"name": name}
-        if a is None or b is None:
-            found["removed" if a else "added"].append(entry)
-        elif a.shape != b.shape:
-            found["reshaped"].append(
-                entry | {"old": list(a.shape), "new": list(b.shape)}
-            )
-        if a and b and a.dtype != b.dtype:
-            found["retyped"].append(entry | {"old": a.dtype, "new": b.dtype})
-        elif a and b and a.shape == b.shape:
-            try:
-                moved = movement(old, new, name)
-                found["changed" if moved else "unchanged"].append(
-                    entry | (moved or {})
-                )
-            except Damaged as error:
-                found["unread"].append(entry | {"why": str(error)})
-    return found
+    return readings

@@ -8,7 +8,6 @@ import importlib
 
 from tfgauge import common  # noqa: F401
 from tfgauge.base import tf_logs
-from tfgauge.results import json_files as results  # noqa: F401
 from tfgauge.threads import sweeps  # noqa: F401
 
 tf_logs.import_tensorflow()

@@ -4,7 +4,8 @@ import shlex
 
 from tfgauge.base import tables
 from tfgauge.base.units import show_size
-from tfgauge.results import json_files as results
+from tfgauge.results.common_keys import Result
+from tfgauge.results.threads_keys import setting_label
 from tfgauge.threads.sweeps import AXES
 
 COLUMNS = {
@@ -14,7 +15,7 @@ COLUMNS = {
 }  # fmt: skip
 
 
-def verdict(result: results.Result) -> list[str]:
+def verdict(result: Result) -> list[str]:
     best, rows = (
         result["best"],
         [r for r in result["results"] if not r.get("searched")],
@@ -31,7 +32,7 @@ def verdict(result: results.Result) -> list[str]:
             f"{best['first_run_ms']:.1f} ms, "
             f"peak RSS {show_size(best['peak_rss_bytes'] or 0)}."
         ]
-    lines = [f"Best for {result['objective']}: {results.setting_label(best)}."]
+    lines = [f"Best for {result['objective']}: {setting_label(best)}."]
     if ties := sum(row["tie"] for row in rows):
         lines.append(
             f"It is a tie among {ties} settings; this one has the fewest "
@@ -73,7 +74,7 @@ def verdict(result: results.Result) -> list[str]:
     ]
 
 
-def table(result: results.Result, form: str) -> str:
+def table(result: Result, form: str) -> str:
     rows, columns = result["results"], dict(COLUMNS)
     if form != "text":
         columns |= {
@@ -97,7 +98,7 @@ def table(result: results.Result, form: str) -> str:
     return tables.render(header, cells, form, left=[len(header) - 1])
 
 
-def text(heading: str, result: results.Result, form: str) -> str:
+def text(heading: str, result: Result, form: str) -> str:
     if form == "csv":
         return table(result, form)
     parts = [table(result, form), "\n".join(verdict(result))]

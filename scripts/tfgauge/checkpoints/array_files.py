@@ -1,0 +1,116 @@
+"""Files of arrays: numpy's .npz, and Keras's .h5, .weights.h5 and .keras."""
+
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tfgauge.base import data_types, files
+from tfgauge.base.data_types import Array, numpy_dtype
+from tfgauge.base.errors import UserError, first_line
+from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.checkpoints.file_kinds import pickle_error
+from tfgauge.checkpoints.store import Store, piece_elements
+
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError)
+# What zipfile, numpy and h5py raise on a damaged file.
+READ_ERRORS = (*_ZIP_ERRORS, KeyError, RuntimeError, TypeError)
+
+
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return "string" if dtype.kind in "SUO" else dtype.name
+
+
+class NpzStore(Store):
+    def __init__(self, path: str) -> None:
+        super().__init__(path, "npz", [path])
+        self.archive = zipfile.ZipFile(files.open_binary(path))
+        for member in self.archive.infolist():
+            self._add_member(member)
+
+    def _add_member(self, member: zipfile.ZipInfo) -> None:
+        name = member.filename.removesuffix(".npy")
+        with self.archive.open(member) as file:
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+        if dtype.hasobject:
+            refusal = pickle_error(f"{name} in {self.path}")
+            raise UserError(f"{refusal} Save plain arrays.")
+        size = min(member.compress_size, dtype.itemsize * math.prod(shape))
+        self.add(name, _name_of(dtype), shape, size)
+
+    def array(self, name: str) -> Array:
+        try:
+            with self.archive.open(name + ".npy") as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        except _ZIP_ERRORS as error:
+            raise Damaged(first_line(error)) from None
+
+
+def _unzip_weights(path: str) -> BinaryIO:
+    """A .keras file's weights in a temporary file: HDF5 seeks a lot, which is
+    slow inside a zip."""
+    unzipped = tempfile.TemporaryFile()  # noqa: SIM115
+    with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
+        shutil.copyfileobj(archive.open("model.weights.h5"), unzipped)
+    return unzipped
+
+
+class H5Store(Store):
+    """The arrays of a Keras file. No model is built."""
+
+    def __init__(self, path: str, zipped: bool) -> None:
+        import h5py
+
+        super().__init__(path, "Keras archive" if zipped else "HDF5", [path])
+        source: str | BinaryIO = path
+        if zipped:
+            source = _unzip_weights(path)
+        elif files.has_scheme(path):
+            source = files.open_binary(path)
+        self.file = h5py.File(source, "r")
+        self.file.visititems(self._add_item)
+
+    def _add_item(self, name: str, item: Any) -> None:
+        if getattr(item, "shape", None) is None:  # a group, or empty
+            return
+        if item.external or item.is_virtual:
+            raise UserError(f"{name} in {self.path} points into another file.")
+        dtype = "string" if item.dtype.hasobject else _name_of(item.dtype)
+        if item.dtype.kind == "V":  # how Keras stores bfloat16 and float8
+            dtype = str(item.attrs.get("dtype", dtype))
+        tensor = self.add(name, dtype, item.shape, item.id.get_storage_size())
+        # Keras 3 numbers a layer's variables, and keeps its name beside them.
+        scope, _, number = name.rpartition("/vars/")
+        if scope and (layer := item.parent.attrs.get("name")):
+            tensor.label = f"{layer}/{number}"
+
+    def _read(self, name: str, rows: slice | tuple[()]) -> Array:
+        try:
+            value = np.asarray(self.file[name][rows])
+        except READ_ERRORS as error:
+            raise Damaged(first_line(error)) from None
+        dtype = self.tensors[name].dtype
+        if value.dtype.kind == "V" and dtype in data_types.WIDTHS:
+            return value.view(numpy_dtype(dtype))
+        return value
+
+    def array(self, name: str) -> Array:
+        return self._read(name, ())
+
+    def pieces(self, name: str) -> Iterator[Array]:
+        shape = self.tensors[name].shape
+        if not shape:
+            yield from super().pieces(name)
+            return
+        row_elements = max(1, math.prod(shape[1:]))
+        rows = max(1, piece_elements() // row_elements)
+        for start in range(0, shape[0], rows):
+            yield self._read(name, slice(start, start + rows)).reshape(-1)

@@ -1,0 +1,141 @@
+"""Which of a graph's constants are weights, and a frozen graph as a Store."""
+
+import math
+import re
+
+from tfgauge.base import data_types
+from tfgauge.base.data_types import (
+    Array,
+    dtype_name,
+    dtype_width,
+    is_float_or_complex,
+    is_quantized,
+    numpy_dtype,
+)
+from tfgauge.base.errors import UserError, first_line
+from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.graphdef import op_types, proto_files, walk
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    by_name,
+    constant_array,
+    declared_dtype,
+    declared_shape,
+    has_variables,
+)
+from tfgauge.graphdef.walk import Users
+
+# The inputs at which each kind of layer takes its weights.
+_WEIGHT_INPUTS = {
+    r"\w*(MatMul|Conv[23]D|DepthwiseConv|BiasAdd|Einsum)\w*": (1,),
+    r"Gather(V2)?": (0,),
+    r"FusedBatchNorm\w*": (1, 2, 3, 4),
+}
+# What may stand between a weight and its layer.
+_WEIGHT_CARRIERS = {
+    *op_types.ALIASES,
+    "Cast",
+    "Dequantize",
+    "Transpose",
+    "ExpandDims",
+}
+
+
+def is_weight_type(dtype: int) -> bool:
+    """Floats, and the small integers that weights are quantized to."""
+    is_small_integer = dtype_name(dtype).endswith(("int2", "int4", "int8"))
+    return is_float_or_complex(dtype) or is_quantized(dtype) or is_small_integer
+
+
+def _was_a_variable(name: str, users: Users) -> bool:
+    """Freezing leaves a variable's read op, or its name, behind."""
+    if name.endswith("/resource"):
+        return True
+    for user, _ in users.get(name, []):
+        is_a_read = user.name == name + "/read" or "ReadVariableOp" in user.name
+        if user.op == "Identity" and is_a_read:
+            return True
+    return False
+
+
+def _feeds_a_layer(name: str, users: Users) -> bool:
+    for user, position in walk.final_uses(users, name, _WEIGHT_CARRIERS):
+        for pattern, positions in _WEIGHT_INPUTS.items():
+            if re.fullmatch(pattern, user.op) and position in positions:
+                return True
+    return False
+
+
+def _looks_like_a_weight(name: str, node: Node, users: Users) -> bool:
+    """A scalar is an epsilon or a scale. A block of one repeated value is an
+    initial state, unless a layer takes it as its weights."""
+    value = node.attr["value"].tensor
+    rank = len(value.tensor_shape.dim)
+    if rank < 2:
+        return rank == 1
+    is_repeated = not value.tensor_content and value.ByteSize() < 48
+    return not is_repeated or _feeds_a_layer(name, users)
+
+
+def weight_constants(nodes: Nodes) -> set[str]:
+    """The constants that are a model's weights, not its epsilons or shapes."""
+    is_frozen = not has_variables(nodes.values())
+    users = walk.find_users(nodes)
+    found = set()
+    for name, node in nodes.items():
+        if node.op != "Const" or not is_weight_type(declared_dtype(node)):
+            continue
+        if _was_a_variable(name, users) or (
+            is_frozen and _looks_like_a_weight(name, node, users)
+        ):
+            found.add(name)
+    return found
+
+
+class ConstantStore(Store):
+    """The constants of a frozen graph, those in its functions included."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, "graph constants", [path])
+        graph = proto_files.parse(path).meta_graphs[0].graph_def
+        if has_variables(graph.node):
+            raise UserError(
+                f"{path} is a graph whose variables are stored elsewhere, and "
+                "no checkpoint of that name is beside it. Pass the checkpoint."
+            )
+        self.nodes = by_name(graph)
+        for function in graph.library.function:
+            for node in function.node_def:
+                self.nodes[f"{function.signature.name}/{node.name}"] = node
+        weights = weight_constants(self.nodes)
+        for name, node in self.nodes.items():
+            if node.op == "Const":
+                tensor = self._add_constant(name, node)
+                tensor.role = "weights" if name in weights else "bookkeeping"
+
+    def _add_constant(self, name: str, node: Node) -> Tensor:
+        value = node.attr["value"].tensor
+        dtype = value.dtype
+        if dtype not in data_types.BY_NUMBER:
+            dtype = data_types.VARIANT
+        shape = declared_shape(node) or ()
+        size = dtype_width(dtype) * math.prod(shape)
+        if not size:
+            size = sum(len(text) for text in value.string_val)
+        size = min(size, value.ByteSize())  # a repeated value is stored once
+        return self.add(name, dtype_name(dtype), shape, size)
+
+    def array(self, name: str) -> Array:
+        import numpy as np
+
+        node = self.nodes[name]
+        dtype = self.tensors[name].dtype
+        if dtype in ("variant", "resource"):
+            return np.array(node.SerializeToString(), object)
+        try:
+            value = constant_array(node)
+        except (ValueError, TypeError) as error:
+            raise Damaged(first_line(error)) from None
+        return value if dtype == "string" else value.view(numpy_dtype(dtype))

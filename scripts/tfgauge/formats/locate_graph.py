@@ -1,0 +1,58 @@
+"""From whatever path a person gives, find the file that holds the graph."""
+
+import os
+from typing import NamedTuple
+
+from tfgauge.base import files
+from tfgauge.base.errors import UserError
+from tfgauge.checkpoints import locate
+from tfgauge.checkpoints.file_kinds import FileKind, kind_of
+from tfgauge.checkpoints.locate import MODEL_SUFFIXES
+
+
+class Location(NamedTuple):
+    graph: str
+    weights: str | None = None  # a checkpoint, if the path named one
+
+
+def _graph_of_checkpoint(
+    given: str, folder: str, prefix: str | None
+) -> Location:
+    """The checkpoint's own .meta, or else the one graph in its folder."""
+    if not prefix:
+        return Location(locate.only_file(folder, MODEL_SUFFIXES, "model"))
+    if files.is_file(prefix + ".meta"):
+        weights = prefix if locate.is_checkpoint(prefix) else None
+        return Location(prefix + ".meta", weights)
+    for suffixes in [(".meta",), (".pbtxt", ".pb")]:
+        if locate.files_ending(folder, suffixes):
+            return Location(locate.only_file(folder, suffixes, "graph"), prefix)
+    raise UserError(
+        f"{given} holds weights but no graph. Pass the .meta, SavedModel or "
+        "Keras file, and these weights as --model; checkpoint_sizes lists them."
+    )
+
+
+def find_graph(path: str, notes: list[str]) -> Location:
+    """A warning is added to `notes` if a checkpoint had to be guessed."""
+    if locate.is_folder(path):
+        if saved_model := locate.saved_model_in(path):
+            return Location(saved_model)
+        latest = locate.latest_checkpoint(path, notes)
+        return _graph_of_checkpoint(path, path, latest)
+
+    folder = os.path.dirname(path)
+    prefix = locate.prefix_of(path)
+    if not files.is_file(path):
+        if not locate.is_checkpoint(path) and not files.is_file(path + ".meta"):
+            raise locate.not_found(path)
+    elif path.endswith(".meta"):
+        return Location(path)
+    elif prefix == path:  # its name is not that of a checkpoint's file
+        kind = kind_of(path)
+        if kind is FileKind.STATE:
+            latest = locate.latest_checkpoint(folder, notes, state=path)
+            return _graph_of_checkpoint(path, folder, latest)
+        if kind is not FileKind.TABLE:
+            return Location(path)
+    return _graph_of_checkpoint(path, folder, prefix)

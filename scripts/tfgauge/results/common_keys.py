@@ -1,0 +1,61 @@
+"""The keys that the results of several tools share. docs/json.md has them all.
+
+Keys may be added, but none may change its meaning: people keep their results.
+"""
+
+from collections.abc import Iterable
+from typing import TypedDict
+
+from tfgauge import __version__
+from tfgauge.base import machine
+from tfgauge.base.machine import Machine
+from tfgauge.base.statistics import Summary
+from tfgauge.graphdef.shapes import Shape
+
+FORMAT_VERSION = 1
+
+
+class Result(TypedDict):
+    """What every result holds."""
+
+    tool: str
+    format_version: int
+    tfgauge_version: str
+    model: str
+    machine: Machine
+    warnings: list[str]
+
+
+class Computation(TypedDict):
+    """What was computed, in the result of a tool that loads a graph."""
+
+    model_format: str
+    weights: str
+    inputs: dict[str, Shape]
+    input_values: dict[str, str]
+    outputs: list[str]
+
+
+class RunSettings(TypedDict):
+    """In the result of a tool that runs its graph in one way only."""
+
+    batch_size: int
+    threads: list[int]  # inter-op, intra-op
+
+
+class Timing(Summary):
+    """A latency in ms, with the samples behind it."""
+
+    samples_ms: list[float]
+    probe_ms: list[float]  # the time of a fixed product, after each sample
+
+
+def new_result(tool: str, model: str, warnings: Iterable[str]) -> Result:
+    return {
+        "tool": tool,
+        "format_version": FORMAT_VERSION,
+        "tfgauge_version": __version__,
+        "model": model,
+        "machine": machine.describe(),
+        "warnings": list(dict.fromkeys(warnings)),
+    }

@@ -1,0 +1,123 @@
+"""The keys of cost_analysis's result."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypedDict
+
+from tfgauge.graphdef.shapes import Shape
+from tfgauge.results.common_keys import Computation, Result, RunSettings, Timing
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
+
+
+class OpTimes(TypedDict):
+    """Microseconds, over all of an op's runs."""
+
+    time_us: float | None  # as measured; None with --static
+    compute_us: float
+    memory_us: float
+    overhead_us: float
+    predicted_us: float
+
+
+class OpCost(OpTimes):
+    name: str
+    type: str
+    runs: int | None
+    flops: int
+    bytes: int
+    input_shapes: tuple[Shape, ...]
+    bound: str
+
+
+class TypeCost(OpTimes):
+    type: str
+    count: int
+    lower_us: float
+    bound: str
+
+
+class Win(TypedDict):
+    """A place where time can be won."""
+
+    name: str
+    type: str
+    bound: str
+    time_us: float
+    gain_us: float
+    advice: str
+
+
+class Roofline(TypedDict):
+    peak_gflops: float
+    bandwidth_gbps: float
+
+
+class Analysis(TypedDict):
+    """The prediction, beside the measured times of the same ops."""
+
+    predicted_ms: float
+    partial: bool
+    estimator: str
+    roofline: Roofline | None
+    upper_bound_ms: float
+    lower_bound_ms: float
+    serialized_ms: float | None
+    wins: list[Win]
+    op_types: list[TypeCost]
+    ops: list[OpCost]
+
+
+class GraphCost(TypedDict):
+    nodes: int
+    flops: int
+    latency_ms: float | None
+
+
+class Rewrite(TypedDict):
+    before: GraphCost
+    after: GraphCost
+
+
+class LiveTensor(TypedDict):
+    name: str
+    bytes: int
+    kind: str
+
+
+class MemoryStep(TypedDict):
+    op: str
+    bytes: int
+
+
+class Confirmation(TypedDict):
+    """What a run at the largest batch held."""
+
+    tensor_bytes: int
+    peak_rss_bytes: int | None
+
+
+class BatchSearch(TypedDict):
+    limit_bytes: int
+    fixed_bytes: int
+    bytes_per_sample: int
+    confirmation: Confirmation | None
+    not_confirmed: str  # why there is none
+
+
+class CostResult(Result, Computation, RunSettings, Analysis):
+    measured_ms: float | None
+    latency_ms: Timing | None
+    rewrite: Rewrite
+    # With --memory_report.
+    peak_bytes: NotRequired[int]
+    peak_op: NotRequired[str | None]
+    peak_by_kind: NotRequired[dict[str, int]]
+    live_at_peak: NotRequired[list[LiveTensor]]
+    memory_timeline: NotRequired[list[MemoryStep]]
+    unsized: NotRequired[list[str]]
+    allocator_peak_bytes: NotRequired[int | None]
+    # With --memory_limit.
+    max_batch_size: NotRequired[int]
+    batch_search: NotRequired[BatchSearch]

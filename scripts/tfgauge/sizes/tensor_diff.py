@@ -1,0 +1,129 @@
+"""What became of each tensor between two files."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+
+from tfgauge.base import data_types
+from tfgauge.base.data_types import Array
+from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.checkpoints.store import Store
+from tfgauge.results.sizes_keys import TensorChange
+
+_KINDS = "added removed reshaped retyped changed unchanged unread".split()
+
+
+def _aligned(
+    old_pieces: Iterator[Array], new_pieces: Iterator[Array]
+) -> Iterator[tuple[Array, Array]]:
+    """Two streams of pieces, cut again at the same places."""
+    import numpy as np
+
+    new: Array = np.empty(0)
+    for old in old_pieces:
+        while old.size:
+            if not new.size:
+                new = next(new_pieces)
+            size = min(old.size, new.size)
+            yield old[:size], new[:size]
+            old = old[size:]
+            new = new[size:]
+    next(new_pieces, None)  # its checksum is verified at its end
+
+
+@dataclasses.dataclass
+class _Movement:
+    """How far a tensor's numbers moved, over the pieces seen so far."""
+
+    is_same: bool = True  # bit for bit
+    old_norm: float = 0.0
+    step_norm: float = 0.0
+    largest_step: float = 0.0
+    non_finite: int = 0  # elements that became, or ceased to be, NaN or Inf
+
+    def add(self, old: Array, new: Array) -> None:
+        import numpy as np
+
+        wide_type = np.complex128 if old.dtype.kind == "c" else np.float64
+        wide_old = old.astype(wide_type)
+        was_finite = np.isfinite(wide_old)
+        norm = np.linalg.norm(wide_old[was_finite])
+        self.old_norm = math.hypot(self.old_norm, norm)
+        if old.tobytes() == new.tobytes():
+            return
+
+        self.is_same = False
+        wide_new = new.astype(wide_type)
+        flipped = was_finite != np.isfinite(wide_new)
+        self.non_finite += int(np.count_nonzero(flipped))
+        if old.dtype.kind in "iu":  # a float64 would lose their last digits
+            gaps = np.maximum(old, new) - np.minimum(old, new)
+            steps = gaps.view(f"u{old.itemsize}")
+        else:
+            steps = np.abs(wide_new - wide_old)
+        steps = steps[np.isfinite(steps)].astype(np.float64)
+        self.largest_step = max(self.largest_step, float(steps.max(initial=0)))
+        self.step_norm = math.hypot(self.step_norm, np.linalg.norm(steps))
+
+
+def _change_of_values(old: Store, new: Store, name: str) -> TensorChange | None:
+    """How far a tensor moved; None if it is the same, bit for bit."""
+    import numpy as np
+
+    change: TensorChange = {"name": name, "max_abs": None, "relative": None}
+    if old.tensors[name].dtype not in data_types.NUMERIC:
+        is_same = np.array_equal(old.array(name), new.array(name))
+        return None if is_same else change
+
+    movement = _Movement()
+    with np.errstate(all="ignore"):
+        for pair in _aligned(old.pieces(name), new.pieces(name)):
+            movement.add(*pair)
+    if movement.is_same:
+        return None
+    change["max_abs"] = movement.largest_step
+    if movement.old_norm:
+        change["relative"] = movement.step_norm / movement.old_norm
+    if movement.non_finite:
+        change["non_finite"] = movement.non_finite
+    return change
+
+
+def _changes(
+    old: Store, new: Store, name: str
+) -> Iterator[tuple[str, TensorChange]]:
+    """One tensor's changes, each with its kind."""
+    if name not in old.tensors or name not in new.tensors:
+        yield "removed" if name in old.tensors else "added", {"name": name}
+        return
+    before = old.tensors[name]
+    after = new.tensors[name]
+    if before.shape != after.shape:
+        yield (
+            "reshaped",
+            {"name": name, "old": list(before.shape), "new": list(after.shape)},
+        )
+    if before.dtype != after.dtype:
+        yield "retyped", {"name": name, "old": before.dtype, "new": after.dtype}
+    if before.shape != after.shape or before.dtype != after.dtype:
+        return
+    try:
+        change = _change_of_values(old, new, name)
+    except Damaged as error:
+        yield "unread", {"name": name, "why": str(error)}
+        return
+    if change:
+        yield "changed", change
+    else:
+        yield "unchanged", {"name": name}
+
+
+def diff(
+    old: Store, new: Store, names: Iterable[str]
+) -> dict[str, list[TensorChange]]:
+    """The changes of these tensors, by kind."""
+    by_kind: dict[str, list[TensorChange]] = {kind: [] for kind in _KINDS}
+    for name in names:
+        for kind, change in _changes(old, new, name):
+            by_kind[kind].append(change)
+    return by_kind
