@@ -14,6 +14,7 @@ from typing import Any
 from tfgauge.base import files, tf_logs
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import (
     KERAS_KINDS,
@@ -23,21 +24,13 @@ from tfgauge.checkpoints.file_kinds import (
 )
 from tfgauge.checkpoints.opening import open_store
 from tfgauge.formats import graph_files, keras_files, locate_graph
-from tfgauge.graph import (
-    endpoints,
-    feed_values,
-    feeds,
-    inline,
-    outputs,
-    weights,
-)
+from tfgauge.graph import endpoints, feeds, made_up_values, outputs, weights
 from tfgauge.graph import table_init as startup
 from tfgauge.graph.job import Job, Model, Request, Signature
-from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef import inline, op_types, walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.graphdef.shapes import Shape
 
 
 def session_config(
@@ -205,11 +198,11 @@ def _attach_feeds(
             names[tensor] = name.removesuffix(":0")
             dtype = dtype_of(nodes, tensor)
             if flag == "--set":
-                values[tensor] = text, feed_values.parse(name, text, dtype)
+                values[tensor] = text, made_up_values.parse(name, text, dtype)
             elif text.startswith("@"):
                 values[tensor] = (
                     text[1:],
-                    feed_values.read(name, text[1:], dtype),
+                    made_up_values.read(name, text[1:], dtype),
                 )
             else:
                 shapes[tensor] = feeds.parse_shape(text)

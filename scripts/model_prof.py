@@ -32,13 +32,13 @@ try:
     from tfgauge import common
     from tfgauge.base import cli, console, files, flag_syntax, tables
     from tfgauge.base.errors import UserError, first_line
+    from tfgauge.base.shapes import byte_size
     from tfgauge.base.units import show_count
     from tfgauge.count import layers, records
     from tfgauge.count.records import Table
     from tfgauge.formats import python_models as live
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
-    from tfgauge.graphdef.shapes import byte_size
     from tfgauge.profile import list_io as overview
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Result, new_result

@@ -25,7 +25,7 @@ from test_common import saved_model_v1
 
 from tfgauge.base import tables
 from tfgauge.base.errors import UserError
-from tfgauge.graph import inline
+from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import make_constant, make_node
 from tfgauge.run import safety
 

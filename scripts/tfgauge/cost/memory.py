@@ -11,6 +11,7 @@ from typing import Any
 
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError
+from tfgauge.base.shapes import byte_size
 from tfgauge.count import op_lists
 from tfgauge.count.records import Record, Table
 from tfgauge.graph import weights
@@ -24,7 +25,6 @@ from tfgauge.graphdef.nodes import (
     dtype_of,
     output_dtypes,
 )
-from tfgauge.graphdef.shapes import byte_size
 from tfgauge.run import traces
 
 MAX_BATCH = 2**31 - 1

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+from tfgauge.base.shapes import byte_size
 from tfgauge.cost import kernel_benchmarks as kernels
 from tfgauge.cost import memory
 from tfgauge.cost.calibration import Device
@@ -11,7 +12,6 @@ from tfgauge.count.records import Record, Table
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, dtype_of
-from tfgauge.graphdef.shapes import byte_size
 
 _FLOW = op_types.ALIASES | op_types.MERGES
 

@@ -11,12 +11,12 @@ import math
 from typing import Any
 
 from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.shapes import Shape, is_known, shape_of, show_shape
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
 from tfgauge.graphdef.nodes import Node, attr, data_inputs, output_dtypes
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.graphdef.shapes import Shape, is_known, shape_of, show_shape
 from tfgauge.run import safety
 from tfgauge.run.session import input_advice
 

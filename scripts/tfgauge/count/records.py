@@ -8,6 +8,7 @@ from dataclasses import field
 from typing import Any
 
 from tfgauge.base.errors import name_a_few
+from tfgauge.base.shapes import Shape, byte_size, is_known
 from tfgauge.count import rules
 from tfgauge.count.inference import Static
 from tfgauge.graph import weights
@@ -22,7 +23,6 @@ from tfgauge.graphdef.nodes import (
     output_dtypes,
     rewired,
 )
-from tfgauge.graphdef.shapes import Shape, byte_size, is_known
 from tfgauge.run import cpu_rewrites as portable
 from tfgauge.run import traces
 from tfgauge.run.session import Runner

@@ -16,10 +16,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfgauge.base.data_types import dtype_name
+from tfgauge.base.shapes import Shape
 from tfgauge.count import op_lists
 from tfgauge.graphdef.nodes import Node, attr
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.graphdef.shapes import Shape
 
 
 class Cost(NamedTuple):

@@ -5,11 +5,11 @@ import os
 from typing import Any
 
 from tfgauge.base.errors import UserError
+from tfgauge.base.shapes import shape_of
 from tfgauge.graph.job import Model, Signature
 from tfgauge.graphdef import proto_files, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
 from tfgauge.graphdef.nodes import by_name, data_inputs, make_constant
-from tfgauge.graphdef.shapes import shape_of
 
 MAX_BYTES = 2**31  # protobuf's own limit
 _INIT_KEY = "__saved_model_init_op"

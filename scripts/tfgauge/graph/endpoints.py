@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
+from tfgauge.base.shapes import Shape, shape_of, shapes_fit
 from tfgauge.graph.job import Model
 from tfgauge.graphdef import control_flow, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
@@ -18,7 +19,6 @@ from tfgauge.graphdef.nodes import (
     rewired,
 )
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.graphdef.shapes import Shape, shape_of, shapes_fit
 
 PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
 # Ops that wait for an input pipeline. Their outputs are fed instead.

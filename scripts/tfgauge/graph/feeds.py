@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array, dtype_name
 from tfgauge.base.errors import UserError
-from tfgauge.graph import endpoints, feed_values
-from tfgauge.graph.feed_values import MOVES
+from tfgauge.base.shapes import Shape, is_known, shapes_fit, show_shape
+from tfgauge.graph import endpoints, made_up_values
 from tfgauge.graph.job import Feed, Request
+from tfgauge.graph.made_up_values import MOVES
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import Nodes, declared_shape, dtype_of
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.graphdef.shapes import Shape, is_known, shapes_fit, show_shape
 from tfgauge.graphdef.walk import Users
 
 _FILE_READERS = re.compile(r"ReadFile|Decode(Png|\w*Jpeg|Image|Gif|Bmp|Wav)")
@@ -88,7 +88,7 @@ def switches(nodes: Nodes) -> list[str]:
     """The inputs whose default may be set for training."""
     names = [n.name for n in nodes.values() if n.op == "PlaceholderWithDefault"]
     users = walk.find_users(nodes) if names else {}
-    setting = feed_values.inference_setting
+    setting = made_up_values.inference_setting
     return [n for n in names if setting(nodes, users, n, n) is not None]
 
 
@@ -162,7 +162,7 @@ def _plan_one(
 ) -> None:
     """Complete a Feed that so far holds only what the user gave."""
     if value is None and request.recorded is None:
-        value = feed_values.inference_setting(
+        value = made_up_values.inference_setting(
             nodes, users, feed.name, feed.node
         )
         feed.note = (
@@ -192,7 +192,7 @@ def _plan_one(
         value, feed.note = [batch] + [1] * (shape[0] - 1), "one entry a row"
         if part == "indices":
             value = [[row] + [0] * (shape[-1] - 1) for row in range(shape[0])]
-    feed.make = feed_values.filled(feed, lambda rng: value)
+    feed.make = made_up_values.filled(feed, lambda rng: value)
 
 
 def plan(
@@ -232,8 +232,8 @@ def plan(
     )
     for feed in feeds:
         if not feed.note:
-            feed.note, draw = feed_values.made_up(
+            feed.note, draw = made_up_values.made_up(
                 nodes, users, feed, request.ones, steps
             )
-            feed.make = feed_values.filled(feed, draw)
+            feed.make = made_up_values.filled(feed, draw)
     return feeds

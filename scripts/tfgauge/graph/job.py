@@ -6,8 +6,8 @@ from dataclasses import field
 from typing import Any
 
 from tfgauge.base.data_types import Array
+from tfgauge.base.shapes import Shape
 from tfgauge.graphdef.nodes import Nodes
-from tfgauge.graphdef.shapes import Shape
 
 Stack = tuple[
     tuple[str, int, str], ...

@@ -9,8 +9,8 @@ from tfgauge.base import flag_syntax, tf_logs
 from tfgauge.base.console import printable
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.shapes import show_shape
 from tfgauge.graph.job import Job, Request
-from tfgauge.graphdef.shapes import show_shape
 
 
 def define(into: flags.FlagValues, sweeps: bool = False) -> None:

@@ -9,16 +9,15 @@ from collections.abc import Callable
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array, dtype_name, numpy_dtype
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.shapes import Shape, is_known, shape_of, show_shape
 from tfgauge.checkpoints import roles
 from tfgauge.checkpoints.encoding import Damaged
 from tfgauge.checkpoints.graph_constants import is_weight_type, weight_constants
 from tfgauge.checkpoints.store import Store, Tensor
-from tfgauge.graph import inline
 from tfgauge.graph.job import Job, Model
-from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef import inline, op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor
 from tfgauge.graphdef.nodes import Node, Nodes, attr, by_name, declared_shape
-from tfgauge.graphdef.shapes import Shape, is_known, shape_of, show_shape
 
 _STATISTIC = re.compile(
     "moving_|running_|EMA|MovingAverage|(/|_)(mean|variance)$"

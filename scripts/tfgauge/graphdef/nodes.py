@@ -6,10 +6,10 @@ from typing import Any
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
+from tfgauge.base.shapes import Shape, shape_of
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import is_control, split_tensor, tensor_name
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.graphdef.shapes import Shape, shape_of
 
 GraphDef = Any
 FunctionDef = Any

@@ -4,11 +4,12 @@ from typing import Any
 
 from tfgauge.base.console import printable
 from tfgauge.base.data_types import dtype_name
-from tfgauge.graph import endpoints, inline, outputs
+from tfgauge.base.shapes import show_shape
+from tfgauge.graph import endpoints, outputs
 from tfgauge.graph.job import Model
+from tfgauge.graphdef import inline
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
-from tfgauge.graphdef.shapes import show_shape
 
 
 def _entry(nodes: Nodes, key: str, tensor: str) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import TypedDict
 from tfgauge import __version__
 from tfgauge.base import machine
 from tfgauge.base.machine import Machine
+from tfgauge.base.shapes import Shape
 from tfgauge.base.statistics import Summary
-from tfgauge.graphdef.shapes import Shape
 
 FORMAT_VERSION = 1
 

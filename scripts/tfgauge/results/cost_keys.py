@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypedDict
 
-from tfgauge.graphdef.shapes import Shape
+from tfgauge.base.shapes import Shape
 from tfgauge.results.common_keys import Computation, Result, RunSettings, Timing
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
 """Rewrite the ops that this machine's kernels would refuse."""
 
 from tfgauge.base import data_types
-from tfgauge.graph import inline
 from tfgauge.graph.job import Job
+from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import (
     Node,
     Nodes,

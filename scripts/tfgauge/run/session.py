@@ -6,6 +6,7 @@ from typing import Any
 
 from tfgauge.base import data_types, machine
 from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.shapes import byte_size, show_shape
 from tfgauge.base.units import show_size
 from tfgauge.graph import weights
 from tfgauge.graph.job import Job
@@ -19,7 +20,6 @@ from tfgauge.graphdef.nodes import (
     make_node,
     make_placeholder,
 )
-from tfgauge.graphdef.shapes import byte_size, show_shape
 from tfgauge.run import cpu_rewrites as portable
 from tfgauge.run import safety
 

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from tfgauge.base.shapes import Shape, shape_of
 from tfgauge.graphdef.names import split_tensor, tensor_name
 from tfgauge.graphdef.nodes import Nodes, data_inputs, output_dtypes
-from tfgauge.graphdef.shapes import Shape, shape_of
 
 MAX_RECORDS = 2**20  # TensorFlow drops what comes after, without a word
 Shapes = tuple[tuple[Shape, ...], tuple[Shape, ...]]  # inputs, outputs

@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 from tfgauge.base.console import printable
+from tfgauge.base.shapes import Shape
 from tfgauge.count.records import Record
-from tfgauge.graphdef.shapes import Shape
 from tfgauge.tfprof import views
 from tfgauge.tfprof.view_options import AMOUNTS, Options
 from tfgauge.tfprof.views import AT, Row

@@ -10,11 +10,11 @@ from typing import Any
 from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, dtype_name
 from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.shapes import shape_of
 from tfgauge.graph.job import Feed
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Node, Nodes, attr, declared_shape, dtype_of
-from tfgauge.graphdef.shapes import shape_of
 from tfgauge.graphdef.walk import Users
 
 # Ops that move an input's values about without changing them.
