@@ -1,20 +1,22 @@
 """tfgauge: load a graph, parse feeds, make a session config.
 
+    from tfgauge.common import load_model, prepare, session_config
+    from tfgauge.model import Request
+    from tfgauge.runner import Runner
+
     request = Request("model.ckpt.meta", feeds=["x=1,32,32,3"], outputs=["y"])
     job = prepare(load_model(request), request)
     with Runner(job, session_config(request)) as runner:
-        runner.run()
+        (y,) = runner.run()
 
-Scripts import this file as `from tfgauge import common`.
+Import this file from `tfgauge`, as above, so that it never clashes with a
+common.py of your own.
 """
 
 import os
-from typing import Any
 
 from tfgauge.base import files, tf_logs
-from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line, name_a_few
-from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import (
     KERAS_KINDS,
@@ -24,26 +26,34 @@ from tfgauge.checkpoints.file_kinds import (
 )
 from tfgauge.checkpoints.opening import open_store
 from tfgauge.formats import graph_files, keras_files, locate_graph
-from tfgauge.graph import endpoints, feeds, made_up_values, outputs, weights
-from tfgauge.graph import table_init as startup
-from tfgauge.graph.job import Job, Model, Request, Signature
-from tfgauge.graphdef import inline, op_types, walk
-from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
+from tfgauge.formats.model import Model, Signature
+from tfgauge.graph import (
+    endpoints,
+    feeds,
+    given_inputs,
+    outputs,
+    table_init,
+    weights,
+)
+from tfgauge.graph.job import Job, Request
+from tfgauge.graphdef import inline
+from tfgauge.graphdef.nodes import has_variables
 from tfgauge.graphdef.op_types import op_def
+from tfgauge.run.session import ConfigProto
 
 
 def session_config(
     request: Request, rewrite: bool = True, cpus: int = 1
-) -> Any:
+) -> ConfigProto:
     """Soft placement, GPU memory growth, and the request's threads and timeout.
 
-    With rewrite=False the session runs its graph exactly as given.
+    With rewrite=False the session runs its graph exactly as given. `cpus` is
+    the number of CPU devices, not of cores.
     """
     tf_logs.import_tensorflow()
-    from tensorflow.core.protobuf.config_pb2 import ConfigProto
+    import tensorflow as tf
 
-    config = ConfigProto(
+    config = tf.compat.v1.ConfigProto(
         allow_soft_placement=True,
         device_count={"CPU": cpus},
         inter_op_parallelism_threads=request.inter_op_threads,
@@ -63,194 +73,144 @@ def _start_tensorflow(request: Request) -> None:
     tf_logs.import_tensorflow()
     import tensorflow as tf
 
-    threading = tf.config.threading
+    pools = tf.config.threading
     try:
         if request.inter_op_threads:
-            threading.set_inter_op_parallelism_threads(request.inter_op_threads)
+            pools.set_inter_op_parallelism_threads(request.inter_op_threads)
         if request.intra_op_threads:
-            threading.set_intra_op_parallelism_threads(request.intra_op_threads)
+            pools.set_intra_op_parallelism_threads(request.intra_op_threads)
     except RuntimeError:
         raise UserError("This process has fixed its thread pools.") from None
-    for path in map(files.tidy, request.op_libraries):
+    for path in request.op_libraries:
         try:
-            tf.load_op_library(os.path.abspath(path))
+            tf.load_op_library(os.path.abspath(files.tidy(path)))
         except tf.errors.OpError as error:
             raise UserError(f"--op_library: {first_line(error)}.") from None
+
+
+def _is_keras_file(path: str | None) -> bool:
+    if path is None or not files.is_file(path):
+        return False
+    return kind_of(path) in KERAS_KINDS
+
+
+def _weights_beside(model: Model, notes: list[str]) -> str | None:
+    """The checkpoint that comes with the model, if it needs one and has one."""
+    if model.live_weights or not has_variables(model.graph.node):
+        return None
+    if model.is_saved_model:
+        return locate.saved_model_weights(model.path)
+    return locate.weights_beside(model.path, notes)
+
+
+def _open_weights(model: Model, path: str, notes: list[str]) -> None:
+    """Set model.store. Weights that can't be read are made up, with a warning,
+    unless the user named a file that is there and is bad."""
+    try:
+        model.store = open_store(path)
+    except UserError as error:
+        if model.store_given and not isinstance(error, LfsPointerError):
+            raise
+        notes.append(str(error))
 
 
 def load_model(request: Request) -> Model:
     """Read request.path, in any format, and find its weights."""
     notes: list[str] = []
-    path, source = locate_graph.find_graph(files.tidy(request.path), notes)
+    path, weights_path = locate_graph.find_graph(
+        files.tidy(request.path), notes
+    )
     if request.weights:
-        source = locate.find_weights(files.tidy(request.weights), notes)
+        weights_path = locate.find_weights(files.tidy(request.weights), notes)
     kind = kind_of(path)
-    if kind not in (FileKind.PROTO, *KERAS_KINDS):
+    if kind is not FileKind.PROTO and kind not in KERAS_KINDS:
         raise UserError(
             f"{path} holds weights but no graph. Pass it as --model."
         )
     _start_tensorflow(request)
-    own = [path, *([source] if source else [])]
+
+    keras_weights = None
     if kind is FileKind.PROTO:
         model = graph_files.load(path, request.tags)
     else:
-        by_keras = (
-            source and files.is_file(source) and kind_of(source) in KERAS_KINDS
-        )
+        if _is_keras_file(weights_path):  # Keras itself loads those
+            keras_weights = weights_path
         model = keras_files.load(
-            path, kind is FileKind.KERAS_ZIP, source if by_keras else None
+            path, kind is FileKind.KERAS_ZIP, keras_weights
         )
-        source = None if by_keras else source
-    if not source and not model.held and _has_variables(model):
-        saved = model.format.startswith("SavedModel")
-        source = (
-            locate.saved_model_weights(model.path)
-            if saved
-            else locate.weights_beside(model.path, notes)
-        )
-    if kind is not FileKind.PROTO:
-        model.path, model.format = path, "Keras model"
-    if source:
-        try:
-            model.store = open_store(source)
-        except UserError as error:
-            if request.weights and not isinstance(error, LfsPointerError):
-                raise
-            notes.append(str(error))
+    weights_path = weights_path or _weights_beside(model, notes)
+    if weights_path and not keras_weights:
         model.store_given = bool(request.weights)
-        own.append(source)
+        _open_weights(model, weights_path, notes)
+    if kind in KERAS_KINDS:  # which may have gone through an export
+        model.path = path
+        model.format = "Keras model"
+
     model.warnings += notes
-    model.files = [other for path in own for other in locate.companions(path)]
-    given = (spec.partition("=@")[2] for spec in request.feeds)
-    model.files += [*filter(None, given), *request.op_libraries]
+    model.files = locate.companions(path) + request.op_libraries
+    if weights_path:
+        model.files += locate.companions(weights_path)
+    for spec in request.feeds:
+        if feed_path := spec.partition("=@")[2]:
+            model.files.append(feed_path)
     return model
 
 
-def _has_variables(model: Model) -> bool:
-    return any(node.op in op_types.VARIABLES for node in model.graph.node)
-
-
 def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:
-    """['a=1,2', 'b=3'] as {'a': '1,2', 'b': '3'}."""
+    """['a=1,2', 'b=3'] as {'a': '1,2', 'b': '3'}. `flag` is for errors."""
     parsed: dict[str, str] = {}
     for spec in specs:
-        name, equals, text = (part.strip() for part in spec.partition("="))
+        name, equals, text = spec.partition("=")
+        name = name.strip()
+        text = text.strip()
         if not name or not equals:
             example = "NAME=1,224,224,3" if flag == "-i" else "NAME=VALUE"
             raise UserError(f"{flag} {spec}: write it as {example}.")
-        if parsed.setdefault(name, text) != text:
+        if parsed.get(name, text) != text:
             raise UserError(f"{flag} gives {name} twice.")
+        parsed[name] = text
     return parsed
 
 
-def _flat_graph(
-    model: Model, request: Request, signature: Signature
-) -> tuple[Nodes, dict[str, str]]:
-    """The graph with its calls inlined, less the other signatures."""
-    nodes = by_name(model.graph)
-    if signature.outputs:
-        asked = [
-            *request.outputs,
-            *(s.split("=")[0] for s in request.feeds + request.values),
-        ]
-        roots = [*signature.outputs.values(), *signature.inputs.values()]
-        roots += [t for t in asked + model.train_ops if node_of(t) in nodes]
-        nodes = walk.prune(nodes, roots + startup.roots(nodes, model.init_ops))
-    return inline.flatten(model.graph, nodes, request.keep_compiled)
-
-
-def _choose_outputs(
-    model: Model, request: Request, key: str | None, nodes: Nodes
-) -> tuple[list[str], str]:
-    """The outputs' names, and how they were chosen."""
-    if request.outputs:
-        return request.outputs, ""
-    declared = list(model.signatures[key].outputs) if key else []
-    if request.train_op and (ops := [n for n in model.train_ops if n in nodes]):
-        return ops + declared, "the train_op collection; --fetch picks others"
-    if declared:
-        return declared, f"signature {key}" if len(model.signatures) > 1 else ""
-    if request.whole_graph:
-        chores = outputs.housekeeping(nodes)
-        return ["^" + n for n in nodes if n not in chores], "the whole graph"
-    if request.recorded is not None:
-        if found := ["^" + name for name in nodes if name in request.recorded]:
-            return found, "what the recorded run computed"
-        raise UserError("The recorded run has no op of this graph.")
-    if found := outputs.likely(nodes):
-        return found, "picked from the graph; -o picks others"
-    raise UserError("No output stands out in this graph. Name one with -o.")
-
-
-def _attach_feeds(
-    job: Job, nodes: Nodes, signature: Signature, moved: dict[str, str]
-) -> None:
-    """Cut the graph at its inputs, and set job.nodes and job.feeds."""
-    request = job.request
-    names = {}  # by tensor; the user's own spelling wins
-    for key in sorted(signature.inputs, reverse=True):
-        names[endpoints.resolve(key, signature.inputs, nodes, moved)] = key
-    shapes: dict[str, Shape] = {}
-    values: dict[str, tuple[str, Array]] = {}
-    for flag, specs in ("-i", request.feeds), ("--set", request.values):
-        for name, text in parse_feeds(specs, flag).items():
-            tensor = endpoints.resolve(name, signature.inputs, nodes, moved)
-            names[tensor] = name.removesuffix(":0")
-            dtype = dtype_of(nodes, tensor)
-            if flag == "--set":
-                values[tensor] = text, made_up_values.parse(name, text, dtype)
-            elif text.startswith("@"):
-                values[tensor] = (
-                    text[1:],
-                    made_up_values.read(name, text[1:], dtype),
-                )
-            else:
-                shapes[tensor] = feeds.parse_shape(text)
-    switches = feeds.switches(nodes) if request.recorded is None else []
-    inputs = endpoints.find_inputs(nodes, job.fetches, [*names, *switches])
-    if idle := [names[t] for t in {**shapes, **values} if t not in inputs]:
-        job.warnings.append(f"The outputs do not depend on {name_a_few(idle)}.")
-    made = endpoints.cut(nodes, inputs, signature.shapes, shapes)
-    job.fetches = [made.get(tensor, tensor) for tensor in job.fetches]
-    job.nodes = walk.prune(nodes, job.fetches)
-    job.feeds = feeds.plan(
-        job.nodes,
-        {made[t]: names.get(t, t) for t in inputs},
-        {made[t]: shape for t, shape in shapes.items() if t in made},
-        {made[t]: value for t, value in values.items() if t in made},
-        request,
-    )
-    if request.batch_size and not any(feed.batched for feed in job.feeds):
-        job.warnings.append(
-            "--batch_size has no effect: no input has a free first dimension."
+def _check_ops_are_known(job: Job) -> None:
+    ops = {node.op for node in job.nodes.values()}
+    unknown = sorted(op for op in ops if not op_def(op))
+    if unknown:
+        raise UserError(
+            f"The outputs need {name_a_few(unknown)}, which this TensorFlow "
+            "does not have.\nPass the library that defines it as --op_library "
+            "FILE.so, or choose outputs or inputs that avoid it."
         )
 
 
 def prepare(model: Model, request: Request) -> Job:
     """Settle the outputs, inputs and weights of one computation."""
-    key = endpoints.choose_signature(
-        model, request.signature, not request.outputs
-    )
+    key = endpoints.choose_signature(model, request)
     signature = model.signatures[key] if key else Signature({}, {})
-    whole, moved = _flat_graph(model, request, signature)
-    names, how = _choose_outputs(model, request, key, whole)
-    keys = signature.inputs | signature.outputs
-    fetches = [endpoints.resolve(n, keys, whole, moved) for n in names]
-    for name in moved.keys() & names:  # a call means all its outputs
-        fetches += [to for t, to in moved.items() if node_of(t) == name]
-    job = Job(model, request, {}, [], names, list(dict.fromkeys(fetches)))
-    job.outputs_note, job.warnings = how, list(model.warnings)
-    _attach_feeds(job, dict(whole), signature, moved)
-    unknown = {n.op for n in job.nodes.values() if not op_def(n.op)}
-    if unknown and not request.whole_graph and request.recorded is None:
-        raise UserError(
-            f"The outputs need {name_a_few(sorted(unknown))}, which this TensorFlow "
-            "does not have.\nPass the library that defines it as --op_library "
-            "FILE.so, or choose outputs or inputs that avoid it."
-        )
+    flat = endpoints.flatten(model, request, signature)
+    chosen = outputs.choose(model, request, key, flat.nodes)
+    job = Job(
+        model,
+        request,
+        nodes={},
+        feeds=[],
+        outputs=chosen.names,
+        fetches=endpoints.resolve_outputs(chosen.names, signature, flat),
+        outputs_note=chosen.note,
+        warnings=list(model.warnings),
+    )
+    given = given_inputs.collect(
+        parse_feeds(request.feeds, "-i"),
+        parse_feeds(request.values, "--set"),
+        signature,
+        flat,
+    )
+    feeds.attach(job, flat, signature, given)
+    if request.must_be_runnable:
+        _check_ops_are_known(job)
     job.compiled = any(
         inline.FROM_XLA in node.attr for node in job.nodes.values()
     )
-    startup.attach(job, whole)
+    table_init.attach(job, flat.nodes)
     weights.attach(job)
     return job

@@ -43,11 +43,11 @@ try:
     from tfgauge.cost.prediction import Estimate
     from tfgauge.count import layers, records
     from tfgauge.count.records import Table
-    from tfgauge.graph import model_flags
+    from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Result, new_result
-    from tfgauge.run import safety, timing
+    from tfgauge.run import safety, timing, traces
     from tfgauge.run.session import Runner
 except ImportError as missing:
     if __name__ != "__main__":
@@ -106,6 +106,7 @@ flags.DEFINE_integer(
     "top", None, "List only this many op types and live tensors.", 1, **on
 )
 model_flags.define(FLAGS)
+model_flags.define_run_settings(FLAGS)
 
 
 def optimized(job: Job, config_text: str) -> Job:
@@ -144,13 +145,15 @@ def measure(before: Job, job: Job, table: Table) -> tuple[Row, float, int]:
     config = common.session_config(job.request, rewrite=False)
     with Runner(job, config) as runner, Runner(before, config) as original:
         latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
-        usages, _, recorded = timing.per_op(runner, FLAGS.steps)
-        ratio = timing.ratio(original, runner, FLAGS.warmup, FLAGS.steps)
-    layers.charge(table, usages)
+        traced = timing.trace_runs(runner, FLAGS.steps)
+        ratio = timing.latency_ratio(
+            original, runner, FLAGS.warmup, FLAGS.steps
+        )
+    layers.charge(table, traced.usages)
     return (
         latency,
         ratio * latency["median"],
-        max(map(memory.allocator_peak, recorded)),
+        max(map(traces.allocator_peak, traced.all_runs)),
     )
 
 
@@ -246,7 +249,7 @@ def confirm(request: Request, config_text: str, fixed: int) -> Row:
         common.prepare(common.load_model(request), request), config_text
     )
     with Runner(job, common.session_config(request, rewrite=False)) as runner:
-        seen = memory.allocator_peak(runner.trace()[0])
+        seen = traces.allocator_peak(runner.trace()[0])
     return {"tensor_bytes": fixed + seen, "peak_rss_bytes": machine.peak_rss()}
 
 
@@ -355,7 +358,7 @@ def estimate(job: Job, table: Table, device: calibration.Device | None) -> Row:
 
 def report(job: Job, result: Result) -> str:
     parts = [
-        model_flags.heading(job),
+        description.heading(job),
         cost_report.totals(result),
         cost_report.by_type(result, FLAGS.top),
     ]
@@ -374,9 +377,10 @@ def report(job: Job, result: Result) -> str:
 
 def analyse(paths: list[str]) -> int:
     only_device = FLAGS.save_device or FLAGS.recalibrate
-    request = model_flags.request(
+    request = model_flags.read_request(
         FLAGS, [*paths, FLAGS.input], optional=only_device
     )
+    model_flags.read_run_settings(FLAGS, request)
     request.train_op = True
     limit = parse_size(FLAGS.memory_limit) if FLAGS.memory_limit else 0
     if FLAGS.device and FLAGS.estimator == "grappler":
@@ -438,7 +442,9 @@ def analyse(paths: list[str]) -> int:
     result = new_result(
         "cost_analysis", model.path, job.warnings + old.partial_note()
     )
-    result |= model_flags.facts(job) | found
+    result |= (
+        description.computation(job) | description.run_settings(job) | found
+    )
     json_files.emit(result, report(job, result), FLAGS.json)
     return 0
 

@@ -37,7 +37,7 @@ try:
     from tfgauge.count import layers, records
     from tfgauge.count.records import Table
     from tfgauge.formats import python_models as live
-    from tfgauge.graph import model_flags
+    from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.profile import list_io as overview
     from tfgauge.results import json_files
@@ -97,6 +97,7 @@ flags.DEFINE_string("run_meta", None, "Analyse this recorded run.", **on)
 flags.DEFINE_string("op_log", None, "An op log: types, FLOPs, stacks.", **on)
 flags.DEFINE_string("save_run_meta", None, "Record a run to this file.", **on)
 model_flags.define(FLAGS)
+model_flags.define_run_settings(FLAGS)
 flag_syntax.define_alias(FLAGS, "input", "feed")
 flags.DEFINE_enum(
     "cmd",
@@ -167,7 +168,7 @@ def print_model_analysis(
         request = recordings.as_recorded(request, model, run_meta)
     table = records.count(common.prepare(model, request), run_meta=run_meta)
     if run_meta is not None:
-        layers.charge(table, traces.usage(run_meta))
+        layers.charge(table, traces.usage_by_op(run_meta))
     if op_log is not None:
         recordings.apply_op_log(table, op_log)
     for note in table.partial_note():
@@ -209,9 +210,9 @@ def measure(job: Job, table: Table) -> tuple[dict[str, Any], Any]:
     config = common.session_config(job.request)
     with Runner(job, config) as runner:
         latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
-        usages, traced_ms, recorded = timing.per_op(runner, FLAGS.steps)
-    layers.charge(table, usages)
-    overhead = traced_ms / latency["median"] - 1
+        traced = timing.trace_runs(runner, FLAGS.steps)
+    layers.charge(table, traced.usages)
+    overhead = traced.median_ms / latency["median"] - 1
     if job.compiled:  # its users get XLA's speed, which no trace can see into
         request = dataclasses.replace(job.request, keep_compiled=True)
         with Runner(common.prepare(job.model, request), config) as runner:
@@ -220,7 +221,10 @@ def measure(job: Job, table: Table) -> tuple[dict[str, Any], Any]:
             "Part of this model is compiled by XLA. The latency is with XLA; "
             "the times of layers and ops are without it."
         )
-    return {"latency_ms": latency, "tracing_overhead": overhead}, recorded[0]
+    return {
+        "latency_ms": latency,
+        "tracing_overhead": overhead,
+    }, traced.median_run
 
 
 def describe(job: Job, table: Table) -> Result:
@@ -238,7 +242,8 @@ def describe(job: Job, table: Table) -> Result:
     notes = job.warnings + table.partial_note()
     return {
         **new_result("model_prof", job.model.path, notes),
-        **model_flags.facts(job),
+        **description.computation(job),
+        **description.run_settings(job),
         "counted_from": table.method,
         "totals": table.totals(),
         "weight_bytes": sum(
@@ -317,7 +322,7 @@ def layer_table(result: Result) -> str:
 
 
 def summary(job: Job, result: Result) -> str:
-    heading, table = model_flags.heading(job), layer_table(result)
+    heading, table = description.heading(job), layer_table(result)
     if FLAGS.format == "csv":
         return table
     text = f"{heading}\n\n{totals_text(result)}"
@@ -338,7 +343,8 @@ def load_rules(path: str) -> None:
 
 
 def profile(paths: list[str]) -> int:
-    request = model_flags.request(FLAGS, [*paths, FLAGS.meta])
+    request = model_flags.read_request(FLAGS, [*paths, FLAGS.meta])
+    model_flags.read_run_settings(FLAGS, request)
     asked = asked_views()
     timed = FLAGS.timeline or FLAGS.save_run_meta or FLAGS.steps
     timed = timed or any(view_options.needs_run(o) for _, o in asked)
@@ -373,7 +379,7 @@ def profile(paths: list[str]) -> int:
     )
     table = records.count(job, config, run_meta)
     if run_meta:
-        layers.charge(table, traces.usage(run_meta))
+        layers.charge(table, traces.usage_by_op(run_meta))
     elif timed:
         measured, run_meta = measure(job, table)
     if FLAGS.op_log:

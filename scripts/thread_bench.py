@@ -104,7 +104,7 @@ flags.DEFINE_float(
 flags.DEFINE_enum(
     "format", "text", ["text", "markdown", "csv"], "The report's format.", **on
 )
-model_flags.define(FLAGS, sweeps=True)
+model_flags.define(FLAGS)
 
 
 def numbers(flag: str, least: int) -> list[int]:
@@ -314,7 +314,7 @@ def conclude(plan: Plan, trials: list[Trial], searched: list[Trial]) -> Result:
 
 
 def bench(paths: list[str]) -> int:
-    request = model_flags.request(FLAGS, paths)
+    request = model_flags.read_request(FLAGS, paths)
     request.ones = request.keep_compiled = True
     axes, loader = asked_axes(), functools.partial(load, FLAGS.cpu_num)
     plan = Plan(loader, request, pinned_cpus(), FLAGS.warmup, FLAGS.tf_logs)

@@ -25,7 +25,7 @@ from test_common import saved_model_v1
 
 from tfgauge.base import tables
 from tfgauge.base.errors import UserError
-from tfgauge.graphdef import inline
+from tfgauge.graphdef import functions
 from tfgauge.graphdef.nodes import make_constant, make_node
 from tfgauge.run import safety
 
@@ -111,9 +111,9 @@ def test_limits(monkeypatch):
         "model_prof", graph_file(dense), "--batch_size", 10**12, "--steps", 1
     )
     path = saved_function(tf.function(lambda x: -x), tf.TensorSpec([1]))
-    monkeypatch.setattr(inline, "MAX_NODES", 3)
+    monkeypatch.setattr(functions, "MAX_NODES", 3)
     assert "the limit" in error("model_prof", path)
-    monkeypatch.setattr(inline, "MAX_NESTING", 1)
+    monkeypatch.setattr(functions, "MAX_NESTING", 1)
     assert "nest more than" in error("model_prof", path)
 
 

@@ -4,6 +4,7 @@ A Request says what to compute. `common.load_model` reads its file into a
 Model, and `common.prepare` makes a Job of the two.
 """
 
-from tfgauge.graph.job import Feed, Job, Model, Request, Signature
+from tfgauge.formats.model import Model, Signature
+from tfgauge.graph.job import Feed, Job, Request
 
 __all__ = ["Feed", "Job", "Model", "Request", "Signature"]

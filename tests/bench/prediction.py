@@ -10,7 +10,7 @@ from tfgauge.base import tables
 from tfgauge.cost import calibration, grappler, memory, prediction
 from tfgauge.count import records
 from tfgauge.graph.job import Request
-from tfgauge.run import timing
+from tfgauge.run import timing, traces
 from tfgauge.run.session import Runner
 
 
@@ -43,7 +43,7 @@ for _ in range(3):
             measured = timing.latency(runner, CONFIG, 2, 7)["median"]
             traced = timing.per_op(runner, None)[2]  # as cost_analysis does
             seen[key] = max(
-                seen.get(key, 0), *map(memory.allocator_peak, traced)
+                seen.get(key, 0), *map(traces.allocator_peak, traced)
             )
         rounds[key].append(
             (prediction.predict(table, job.nodes, devices[0])[1], measured)

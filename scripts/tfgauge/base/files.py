@@ -19,6 +19,11 @@ def has_scheme(path: str) -> bool:
     return re.match(r"[a-zA-Z][\w+.-]+://", path) is not None
 
 
+def is_remote(path: str) -> bool:
+    """Would reading this path use the network?"""
+    return has_scheme(path) and not path.startswith(("file:", "ram:"))
+
+
 def tidy(path: str) -> str:
     """Expand ~ and drop a trailing slash."""
     path = os.path.expanduser(path)

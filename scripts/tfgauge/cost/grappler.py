@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfgauge.base.errors import UserError, did_you_mean, first_line
-from tfgauge.graph import table_init as startup
+from tfgauge.graph import table_init
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, by_name, graph_of, make_placeholder
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.run import cpu_rewrites as portable
-from tfgauge.run import safety
+from tfgauge.run import cpu_rewrites, safety
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 OPTIMIZERS = (
@@ -67,7 +66,9 @@ def _meta_graph(job: Job, nodes: Nodes) -> Any:
     for node in meta.graph_def.node:
         node.device = CPU if on_cpu else ""  # it fuses only what is placed
     keep = [node_of(tensor) for tensor in job.fetches]
-    keep += [name for name, node in nodes.items() if startup.holds_state(node)]
+    keep += [
+        name for name, node in nodes.items() if table_init.holds_state(node)
+    ]
     meta.collection_def["train_op"].node_list.value.extend(dict.fromkeys(keep))
     return meta
 
@@ -93,7 +94,7 @@ def optimize(job: Job, rewriter: Any, session_config: Any) -> Job:
     """The same job on the graph that Grappler makes of it."""
     from tensorflow.python.grappler import tf_optimizer
 
-    nodes = portable.runnable(job)
+    nodes = cpu_rewrites.runnable_nodes(job)
     if not job.request.allow_side_effects:  # folding constants runs their ops
         pure = [n for n in nodes.values() if not op_def(n.op).is_stateful]
         safety.check(pure, job.model.graph)

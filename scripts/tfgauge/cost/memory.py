@@ -14,7 +14,6 @@ from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import byte_size
 from tfgauge.count import op_lists
 from tfgauge.count.records import Record, Table
-from tfgauge.graph import weights
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
@@ -22,10 +21,10 @@ from tfgauge.graphdef.nodes import (
     Nodes,
     attr,
     data_inputs,
+    declared_shape,
     dtype_of,
     output_dtypes,
 )
-from tfgauge.run import traces
 
 MAX_BATCH = 2**31 - 1
 _STORED = {"Const", "Placeholder", *op_types.VARIABLES}
@@ -111,7 +110,7 @@ def _allocate(record: Record, job: Job, step: int, end: int) -> list[Buffer]:
     node, kind = job.nodes[record.name], "activations"
     sizes = list(map(byte_size, output_dtypes(node), record.output_shapes))
     if record.type in op_types.VARIABLES:
-        sizes = [byte_size(node.attr["dtype"].type, weights.shape(node))]
+        sizes = [byte_size(node.attr["dtype"].type, declared_shape(node))]
     if record.type in _STORED:
         kind = "feeds" if record.type == "Placeholder" else "weights"
     elif _APPENDS.fullmatch(record.type) or _COPIES_IN.fullmatch(record.type):
@@ -322,14 +321,3 @@ def largest_batch(
         for r in (small, large)
     )
     return batch, fixed, round(each), two + (four - two) * (batch - 2) // 2
-
-
-def allocator_peak(run_meta: Any) -> int:
-    """The most that a traced run had allocated: no weights and no feeds."""
-    changes = sorted(
-        (change.alloc_micros, change.alloc_bytes)
-        for _, _, record in traces.executions(run_meta)
-        for used in record.memory
-        for change in used.allocation_records
-    )
-    return max(itertools.accumulate(size for _, size in changes), default=0)

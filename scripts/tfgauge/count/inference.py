@@ -12,13 +12,13 @@ from typing import Any
 
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import Shape, is_known, shape_of, show_shape
+from tfgauge.graph import description
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
 from tfgauge.graphdef.nodes import Node, attr, data_inputs, output_dtypes
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.run import safety
-from tfgauge.run.session import input_advice
 
 # The conditions under which a tensor exists: (loop, "head" or "body") and
 # (predicate, side). None is a tensor of a branch that is not taken.
@@ -153,9 +153,7 @@ class Static:
         if not op_def(node.op):
             return [self.opaque(tf.float32) for _ in range(8)]
         # Shape functions may evaluate their inputs, so some ops are not made.
-        if not safety.effect(node) and not safety.READS_FILES.fullmatch(
-            node.op
-        ):
+        if not safety.reaches_outside(node):
             attrs = {
                 k: v for k, v in node.attr.items() if not k.startswith("_")
             }
@@ -178,7 +176,7 @@ class Static:
         cause = first_line(error).partition(" for ")[0]
         raise UserError(
             f"{node.name} ({node.op}) cannot take {shapes}: {cause}.\n"
-            + input_advice(self.job, node.op + cause)
+            + description.input_advice(self.job, node)
         )
 
     def track_list(

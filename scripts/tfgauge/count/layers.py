@@ -112,5 +112,8 @@ def charge(table: Table, usages: dict[str, Usage]) -> None:
             found = added[name] = Record(
                 name, used.type or "?", [], runs=used.runs
             )
-        found.usage, found.device = used.plus(found.usage), used.device
+        found.usage, found.device = (
+            used.plus(found.usage or Usage()),
+            used.device,
+        )
     table.records |= added

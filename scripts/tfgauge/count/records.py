@@ -9,24 +9,24 @@ from typing import Any
 
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.shapes import Shape, byte_size, is_known
-from tfgauge.count import rules
+from tfgauge.count import params, rules
 from tfgauge.count.inference import Static
-from tfgauge.graph import weights
-from tfgauge.graph.job import Job, Stack
+from tfgauge.formats.model import Stack
+from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of, tensor_name
 from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
     data_inputs,
+    declared_shape,
     dtype_of,
     output_dtypes,
     rewired,
 )
-from tfgauge.run import cpu_rewrites as portable
-from tfgauge.run import traces
+from tfgauge.run import cpu_rewrites, traces
 from tfgauge.run.session import Runner
-from tfgauge.run.traces import Shapes, Usage
+from tfgauge.run.traces import OpShapes, Usage
 
 _UNKNOWN_RUNS = "how often it runs is known only at run time"
 
@@ -88,7 +88,7 @@ class Table:
 def _price(
     record: Record,
     nodes: Nodes,
-    seen: Counter[Shapes],
+    seen: Counter[OpShapes],
     lookup: Callable[[str], Any],
 ) -> bool:
     """Fill in a record from its executions. False if a trace could say more."""
@@ -122,7 +122,7 @@ def _price(
     return True
 
 
-def _from_shapes(static: Static, node: Node) -> Shapes:
+def _from_shapes(static: Static, node: Node) -> OpShapes:
     slots = range(len(output_dtypes(node)))
     return (
         tuple(map(static.shape, data_inputs(node))),
@@ -133,7 +133,7 @@ def _from_shapes(static: Static, node: Node) -> Shapes:
 def _counting_trace(job: Job, config: Any) -> tuple[Any, dict[str, Any]]:
     """Run the graph as it stands, with loops one turn at a time. Returns the
     trace, and the values that rules read."""
-    nodes = portable.runnable(job)
+    nodes = cpu_rewrites.runnable_nodes(job)
     for name, node in nodes.items():
         if node.op in op_types.ENTERS:
             nodes[name] = rewired(node, node.input)
@@ -164,7 +164,7 @@ def _fill_from_trace(
         inputs, outputs = _from_shapes(static, nodes[name])
         if not (guess or record.uncounted or None in outputs):
             continue
-        seen: Counter[Shapes] = Counter()
+        seen: Counter[OpShapes] = Counter()
         for (ins, outs), times in replayed.get(name, {}).items():
             seen[_either(ins, inputs), _either(outs, outputs)] += times
         if guess and not seen and record.type not in op_types.ALIASES:
@@ -214,10 +214,10 @@ def _undo_dilation_padding(table: Table, nodes: Nodes) -> None:
 
 def _add_what_the_model_says(table: Table, job: Job) -> None:
     """Params, the nodes that are not needed, stacks and devices."""
-    for name, trainable in weights.parameters(job).items():
+    for name, trainable in params.find_params(job).items():
         record = table.records[name]
         record.shape, record.trainable = (
-            weights.shape(job.nodes[name]),
+            declared_shape(job.nodes[name]),
             trainable,
         )
         if is_known(record.shape):

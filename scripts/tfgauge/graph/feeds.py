@@ -1,239 +1,306 @@
 """Settle each input of a job: its shape, and where its values come from."""
 
-import math
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tfgauge.base import data_types
-from tfgauge.base.data_types import Array, dtype_name
-from tfgauge.base.errors import UserError
-from tfgauge.base.shapes import Shape, is_known, shapes_fit, show_shape
-from tfgauge.graph import endpoints, made_up_values
-from tfgauge.graph.job import Feed, Request
-from tfgauge.graph.made_up_values import MOVES
+from tfgauge.base.data_types import dtype_name
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.shapes import (
+    FREE,
+    Shape,
+    element_count,
+    is_known,
+    shapes_fit,
+    show_shape,
+)
+from tfgauge.formats.model import Signature
+from tfgauge.graph import endpoints, inputs, made_up_values
+from tfgauge.graph.given_inputs import GivenInput
+from tfgauge.graph.job import Feed, Job, Request
+from tfgauge.graph.made_up_values import always, inference_setting
 from tfgauge.graphdef import op_types, walk
-from tfgauge.graphdef.nodes import Nodes, declared_shape, dtype_of
+from tfgauge.graphdef.inline import FlatGraph
+from tfgauge.graphdef.nodes import Nodes, declared_dtype, declared_shape
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.graphdef.walk import Users
+from tfgauge.graphdef.walk import Use
 
 _FILE_READERS = re.compile(r"ReadFile|Decode(Png|\w*Jpeg|Image|Gif|Bmp|Wav)")
+_MOST_ELEMENTS = 2**60
 
 
-def parse_shape(text: str) -> tuple[int, ...]:
-    """'1,224,3', '1x224x3', '[1, 224, 3]' or '(1,224,3)'; None or ? is free."""
-    inner = re.sub(r"^[(\[](.*)[)\]]$", r"\1", text.strip()).strip(", ")
-    words = re.split(r"\s*[,xX\u00d7]\s*|\s+", inner) if inner else []
-    if not all(re.fullmatch(r"[0-9]{1,18}|None|\?|-1", word) for word in words):
-        raise UserError(
-            f"'{text}' is not a shape. Write -i NAME=1,224,224,3, or give "
-            "values with --set NAME=VALUE or -i NAME=@FILE."
-        )
-    return tuple(int(word) if word.isdigit() else -1 for word in words)
+class _Question(NamedTuple):
+    """What only the user can say about an input."""
+
+    reason: str
+    answer: str  # the -i that would say it
 
 
-def _sparse_part(nodes: Nodes, users: Users, name: str, node: str) -> str:
-    """'indices' or 'dense_shape' if the input is that part of a sparse one."""
-    if dtype_name(dtype_of(nodes, node)) != "int64":
+def _has_free_batch(declared: Shape) -> bool:
+    return not declared or declared[0] == FREE
+
+
+class _Planner:
+    """Plans the feeds of a graph that has been cut at its inputs."""
+
+    def __init__(self, nodes: Nodes, request: Request, batch_size: int) -> None:
+        self.nodes = nodes
+        self.users = walk.find_users(nodes)
+        self.request = request
+        self.batch_size = batch_size
+
+    def uses(self, feed: Feed) -> list[Use]:
+        return walk.final_uses(self.users, feed.node, made_up_values.MOVES)
+
+    def template(self, name: str, shape: Shape) -> str:
+        """An input as -i takes it, with N for each size that is not known."""
+        if shape is None:
+            return f"{name}=SHAPE"
+        sizes = ["N" if size == FREE else str(size) for size in shape]
+        if shape and shape[0] == FREE:
+            sizes[0] = str(self.batch_size)
+        return f"{name}={','.join(sizes)}"
+
+    # Shapes.
+
+    def sparse_part(self, feed: Feed) -> str:
+        """'indices' or 'dense_shape' if it is that part of a sparse tensor."""
+        if dtype_name(feed.dtype) != "int64":
+            return ""
+        names = [feed.name.rpartition("/")[2]]
+        uses = walk.final_uses(self.users, feed.node, op_types.ALIASES)
+        for user, position in uses:
+            takes_sparse = re.match("Sparse(?!Softmax|Segment|Apply)", user.op)
+            if takes_sparse and op_def(user.op):
+                args = op_def(user.op).input_arg
+                if position < len(args):
+                    names.append(args[position].name)
+        rank = len(declared_shape(self.nodes[feed.node]) or ())
+        if rank != 1 and any(name.endswith("indices") for name in names):
+            return "indices"
+        if rank == 1 and any(name.endswith("shape") for name in names):
+            return "dense_shape"
         return ""
-    roles = [name.rpartition("/")[2]]
-    for user, index in walk.final_uses(users, node, op_types.ALIASES):
-        definition = op_def(user.op)
-        if definition and re.match(r"Sparse(?!Softmax|Segment|Apply)", user.op):
-            roles += [
-                arg.name for arg in definition.input_arg[index : index + 1]
-            ]
-    rank = len(declared_shape(nodes[node]) or ())
-    if rank != 1 and any(role.endswith("indices") for role in roles):
-        return "indices"
-    if rank == 1 and any(role.endswith("shape") for role in roles):
-        return "dense_shape"
-    return ""
 
+    def assumed_shape(self, feed: Feed, is_sparse: bool) -> Shape:
+        """The graph's shape of an input, or the one it has by its nature."""
+        declared = declared_shape(self.nodes[feed.node])
+        if is_sparse and declared and declared[-1] == FREE:
+            return (*declared[:-1], 2)  # a matrix, unless the graph says
+        if declared is not None:
+            return declared
+        if any(
+            use.node.op.startswith("ParseExample") for use in self.uses(feed)
+        ):
+            return (FREE,)
+        is_scalar = (
+            feed.fixed
+            or feed.dtype in (data_types.BOOL, data_types.STRING)
+            or re.search(r"(^|/)(lr|learning_rate)$", feed.name)
+        )
+        return () if is_scalar else None
 
-def _settle_shape(
-    name: str, declared: Shape, given: Shape, batch: int, forced: bool
-) -> tuple[int, ...] | None:
-    """The given shape checked against the graph's, with the batch filled in."""
-    if given is not None and declared is not None:
+    def checked_shape(self, name: str, given: Shape, declared: Shape) -> Shape:
+        """The user's shape, with what it leaves free taken from the graph's."""
+        if given is None or declared is None:
+            return declared if given is None else given
         if not shapes_fit(given, declared):
             wrong = "rank" if len(given) != len(declared) else "size"
             raise UserError(
                 f"{name} has the shape {show_shape(declared)}, so "
                 f"{show_shape(given)} is the wrong {wrong}. Pass "
-                f"-i {_template(name, declared, batch)}."
+                f"-i {self.template(name, declared)}."
             )
-        given = tuple(map(max, given, declared))
-    shape = declared if given is None else given
-    free = not declared or declared[0] == -1
-    if shape and (shape[0] == -1 or (forced and free)):
-        shape = (batch, *shape[1:])
-    if math.prod(map(abs, shape or ())) >= 2**60:
-        raise UserError(
-            f"{name} {show_shape(shape)} is larger than any tensor can be."
-        )
-    return shape
+        return tuple(map(max, given, declared))
 
-
-def _template(name: str, shape: Shape, batch: int) -> str:
-    if shape is None:
-        return f"{name}=SHAPE"
-    sizes = [
-        str(n) if n >= 0 else "N" if i else str(batch)
-        for i, n in enumerate(shape)
-    ]
-    return f"{name}={','.join(sizes)}"
-
-
-def switches(nodes: Nodes) -> list[str]:
-    """The inputs whose default may be set for training."""
-    names = [n.name for n in nodes.values() if n.op == "PlaceholderWithDefault"]
-    users = walk.find_users(nodes) if names else {}
-    setting = made_up_values.inference_setting
-    return [n for n in names if setting(nodes, users, n, n) is not None]
-
-
-def _usual_shape(nodes: Nodes, users: Users, feed: Feed) -> Shape:
-    """The shape that an input of unknown rank has by its nature, if any."""
-    takers = walk.final_uses(users, feed.node, MOVES)
-    if any(user.op.startswith("ParseExample") for user, _ in takers):
-        return (-1,)
-    rate = re.search(r"(^|/)(lr|learning_rate)$", feed.name)
-    single = (
-        rate or feed.fixed or feed.dtype in (data_types.BOOL, data_types.STRING)
-    )
-    return () if single else None
-
-
-def _first_layer_inputs(nodes: Nodes, users: Users, name: str) -> list[str]:
-    """The tensors through which a node's data first enters a layer."""
-    found = set()
-
-    def step(source: str) -> Iterator[str]:
-        for user, index in users.get(source, ()):
-            if endpoints.LAYER.fullmatch(user.op):
-                found.add(user.input[index])
-            else:
-                yield user.name
-
-    walk.reach([name], step)
-    return sorted(found)
-
-
-def _question(
-    nodes: Nodes, users: Users, feed: Feed, batch: int
-) -> tuple[str, str] | None:
-    """What only the user can say about an input, and the -i that says it."""
-    handle = feed.dtype in (0, data_types.RESOURCE, data_types.VARIANT)
-    later = set()
-    if feed.dtype == data_types.STRING and not feed.fixed:
-        for user, _ in walk.final_uses(users, feed.node, MOVES):
-            if re.fullmatch(r"Decode\w+|ParseTensor", user.op):
-                return (
-                    f"{feed.name} holds the bytes of a file ({user.op})",
-                    f"{feed.name}=@FILE",
+    def settle_shape(self, feed: Feed, given: GivenInput, sparse: bool) -> None:
+        """Set feed.shape and feed.batched."""
+        shape = given.shape
+        is_exact = False  # an array's shape, which --batch_size can't change
+        if given.value is not None and given.value.ndim:
+            if not shapes_fit(shape, given.value.shape):
+                raise UserError(
+                    f"The values of {feed.name} lack the shape given with -i."
                 )
-        later = walk.reach(
-            [feed.node], lambda n: [u.name for u, _ in users.get(n, ())]
-        )
-    if handle or any(_FILE_READERS.fullmatch(nodes[n].op) for n in later):
-        doors = [
-            _template(t, endpoints.stated_shape(nodes, t), batch)
-            for t in _first_layer_inputs(nodes, users, feed.node)
-        ]
-        what = (
-            "can't be made up" if handle else "leads to files that are decoded"
-        )
-        return f"{feed.name} {what}", " ".join(
-            doors[:4]
-        ) or "A_LATER_TENSOR=SHAPE"
-    if is_known(feed.shape):
-        return None
-    reason = f"{feed.name} has the shape {show_shape(feed.shape)}"
-    return reason, _template(feed.name, feed.shape, batch)
-
-
-def _plan_one(
-    nodes: Nodes,
-    users: Users,
-    feed: Feed,
-    value: Array,
-    batch: int,
-    request: Request,
-) -> None:
-    """Complete a Feed that so far holds only what the user gave."""
-    if value is None and request.recorded is None:
-        value = made_up_values.inference_setting(
-            nodes, users, feed.name, feed.node
-        )
-        feed.note = (
-            "" if value is None else f"{value}, as for inference".lower()
-        )
-    feed.fixed, given = value is not None, feed.shape
-    exact = getattr(value, "ndim", 0) > 0
-    if exact and not shapes_fit(given, value.shape):
-        raise UserError(
-            f"The values of {feed.name} lack the shape given with -i."
-        )
-    given = value.shape if exact else given
-    declared = declared_shape(nodes[feed.node])
-    part = (
-        "" if feed.fixed else _sparse_part(nodes, users, feed.name, feed.node)
-    )
-    if declared is None and given is None:
-        declared = _usual_shape(nodes, users, feed)
-    elif part and declared and given is None and declared[-1] < 0:
-        declared = (*declared[:-1], 2)  # a matrix, unless the graph says
-    forced = bool(request.batch_size) and not exact
-    shape = feed.shape = _settle_shape(
-        feed.name, declared, given, batch, forced
-    )
-    feed.batched = bool(shape) and not exact and (declared or (-1,))[0] < 0
-    if part and shape:
-        value, feed.note = [batch] + [1] * (shape[0] - 1), "one entry a row"
-        if part == "indices":
-            value = [[row] + [0] * (shape[-1] - 1) for row in range(shape[0])]
-    feed.make = made_up_values.filled(feed, lambda rng: value)
-
-
-def plan(
-    nodes: Nodes,
-    names: dict[str, str],
-    shapes: dict[str, Shape],
-    values: dict[str, tuple[str, Array]],
-    request: Request,
-) -> list[Feed]:
-    """A Feed for each input. The dicts go by its placeholder, and hold its
-    name, the shape that the user gave, and the values with their source."""
-    users, feeds = walk.find_users(nodes), []
-    stated = shapes | {n: a.shape for n, (_, a) in values.items() if a.ndim}
-    firsts = [
-        s[0]
-        for n, s in stated.items()
-        if s
-        and shapes_fit(s, declared_shape(nodes[n]))
-        and (declared_shape(nodes[n]) or (-1,))[0] < 0
-    ]
-    batch = request.batch_size or next((n for n in firsts if n > 0), 1)
-    for node, name in names.items():
-        note, value = values.get(node, ("", None))
-        dtype = dtype_of(nodes, node)
-        feeds.append(Feed(name, node, dtype, shapes.get(node), note))
-        _plan_one(nodes, users, feeds[-1], value, batch, request)
-    questions = dict(
-        q for feed in feeds if (q := _question(nodes, users, feed, batch))
-    )
-    if questions and not request.whole_graph and request.recorded is None:
-        raise UserError(
-            f"Only you can supply this: {'; '.join(questions)}.\n"
-            f"Pass -i {' '.join(questions.values())}"
-        )
-    steps = min(
-        (f.shape[1] for f in feeds if f.shape and f.shape[1:]), default=1
-    )
-    for feed in feeds:
-        if not feed.note:
-            feed.note, draw = made_up_values.made_up(
-                nodes, users, feed, request.ones, steps
+            shape = given.value.shape
+            is_exact = True
+        declared = declared_shape(self.nodes[feed.node])
+        if shape is None:
+            declared = self.assumed_shape(feed, sparse)
+        shape = self.checked_shape(feed.name, shape, declared)
+        if shape and not is_exact:
+            feed.batched = _has_free_batch(declared)
+            is_forced = feed.batched and self.request.batch_size
+            if shape[0] == FREE or is_forced:
+                shape = (self.batch_size, *shape[1:])
+        if abs(element_count(shape)) >= _MOST_ELEMENTS:
+            raise UserError(
+                f"{feed.name} {show_shape(shape)} is larger than any tensor "
+                "can be."
             )
-            feed.make = made_up_values.filled(feed, draw)
+        feed.shape = shape
+
+    # Values.
+
+    def sparse_values(self, part: str, shape: tuple[int, ...]) -> object:
+        """That part of a sparse tensor whose rows each start with an entry."""
+        if part == "indices":
+            return [[row] + [0] * (shape[-1] - 1) for row in range(shape[0])]
+        return [self.batch_size] + [1] * (shape[0] - 1)
+
+    def start_feed(self, placeholder: str, given: GivenInput) -> Feed:
+        """A Feed with its shape, and with its values unless they are free."""
+        node = self.nodes[placeholder]
+        feed = Feed(given.name, placeholder, declared_dtype(node))
+        if given.value is not None:
+            feed.note = given.source
+            feed.draw = always(given.value)
+        elif self.request.recorded is None:
+            setting = inference_setting(self.users, node, feed.name)
+            if setting is not None:
+                feed.note = f"{setting}, as for inference".lower()
+                feed.draw = always(setting)
+        feed.fixed = feed.draw is not None
+
+        part = "" if feed.fixed else self.sparse_part(feed)
+        self.settle_shape(feed, given, sparse=bool(part))
+        if part and feed.shape:
+            feed.note = "one entry a row"
+            feed.draw = always(self.sparse_values(part, feed.shape))
+        return feed
+
+    # What can't be made up.
+
+    def leads_to_file_reader(self, feed: Feed) -> bool:
+        def users_of(name: str) -> list[str]:
+            return [use.node.name for use in self.users.get(name, [])]
+
+        later = walk.reach([feed.node], users_of)
+        return any(_FILE_READERS.fullmatch(self.nodes[n].op) for n in later)
+
+    def feed_first_layers(self, feed: Feed) -> str:
+        """The -i for the tensors by which its data first enters a layer."""
+        tensors = set()
+
+        def users_short_of_layers(name: str) -> Iterator[str]:
+            for user, position in self.users.get(name, []):
+                if op_types.LAYER.fullmatch(user.op):
+                    tensors.add(user.input[position])
+                else:
+                    yield user.name
+
+        walk.reach([feed.node], users_short_of_layers)
+        templates = [
+            self.template(tensor, inputs.stated_shape(self.nodes, tensor))
+            for tensor in sorted(tensors)[:4]
+        ]
+        return " ".join(templates) or "A_LATER_TENSOR=SHAPE"
+
+    def question(self, feed: Feed) -> _Question | None:
+        if feed.dtype in (0, data_types.RESOURCE, data_types.VARIANT):
+            reason = f"{feed.name} can't be made up"
+            return _Question(reason, self.feed_first_layers(feed))
+        if feed.dtype == data_types.STRING and not feed.fixed:
+            for user, _ in self.uses(feed):
+                if re.fullmatch(r"Decode\w+|ParseTensor", user.op):
+                    reason = (
+                        f"{feed.name} holds the bytes of a file ({user.op})"
+                    )
+                    return _Question(reason, f"{feed.name}=@FILE")
+            if self.leads_to_file_reader(feed):
+                reason = f"{feed.name} leads to files that are decoded"
+                return _Question(reason, self.feed_first_layers(feed))
+        if not is_known(feed.shape):
+            reason = f"{feed.name} has the shape {show_shape(feed.shape)}"
+            return _Question(reason, self.template(feed.name, feed.shape))
+        return None
+
+    def ask_for_what_is_missing(self, feeds: list[Feed]) -> None:
+        questions = [q for q in map(self.question, feeds) if q is not None]
+        if questions:
+            reasons = "; ".join(question.reason for question in questions)
+            answers = " ".join(question.answer for question in questions)
+            raise UserError(
+                f"Only you can supply this: {reasons}.\nPass -i {answers}"
+            )
+
+
+def _implied_batch_size(nodes: Nodes, given: dict[str, GivenInput]) -> int:
+    """The first size that the user gave for a free first dimension, or 1."""
+    shapes = [(name, entry.shape) for name, entry in given.items()]
+    for name, entry in given.items():
+        if entry.value is not None:
+            shapes.append((name, entry.value.shape))
+    for name, shape in shapes:
+        declared = declared_shape(nodes[name])
+        fills_batch = _has_free_batch(declared) and shapes_fit(shape, declared)
+        if shape and shape[0] > 0 and fills_batch:
+            return shape[0]
+    return 1
+
+
+def _plan(
+    job: Job, names: dict[str, str], given: dict[str, GivenInput]
+) -> list[Feed]:
+    """A Feed for each input. Both dicts go by the name of its placeholder."""
+    request = job.request
+    batch_size = request.batch_size or _implied_batch_size(job.nodes, given)
+    planner = _Planner(job.nodes, request, batch_size)
+    feeds = [
+        planner.start_feed(
+            placeholder, given.get(placeholder, GivenInput(name))
+        )
+        for placeholder, name in names.items()
+    ]
+    if request.must_be_runnable:
+        planner.ask_for_what_is_missing(feeds)
+
+    lengths = [f.shape[1] for f in feeds if f.shape and len(f.shape) > 1]
+    sequence_length = min(lengths, default=1)
+    for feed in feeds:
+        if feed.draw is None:
+            feed.note, feed.draw = made_up_values.make_up(
+                job.nodes, planner.users, feed, request.ones, sequence_length
+            )
     return feeds
+
+
+def attach(
+    job: Job,
+    flat: FlatGraph,
+    signature: Signature,
+    given: dict[str, GivenInput],
+) -> None:
+    """Cut the graph at its inputs, and set job.nodes and job.feeds."""
+    nodes = dict(flat.nodes)
+    keys: dict[str, str] = {}  # the signature's name for a tensor
+    for key in sorted(signature.inputs):
+        keys.setdefault(endpoints.resolve(key, signature.inputs, flat), key)
+    named = [*keys, *given]
+    if job.request.recorded is None:
+        named += made_up_values.training_switches(nodes)
+    tensors = inputs.find_inputs(nodes, job.fetches, named)
+
+    given_shapes = {tensor: entry.shape for tensor, entry in given.items()}
+    placeholders = inputs.cut(nodes, tensors, signature.shapes, given_shapes)
+    job.fetches = [placeholders.get(tensor, tensor) for tensor in job.fetches]
+    job.nodes = walk.prune(nodes, job.fetches)
+
+    used = {}
+    unused = []
+    for tensor, entry in given.items():
+        if tensor in placeholders:
+            used[placeholders[tensor]] = entry
+        else:
+            unused.append(entry.name)
+    if unused:
+        job.warnings.append(
+            f"The outputs do not depend on {name_a_few(unused)}."
+        )
+    names = {placeholders[t]: keys.get(t, t) for t in tensors}
+    job.feeds = _plan(job, names, used)
+    if job.request.batch_size and not any(feed.batched for feed in job.feeds):
+        job.warnings.append(
+            "--batch_size has no effect: no input has a free first dimension."
+        )

@@ -1,22 +1,27 @@
-"""What passes between the steps: a request, a loaded model, and a job."""
+"""A Request says what to compute, and a Job is all that it takes to do so."""
+
+from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
+from tfgauge.formats.model import Model, ReadWeight
 from tfgauge.graphdef.nodes import Nodes
 
-Stack = tuple[
-    tuple[str, int, str], ...
-]  # file, line, function; outermost first
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+# Gives an input's values, or one value to fill it with.
+Draw = Callable[["Generator"], object]
 
 
 @dataclasses.dataclass
 class Request:
-    """What to compute, and how. The fields mirror the shared flags."""
+    """What to compute, and how. The first fields mirror the shared flags."""
 
     path: str = ""
     weights: str | None = None
@@ -32,39 +37,18 @@ class Request:
     intra_op_threads: int = 0
     seed: int = 0
     timeout: float = 120
+
     ones: bool = False  # made-up floats are 1, not random
     train_op: bool = False  # with no outputs given, prefer the training op
     whole_graph: bool = False  # with no outputs to go by, take every node
     keep_compiled: bool = False  # leave XLA's functions uninlined
     recorded: set[str] | None = None  # the ops of a recorded run
 
-
-@dataclasses.dataclass
-class Signature:
-    inputs: dict[str, str]  # key: tensor
-    outputs: dict[str, str]
-    shapes: dict[str, Shape] = field(default_factory=dict)  # by tensor
-
-
-@dataclasses.dataclass
-class Model:
-    """A graph as its file has it, and what the file says about it."""
-
-    path: str
-    format: str
-    graph: Any  # a GraphDef
-    signatures: dict[str, Signature] = field(default_factory=dict)
-    trainable: set[str] | None = None  # None where the file does not say
-    train_ops: list[str] = field(default_factory=list)
-    init_ops: list[str] = field(default_factory=list)
-    restore_op: str = ""
-    store: Any = None  # the Store with its weights
-    store_given: bool = False  # the user named it
-    held: dict[str, Callable[[], Array]] = field(default_factory=dict)
-    stacks: dict[str, Stack] = field(default_factory=dict)
-    devices: dict[str, str] = field(default_factory=dict)  # as the file pins
-    files: list[str] = field(default_factory=list)  # never to be overwritten
-    warnings: list[str] = field(default_factory=list)
+    @property
+    def must_be_runnable(self) -> bool:
+        """A whole graph or a recorded run is only looked at, so it may have
+        unknown ops, and inputs that can't be made up."""
+        return not self.whole_graph and self.recorded is None
 
 
 @dataclasses.dataclass
@@ -74,11 +58,24 @@ class Feed:
     name: str  # as the user knows it
     node: str  # its placeholder in the job's graph
     dtype: int
-    shape: Shape
-    note: str  # where its values come from, for the report
-    make: Any = None  # builds them from a numpy Generator
+    shape: Shape = None
+    note: str = ""  # where its values come from, for the report
+    draw: Draw | None = None
     fixed: bool = False  # they are meant, not made up: counts may rely on them
     batched: bool = False  # its first dimension follows --batch_size
+
+    def make(self, rng: Generator | None = None) -> Array:
+        """Its values. Those that are made up are drawn from `rng`."""
+        import numpy as np
+        import tensorflow as tf
+
+        array = np.zeros(
+            self.shape or (), tf.as_dtype(self.dtype).as_numpy_dtype
+        )
+        if self.draw:
+            drawn = self.draw(rng or np.random.default_rng(0))
+            array[...] = np.asarray(drawn, array.dtype)
+        return array
 
 
 @dataclasses.dataclass
@@ -93,14 +90,17 @@ class Job:
     fetches: list[str]  # tensors, and '^name' for an op
     setup: Nodes = field(default_factory=dict)  # run once, to fill tables
     setup_ops: list[str] = field(default_factory=list)
-    weights: dict[str, Callable[[], Array]] = field(default_factory=dict)
-    weights_note: str = ""
-    outputs_note: str = ""
+    weights: dict[str, ReadWeight] = field(default_factory=dict)  # by variable
+    weights_note: str = ""  # where they come from, for the report
+    outputs_note: str = ""  # how they were chosen
     compiled: bool = False  # the model hands some of this work to XLA
     warnings: list[str] = field(default_factory=list)
 
     @property
     def batch_size(self) -> int:
-        """The first dimension of the inputs."""
-        feeds = sorted(self.feeds, key=lambda feed: not feed.batched)
-        return next((f.shape[0] for f in feeds if f.shape), 1)
+        """The first dimension of the inputs, of a batched one if there is."""
+        batched = [feed for feed in self.feeds if feed.batched]
+        for feed in batched + self.feeds:
+            if feed.shape:
+                return feed.shape[0]
+        return 1

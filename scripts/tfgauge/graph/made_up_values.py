@@ -1,215 +1,211 @@
-"""An input's values: as the user gave them, or made up to suit their use."""
+"""Values for an input that the user left open, made up to suit their use."""
 
-import ast
-import io
-import math
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-from tfgauge.base import data_types, files
-from tfgauge.base.data_types import Array, dtype_name
-from tfgauge.base.errors import UserError, first_line
-from tfgauge.base.shapes import shape_of
-from tfgauge.graph.job import Feed
+from tfgauge.base import data_types
+from tfgauge.base.data_types import dtype_name, is_float, is_float_or_complex
+from tfgauge.base.shapes import element_count, shape_of
+from tfgauge.graph.job import Draw, Feed
 from tfgauge.graphdef import op_types, walk
-from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Node, Nodes, attr, declared_shape, dtype_of
-from tfgauge.graphdef.walk import Users
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    attr,
+    declared_dtype,
+    declared_shape,
+)
+from tfgauge.graphdef.walk import Use, Users
 
 # Ops that move an input's values about without changing them.
-MOVES = op_types.ALIASES | op_types.MERGES | {
-    "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice",
-    "Slice", "Split", "Unpack", "Pack", "ConcatV2", "Unique", "EnsureShape",
-    "TensorListFromTensor", "TensorListGetItem", "TensorArrayScatterV3",
-    "TensorArrayReadV3", "DecodeBase64",
-}  # fmt: skip
-_SWITCH = re.compile(r"train|phase", re.I)
+MOVES = {
+    *op_types.ALIASES,
+    *op_types.MERGES,
+    *"""
+    Cast Reshape Squeeze ExpandDims Transpose StridedSlice Slice Split Unpack
+    Pack ConcatV2 Unique EnsureShape TensorListFromTensor TensorListGetItem
+    TensorArrayScatterV3 TensorArrayReadV3 DecodeBase64
+    """.split(),
+}
 
 
-def _numpy_type(dtype: int) -> Any:
-    import tensorflow as tf
-
-    return tf.as_dtype(dtype).as_numpy_dtype
-
-
-def _convert(name: str, value: Any, dtype: int) -> Array:
-    """The value in the input's dtype, unless that would change it."""
-    import numpy as np
-
-    try:
-        given = np.asarray(value)
-        if dtype == data_types.STRING and given.dtype.kind in "SU":
-            return given.astype(object)
-        with np.errstate(all="ignore"):
-            array = given.astype(_numpy_type(dtype))
-        rounds = "float" in dtype_name(dtype) or "complex" in dtype_name(dtype)
-        numeric = given.dtype.kind not in "SUO" and dtype != data_types.STRING
-        if numeric and (rounds or (array == given).all()):
-            return array
-    except (ValueError, TypeError, OverflowError):
-        pass
-    raise UserError(f"{name} takes {dtype_name(dtype)} values, and got others.")
+class MadeUp(NamedTuple):
+    note: str  # for the report
+    draw: Draw
 
 
-def parse(name: str, text: str, dtype: int) -> Array:
-    """'false', '0.5' or '[3,4]'; for a string input, any text."""
-    if dtype == data_types.STRING and not text.startswith("["):
-        return _convert(name, text.encode("utf-8", "surrogateescape"), dtype)
-    if dtype != data_types.STRING:
-        text = re.sub(r"(?i)true|false", lambda word: word[0].title(), text)
-    try:
-        return _convert(name, ast.literal_eval(text.strip()), dtype)
-    except (ValueError, SyntaxError, MemoryError, RecursionError):
-        raise UserError(
-            f"--set {name}={text}: {name} takes {dtype_name(dtype)} values, "
-            "written as false, 0.5 or [3,4]."
-        ) from None
+def always(value: object) -> Draw:
+    """A Draw that leaves nothing to chance."""
+    return lambda rng: value
 
 
-def read(name: str, path: str, dtype: int) -> Array:
-    """A .npy array, or for a string input the bytes of any file."""
-    import numpy as np
+# Training switches and dropout.
 
-    data = files.read(files.tidy(path))
-    if dtype == data_types.STRING and not data.startswith(b"\x93NUMPY"):
-        return np.array(data, object)
-    try:
-        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except ValueError as error:
-        raise UserError(
-            f"{path} is not a plain .npy array (pickles are never opened): "
-            f"{first_line(error)}."
-        ) from None
-    return _convert(name, array, dtype)
+
+def _dropout_ops(users: Users, name: str) -> set[str]:
+    """The types of the ops of dropout layers that take this node's value."""
+    return {
+        user.op
+        for user, _ in walk.final_uses(users, name, MOVES)
+        if "dropout" in user.name.lower()
+    }
+
+
+def _dropout_off(users: Users, name: str) -> float | None:
+    """The value that turns dropout off, if this is a rate or a keep share."""
+    ops = _dropout_ops(users, name)
+    if "GreaterEqual" in ops:  # a rate is compared with noise
+        return 0.0
+    if "RealDiv" in ops or "Div" in ops:  # a keep share scales what stays
+        return 1.0
+    for user, position in walk.final_uses(users, name, MOVES):
+        is_one_minus_it = user.op == "Sub" and position == 1
+        if is_one_minus_it and _dropout_ops(users, user.name):
+            return 1.0
+    return None
+
+
+def inference_setting(users: Users, node: Node, name: str) -> float | None:
+    """What a training switch or a dropout knob is at inference; else None.
+
+    `name` is the one that the user knows this placeholder by.
+    """
+    if declared_shape(node):  # it is no scalar
+        return None
+    dtype = declared_dtype(node)
+    if dtype == data_types.BOOL:
+        if re.search("infer|test|eval", name, re.I):
+            return True
+        return False if re.search("train|phase", name, re.I) else None
+    if not is_float(dtype):
+        return None
+    return 1.0 if "keep" in name.lower() else _dropout_off(users, node.name)
+
+
+def training_switches(nodes: Nodes) -> list[str]:
+    """The optional inputs whose default may be set for training."""
+    optional = [n for n in nodes.values() if n.op == "PlaceholderWithDefault"]
+    if not optional:
+        return []
+    users = walk.find_users(nodes)
+    return [
+        node.name
+        for node in optional
+        if inference_setting(users, node, node.name) is not None
+    ]
+
+
+# Serialized tf.Examples.
+
+
+def _feature_keys(nodes: Nodes, parser: Node) -> list[bytes]:
+    """The keys that a parsing op asks for: sparse, dense, then ragged."""
+    if parser.op == "ParseSingleExample":
+        return [*attr(parser, "sparse_keys"), *attr(parser, "dense_keys")]
+    if parser.op.endswith("V2"):
+        key_inputs = 3  # a list of each kind
+    else:
+        key_inputs = len(attr(parser, "sparse_types", []))
+        key_inputs += len(attr(parser, "Tdense", []))
+    keys: list[bytes] = []
+    for tensor in parser.input[2 : 2 + key_inputs]:
+        if (value := walk.const_value(nodes, tensor)) is not None:
+            keys += value.flat
+    return keys
+
+
+def _feature_types(parser: Node) -> list[tuple[int, int]]:
+    """The dtype and the length of each feature, in the same order."""
+    features = [(dtype, 1) for dtype in attr(parser, "sparse_types", [])]
+    dense_types = attr(parser, "Tdense", [])
+    dense_shapes = attr(parser, "dense_shapes", [])
+    for dtype, proto in zip(dense_types, dense_shapes, strict=False):
+        features.append((dtype, abs(element_count(shape_of(proto)))))
+    features += [(dtype, 1) for dtype in attr(parser, "ragged_value_types", [])]
+    return features
 
 
 def _example(nodes: Nodes, parser: Node) -> bytes:
     """A serialized tf.Example with every feature that this op asks for."""
     import tensorflow as tf
 
-    sparse_types = attr(parser, "sparse_types", [])
-    ragged_types = attr(parser, "ragged_value_types", [])
-    dense_types = attr(parser, "Tdense", [])
-    if parser.op == "ParseSingleExample":
-        keys = [
-            *attr(parser, "sparse_keys"),
-            *attr(parser, "dense_keys"),
-        ]
-    else:
-        count = (
-            3 if parser.op.endswith("V2") else len(sparse_types + dense_types)
-        )
-        values = [
-            walk.const_value(nodes, t) for t in parser.input[2 : 2 + count]
-        ]
-        keys = [key for v in values if v is not None for key in v.flat]
-    shapes = [shape_of(s) for s in attr(parser, "dense_shapes", [])]
-    sizes = [1] * len(sparse_types) + [abs(math.prod(s or ())) for s in shapes]
-    sizes += [1] * len(ragged_types)
     example = tf.train.Example()
-    dtypes = sparse_types + dense_types + ragged_types
-    for key, dtype, size in zip(keys, dtypes, sizes, strict=False):
+    keys = _feature_keys(nodes, parser)
+    for key, (dtype, length) in zip(keys, _feature_types(parser), strict=False):
         feature = example.features.feature[key.decode()]
         if dtype == data_types.STRING:
-            feature.bytes_list.value[:] = [b"1"] * size
+            feature.bytes_list.value[:] = [b"1"] * length
         elif dtype == data_types.FLOAT:
-            feature.float_list.value[:] = [1.0] * size
+            feature.float_list.value[:] = [1.0] * length
         else:
-            feature.int64_list.value[:] = [1] * size
+            feature.int64_list.value[:] = [1] * length
     return bytes(example.SerializeToString(deterministic=True))
 
 
-def _table_rows(nodes: Nodes, gather: Node) -> int:
-    """The rows of the embedding that this op looks ids up in, or 0."""
+def _strings(nodes: Nodes, uses: list[Use]) -> MadeUp:
+    examples = [
+        _example(nodes, user)
+        for user, _ in uses
+        if re.match("Parse(Single)?Example", user.op)
+    ]
+    if examples:  # serialized messages merge when they are joined
+        return MadeUp("made-up tf.Examples", always(b"".join(examples)))
+    return MadeUp("all '1'", always(b"1"))
+
+
+# Numbers.
+
+
+def _vocabulary_size(nodes: Nodes, uses: list[Use]) -> int | None:
+    """The rows of the smallest embedding that these uses look ids up in."""
     through = op_types.ALIASES | {"ReadVariableOp", "Cast"}
-    table = nodes[node_of(walk.origin(nodes, gather.input[0], through))]
-    proto = attr(table, "shape")
-    if table.op == "Const":
-        proto = table.attr["value"].tensor.tensor_shape
-    return max(0, (shape_of(proto) or (0,))[0])
+    sizes = []
+    for user, position in uses:
+        if "Gather" in user.op and position == 1:
+            table = walk.origin_node(nodes, user.input[0], through)
+            shape = declared_shape(table)
+            if shape and shape[0] > 0:
+                sizes.append(shape[0])
+    return min(sizes, default=None)
 
 
-def inference_setting(nodes: Nodes, users: Users, name: str, node: str) -> Any:
-    """What a training switch or a dropout knob is at inference; else None."""
-    dtype = dtype_of(nodes, node)
-    if declared_shape(nodes[node]):
-        return None
-    if dtype == data_types.BOOL:
-        if re.search(r"infer|test|eval", name, re.I):
-            return True
-        return False if _SWITCH.search(name) else None
-    if "float" not in dtype_name(dtype):
-        return None
-    if "keep" in name.lower():
-        return 1.0
-
-    def in_dropout(source: str) -> set[str]:
-        takers = walk.final_uses(users, source, MOVES)
-        return {user.op for user, _ in takers if "dropout" in user.name.lower()}
-
-    if "GreaterEqual" in in_dropout(node):
-        return 0.0  # a rate is compared with noise
-    rates = [
-        u.name
-        for u, i in walk.final_uses(users, node, MOVES)
-        if (u.op, i) == ("Sub", 1)
-    ]
-    keeps = in_dropout(node) & {"RealDiv", "Div"} or any(map(in_dropout, rates))
-    return 1.0 if keeps else None
-
-
-def made_up(
-    nodes: Nodes, users: Users, feed: Feed, ones: bool, steps: int
-) -> tuple[str, Callable[[Any], Any]]:
-    """A description of fitting values, and a function that draws them."""
-    kind, shape = dtype_name(feed.dtype), feed.shape
-    takers = walk.final_uses(users, feed.node, MOVES)
-    if kind == "string":
-        parsers = [
-            u for u, i in takers if re.match("Parse(Single)?Example", u.op)
-        ]
-        if parsers:  # serialized messages merge when they are joined
-            example = b"".join(_example(nodes, parser) for parser in parsers)
-            return "made-up tf.Examples", lambda rng: example
-        return "all '1'", lambda rng: b"1"
-    if kind == "bool":
-        return f"all {bool(shape)}".lower(), lambda rng: bool(shape)
-    rows = [
-        _table_rows(nodes, u) for u, i in takers if "Gather" in u.op and i == 1
-    ]
-    if size := min(filter(None, rows), default=0):
-        top = min(size, 127) if kind.endswith("int8") else size
-        low = min(1, top - 1)  # 0 often means padding
-        return f"random ids below {top}", lambda rng: rng.integers(
-            low, top, shape
-        )
-    if "mask" in feed.name.lower():
-        return "all 1", lambda rng: 1
-    if "float" in kind or "complex" in kind:
-        return (
-            ("all 1", lambda rng: 1)
-            if ones
-            else ("random", lambda rng: rng.random(shape, "float32"))
-        )
-    if kind == "uint8":
-        return "random", lambda rng: rng.integers(0, 256, shape, "uint8")
-    value = (
-        steps
-        if re.search(r"len(gth)?s?\b|length", feed.name, re.I)
-        else int(not shape)
+def _ids(feed: Feed, vocabulary_size: int) -> MadeUp:
+    limit = vocabulary_size
+    if dtype_name(feed.dtype).endswith("int8"):
+        limit = min(limit, 127)
+    lowest = min(1, limit - 1)  # 0 often means padding
+    return MadeUp(
+        f"random ids below {limit}",
+        lambda rng: rng.integers(lowest, limit, feed.shape),
     )
-    return f"all {value}", lambda rng: value
 
 
-def filled(feed: Feed, draw: Callable[[Any], Any]) -> Callable[[Any], Array]:
-    """A Feed.make that spreads what is drawn over the feed's shape."""
+def _whole_number(feed: Feed, sequence_length: int) -> int:
+    if re.search(r"len(gth)?s?\b|length", feed.name, re.I):
+        return sequence_length
+    return 0 if feed.shape else 1
 
-    def make(rng: Any) -> Array:
-        import numpy as np
 
-        array = np.empty(feed.shape or (), _numpy_type(feed.dtype))
-        array[...] = np.asarray(draw(rng), array.dtype)
-        return array
-
-    return make
+def make_up(
+    nodes: Nodes, users: Users, feed: Feed, ones: bool, sequence_length: int
+) -> MadeUp:
+    """Values that fit the input. With `ones`, floats are 1 and not random."""
+    uses = walk.final_uses(users, feed.node, MOVES)
+    if feed.dtype == data_types.STRING:
+        return _strings(nodes, uses)
+    if feed.dtype == data_types.BOOL:
+        is_mask = bool(feed.shape)  # and else a switch
+        return MadeUp("all true" if is_mask else "all false", always(is_mask))
+    if vocabulary_size := _vocabulary_size(nodes, uses):
+        return _ids(feed, vocabulary_size)
+    is_real = is_float_or_complex(feed.dtype)
+    if "mask" in feed.name.lower() or (is_real and ones):
+        return MadeUp("all 1", always(1))
+    if is_real:
+        return MadeUp("random", lambda rng: rng.random(feed.shape, "float32"))
+    if dtype_name(feed.dtype) == "uint8":  # an image
+        return MadeUp(
+            "random", lambda rng: rng.integers(0, 256, feed.shape, "uint8")
+        )
+    value = _whole_number(feed, sequence_length)
+    return MadeUp(f"all {value}", always(value))

@@ -4,6 +4,7 @@ import os
 import re
 
 from tfgauge.base import data_types, files
+from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
@@ -17,94 +18,9 @@ from tfgauge.graphdef.nodes import (
     rewired,
 )
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.run import safety
 
+_PREFIX = "startup/"  # of the copies of the nodes that they need
 _FILLS_TABLE = re.compile(r"InitializeTable\w*|LookupTableImport\w*")
-PREFIX = "startup/"
-
-
-def _empty_table(nodes: Nodes, fill: Node) -> list[Node]:
-    """Nodes to take the place of `fill`. A table must have one entry."""
-    table = nodes[node_of(walk.origin(nodes, fill.input[0]))]
-    dtypes = [attr(table, f"{part}_dtype") for part in ("key", "value")]
-    parts = [
-        make_constant(
-            f"{fill.name}/{i}", [b"" if d == data_types.STRING else 0], d
-        )
-        for i, d in enumerate(dtypes)
-    ]
-    op = "InitializeTableV2" if fill.op.endswith("V2") else "InitializeTable"
-    inputs = [fill.input[0], *(part.name for part in parts)]
-    types = {"Tkey": {"type": dtypes[0]}, "Tval": {"type": dtypes[1]}}
-    return [*parts, make_node(fill.name, op, inputs, **types)]
-
-
-def _find_vocabulary(job: Job, nodes: Nodes, fill: Node) -> list[Node]:
-    """Replacement nodes, where a table's file is not where the graph says."""
-    value = walk.const_value(nodes, fill.input[1])
-    if value is None:
-        return []
-    path, folder = os.fsdecode(value.item()), os.path.dirname(job.model.path)
-    name = re.split(r"[\\/]", path)[-1]
-    places = [os.path.join(folder, name), os.path.join(folder, "assets", name)]
-    if not files.has_scheme(path):
-        places.insert(0, path)
-    if found := next(filter(files.is_file, places), None):
-        job.model.files.append(found)
-        const = make_constant(f"{fill.name}/path", os.fsencode(found))
-        inputs = [fill.input[0], const.name, *fill.input[2:]]
-        return [const, rewired(fill, inputs)]
-    if safety.is_remote(value.item()):
-        return []  # safety.check names it
-    job.warnings.append(
-        f"The vocabulary {path} is missing; its table is empty."
-    )
-    return _empty_table(nodes, fill)
-
-
-def _runnable(nodes: Nodes, root: str) -> bool:
-    return all(
-        op_def(node.op)
-        and node.op != "Placeholder"
-        and not node.op.startswith("Restore")
-        for node in walk.prune(nodes, [root]).values()
-    )
-
-
-def attach(job: Job, nodes: Nodes) -> None:
-    """Set job.setup and job.setup_ops from the whole flat graph."""
-    nodes = dict(nodes)
-    roots = [
-        name for name in dict.fromkeys(job.model.init_ops) if name in nodes
-    ]
-    declared = walk.prune(nodes, roots)
-    fills = [node for node in nodes.values() if _FILLS_TABLE.fullmatch(node.op)]
-    filled: dict[str, str] = {}
-    for fill in sorted(fills, key=lambda node: node.name not in declared):
-        table = node_of(walk.origin(nodes, fill.input[0]))
-        wanted = table in job.nodes and fill.name not in job.nodes
-        if fill.name in declared or (wanted and table not in filled):
-            if "TextFile" in fill.op:
-                nodes |= {n.name: n for n in _find_vocabulary(job, nodes, fill)}
-            if wanted and _runnable(nodes, fill.name):
-                filled[table] = fill.name
-    roots = [root for root in roots if _runnable(nodes, root)]
-    done = walk.prune(nodes, roots)
-    roots += [name for name in filled.values() if name not in done]
-    # Only tables and variables are shared with the job's own nodes, so that
-    # those can be rewritten freely.
-    needed = walk.prune(nodes, roots)
-    shared = {name for name, node in needed.items() if holds_state(node)}
-
-    def renamed(tensor: str) -> str:
-        name, slot = split_tensor(tensor)
-        return tensor if name in shared else tensor_name(PREFIX + name, slot)
-
-    for name, node in needed.items():
-        copy = rewired(node, map(renamed, node.input))
-        copy.name = renamed(name)
-        job.setup[copy.name] = copy
-    job.setup_ops = [renamed(root) for root in roots]
 
 
 def holds_state(node: Node) -> bool:
@@ -114,7 +30,115 @@ def holds_state(node: Node) -> bool:
     return not node.input and output_dtypes(node) == [data_types.RESOURCE]
 
 
-def roots(nodes: Nodes, init_ops: list[str]) -> list[str]:
+def _table_fillers(nodes: Nodes) -> list[Node]:
+    return [node for node in nodes.values() if _FILLS_TABLE.fullmatch(node.op)]
+
+
+def possible_roots(nodes: Nodes, init_ops: list[str]) -> list[str]:
     """The nodes of a model's graph that attach() may need."""
-    fills = [name for name, n in nodes.items() if _FILLS_TABLE.fullmatch(n.op)]
-    return [name for name in init_ops if name in nodes] + fills
+    roots = [name for name in init_ops if name in nodes]
+    return roots + [filler.name for filler in _table_fillers(nodes)]
+
+
+def _fill_with_nothing(nodes: Nodes, filler: Node) -> list[Node]:
+    """Nodes to take the place of `filler`. A table must have one entry."""
+    table = walk.origin_node(nodes, filler.input[0])
+    key_type = attr(table, "key_dtype")
+    value_type = attr(table, "value_dtype")
+    entry = []
+    for i, dtype in enumerate([key_type, value_type]):
+        blank = b"" if dtype == data_types.STRING else 0
+        entry.append(make_constant(f"{filler.name}/{i}", [blank], dtype))
+    replacement = make_node(
+        filler.name,
+        "InitializeTableV2" if filler.op.endswith("V2") else "InitializeTable",
+        [filler.input[0], *(constant.name for constant in entry)],
+        Tkey={"type": key_type},
+        Tval={"type": value_type},
+    )
+    return [*entry, replacement]
+
+
+def _find_vocabulary(model: Model, written: str) -> str | None:
+    """A table's file: where the graph says, or else beside the model."""
+    folder = os.path.dirname(model.path)
+    name = re.split(r"[\\/]", written)[-1]
+    places = [os.path.join(folder, name), os.path.join(folder, "assets", name)]
+    if not files.has_scheme(written):
+        places.insert(0, written)
+    return next(filter(files.is_file, places), None)
+
+
+def _fill_from_here(job: Job, nodes: Nodes, filler: Node) -> list[Node]:
+    """Nodes to take the place of a filler that reads its author's disk."""
+    value = walk.const_value(nodes, filler.input[1])
+    if value is None:
+        return []
+    written = os.fsdecode(value.item())
+    if found := _find_vocabulary(job.model, written):
+        job.model.files.append(found)
+        path = make_constant(f"{filler.name}/path", os.fsencode(found))
+        inputs = [filler.input[0], path.name, *filler.input[2:]]
+        return [path, rewired(filler, inputs)]
+    if files.is_remote(written):
+        return []  # the safety check names it
+    job.warnings.append(
+        f"The vocabulary {written} is missing; its table is empty."
+    )
+    return _fill_with_nothing(nodes, filler)
+
+
+def _can_run(nodes: Nodes, root: str) -> bool:
+    """Does it need no unknown op, no feed and no checkpoint?"""
+    return all(
+        op_def(node.op)
+        and node.op != "Placeholder"
+        and not node.op.startswith("Restore")
+        for node in walk.prune(nodes, [root]).values()
+    )
+
+
+def _choose_fillers(job: Job, nodes: Nodes, init_ops: list[str]) -> list[str]:
+    """One filler for each of the job's tables; the model's own init ops are
+    preferred. Those that read a file are mended in `nodes`."""
+    in_init_ops = walk.prune(nodes, init_ops)
+    fillers = _table_fillers(nodes)
+    fillers.sort(key=lambda filler: filler.name not in in_init_ops)
+    chosen: dict[str, str] = {}  # by table
+    for filler in fillers:
+        table = node_of(walk.origin(nodes, filler.input[0]))
+        is_wanted = table in job.nodes and filler.name not in job.nodes
+        is_first = is_wanted and table not in chosen
+        if filler.name not in in_init_ops and not is_first:
+            continue
+        if "TextFile" in filler.op:
+            for node in _fill_from_here(job, nodes, filler):
+                nodes[node.name] = node
+        if is_wanted and _can_run(nodes, filler.name):
+            chosen[table] = filler.name
+    return list(chosen.values())
+
+
+def attach(job: Job, whole_graph: Nodes) -> None:
+    """Set job.setup and job.setup_ops."""
+    nodes = dict(whole_graph)
+    init_ops = [op for op in dict.fromkeys(job.model.init_ops) if op in nodes]
+    fillers = _choose_fillers(job, nodes, init_ops)
+    roots = [name for name in init_ops if _can_run(nodes, name)]
+    covered = walk.prune(nodes, roots)
+    roots += [name for name in fillers if name not in covered]
+
+    # Only tables and variables are shared with the job's own nodes, so that
+    # those can be rewritten freely.
+    needed = walk.prune(nodes, roots)
+    shared = {name for name, node in needed.items() if holds_state(node)}
+
+    def renamed(tensor: str) -> str:
+        name, slot = split_tensor(tensor)
+        return tensor if name in shared else tensor_name(_PREFIX + name, slot)
+
+    for name, node in needed.items():
+        duplicate = rewired(node, map(renamed, node.input))
+        duplicate.name = renamed(name)
+        job.setup[duplicate.name] = duplicate
+    job.setup_ops = [renamed(root) for root in roots]

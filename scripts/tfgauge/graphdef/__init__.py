@@ -1,4 +1,4 @@
-"""TensorFlow's graph protos: parsing them, their nodes, and walking them.
+"""TensorFlow's graph protos: parsing them, walking them, and inlining calls.
 
 It may import base.
 """

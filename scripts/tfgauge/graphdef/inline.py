@@ -1,357 +1,349 @@
 """Flatten a graph: no function calls, and one kind of control flow.
 
 Calls are replaced by their bodies, and While, If and Case by the Switch and
-Merge nodes that TensorFlow itself runs them as. Grappler can do this too,
-but it skips marked functions (every tf.keras LSTM), ties a call's outputs
-together, and gives nodes names that change from one export to the next.
+Merge nodes that TensorFlow itself runs them as (see control_flow.py).
+Grappler can do this too, but it skips marked functions (every tf.keras LSTM),
+ties a call's outputs together, and gives nodes names that change from one
+export to the next.
 """
 
 import itertools
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from tfgauge.base import data_types
-from tfgauge.base.errors import UserError
 from tfgauge.graphdef import op_types
-from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
+from tfgauge.graphdef.functions import (
+    BRANCHES,
+    CASES,
+    WHILES,
+    Body,
+    Library,
+    hands_back,
+)
+from tfgauge.graphdef.names import canonical, split_tensor, tensor_name
 from tfgauge.graphdef.nodes import (
+    FunctionDef,
+    GraphDef,
     Node,
     Nodes,
-    arg_dtypes,
     attr,
     data_inputs,
     dtype_of,
     make_node,
     rewired,
 )
-from tfgauge.graphdef.op_types import op_def
 
-MAX_NODES = 2_000_000
-MAX_NESTING = 100
-FROM_XLA = "_inlined_from_xla"  # an attribute that marks such nodes
-CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
-WHILES = {"While", "StatelessWhile"}
-BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase"}
+FROM_XLA = "_inlined_from_xla"  # marks nodes of a function that XLA compiles
 
 
-def is_compiled(node: Node, library: dict[str, Any]) -> bool:
-    """Is this a call that TensorFlow hands to XLA?"""
-    if node.op not in CALLS:
-        return False
-    holders: tuple[Any, Any] = (
-        node,
-        library.get(attr(node, "f").name, node),
-    )
-    key = "_XlaMustCompile"
-    return any(key in h.attr and h.attr[key].b for h in holders)
+class FlatGraph(NamedTuple):
+    nodes: Nodes
+    moved: dict[str, str]  # each output of a call, loop or branch: its new name
+
+
+class _Site(NamedTuple):
+    """Where a function's body is to be copied in."""
+
+    scope: str  # what the copies' names start with
+    args: list[str]
+    gate: list[str]  # control inputs that tie it into its loop or branch
+    caller: str  # the calling node's name, as its own function has it
+
+
+class _Expansion(NamedTuple):
+    """What has taken the place of a call, a loop or a branch."""
+
+    outputs: list[str]
+    done: list[str]  # control inputs that wait for its side effects
+
+
+def _without_caller_scope(name: str, caller: str) -> str:
+    """A body often repeats its caller's scope in its own names."""
+    for scope in caller, caller.rpartition("/")[2]:
+        if name.startswith(scope + "/"):
+            return name.removeprefix(scope + "/")
+    return name
 
 
 class _Flattener:
-    def __init__(self, graph: Any, keep_compiled: bool) -> None:
-        self.library = {f.signature.name: f for f in graph.library.function}
-        self.keep_compiled = keep_compiled
-        self.taken = {node.name: 0 for node in graph.node}
+    def __init__(self, graph: GraphDef, library: Library) -> None:
+        self.library = library
         self.nodes: Nodes = {}
-        self.moved: dict[str, str] = {}  # a call's output: where it is now
+        self.moved: dict[str, str] = {}
+        # Each name in use, and the last number that was put after it.
+        self.last_numbers = {node.name: 0 for node in graph.node}
 
-    def fresh(self, wish: str) -> str:
-        name = wish
-        while name in self.taken:
-            self.taken[wish] += 1
-            name = f"{wish}_{self.taken[wish]}"
-        self.taken[name] = 0
+    def unique_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self.last_numbers:
+            self.last_numbers[wanted] += 1
+            name = f"{wanted}_{self.last_numbers[wanted]}"
+        self.last_numbers[name] = 0
         return name
 
-    def new(
-        self, wish: str, op: str, inputs: list[str], T: int, **more: Any
+    def new_node(
+        self,
+        wanted_name: str,
+        op: str,
+        inputs: list[str],
+        dtype: int | None = None,
+        /,
+        **attrs: Mapping[str, object],
     ) -> str:
-        name = self.fresh(wish)
-        typed = {"T": {"type": T}} if T else {}
-        self.nodes[name] = make_node(name, op, inputs, **typed, **more)
+        """Add a node that was in no function, and return its name."""
+        name = self.unique_name(wanted_name)
+        if dtype:
+            attrs["T"] = {"type": dtype}
+        self.nodes[name] = make_node(name, op, inputs, **attrs)
         return name
 
-    def function(self, name: str) -> Any:
-        if name not in self.library:
-            raise UserError(f"The graph is broken: it lacks function {name}.")
-        return self.library[name]
-
-    def size(
-        self, nodes: Iterable[Node], known: dict[str, int], depth: int
-    ) -> int:
-        """How many nodes these become, worked out before any is made."""
-        if depth > MAX_NESTING:
-            raise UserError(
-                f"The graph's functions are recursive, or nest more than "
-                f"{MAX_NESTING} deep."
-            )
-        total = 0
-        for node in nodes:
-            total += 1
-            for name in self.callees(node):
-                if name not in known:
-                    body = self.function(name).node_def
-                    known[name] = self.size(body, known, depth + 1)
-                total += known[name]
-        return total
-
-    def callees(self, node: Node) -> list[str]:
-        if node.op in self.library:
-            return [node.op]
-        if node.op in CALLS:
-            kept = self.keep_compiled and is_compiled(node, self.library)
-            return [] if kept else [node.attr["f"].func.name]
-        if node.op in WHILES:
-            return [node.attr[key].func.name for key in ("cond", "body")]
-        if node.op not in BRANCHES:
-            return []
-        if node.op.endswith("Case"):
-            return [f.name for f in node.attr["branches"].list.func]
-        return [node.attr[k].func.name for k in ("else_branch", "then_branch")]
-
-    def add(self, node: Node, gate: list[str], local: str) -> None:
-        """Add a node. `gate` holds the control inputs that tie whatever it
-        expands to into the enclosing loop or branch."""
-        functions = [self.function(name) for name in self.callees(node)]
+    def add(self, node: Node, gate: list[str], own_name: str) -> None:
+        """Add a node, or else all that it expands to."""
+        functions = self.library.called_by(node)
         if not functions:
             self.nodes[node.name] = node
             return
         args = data_inputs(node)
-        gate = list(dict.fromkeys([*gate, *node.input[len(args) :]]))
+        controls = node.input[len(args) :]
+        gate = list(dict.fromkeys([*gate, *controls]))
+        site = _Site(node.name, args, gate, own_name)
         if node.op in WHILES:
-            outputs, done = self.loop(node, functions, args, gate, local)
+            expansion = self.expand_loop(node, functions, site)
         elif node.op in BRANCHES:
-            outputs, done = self.branch(node, functions, args, gate, local)
+            expansion = self.expand_branch(node, functions, site)
         else:
-            scope = re.sub(
-                r"/?(Stateful)?PartitionedCall(_\d+)?$", "", node.name
-            )
-            count = len(self.nodes)
-            outputs, done = self.call(functions[0], scope, args, gate, local)
-            if is_compiled(node, self.library):
-                for inner in itertools.islice(self.nodes.values(), count, None):
-                    inner.attr[FROM_XLA].b = True
-        for slot, tensor in enumerate(outputs):
+            expansion = self.expand_call(node, functions[0], site)
+        for slot, tensor in enumerate(expansion.outputs):
             self.moved[tensor_name(node.name, slot)] = tensor
-        self.nodes[node.name] = make_node(node.name, "NoOp", done + gate)
+        # It stays as a NoOp, for whatever has it as a control input.
+        waits = expansion.done + gate
+        self.nodes[node.name] = make_node(node.name, "NoOp", waits)
 
-    def call(
-        self,
-        function: Any,
-        scope: str,
-        args: list[str],
-        gate: list[str],
-        local: str,
-    ) -> tuple[list[str], list[str]]:
-        """Copy a body in. Returns its outputs, and its side effects."""
-        signature = function.signature
-        if len(args) != len(signature.input_arg):
-            raise UserError(
-                f"The graph is broken: a bad call of {signature.name}."
-            )
-        prefix = scope and scope + "/"
-        given = {
-            a.name: t for a, t in zip(signature.input_arg, args, strict=True)
-        }
-        body = {node.name: node for node in function.node_def}
-        # A body often repeats its caller's scope in its own names.
-        repeats = local + "/", local.rpartition("/")[2] + "/"
-        names = {}
-        for name in body:
-            repeat = next((r for r in repeats if name.startswith(r)), "")
-            names[name] = self.fresh(prefix + name.removeprefix(repeat))
+    # Calls.
 
-        def resolve(ref: str) -> str:
-            name, _, output = ref.lstrip("^").partition(":")
-            if name not in body and name not in given:
-                raise UserError(f"The graph is broken: it lacks {name}.")
-            if ref.startswith("^"):
-                return "^" + node_of(names.get(name) or given[name])
-            if name in given and (name not in body or not output):
-                return given[name]
-            return tensor_name(names[name], self.slot(body[name], output))
+    def expand_call(
+        self, node: Node, function: FunctionDef, site: _Site
+    ) -> _Expansion:
+        scope = re.sub(r"/?(Stateful)?PartitionedCall(_\d+)?$", "", node.name)
+        first_new = len(self.nodes)
+        expansion = self.copy_body(function, site._replace(scope=scope))
+        if self.library.is_compiled(node):
+            for inner in itertools.islice(self.nodes.values(), first_new, None):
+                inner.attr[FROM_XLA].b = True
+        return expansion
 
-        for name, node in body.items():
-            inputs = [resolve(ref) for ref in node.input]
-            if not any(":" in ref for ref in node.input):  # only arguments
-                inputs += gate
-            copy = rewired(node, inputs)
-            copy.name = names[name]
-            self.add(copy, gate, name)
-        done = ["^" + names[n] for n in sorted(function.control_ret.values())]
-        if done:
-            done = ["^" + self.new(prefix + "done", "NoOp", done, 0)]
+    def copy_body(self, function: FunctionDef, site: _Site) -> _Expansion:
+        prefix = f"{site.scope}/" if site.scope else ""
+        new_names = {}
+        for node in function.node_def:
+            short_name = _without_caller_scope(node.name, site.caller)
+            new_names[node.name] = self.unique_name(prefix + short_name)
+        body = Body(self.library, function, site.args, new_names)
+
+        for node in function.node_def:
+            inputs = [body.resolve(reference) for reference in node.input]
+            # Only an output of another node of the body has a colon.
+            if not any(":" in reference for reference in node.input):
+                inputs += site.gate
+            duplicate = rewired(node, inputs)
+            duplicate.name = new_names[node.name]
+            self.add(duplicate, site.gate, node.name)
+
+        done = []
+        if effects := sorted(function.control_ret.values()):
+            waits = ["^" + new_names[name] for name in effects]
+            done.append("^" + self.new_node(prefix + "done", "NoOp", waits))
         outputs = []
-        for arg in signature.output_arg:
-            tensor = resolve(function.ret[arg.name])
-            if done or gate:
-                inputs = [tensor, *done, *gate]
-                tensor = self.new(
+        for arg in function.signature.output_arg:
+            tensor = body.resolve(function.ret[arg.name])
+            if done or site.gate:
+                inputs = [tensor, *done, *site.gate]
+                tensor = self.new_node(
                     prefix + "output", "Identity", inputs, arg.type
                 )
             outputs.append(tensor)
-        return outputs, done
+        return _Expansion(outputs, done)
 
-    def slot(self, node: Node, output: str) -> int:
-        """A function's 'name:index' for an output, as a plain slot number."""
-        name, _, index = output.partition(":")
-        called = self.library.get(node.op)
-        definition = called.signature if called else op_def(node.op)
-        slot = int(index) if index.isdecimal() else 0
-        for arg in definition.output_arg if definition else []:
-            if arg.name == name:
-                break
-            slot += len(arg_dtypes(node, arg))
-        return slot
+    # Loops.
 
-    def loop(
-        self,
-        node: Node,
-        functions: list[Any],
-        args: list[str],
-        gate: list[str],
-        local: str,
-    ) -> tuple[list[str], list[str]]:
-        (cond, body), at = functions, node.name
+    def enter_loop(
+        self, node: Node, body: FunctionDef, site: _Site
+    ) -> tuple[list[str], dict[int, str]]:
+        """Each loop variable as the test sees it; and for each that may change,
+        by its position, the name that its NextIteration is to have."""
+        variables = []
+        back_edges = {}
         dtypes = attr(node, "T")
-        frame = {
-            "frame_name": {"s": at.encode()},
-            "parallel_iterations": {"i": attr(node, "parallel_iterations")},
-        }
-        heads, backs = [], {}
-        for i, (arg, dtype) in enumerate(zip(args, dtypes, strict=True)):
-            fixed = dtype == data_types.RESOURCE and _passes_through(body, i)
-            frame["is_constant"] = {"b": fixed}
-            head = self.new(
-                f"{at}/Enter", "Enter", [arg, *gate], dtype, **frame
+        for i, (arg, dtype) in enumerate(zip(site.args, dtypes, strict=True)):
+            is_constant = dtype == data_types.RESOURCE and hands_back(body, i)
+            variable = self.new_node(
+                f"{site.scope}/Enter",
+                "Enter",
+                [arg, *site.gate],
+                dtype,
+                frame_name={"s": site.scope.encode()},
+                parallel_iterations={"i": attr(node, "parallel_iterations")},
+                is_constant={"b": is_constant},
             )
-            if not fixed:
-                backs[i] = self.fresh(f"{at}/NextIteration")
-                inputs = [head, backs[i]]
-                head = self.new(
-                    f"{at}/Merge", "Merge", inputs, dtype, N={"i": 2}
+            if not is_constant:
+                back_edges[i] = self.unique_name(f"{site.scope}/NextIteration")
+                inputs = [variable, back_edges[i]]
+                variable = self.new_node(
+                    f"{site.scope}/Merge", "Merge", inputs, dtype, N={"i": 2}
                 )
-            heads.append(head)
-        first = next(iter(backs))
-        pivot = ["^" + heads[first]]
-        (test,), _ = self.call(cond, f"{at}/cond", heads, pivot, local)
-        test = self.as_bool(at, test, cond.signature.output_arg[0].type)
-        test = self.new(f"{at}/LoopCond", "LoopCond", [test], 0)
-        inside, outputs = list(heads), list(args)
-        for i in backs:
-            switch = self.new(
-                f"{at}/Switch", "Switch", [heads[i], test], dtypes[i]
-            )
-            inside[i] = switch + ":1"
-            outputs[i] = self.new(f"{at}/Exit", "Exit", [switch], dtypes[i])
-        go = self.new(f"{at}/pivot", "Identity", [inside[first]], dtypes[first])
-        results, _ = self.call(body, at, inside, ["^" + go], local)
-        for i, name in backs.items():
-            self.nodes[name] = make_node(
-                name, "NextIteration", [results[i]], T={"type": dtypes[i]}
-            )
-        return outputs, ["^" + outputs[first]]
+            variables.append(variable)
+        return variables, back_edges
 
-    def as_bool(self, at: str, tensor: str, dtype: int) -> str:
+    def expand_loop(
+        self, node: Node, functions: list[FunctionDef], site: _Site
+    ) -> _Expansion:
+        cond, body = functions
+        scope = site.scope
+        dtypes = attr(node, "T")
+        variables, back_edges = self.enter_loop(node, body, site)
+        first = next(iter(back_edges))  # the variable that paces the loop
+
+        gate = ["^" + variables[first]]
+        cond_site = _Site(f"{scope}/cond", variables, gate, site.caller)
+        (test,) = self.copy_body(cond, cond_site).outputs
+        test = self.as_bool(scope, test, cond.signature.output_arg[0].type)
+        test = self.new_node(f"{scope}/LoopCond", "LoopCond", [test])
+
+        body_args = list(variables)
+        outputs = list(site.args)
+        for i in back_edges:
+            switch = self.new_node(
+                f"{scope}/Switch", "Switch", [variables[i], test], dtypes[i]
+            )
+            body_args[i] = tensor_name(switch, 1)
+            outputs[i] = self.new_node(
+                f"{scope}/Exit", "Exit", [switch], dtypes[i]
+            )
+
+        pivot = self.new_node(
+            f"{scope}/pivot", "Identity", [body_args[first]], dtypes[first]
+        )
+        body_site = _Site(scope, body_args, ["^" + pivot], site.caller)
+        next_values = self.copy_body(body, body_site).outputs
+        for i, name in back_edges.items():
+            self.nodes[name] = make_node(
+                name, "NextIteration", [next_values[i]], T={"type": dtypes[i]}
+            )
+        return _Expansion(outputs, done=["^" + outputs[first]])
+
+    def as_bool(self, scope: str, tensor: str, dtype: int) -> str:
         if dtype == data_types.BOOL:
             return tensor
-        return self.new(f"{at}/ToBool", "ToBool", [tensor], dtype)
+        return self.new_node(f"{scope}/ToBool", "ToBool", [tensor], dtype)
 
-    def branch(
-        self,
-        node: Node,
-        functions: list[Any],
-        args: list[str],
-        gate: list[str],
-        local: str,
-    ) -> tuple[list[str], list[str]]:
-        at, count = node.name, {"i": len(functions)}
-        if node.op.endswith("Case"):
-            op, more, kind, choice = (
-                "_SwitchN",
-                {"num_outs": count},
-                data_types.INT32,
-                args[0],
-            )
+    # Branches. The selector goes through them as one more input and output, so
+    # that a branch with neither still has something to wait for.
+
+    def expand_branch(
+        self, node: Node, functions: list[FunctionDef], site: _Site
+    ) -> _Expansion:
+        selector, *args = site.args
+        count = {"i": len(functions)}
+        if node.op in CASES:
+            selector_type = data_types.INT32
             labels = [f"branch{i}" for i in range(len(functions))]
+            switch_op = "_SwitchN"
+            switch_attrs = {"num_outs": count}
         else:
-            op, more, kind, labels = (
-                "Switch",
-                {},
-                data_types.BOOL,
-                ["else", "then"],
-            )
-            choice = self.as_bool(at, args[0], attr(node, "Tcond"))
-        dtypes = [kind, *attr(node, "Tin")]
-        lead, *switches = (
-            self.new(f"{at}/Switch", op, [arg, choice, *gate], dtype, **more)
-            for arg, dtype in zip([choice, *args[1:]], dtypes, strict=True)
-        )
-        rows = []
-        for side, function in enumerate(functions):
-            scope = f"{at}/{labels[side]}"
-            taken = tensor_name(lead, side)
-            go = self.new(f"{scope}/pivot", "Identity", [taken], kind)
-            inside = [tensor_name(switch, side) for switch in switches]
-            outputs, done = self.call(
-                function, scope, inside, ["^" + go], local
-            )
-            end = self.new(f"{scope}/end", "Identity", [go, *done], kind)
-            rows.append([end, *outputs])
-        dtypes = [kind, *attr(node, "Tout")]
-        end, *outputs = (
-            self.new(f"{at}/Merge", "Merge", list(column), dtype, N=count)
-            for dtype, *column in zip(dtypes, *rows, strict=True)
-        )
-        return outputs, ["^" + end]
+            selector = self.as_bool(site.scope, selector, attr(node, "Tcond"))
+            selector_type = data_types.BOOL
+            labels = ["else", "then"]
+            switch_op = "Switch"
+            switch_attrs = {}
 
-    def follow(self, tensor: str) -> str:
-        tensor = tensor_name(*split_tensor(tensor))
-        for _ in range(len(self.moved)):
+        switches = []
+        input_types = [selector_type, *attr(node, "Tin")]
+        for arg, dtype in zip([selector, *args], input_types, strict=True):
+            inputs = [arg, selector, *site.gate]
+            name = f"{site.scope}/Switch"
+            switches.append(
+                self.new_node(name, switch_op, inputs, dtype, **switch_attrs)
+            )
+
+        sides = []
+        for side, function in enumerate(functions):
+            side_site = site._replace(
+                scope=f"{site.scope}/{labels[side]}",
+                args=[tensor_name(switch, side) for switch in switches],
+            )
+            sides.append(self.copy_side(function, side_site, selector_type))
+
+        merges = []
+        for i, dtype in enumerate([selector_type, *attr(node, "Tout")]):
+            inputs = [outputs[i] for outputs in sides]
+            name = f"{site.scope}/Merge"
+            merges.append(self.new_node(name, "Merge", inputs, dtype, N=count))
+        return _Expansion(outputs=merges[1:], done=["^" + merges[0]])
+
+    def copy_side(
+        self, function: FunctionDef, site: _Site, selector_type: int
+    ) -> list[str]:
+        """One side of a branch. Its first input and output are the selector."""
+        selector, *args = site.args
+        pivot = self.new_node(
+            f"{site.scope}/pivot", "Identity", [selector], selector_type
+        )
+        body = self.copy_body(
+            function, site._replace(args=args, gate=["^" + pivot])
+        )
+        end = self.new_node(
+            f"{site.scope}/end", "Identity", [pivot, *body.done], selector_type
+        )
+        return [end, *body.outputs]
+
+    # The graph as a whole.
+
+    def gate_of_inputs(self, nodes: Nodes, node: Node) -> list[str]:
+        """Control inputs that keep a call inside a TF1 loop or branch."""
+        gate = []
+        for tensor in data_inputs(node):
+            source, slot = split_tensor(tensor)
+            if nodes[source].op in op_types.SWITCHES:  # wait for that side only
+                dtype = dtype_of(nodes, tensor)
+                source = self.new_node(
+                    f"{source}/{slot}", "Identity", [tensor], dtype
+                )
+            gate.append("^" + source)
+        return gate
+
+    def final_name(self, tensor: str) -> str:
+        """Where a tensor is now. A call's output may be another call's."""
+        tensor = canonical(tensor)
+        for _ in range(len(self.moved)):  # bounded, in case of a ring
             if tensor not in self.moved:
                 break
             tensor = self.moved[tensor]
         return tensor
 
-
-def _passes_through(body: Any, index: int) -> bool:
-    """Does a loop's body return this variable as it got it?"""
-    nodes = {node.name: node for node in body.node_def}
-    ref = body.ret[body.signature.output_arg[index].name]
-    for _ in nodes:
-        node = nodes.get(ref.partition(":")[0])
-        if node is None or node.op != "Identity":
-            break
-        ref = node.input[0]
-    return bool(ref == body.signature.input_arg[index].name)
+    def finish(self) -> FlatGraph:
+        """Point every input at where its tensor is now."""
+        if self.moved:
+            for name, node in self.nodes.items():
+                inputs = [self.final_name(tensor) for tensor in node.input]
+                if inputs != node.input:
+                    self.nodes[name] = rewired(node, inputs)
+        moved = {tensor: self.final_name(tensor) for tensor in self.moved}
+        return FlatGraph(self.nodes, moved)
 
 
 def flatten(
-    graph: Any, nodes: Nodes, keep_compiled: bool = False
-) -> tuple[Nodes, dict[str, str]]:
-    """These nodes of the graph, flat; and where each call's outputs went."""
-    flattener = _Flattener(graph, keep_compiled)
-    if flattener.size(nodes.values(), {}, 0) > MAX_NODES:
-        raise UserError(f"The graph has over {MAX_NODES:,} nodes, the limit.")
-    raw_flow = any(node.op in op_types.SWITCHES for node in nodes.values())
+    graph: GraphDef, nodes: Nodes, keep_compiled: bool = False
+) -> FlatGraph:
+    """These nodes of the graph, flat. XLA's functions may be kept as calls."""
+    library = Library(graph, keep_compiled)
+    library.check_size(nodes.values())
+    flattener = _Flattener(graph, library)
+    has_tf1_flow = any(node.op in op_types.SWITCHES for node in nodes.values())
     for node in nodes.values():
         gate = []
-        if raw_flow and flattener.callees(node):
-            # It may stand in a TF1 loop or branch: its body waits for it.
-            for tensor in data_inputs(node):
-                name, slot = split_tensor(tensor)
-                if nodes[name].op in op_types.SWITCHES:
-                    dtype = dtype_of(nodes, tensor)
-                    name = flattener.new(
-                        f"{name}/{slot}", "Identity", [tensor], dtype
-                    )
-                gate.append("^" + name)
+        if has_tf1_flow and library.called_by(node):
+            gate = flattener.gate_of_inputs(nodes, node)
         flattener.add(node, gate, node.name)
-    flat = flattener.nodes
-    for name, node in flat.items() if flattener.moved else ():
-        inputs = [flattener.follow(tensor) for tensor in node.input]
-        if inputs != node.input:
-            flat[name] = rewired(node, inputs)
-    return flat, {
-        tensor: flattener.follow(tensor) for tensor in flattener.moved
-    }
+    return flattener.finish()

@@ -1,5 +1,6 @@
 """The kinds of op that give a graph its structure, and ops' definitions."""
 
+import re
 from typing import Any
 
 PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
@@ -24,6 +25,16 @@ ALIASES = {
     "PlaceholderWithDefault",
     "LoopCond",
 }
+
+# Ops that do a layer's main work: products, convolutions and recurrent cells.
+LAYER = re.compile(
+    r"\w*(MatMul|Conv[23]D|DepthwiseConv|Einsum|LSTM|GRU|RNN)\w*"
+)
+
+
+def any_of(patterns: str) -> re.Pattern[str]:
+    """A regex for op types, from a list of them with spaces between."""
+    return re.compile("|".join(patterns.split()))
 
 
 def op_def(op: str) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 from tfgauge.base.console import printable
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.shapes import show_shape
-from tfgauge.graph import endpoints, outputs
-from tfgauge.graph.job import Model
+from tfgauge.formats.model import Model
+from tfgauge.graph import inputs, outputs
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
@@ -18,7 +18,7 @@ def _entry(nodes: Nodes, key: str, tensor: str) -> dict[str, Any]:
         "name": key,
         "tensor": tensor,
         "dtype": dtype_name(dtype_of(nodes, tensor) if known else 0),
-        "shape": endpoints.stated_shape(nodes, tensor) if known else None,
+        "shape": inputs.stated_shape(nodes, tensor) if known else None,
     }
 
 
@@ -36,13 +36,13 @@ def describe(model: Model) -> dict[str, Any]:
     }
     if signatures:
         return {"signatures": signatures}
-    flat, _ = inline.flatten(model.graph, nodes)
+    flat = inline.flatten(model.graph, nodes).nodes
     likely = outputs.likely(flat)
     chores = outputs.housekeeping(flat)
     optional = [
         n.name for n in flat.values() if n.op == "PlaceholderWithDefault"
     ]
-    fed = endpoints.find_inputs(flat, likely, optional)
+    fed = inputs.find_inputs(flat, likely, optional)
     others = [n for n in flat if flat[n].op.startswith("Placeholder")]
     others = [n for n in others if n not in fed and n not in chores]
     groups = {"inputs": fed, "likely_outputs": likely, "other_inputs": others}

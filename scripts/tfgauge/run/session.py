@@ -1,39 +1,47 @@
 """Run a job in a session of its own, with its weights and feeds."""
 
-import math
-import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfgauge.base import data_types, machine
+from tfgauge.base.data_types import Array, dtype_width
 from tfgauge.base.errors import UserError, first_line
-from tfgauge.base.shapes import byte_size, show_shape
+from tfgauge.base.shapes import byte_size, element_count
 from tfgauge.base.units import show_size
-from tfgauge.graph import weights
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types
-from tfgauge.graphdef.names import split_tensor, tensor_name
+from tfgauge.graphdef.names import is_control, node_of, split_tensor
 from tfgauge.graphdef.nodes import (
+    GraphDef,
     Node,
     Nodes,
+    copy_node,
+    declared_dtype,
+    declared_shape,
     dtype_of,
     graph_of,
     make_node,
     make_placeholder,
 )
-from tfgauge.run import cpu_rewrites as portable
-from tfgauge.run import safety
+from tfgauge.run import cpu_rewrites, failures, safety
+from tfgauge.run.traces import TracedRun
+
+ConfigProto = Any
+
+_STRING_BYTES = 64  # what an element of a string input is taken to need
 
 
-def _check_room(job: Job) -> None:
-    fed = sum(
-        byte_size(f.dtype, f.shape) or 64 * math.prod(f.shape or ())
-        for f in job.feeds
-    )
-    variables = [n for n in job.nodes.values() if n.op in op_types.VARIABLES]
-    held = sum(
-        byte_size(v.attr["dtype"].type, weights.shape(v)) for v in variables
-    )
-    if 2 * fed + held > (free := machine.free_memory()):
+def _check_memory(job: Job) -> None:
+    fed = 0
+    for feed in job.feeds:
+        width = dtype_width(feed.dtype) or _STRING_BYTES
+        fed += width * element_count(feed.shape)
+    held = 0
+    for node in job.nodes.values():
+        if node.op in op_types.VARIABLES:
+            held += byte_size(declared_dtype(node), declared_shape(node))
+    free = machine.free_memory()
+    if 2 * fed + held > free:
         raise UserError(
             f"The inputs ({show_size(fed)}, and a copy) and weights "
             f"({show_size(held)}) exceed the {show_size(free)} of free "
@@ -41,73 +49,89 @@ def _check_room(job: Job) -> None:
         )
 
 
+def _add_loader(graph_def: GraphDef, variable: Node) -> str:
+    """Add an op NAME that sets the variable from a feed NAME/value."""
+    name = f"load_weights/{variable.name}"
+    dtype = declared_dtype(variable)
+    value = make_placeholder(f"{name}/value", dtype, None)
+    inputs = [variable.name, value.name]
+    if variable.op == "VarHandleOp":
+        assign = make_node(
+            f"{name}/set", "AssignVariableOp", inputs, dtype={"type": dtype}
+        )
+    else:
+        assign = make_node(
+            f"{name}/set",
+            "Assign",
+            inputs,
+            T={"type": dtype},
+            validate_shape={"b": False},
+        )
+    done = make_node(name, "NoOp", ["^" + assign.name])
+    graph_def.node.extend([value, assign, done])
+    return name
+
+
+def _import_graph(graph_def: GraphDef, path: str) -> Any:
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        try:
+            tf.import_graph_def(graph_def, name="")
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            raise UserError(
+                f"TensorFlow cannot import {path}: {first_line(error)}."
+            ) from None
+    return graph
+
+
+def _with_slot(tensor: str) -> str:
+    """A tensor's name as a session wants it: 'a:0', not 'a'."""
+    name, slot = split_tensor(tensor)
+    return f"{name}:{slot}"
+
+
+def _graph_element(graph: Any, nodes: Nodes, fetch: str) -> Any:
+    """The tensor to fetch; or its op, where it has no value to hand back."""
+    handles = (data_types.RESOURCE, data_types.VARIANT)
+    if is_control(fetch) or dtype_of(nodes, fetch) in handles:
+        return graph.get_operation_by_name(node_of(fetch))
+    return graph.get_tensor_by_name(_with_slot(fetch))
+
+
 class Runner:
-    """A session that is ready to run the job. `nodes` may replace its graph."""
+    """A session that is ready to run a job. Use it in a `with` statement.
+
+    `nodes` may replace the job's graph. Any failure is a UserError.
+    """
 
     def __init__(
-        self,
-        job: Job,
-        config: Any,
-        nodes: Nodes | None = None,
+        self, job: Job, config: ConfigProto, nodes: Nodes | None = None
     ) -> None:
-        import numpy as np
         import tensorflow as tf
 
         self.job = job
-        nodes = {**job.setup, **(nodes or portable.runnable(job))}
-        library = job.model.graph
-        _check_room(job)
-        rng = np.random.default_rng(job.request.seed)
-        self.feed = {
-            f.node + ":0": f.make(rng) for f in job.feeds if f.node in nodes
-        }
+        self._init_failures: list[str] = []
+        nodes = job.setup | (nodes or cpu_rewrites.runnable_nodes(job))
+        _check_memory(job)
+        self.feed = self._make_feed(nodes)
         if not job.request.allow_side_effects:
-            texts = (
-                t
-                for a in self.feed.values()
-                if a.dtype == object
-                for t in a.flat
-            )
-            safety.check(
-                nodes.values(), library, map(tf.compat.as_bytes, texts)
-            )
-        graph_def = graph_of(nodes.values(), library)
-        loads = {
-            name: _loader(graph_def, nodes[name])
+            safety.check(nodes.values(), job.model.graph, self._fed_strings())
+
+        graph_def = graph_of(nodes.values(), job.model.graph)
+        loaders = {
+            name: _add_loader(graph_def, nodes[name])
             for name in job.weights
             if name in nodes
         }
-        with tf.Graph().as_default() as graph:
-            try:
-                tf.import_graph_def(graph_def, name="")
-            except (ValueError, TypeError, tf.errors.OpError) as error:
-                raise UserError(
-                    f"TensorFlow cannot import {job.model.path}: {first_line(error)}."
-                ) from None
-        self.fetches = [
-            graph.get_operation_by_name(name)
-            if slot < 0
-            or dtype_of(nodes, tensor_name(name, slot))
-            in (data_types.RESOURCE, data_types.VARIANT)
-            else graph.get_tensor_by_name(f"{name}:{slot}")
-            for name, slot in map(split_tensor, job.fetches)
-        ]
-        self.session: Any = self._try(
-            lambda: tf.compat.v1.Session(graph=graph, config=config)
-        )
-        values = {
-            f"{load}/value:0": job.weights[name]()
-            for name, load in loads.items()
-        }
-        if values:
-            self._try(lambda: self.session.run(list(loads.values()), values))
-        for op in job.setup_ops:
-            try:
-                self._try(lambda op=op: self.session.run(op))
-            except UserError as error:
-                job.warnings.append(
-                    f"An init op failed. {error}".split("\n")[0]
-                )
+        graph = _import_graph(graph_def, job.model.path)
+        self.fetches = [_graph_element(graph, nodes, f) for f in job.fetches]
+        try:
+            self.session = tf.compat.v1.Session(graph=graph, config=config)
+        except (tf.errors.OpError, ValueError, TypeError) as error:
+            raise UserError(failures.cannot_run(error)) from None
+        self._load_weights(loaders)
+        self._run_setup_ops()
 
     def __enter__(self) -> "Runner":
         return self
@@ -115,105 +139,102 @@ class Runner:
     def __exit__(self, *error: object) -> None:
         self.session.close()
 
-    def _try(self, action: Any) -> Any:
+    def _make_feed(self, nodes: Nodes) -> dict[str, Array]:
+        import numpy as np
+
+        rng = np.random.default_rng(self.job.request.seed)
+        return {
+            _with_slot(feed.node): feed.make(rng)
+            for feed in self.job.feeds
+            if feed.node in nodes
+        }
+
+    def _fed_strings(self) -> Iterator[bytes]:
+        import tensorflow as tf
+
+        for array in self.feed.values():
+            if array.dtype == object:
+                yield from map(tf.compat.as_bytes, array.flat)
+
+    def _load_weights(self, loaders: dict[str, str]) -> None:
+        values = {
+            f"{loader}/value:0": self.job.weights[variable]()
+            for variable, loader in loaders.items()
+        }
+        if values:
+            self._run(list(loaders.values()), values)
+
+    def _run_setup_ops(self) -> None:
+        """One that fails is a warning, since the outputs may not need it."""
+        for op in self.job.setup_ops:
+            try:
+                self._run(op, {})
+            except UserError as error:
+                cause = str(error).splitlines()[0]
+                self._init_failures.append(f"An init op failed. {cause}")
+        self.job.warnings += self._init_failures
+
+    def _has_kernels(self) -> bool:
+        """Can the graph be placed on devices, and its kernels be made?
+
+        Making a callable does just that, and runs nothing.
+        """
+        import tensorflow as tf
+        from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+        targets = [node_of(fetch) for fetch in self.job.fetches]
+        options = CallableOptions(feed=list(self.feed), target=targets)
+        try:
+            self.session._make_callable_from_options(options)
+        except tf.errors.OpError:
+            return False
+        return True
+
+    def _run(self, fetches: Any, feed: dict[str, Array], *tracing: Any) -> Any:
         import tensorflow as tf
 
         try:
-            return action()
+            return self.session.run(fetches, feed, *tracing)
+        except tf.errors.DeadlineExceededError:
+            message = failures.timed_out(self.job)
+        except tf.errors.ResourceExhaustedError as error:
+            message = failures.out_of_memory(error)
+        except tf.errors.UnimplementedError as error:
+            message = failures.cannot_run(error)
         except (tf.errors.OpError, ValueError, TypeError) as error:
-            raise UserError(explain(self.job, error)) from None
+            if self._has_kernels():
+                message = failures.failed(self.job, error, self._init_failures)
+            else:
+                message = failures.cannot_run(error)
+        raise UserError(message)
 
-    def run(self) -> Any:
-        return self._try(lambda: self.session.run(self.fetches, self.feed))
+    def run(self) -> list[Any]:
+        """Run once. Returns the value of each output; None for an op."""
+        values: list[Any] = self._run(self.fetches, self.feed)
+        return values
 
-    def trace(self, also: tuple[str, ...] = ()) -> tuple[Any, dict[str, Any]]:
-        """A traced run's RunMetadata, and the values of further tensors."""
+    def trace(self, also: Iterable[str] = ()) -> TracedRun:
+        """Run once with a full trace, and fetch these further tensors."""
         import tensorflow as tf
 
         v1 = tf.compat.v1
         options = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
-        recorded = v1.RunMetadata()
-        extra = {t: "{}:{}".format(*split_tensor(t)) for t in also}
-        _, values = self._try(
-            lambda: self.session.run(
-                [self.fetches, extra], self.feed, options, recorded
-            )
+        run_meta = v1.RunMetadata()
+        further = {tensor: _with_slot(tensor) for tensor in also}
+        _, values = self._run(
+            [self.fetches, further], self.feed, options, run_meta
         )
-        return recorded, values
+        return TracedRun(run_meta, values)
 
 
-def _loader(graph_def: Any, variable: Node) -> str:
-    """Add an op that sets the variable from a feed, and return its name."""
-    name, dtype = f"load_weights/{variable.name}", variable.attr["dtype"].type
-    value = make_placeholder(f"{name}/value", dtype, None)
-    inputs, typed = [variable.name, value.name], {"type": dtype}
-    if variable.op == "VarHandleOp":
-        assign = make_node(
-            f"{name}/set", "AssignVariableOp", inputs, dtype=typed
-        )
-    else:
-        assign = make_node(
-            f"{name}/set",
-            "Assign",
-            inputs,
-            T=typed,
-            validate_shape={"b": False},
-        )
-    graph_def.node.extend(
-        [value, assign, make_node(name, "NoOp", ["^" + assign.name])]
-    )
-    return name
-
-
-def input_advice(job: Job, cause: str) -> str:
-    """What to pass, given TensorFlow's words for what went wrong."""
-    clash = re.search(r"are (\d+) and (\d+)|batch: (\d+).* batch: (\d+)", cause)
-    sizes = {int(n) for n in clash.groups() if n} if clash else set()
-    if job.batch_size in sizes and len(sizes) == 2 and "onv" in cause:
-        (size,) = sizes - {job.batch_size}
-        return (
-            f"A batch size may be built in. Try --batch_size {size}, or -i "
-            "NAME=SHAPE."
-        )
-    fed = [f"{feed.name}={show_shape(feed.shape)}" for feed in job.feeds]
-    if not fed:
-        return "Choose other outputs with -o, or feed a tensor with -i."
-    return (
-        f"It was fed {' '.join(fed[:6])}. If it needs other sizes (a batch "
-        "size can be built in), pass --batch_size or -i NAME=SHAPE; for real "
-        "values, --set NAME=VALUE or -i NAME=@FILE."
-    )
-
-
-def explain(job: Job, error: Exception) -> str:
-    """Why a run failed, and what to try."""
-    kind, text = type(error).__name__, first_line(error)
-    if kind == "DeadlineExceededError":
-        waits = [
-            n.name
-            for n in job.nodes.values()
-            if re.search("Dequeue|Enqueue|GetNext|Barrier", n.op)
-        ]
-        cause = "The model may be slow, or a loop may never end"
-        if waits:
-            cause = f"It probably waits on the queue or iterator at {waits[0]}"
-        return (
-            f"One run took over {job.request.timeout:g} s and was stopped. "
-            f"{cause}.\nRaise --timeout, or feed a later tensor with -i."
-        )
-    if kind == "ResourceExhaustedError":
-        return (
-            f"Out of memory: {text}.\nPass a smaller --batch_size or -i shape."
-        )
-    if re.search("No OpKernel|only supports|not supported on CPU", text):
-        return (
-            f"This machine cannot run the graph: {text}.\n--static counts it "
-            "without running."
-        )
-    if failed := [w for w in job.warnings if w.startswith("An init op")]:
-        return f"The run failed: {text}.\n{failed[0]}"
-    where = getattr(getattr(error, "node_def", None), "name", "")
-    return (
-        f"The run failed{where and ' at ' + where}: {text}.\n"
-        f"{input_advice(job, where + text)}"
-    )
+def trace_turn_by_turn(
+    job: Job, config: ConfigProto, also: Iterable[str]
+) -> TracedRun:
+    """A trace to count from: each loop runs one turn at a time."""
+    nodes = cpu_rewrites.runnable_nodes(job)
+    for name, node in nodes.items():
+        if node.op in op_types.ENTERS:
+            nodes[name] = copy_node(node)
+            nodes[name].attr["parallel_iterations"].i = 1
+    with Runner(job, config, nodes) as runner:
+        return runner.trace(also)

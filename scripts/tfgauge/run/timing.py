@@ -1,34 +1,52 @@
 """Time a job: latency beside a speed probe, and per-op time from traces."""
 
+import dataclasses
+import itertools
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from tfgauge.base.statistics import summarize
+from tfgauge.results.common_keys import Timing
 from tfgauge.run import traces
-from tfgauge.run.session import Runner
-from tfgauge.run.traces import Usage
+from tfgauge.run.session import ConfigProto, Runner
+from tfgauge.run.traces import RunMetadata, Usage
 
-PATIENCE = 5.0  # seconds after which a default number of runs is cut short
-PROBE_SIZE = 512
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 5.0  # after which a default number of runs is cut short
 SHORT_MS = 10  # a shorter run depends on warm caches and waking threads
+USUAL_WARMUP = 5
+
+_USUAL_STEPS = 50
+_USUAL_TRACES = 5
+_PROBE_SIZE = 512
 
 
-def milliseconds(action: Callable[[], Any]) -> float:
+@dataclasses.dataclass
+class TracedRuns:
+    usages: dict[str, Usage]  # each op's median over the runs
+    median_ms: float
+    median_run: RunMetadata
+    all_runs: list[RunMetadata]
+
+
+def milliseconds(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return 1000 * (time.perf_counter() - start)
 
 
-def repeat(
-    action: Callable[[], Any], asked: int | None, usual: int
-) -> list[Any]:
+def repeat(action: Callable[[], T], asked: int | None, usual: int) -> list[T]:
     """Do it as often as asked; else `usual` times, or less if it is slow."""
-    results, end = [], time.monotonic() + PATIENCE
-    for _ in range(usual if asked is None else asked):
+    if asked is not None:
+        return [action() for _ in range(asked)]
+    results = []
+    end = time.monotonic() + PATIENCE_SECONDS
+    for _ in range(usual):
         results.append(action())
-        if asked is None and time.monotonic() > end:
+        if time.monotonic() > end:
             break
     return results
 
@@ -40,71 +58,83 @@ def rewarm(runner: Runner) -> None:
         runner.run()
 
 
-def probe(config: Any) -> Callable[[], float]:
-    """A function that times one fixed matrix product: the machine's speed
-    now."""
-    import numpy as np
-    import tensorflow as tf
+class SpeedProbe:
+    """One fixed matrix product, whose time is the machine's speed just now."""
 
-    with tf.Graph().as_default() as graph:
-        x = tf.compat.v1.placeholder(tf.float32, [PROBE_SIZE, PROBE_SIZE])
-        y = tf.matmul(x, x)
-    session = tf.compat.v1.Session(graph=graph, config=config)
-    feed = {x: np.full(x.shape, 0.5, np.float32)}
-    session.run(y, feed)
-    return lambda: milliseconds(lambda: session.run(y, feed))
+    def __init__(self, config: ConfigProto) -> None:
+        import numpy as np
+        import tensorflow as tf
+
+        with tf.Graph().as_default() as graph:
+            x = tf.compat.v1.placeholder(tf.float32, [_PROBE_SIZE, _PROBE_SIZE])
+            self._product = tf.matmul(x, x)
+        self._session = tf.compat.v1.Session(graph=graph, config=config)
+        self._feed = {x: np.full(x.shape, 0.5, np.float32)}
+        self.milliseconds()  # the first run is slow
+
+    def milliseconds(self) -> float:
+        return milliseconds(
+            lambda: self._session.run(self._product, self._feed)
+        )
 
 
 def latency(
-    runner: Runner, config: Any, warmup: int | None, steps: int | None
-) -> dict[str, Any]:
+    runner: Runner, config: ConfigProto, warmup: int | None, steps: int | None
+) -> Timing:
     """The median and spread of untraced runs, with their raw samples."""
-    repeat(runner.run, warmup, 5)
-    speed = probe(config)
+    repeat(runner.run, warmup, USUAL_WARMUP)
+    probe = SpeedProbe(config)
+    samples_ms = []
+    probe_ms = []
 
-    def pair() -> tuple[float, float]:
-        sample, probed = milliseconds(runner.run), speed()
-        if sample < SHORT_MS:
+    def take_sample() -> None:
+        samples_ms.append(milliseconds(runner.run))
+        probe_ms.append(probe.milliseconds())
+        if samples_ms[-1] < SHORT_MS:
             rewarm(runner)
-        return sample, probed
 
-    pairs = repeat(pair, steps, 50)
-    times, probes = (list(column) for column in zip(*pairs, strict=True))
-    return summarize(times) | {"samples_ms": times, "probe_ms": probes}
+    repeat(take_sample, steps, _USUAL_STEPS)
+    return {
+        **summarize(samples_ms),
+        "samples_ms": samples_ms,
+        "probe_ms": probe_ms,
+    }
 
 
-def ratio(
+def latency_ratio(
     first: Runner, second: Runner, warmup: int | None, steps: int | None
 ) -> float:
     """The first's latency over the second's, from runs taken in turns."""
-    repeat(first.run, warmup, 2)
-    pairs = repeat(
-        lambda: milliseconds(first.run) / milliseconds(second.run), steps, 15
-    )
-    return float(statistics.median(pairs))
+
+    def one_ratio() -> float:
+        return milliseconds(first.run) / milliseconds(second.run)
+
+    repeat(first.run, warmup, usual=2)
+    return statistics.median(repeat(one_ratio, steps, usual=15))
 
 
-def per_op(
-    runner: Runner, runs: int | None
-) -> tuple[dict[str, Usage], float, list[Any]]:
-    """Each op's median usage over traced runs, their median time in ms, and
-    their traces, that of the median run first."""
-    recorded: list[Any] = []
-    times = repeat(
-        lambda: milliseconds(lambda: recorded.append(runner.trace()[0])),
-        runs,
-        5,
-    )
-    usages = [traces.usage(run_meta) for run_meta in recorded]
+def _median_usages(runs: list[RunMetadata]) -> dict[str, Usage]:
+    by_run = [traces.usage_by_op(run_meta) for run_meta in runs]
     medians = {}
-    for name in dict.fromkeys(name for usage in usages for name in usage):
-        seen = [usage.get(name, Usage()) for usage in usages]
-        seen.sort(key=lambda used: used.time_us)
+    for name in dict.fromkeys(itertools.chain(*by_run)):
+        seen = [usages.get(name, Usage()) for usages in by_run]
+        seen.sort(key=lambda usage: usage.time_us)
         medians[name] = seen[len(seen) // 2]
-    middle = statistics.median_low(times)
-    if traces.is_cut_off(recorded[0]):
+    return medians
+
+
+def trace_runs(runner: Runner, count: int | None) -> TracedRuns:
+    """Trace a few runs, for the time and memory of each op."""
+    runs = []
+
+    def trace_once() -> None:
+        runs.append(runner.trace().run_meta)
+
+    times = repeat(lambda: milliseconds(trace_once), count, _USUAL_TRACES)
+    if traces.is_cut_off(runs[0]):
         runner.job.warnings.append(
             "Per-op times are partial: TensorFlow cut the trace off."
         )
-    recorded.insert(0, recorded.pop(times.index(middle)))
-    return medians, middle, recorded
+    median_ms = statistics.median_low(times)
+    median_run = runs[times.index(median_ms)]
+    return TracedRuns(_median_usages(runs), median_ms, median_run, runs)

@@ -1,17 +1,46 @@
 """Read a traced run: how often each op ran, on what shapes, and its cost."""
 
 import dataclasses
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape, shape_of
-from tfgauge.graphdef.names import split_tensor, tensor_name
-from tfgauge.graphdef.nodes import Nodes, data_inputs, output_dtypes
+from tfgauge.graphdef.names import canonical, tensor_name
+from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors
+
+RunMetadata = Any
+NodeExecStats = Any
 
 MAX_RECORDS = 2**20  # TensorFlow drops what comes after, without a word
-Shapes = tuple[tuple[Shape, ...], tuple[Shape, ...]]  # inputs, outputs
+
+_FEED_NAMES = (
+    re.compile(r"_arg_(?P<node>.*)_(?P<slot>\d+)_\d+"),
+    re.compile(r"_recv_(?P<node>.*)_(?P<slot>\d+)"),
+)
+
+
+class TracedRun(NamedTuple):
+    run_meta: RunMetadata
+    values: dict[str, Array]  # of the tensors that were asked for
+
+
+class Execution(NamedTuple):
+    """One run of one op."""
+
+    name: str  # as the graph has it
+    device: str
+    stats: NodeExecStats
+
+
+class OpShapes(NamedTuple):
+    """The shapes of one execution of an op."""
+
+    inputs: tuple[Shape, ...]
+    outputs: tuple[Shape, ...]
 
 
 @dataclasses.dataclass
@@ -32,126 +61,149 @@ class Usage:
     def time_us(self) -> float:
         return self.cpu_us + self.accelerator_us
 
-    def plus(self, other: "Usage | None") -> "Usage":
+    def plus(self, other: "Usage") -> "Usage":
         """The usage of an op that ran as these two nodes."""
-        if other is None:
-            return self
-        main = max(self, other, key=lambda used: used.time_us)
-        amounts = [key for key in vars(self) if key.endswith(("_us", "_bytes"))]
-        sums = {
-            key: getattr(self, key) + getattr(other, key) for key in amounts
-        }
-        return dataclasses.replace(main, **sums)
+        slower = self if self.time_us >= other.time_us else other
+        return dataclasses.replace(
+            slower,
+            cpu_us=self.cpu_us + other.cpu_us,
+            accelerator_us=self.accelerator_us + other.accelerator_us,
+            requested_bytes=self.requested_bytes + other.requested_bytes,
+            peak_bytes=self.peak_bytes + other.peak_bytes,
+            residual_bytes=self.residual_bytes + other.residual_bytes,
+            output_bytes=self.output_bytes + other.output_bytes,
+        )
 
 
-def _name(record: Any) -> str:
+def _graph_name(stats: NodeExecStats) -> str:
     """The graph's name for a record: no ':Type', and a feed's own name."""
-    name = str(record.node_name).partition(":")[0]
+    name = str(stats.node_name).partition(":")[0]
     # Grappler's names for what inline.py calls 'x' and 'while/x'.
     name = re.sub(r"(Stateful)?PartitionedCall(_\d+)?/", "", name)
-    name = (
-        re.sub(r"(^|/)(.+)/body/_\d+/\2/", r"\1\2/", name)
-        if "/body/_" in name
-        else name
-    )
-    fed = re.fullmatch(r"_arg_(.*)_(\d+)_\d+|_recv_(.*)_(\d+)", name)
-    return tensor_name(fed[1] or fed[3], int(fed[2] or fed[4])) if fed else name
+    if "/body/_" in name:
+        name = re.sub(r"(^|/)(.+)/body/_\d+/\2/", r"\1\2/", name)
+    for pattern in _FEED_NAMES:
+        if fed := pattern.fullmatch(name):
+            return tensor_name(fed["node"], int(fed["slot"]))
+    return name
 
 
-def executions(run_meta: Any) -> list[tuple[str, str, Any]]:
-    """(name, device, record) of each execution, in order. A GPU's streams
-    only repeat what its device has listed."""
-    found = [
-        (_name(record), stats.device, record)
-        for stats in run_meta.step_stats.dev_stats
-        if re.search(r"[cg]pu:\d+$", stats.device, re.I)
-        and "host:" not in stats.device
-        for record in stats.node_stats
-    ]
-    return sorted(
-        found,
-        key=lambda e: e[2].all_start_nanos or 1000 * e[2].all_start_micros,
-    )
+def _start_ns(execution: Execution) -> int:
+    stats = execution.stats
+    return int(stats.all_start_nanos or 1000 * stats.all_start_micros)
 
 
-def _outputs(name: str, record: Any) -> Iterator[tuple[str, Shape]]:
-    for output in record.output:
-        shape = shape_of(output.tensor_description.shape)
-        yield tensor_name(name, output.slot), shape
+def executions(run_meta: RunMetadata) -> list[Execution]:
+    """Each execution, in order. A GPU's streams and the host's threads only
+    repeat what a device has listed."""
+    found = []
+    for listing in run_meta.step_stats.dev_stats:
+        device = listing.device
+        if re.search(r"[cg]pu:\d+$", device, re.I) and "host:" not in device:
+            for stats in listing.node_stats:
+                found.append(Execution(_graph_name(stats), device, stats))
+    return sorted(found, key=_start_ns)
 
 
-def replay(run_meta: Any, nodes: Nodes) -> dict[str, Counter[Shapes]]:
+def replay(run_meta: RunMetadata, nodes: Nodes) -> dict[str, Counter[OpShapes]]:
     """For each op that ran, how often it did with which shapes.
 
     A record holds only outputs. Its inputs are the latest outputs of their
     producers, which is exact if loops ran one turn at a time.
     """
+    inputs_of = {}
+    outputs_of = {}
+    for name, node in nodes.items():
+        inputs_of[name] = [canonical(tensor) for tensor in data_inputs(node)]
+        outputs_of[name] = output_tensors(node)
+
     latest: dict[str, Shape] = {}
-    seen: dict[str, Counter[Shapes]] = defaultdict(Counter)
-    ends = {
-        name: (
-            [tensor_name(*split_tensor(t)) for t in data_inputs(node)],
-            [tensor_name(name, i) for i in range(len(output_dtypes(node)))],
-        )
-        for name, node in nodes.items()
-    }
-    for name, _, record in executions(run_meta):
-        latest.update(_outputs(name, record))
-        if name in ends:
-            inputs, outputs = (
-                tuple(map(latest.get, side)) for side in ends[name]
+    seen: dict[str, Counter[OpShapes]] = defaultdict(Counter)
+    for name, _, stats in executions(run_meta):
+        for output in stats.output:
+            shape = shape_of(output.tensor_description.shape)
+            latest[tensor_name(name, output.slot)] = shape
+        if name in nodes:
+            shapes = OpShapes(
+                tuple(latest.get(tensor) for tensor in inputs_of[name]),
+                tuple(latest.get(tensor) for tensor in outputs_of[name]),
             )
-            seen[name][inputs, outputs] += 1
+            seen[name][shapes] += 1
     return dict(seen)
 
 
-def is_cut_off(run_meta: Any) -> bool:
-    devices = run_meta.step_stats.dev_stats
-    return sum(len(stats.node_stats) for stats in devices) >= MAX_RECORDS
+def is_cut_off(run_meta: RunMetadata) -> bool:
+    listings = run_meta.step_stats.dev_stats
+    return sum(len(listing.node_stats) for listing in listings) >= MAX_RECORDS
 
 
-def _micros(record: Any) -> float:
-    return float(
-        record.op_end_rel_nanos / 1000 or record.op_end_rel_micros or 1
-    )
+def _duration_us(stats: NodeExecStats) -> float:
+    """Old traces have no nanoseconds, and tfprof takes 0 microseconds for 1."""
+    if stats.op_end_rel_nanos:
+        return float(stats.op_end_rel_nanos / 1000)
+    return float(stats.op_end_rel_micros or 1)
 
 
-def usage(run_meta: Any) -> dict[str, Usage]:
-    """Time and memory by op, with the meanings that tfprof gives them."""
-    found: dict[str, Usage] = defaultdict(Usage)
-    for name, device, record in executions(run_meta):
-        if name in ("_SOURCE", "_SINK") or name.startswith("_retval_"):
-            continue
-        used, extra = found[name], record.memory_stats
-        ran_as = re.search(r" = (\w+)\(", record.timeline_label)
-        used.type, used.device = ran_as[1] if ran_as else "", device.lower()
-        used.runs += 1
-        used.cpu_us += _micros(record)
-        own = extra.persistent_memory_size + extra.temp_memory_size
-        used.requested_bytes += own + sum(m.total_bytes for m in record.memory)
-        used.peak_bytes += own + sum(m.peak_bytes for m in record.memory)
-        used.residual_bytes += extra.persistent_memory_size
-        used.residual_bytes += sum(m.live_bytes for m in record.memory)
-        for output in record.output:
-            block = output.tensor_description.allocation_description
-            used.output_bytes += max(
-                block.allocated_bytes, block.requested_bytes
-            )
-    # A kernel is listed under stream:all and again under its own stream.
-    streams = [
-        s for s in run_meta.step_stats.dev_stats if "stream:" in s.device
-    ]
-    for stats in [s for s in streams if "stream:all" in s.device] or streams:
-        for record in stats.node_stats:
-            if _name(record) in found:
-                found[_name(record)].accelerator_us += _micros(record)
-    return dict(found)
+def _add_execution(usage: Usage, execution: Execution) -> None:
+    stats = execution.stats
+    ran_as = re.search(r" = (\w+)\(", stats.timeline_label)
+    usage.type = ran_as[1] if ran_as else ""
+    usage.device = execution.device.lower()
+    usage.runs += 1
+    usage.cpu_us += _duration_us(stats)
+
+    persistent = stats.memory_stats.persistent_memory_size
+    temporary = stats.memory_stats.temp_memory_size
+    usage.requested_bytes += persistent + temporary
+    usage.peak_bytes += persistent + temporary
+    usage.residual_bytes += persistent
+    for allocator in stats.memory:
+        usage.requested_bytes += allocator.total_bytes
+        usage.peak_bytes += allocator.peak_bytes
+        usage.residual_bytes += allocator.live_bytes
+    for output in stats.output:
+        block = output.tensor_description.allocation_description
+        usage.output_bytes += max(block.allocated_bytes, block.requested_bytes)
 
 
-def chrome_trace(run_meta: Any) -> str:
+def _gpu_kernels(run_meta: RunMetadata) -> Iterator[NodeExecStats]:
+    """Each once: a kernel is listed under stream:all and its own stream."""
+    listings = run_meta.step_stats.dev_stats
+    streams = [each for each in listings if "stream:all" in each.device]
+    if not streams:
+        streams = [each for each in listings if "stream:" in each.device]
+    for stream in streams:
+        yield from stream.node_stats
+
+
+def usage_by_op(run_meta: RunMetadata) -> dict[str, Usage]:
+    """Time and memory, with the meanings that tfprof gives them."""
+    usages: dict[str, Usage] = defaultdict(Usage)
+    for execution in executions(run_meta):
+        name = execution.name
+        if name not in ("_SOURCE", "_SINK") and not name.startswith("_retval_"):
+            _add_execution(usages[name], execution)
+    for stats in _gpu_kernels(run_meta):
+        name = _graph_name(stats)
+        if name in usages:
+            usages[name].accelerator_us += _duration_us(stats)
+    return dict(usages)
+
+
+def allocator_peak(run_meta: RunMetadata) -> int:
+    """The most that the run had allocated: no weights and no feeds."""
+    changes = []
+    for execution in executions(run_meta):
+        for allocator in execution.stats.memory:
+            for change in allocator.allocation_records:
+                changes.append((change.alloc_micros, change.alloc_bytes))
+    sizes = [size for _, size in sorted(changes)]
+    return max(itertools.accumulate(sizes), default=0)
+
+
+def chrome_trace(run_meta: RunMetadata) -> str:
     """The run as JSON for chrome://tracing or Perfetto."""
     from tensorflow.python.client import timeline
 
-    return str(
-        timeline.Timeline(run_meta.step_stats).generate_chrome_trace_format()
-    )
+    drawn = timeline.Timeline(run_meta.step_stats)
+    return str(drawn.generate_chrome_trace_format())

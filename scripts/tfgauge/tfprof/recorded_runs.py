@@ -6,7 +6,8 @@ from typing import Any
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.count.records import Table
-from tfgauge.graph.job import Model, Request
+from tfgauge.formats.model import Model
+from tfgauge.graph.job import Request
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import by_name
 from tfgauge.run import traces

@@ -18,7 +18,7 @@ from typing import Any
 
 from tfgauge.base import machine, tf_logs
 from tfgauge.base.errors import UserError, first_line
-from tfgauge.graph import model_flags
+from tfgauge.graph import description
 from tfgauge.graph.job import Job, Request
 from tfgauge.run import timing, traces
 from tfgauge.run.session import Runner
@@ -103,7 +103,7 @@ def _ignored(setting: Setting, runner: Runner) -> Iterator[str]:
         ):
             yield f"This TensorFlow build ignores {name}={value}."
     if setting.xla and not any(
-        "Xla" in u.type for u in traces.usage(runner.trace()[0]).values()
+        "Xla" in u.type for u in traces.usage_by_op(runner.trace()[0]).values()
     ):
         yield "XLA found nothing to compile in this graph."
 
@@ -154,17 +154,21 @@ def _serve(pipe: Any, plan: Plan, setting: Setting) -> None:
     load_ms = 1000 * (time.perf_counter() - start)
     first_ms = timing.milliseconds(runner.run)
     job.warnings += _ignored(setting, runner)
-    slow = first_ms > 1000 * timing.PATIENCE and plan.warmup is None
+    slow = first_ms > 1000 * timing.PATIENCE_SECONDS and plan.warmup is None
     warm = timing.repeat(
         lambda: timing.milliseconds(runner.run), 0 if slow else plan.warmup, 5
     )
-    speed, run_ms = timing.probe(config), min([first_ms, *warm])
+    speed, run_ms = (
+        timing.SpeedProbe(config).milliseconds,
+        min([first_ms, *warm]),
+    )
     pipe.send(
         {
             "model": job.model.path,
             "files": job.model.files,
-            "facts": model_flags.facts(job),
-            "heading": model_flags.heading(job),
+            "facts": description.computation(job)
+            | description.run_settings(job),
+            "heading": description.heading(job),
             "warnings": job.warnings,
             "batched": any(feed.batched for feed in job.feeds),
             "machine": machine.describe(),

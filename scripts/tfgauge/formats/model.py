@@ -1,0 +1,56 @@
+"""A Model is what every format is read as."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import field
+from typing import NamedTuple
+
+from tfgauge.base.data_types import Array
+from tfgauge.base.shapes import Shape
+from tfgauge.checkpoints.store import Store
+from tfgauge.graphdef.nodes import GraphDef
+
+ReadWeight = Callable[[], Array]
+
+
+class Frame(NamedTuple):
+    """A frame of the Python stack on which an op was made."""
+
+    file: str
+    line: int
+    function: str
+
+
+Stack = tuple[Frame, ...]  # outermost first
+
+
+@dataclasses.dataclass
+class Signature:
+    inputs: dict[str, str]  # the tensor of each key
+    outputs: dict[str, str]
+    shapes: dict[str, Shape] = field(default_factory=dict)  # by tensor
+
+
+@dataclasses.dataclass
+class Model:
+    """A graph as its file has it, and what the file says about it."""
+
+    path: str
+    format: str  # as the reports name it
+    graph: GraphDef
+    is_saved_model: bool = False
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    trainable: set[str] | None = None  # None where the file does not say
+    train_ops: list[str] = field(default_factory=list)
+    init_ops: list[str] = field(default_factory=list)
+    restore_op: str = ""
+
+    # Its weights are in a file of tensors, or else in live variables.
+    store: Store | None = None
+    store_given: bool = False  # the user named that file
+    live_weights: dict[str, ReadWeight] = field(default_factory=dict)
+
+    stacks: dict[str, Stack] = field(default_factory=dict)  # by node
+    devices: dict[str, str] = field(default_factory=dict)  # as the file pins
+    files: list[str] = field(default_factory=list)  # never to be overwritten
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,90 @@
+"""A job in words: for its result, its report's heading, and its errors."""
+
+from tfgauge.base.console import printable
+from tfgauge.base.data_types import dtype_name
+from tfgauge.base.errors import name_a_few
+from tfgauge.base.shapes import FREE, show_shape
+from tfgauge.graph.job import Job
+from tfgauge.graphdef import walk
+from tfgauge.graphdef.nodes import Node, Nodes
+from tfgauge.results.common_keys import Computation, RunSettings
+
+_MOST_INPUT_LINES = 8
+
+
+def computation(job: Job) -> Computation:
+    return {
+        "model_format": job.model.format,
+        "weights": job.weights_note,
+        "inputs": {feed.name: feed.shape for feed in job.feeds},
+        "input_values": {feed.name: feed.note for feed in job.feeds},
+        "outputs": job.outputs,
+    }
+
+
+def run_settings(job: Job) -> RunSettings:
+    return {
+        "batch_size": job.batch_size,
+        "threads": [job.request.inter_op_threads, job.request.intra_op_threads],
+    }
+
+
+def _input_lines(job: Job) -> list[str]:
+    lines = [
+        f"{feed.name} {dtype_name(feed.dtype)} {show_shape(feed.shape)} "
+        f"({feed.note})"
+        for feed in job.feeds
+    ]
+    if len(lines) > _MOST_INPUT_LINES:
+        shown = _MOST_INPUT_LINES - 1
+        lines[shown:] = [f"and {len(lines) - shown} more, listed in --json"]
+    return lines or ["none"]
+
+
+def heading(job: Job) -> str:
+    """The lines that state what was assumed."""
+    first_input, *other_inputs = _input_lines(job)
+    outputs = name_a_few((name.lstrip("^") for name in job.outputs), 6)
+    if job.outputs_note:
+        outputs += f" ({job.outputs_note})"
+    lines = [
+        f"Model:    {job.model.path} ({job.model.format})",
+        f"Weights:  {job.weights_note}",
+        f"Inputs:   {first_input}",
+        *(f"          {line}" for line in other_inputs),
+        f"Outputs:  {outputs}",
+    ]
+    return "\n".join(printable(line) for line in lines)
+
+
+def _built_in_batch_size(nodes: Nodes, node: Node | None) -> int | None:
+    """A transposed convolution is told the shape of its output, and people
+    often write their batch size into that."""
+    if node is None or "BackpropInput" not in node.op:
+        return None
+    sizes = walk.origin_node(nodes, node.input[0])
+    if sizes is None:
+        return None
+    first = sizes.input[0] if sizes.op == "Pack" else sizes.name
+    value = walk.const_value(nodes, first)
+    if value is None or value.dtype.kind != "i" or not value.size:
+        return None
+    return int(value.flat[0])
+
+
+def input_advice(job: Job, failed: Node | None) -> str:
+    """What to pass, given the node that could not take its inputs."""
+    built_in = _built_in_batch_size(job.nodes, failed)
+    if built_in not in (None, FREE, job.batch_size):
+        return (
+            f"A batch size may be built in. Try --batch_size {built_in}, or -i "
+            "NAME=SHAPE."
+        )
+    if not job.feeds:
+        return "Choose other outputs with -o, or feed a tensor with -i."
+    fed = [f"{feed.name}={show_shape(feed.shape)}" for feed in job.feeds[:6]]
+    return (
+        f"It was fed {' '.join(fed)}. If it needs other sizes (a batch "
+        "size can be built in), pass --batch_size or -i NAME=SHAPE; for real "
+        "values, --set NAME=VALUE or -i NAME=@FILE."
+    )
