@@ -19,6 +19,7 @@ Examples:
 """
 
 import dataclasses
+import functools
 import multiprocessing
 import sys
 from collections import defaultdict
@@ -41,13 +42,13 @@ try:
         prediction,
     )
     from tfgauge.cost.prediction import Estimate
-    from tfgauge.count import layers, records
+    from tfgauge.count import counting, op_times
     from tfgauge.count.records import Table
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Result, new_result
-    from tfgauge.run import safety, timing, traces
+    from tfgauge.run import safety, session, timing, traces
     from tfgauge.run.session import Runner
 except ImportError as missing:
     if __name__ != "__main__":
@@ -118,8 +119,9 @@ def optimized(job: Job, config_text: str) -> Job:
 
 def count(job: Job, complete: bool = True) -> Table:
     config = common.session_config(job.request, rewrite=False)
-    return records.count(
-        job, None if FLAGS.static else config, complete=complete
+    tracer = functools.partial(session.trace_turn_by_turn, job, config)
+    return counting.count(
+        job, None if FLAGS.static else tracer, all_shapes=complete
     )
 
 
@@ -149,7 +151,7 @@ def measure(before: Job, job: Job, table: Table) -> tuple[Row, float, int]:
         ratio = timing.latency_ratio(
             original, runner, FLAGS.warmup, FLAGS.steps
         )
-    layers.charge(table, traced.usages)
+    op_times.charge(table, traced.usages)
     return (
         latency,
         ratio * latency["median"],
@@ -266,7 +268,7 @@ def fit_batch(before: Job, job: Job, limit: int) -> Row:
             job, feeds=common.prepare(before.model, request).feeds
         )
         return memory.report(
-            sized, count(sized) if run else records.count(sized)
+            sized, count(sized) if run else counting.count(sized)
         )
 
     batch, fixed, each, parts = memory.largest_batch(at, limit)
@@ -440,7 +442,7 @@ def analyse(paths: list[str]) -> int:
             f"The peak is partial: no size is known for {name_a_few(unsized, 3)}."
         )
     result = new_result(
-        "cost_analysis", model.path, job.warnings + old.partial_note()
+        "cost_analysis", model.path, job.warnings + old.warnings()
     )
     result |= (
         description.computation(job) | description.run_settings(job) | found

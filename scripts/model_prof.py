@@ -19,34 +19,44 @@ Examples:
 
 import copy
 import dataclasses
+import functools
 import os
 import runpy
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, console, files, flag_syntax, tables
+    from tfgauge.base import cli, console, files, flag_syntax, shared_flags
     from tfgauge.base.errors import UserError, first_line
-    from tfgauge.base.shapes import byte_size
-    from tfgauge.base.units import show_count
-    from tfgauge.count import layers, records
+    from tfgauge.count import counting, op_times
     from tfgauge.count.records import Table
-    from tfgauge.formats import python_models as live
+    from tfgauge.formats import python_models
+    from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
-    from tfgauge.profile import list_io as overview
+    from tfgauge.profile import list_io, profile_report, profile_result
     from tfgauge.results import json_files
-    from tfgauge.results.common_keys import Result, new_result
-    from tfgauge.run import timing, traces
+    from tfgauge.results.common_keys import Timing
+    from tfgauge.results.profile_keys import ProfileResult
+    from tfgauge.run import session, timing, traces
     from tfgauge.run.session import Runner
-    from tfgauge.tfprof import recorded_runs as recordings
-    from tfgauge.tfprof import view_options, views
-    from tfgauge.tfprof import view_text as view_output
+    from tfgauge.run.traces import RunMetadata
+    from tfgauge.tfprof import (
+        recorded_runs,
+        view_flags,
+        view_options,
+        view_protos,
+        view_text,
+        views,
+    )
+    from tfgauge.tfprof.recorded_runs import OpLogProto
+    from tfgauge.tfprof.view_options import GivenOptions, Options
+    from tfgauge.tfprof.view_protos import ViewProto
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -59,82 +69,79 @@ except ImportError as missing:
 
 TRAINABLE_VARS_PARAMS_STAT_OPTIONS = copy.deepcopy(view_options.PARAMS)
 FLOAT_OPS_OPTIONS = copy.deepcopy(view_options.FLOAT_OPS)
-CONVENTION = (
-    "MACs are the multiply-adds of matrix products and convolutions.\n"
-    "FLOPs are 2 x MACs plus all other floating-point arithmetic."
-)
 
 FLAGS = flags.FlagValues()
-on: dict[str, Any] = {"flag_values": FLAGS}
-flags.DEFINE_string("meta", None, "The model, in place of PATH.", **on)
-flags.DEFINE_bool("print_flops", False, "Show FLOPs by op type.", **on)
-flags.DEFINE_bool("print_params", False, "Show parameters by scope.", **on)
-flags.DEFINE_bool(
-    "print_timing", False, "Run it: latency, and time by op.", **on
+flags.DEFINE_string(
+    "meta", None, "The model, in place of PATH.", flag_values=FLAGS
 )
 flags.DEFINE_bool(
-    "list_io", False, "List signatures, inputs and outputs.", **on
+    "print_flops", False, "Show FLOPs by op type.", flag_values=FLAGS
 )
-flags.DEFINE_bool("static", False, "Never run; the count may be partial.", **on)
-flags.DEFINE_bool("strict", False, "Exit with 1 if the count is partial.", **on)
+flags.DEFINE_bool(
+    "print_params", False, "Show parameters by scope.", flag_values=FLAGS
+)
+flags.DEFINE_bool(
+    "print_timing", False, "Run it: latency, and time by op.", flag_values=FLAGS
+)
+flags.DEFINE_bool(
+    "list_io", False, "List signatures, inputs and outputs.", flag_values=FLAGS
+)
+flags.DEFINE_bool(
+    "static", False, "Never run; the count may be partial.", flag_values=FLAGS
+)
+flags.DEFINE_bool(
+    "strict", False, "Exit with 1 if the count is partial.", flag_values=FLAGS
+)
 flags.DEFINE_integer(
-    "top", None, "Layers to list; 0 is all (15 in text).", 0, **on
+    "top",
+    None,
+    "Layers to list; 0 is all (15 in text).",
+    lower_bound=0,
+    flag_values=FLAGS,
 )
-flags.DEFINE_enum(
-    "format",
-    "text",
-    ["text", "markdown", "latex", "csv"],
-    "The summary's format.",
-    **on,
+shared_flags.define_format(FLAGS, ["text", "markdown", "latex", "csv"])
+flags.DEFINE_string(
+    "timeline", None, "Write a Chrome trace to this file.", flag_values=FLAGS
 )
 flags.DEFINE_string(
-    "timeline", None, "Write a Chrome trace to this file.", **on
+    "rules", None, "A Python file that registers op rules.", flag_values=FLAGS
 )
 flags.DEFINE_string(
-    "rules", None, "A Python file that registers op rules.", **on
+    "run_meta", None, "Analyse this recorded run.", flag_values=FLAGS
 )
-flags.DEFINE_string("run_meta", None, "Analyse this recorded run.", **on)
-flags.DEFINE_string("op_log", None, "An op log: types, FLOPs, stacks.", **on)
-flags.DEFINE_string("save_run_meta", None, "Record a run to this file.", **on)
+flags.DEFINE_string(
+    "op_log", None, "An op log: types, FLOPs, stacks.", flag_values=FLAGS
+)
+flags.DEFINE_string(
+    "save_run_meta", None, "Record a run to this file.", flag_values=FLAGS
+)
 model_flags.define(FLAGS)
 model_flags.define_run_settings(FLAGS)
 flag_syntax.define_alias(FLAGS, "input", "feed")
-flags.DEFINE_enum(
-    "cmd",
-    None,
-    view_options.VIEWS,
-    "The view that the flags below shape.",
-    **on,
-)
-view_options.define_flags(FLAGS)
+view_flags.define(FLAGS)
 
 
-def show_view(
-    table: Table, kind: str, options: dict[str, Any]
-) -> tuple[str, Any]:
-    """A view's text, and its root row."""
-    root = views.build(table, kind, options)
-    text = view_output.text(root, kind, options)
-    if kind == "code" and not any(r.stack for r in table.records.values()):
-        text += (
-            "\nThis graph has no Python stacks. The code view takes them from "
-            "a live graph or an op log (--op_log)."
-        )
-    if table.uncounted:
-        text += (
-            f"\nThe float_ops are partial: {len(table.uncounted)} op(s) are "
-            "uncounted."
-        )
-    return text, root
+# From Python.
+
+
+def _deliver_view(text: str, options: Options, run_meta: RunMetadata) -> None:
+    if options.output == "file":
+        files.write(options.output_path, text + "\n")
+    elif options.output == "timeline":
+        files.write(options.output_path, traces.chrome_trace(run_meta))
+    if options.dump_to_file:
+        files.write(options.dump_to_file, text + "\n")
+    elif options.output == "stdout":
+        console.say(text)
 
 
 def print_model_analysis(
     graph: Any,
-    run_meta: Any = None,
-    op_log: Any = None,
+    run_meta: RunMetadata | None = None,
+    op_log: OpLogProto | None = None,
     tfprof_cmd: str = "scope",
-    tfprof_options: Mapping[str, Any] = TRAINABLE_VARS_PARAMS_STAT_OPTIONS,
-) -> Any:
+    tfprof_options: GivenOptions = TRAINABLE_VARS_PARAMS_STAT_OPTIONS,
+) -> ViewProto:
     """Print one of tfprof's views of a model, and return it as a proto.
 
     graph: a tf.Graph, a concrete function, a built Keras model or a path.
@@ -151,186 +158,78 @@ def print_model_analysis(
         view_options.one_of("tfprof_cmd", tfprof_cmd, view_options.VIEWS)
     except UserError as error:
         raise tf.errors.InvalidArgumentError(None, None, str(error)) from None
-    options = view_options.complete(tfprof_options)
+    options = view_options.check(tfprof_options)
+
     request = Request(whole_graph=True)
     if isinstance(graph, str | os.PathLike):
         request.path = os.fspath(graph)
         model = common.load_model(request)
     else:
-        model = live.from_object(graph)
-    how, _, path = options["output"].partition(":outfile=")
-    files.check_outputs({path, options["dump_to_file"]}, model.files)
+        model = python_models.from_object(graph)
+    files.check_outputs(
+        {options.output_path, options.dump_to_file}, model.files
+    )
     if run_meta is not None and not run_meta.step_stats.dev_stats:
         run_meta = None
-    if how == "timeline" and run_meta is None:
+    if run_meta is not None:
+        request = recorded_runs.as_recorded(request, model, run_meta)
+    elif options.output == "timeline":
         raise UserError("A timeline needs the run_meta of a traced run.")
+
+    table = counting.count(common.prepare(model, request), run_meta=run_meta)
     if run_meta is not None:
-        request = recordings.as_recorded(request, model, run_meta)
-    table = records.count(common.prepare(model, request), run_meta=run_meta)
-    if run_meta is not None:
-        layers.charge(table, traces.usage_by_op(run_meta))
+        op_times.charge(table, traces.usage_by_op(run_meta))
     if op_log is not None:
-        recordings.apply_op_log(table, op_log)
-    for note in table.partial_note():
-        warnings.warn(note, stacklevel=2)
-    text, root = show_view(table, tfprof_cmd, options)
-    if path:
-        files.write(
-            path,
-            text + "\n" if how == "file" else traces.chrome_trace(run_meta),
-        )
-    if options["dump_to_file"]:
-        files.write(options["dump_to_file"], text + "\n")
-    elif how.startswith("stdout"):
-        console.say(text)
-    return view_output.proto(root, tfprof_cmd)
+        recorded_runs.apply_op_log(table, op_log)
+    for warning in table.warnings():
+        warnings.warn(warning, stacklevel=2)
+
+    root = views.build(table, tfprof_cmd, options)
+    text = view_text.as_text(table, root, tfprof_cmd, options)
+    _deliver_view(text, options, run_meta)
+    return view_protos.as_proto(root, tfprof_cmd)
 
 
-def asked_views() -> list[tuple[str, dict[str, Any]]]:
-    """The views that the flags ask for, with their options."""
-    given = view_options.from_flags(FLAGS)
-    asked = []
+# From the command line.
+
+
+class AskedView(NamedTuple):
+    kind: str
+    options: Options
+
+
+class Measurement(NamedTuple):
+    latency: Timing
+    tracing_overhead: float
+    run_meta: RunMetadata  # of a typical run
+
+
+def asked_views() -> list[AskedView]:
+    """The option flags shape --cmd's view, or else each --print view."""
+    given = view_flags.read_options(FLAGS)
+    presets = []
     if FLAGS.print_flops:
-        asked.append(("op", view_options.FLOAT_OPS))
+        presets.append(("op", view_options.FLOAT_OPS))
     if FLAGS.print_params:
-        asked.append(("scope", view_options.PARAMS))
+        presets.append(("scope", view_options.PARAMS))
     if FLAGS.print_timing:
-        asked.append(("scope", view_options.TIMING))
+        presets.append(("scope", view_options.TIMING))
+
     if FLAGS.cmd:
-        return [*asked, (FLAGS.cmd, view_options.complete(given))]
-    if not asked and (given or FLAGS.dump_to_file):
-        asked.append(("scope", {}))
-    return [
-        (kind, view_options.complete(preset | given)) for kind, preset in asked
-    ]
+        chosen = [*presets, (FLAGS.cmd, given)]
+    elif presets:
+        chosen = [(kind, preset | given) for kind, preset in presets]
+    elif given or FLAGS.dump_to_file:
+        chosen = [("scope", given)]
+    else:
+        chosen = []
+    return [AskedView(kind, view_options.check(each)) for kind, each in chosen]
 
 
-def measure(job: Job, table: Table) -> tuple[dict[str, Any], Any]:
-    """Time the job and charge its ops. Returns the timing, and a trace."""
-    config = common.session_config(job.request)
-    with Runner(job, config) as runner:
-        latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
-        traced = timing.trace_runs(runner, FLAGS.steps)
-    layers.charge(table, traced.usages)
-    overhead = traced.median_ms / latency["median"] - 1
-    if job.compiled:  # its users get XLA's speed, which no trace can see into
-        request = dataclasses.replace(job.request, keep_compiled=True)
-        with Runner(common.prepare(job.model, request), config) as runner:
-            latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
-        job.warnings.append(
-            "Part of this model is compiled by XLA. The latency is with XLA; "
-            "the times of layers and ops are without it."
-        )
-    return {
-        "latency_ms": latency,
-        "tracing_overhead": overhead,
-    }, traced.median_run
-
-
-def describe(job: Job, table: Table) -> Result:
-    """The result, which is what --json writes and the summary shows."""
-    names, ops = layers.assign(table), []
-    keys = (
-        "name type macs flops runs params output_bytes input_shapes "
-        "output_shapes"
-    )
-    for record in table.needed:
-        ops.append({key: getattr(record, key) for key in keys.split()})
-        ops[-1]["layer"] = names[record.name]
-        if record.usage:
-            ops[-1]["time_us"] = record.usage.time_us
-    notes = job.warnings + table.partial_note()
-    return {
-        **new_result("model_prof", job.model.path, notes),
-        **description.computation(job),
-        **description.run_settings(job),
-        "counted_from": table.method,
-        "totals": table.totals(),
-        "weight_bytes": sum(
-            byte_size(job.nodes[r.name].attr["dtype"].type, r.shape)
-            for r in table.needed
-            if r.params
-        ),
-        "uncounted": [
-            {"name": r.name, "type": r.type, "reason": r.uncounted}
-            for r in table.uncounted
-        ],
-        "layers": layers.roll_up(table),
-        "ops": ops,
-    }
-
-
-def totals_text(result: Result) -> str:
-    totals, partial = result["totals"], result["uncounted"]
-    width = len(f"{max(totals.values()):,}")
-    lines = []
-    for label, key in (
-        ("MACs", "macs"),
-        ("FLOPs", "flops"),
-        ("Params", "params"),
-    ):
-        notes = [show_count(totals[key])] * (totals[key] >= 1000)
-        if key == "params":
-            notes.append(f"{totals['trainable_params']:,} trainable")
-        elif partial:
-            notes.append("partial: at least this")
-        note = f"  ({'; '.join(notes)})" if notes else ""
-        lines.append(f"{label + ':':10}{totals[key]:>{width},}{note}")
-    if latency := result.get("latency_ms"):
-        lines.append(
-            f"Latency:  {latency['median']:.3f} ms median, "
-            f"{latency['spread']:.3f} ms "
-            f"spread, {len(latency['samples_ms'])} runs; tracing overhead "
-            f"{max(0, result['tracing_overhead']):.0%}"
-        )
-    lines += [f"Counted from {result['counted_from']}.", CONVENTION]
-    if partial:
-        rows = [[op["name"], op["type"], op["reason"]] for op in partial[:10]]
-        header = [f"Uncounted ({len(partial)})", "Type", "Reason"]
-        lines += ["", tables.render(header, rows, left=(0, 1, 2))]
-    return "\n".join(lines)
-
-
-def layer_table(result: Result) -> str:
-    """The costliest layers, the rest as one row, and the total."""
-    found = result["layers"]
-    timed = any("time_us" in layer for layer in found)
-    top = FLAGS.top if FLAGS.top is not None else 15 * (FLAGS.format == "text")
-    if top:
-        keys = ["time_us"] * timed + ["flops", "params"]
-        found = sorted(found, key=lambda layer: [-layer[key] for key in keys])
-    groups = [(layer["name"], [layer]) for layer in found[: top or None]]
-    if rest := found[len(groups) :]:
-        groups.append((f"({len(rest)} more)", rest))
-    groups.append(
-        ("Total (partial)" if result["uncounted"] else "Total", found)
-    )
-    header = ["Layer", "Params", "MACs", "FLOPs", "Output bytes"]
-    rows = []
-    for name, group in groups:
-        row = [
-            sum(layer[key] for layer in group)
-            for key in ("params", "macs", "flops", "output_bytes")
-        ]
-        if timed:
-            micros = sum(layer["time_us"] for layer in group)
-            row += [micros / 1000, row[2] / micros / 1000 if micros else None]
-        rows.append([name, *row])
-    return tables.render(
-        header + ["Time (ms)", "GFLOP/s"] * timed, rows, FLAGS.format
-    )
-
-
-def summary(job: Job, result: Result) -> str:
-    heading, table = description.heading(job), layer_table(result)
-    if FLAGS.format == "csv":
-        return table
-    text = f"{heading}\n\n{totals_text(result)}"
-    if FLAGS.format == "latex":
-        return "".join(f"% {line}\n" for line in text.splitlines()) + table
-    if FLAGS.format == "markdown":
-        text = "\n".join(f"    {line}".rstrip() for line in text.splitlines())
-    return f"{text}\n\n{table}"
+def wants_timing(asked: list[AskedView]) -> bool:
+    if FLAGS.timeline or FLAGS.save_run_meta or FLAGS.steps:
+        return True
+    return any(view.options.needs_run for view in asked)
 
 
 def load_rules(path: str) -> None:
@@ -342,13 +241,94 @@ def load_rules(path: str) -> None:
         ) from None
 
 
+def count(job: Job, run_meta: RunMetadata | None) -> Table:
+    tracer = None
+    if not FLAGS.static:
+        config = common.session_config(job.request, rewrite=False)
+        tracer = functools.partial(session.trace_turn_by_turn, job, config)
+    return counting.count(job, tracer, run_meta)
+
+
+def measure(job: Job, table: Table) -> Measurement:
+    """Time the job, and charge the times of its ops to the table."""
+    config = common.session_config(job.request)
+    with Runner(job, config) as runner:
+        latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
+        traced = timing.trace_runs(runner, FLAGS.steps)
+    op_times.charge(table, traced.usages)
+    tracing_overhead = traced.median_ms / latency["median"] - 1
+    if job.compiled:  # its users get XLA's speed, which no trace can see into
+        request = dataclasses.replace(job.request, keep_compiled=True)
+        with Runner(common.prepare(job.model, request), config) as runner:
+            latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
+        job.warnings.append(
+            "Part of this model is compiled by XLA. The latency is with XLA; "
+            "the times of layers and ops are without it."
+        )
+    return Measurement(latency, tracing_overhead, traced.median_run)
+
+
+def view_texts(table: Table, asked: list[AskedView]) -> list[str]:
+    is_frozen = not table.totals()["trainable_params"]
+    texts = []
+    for kind, options in asked:
+        if is_frozen and options == view_options.check(view_options.PARAMS):
+            options = view_options.check(view_options.FROZEN_PARAMS)
+        root = views.build(table, kind, options)
+        texts.append(view_text.as_text(table, root, kind, options))
+    return texts
+
+
+def write_trace(run_meta: RunMetadata) -> None:
+    if FLAGS.timeline:
+        files.write(FLAGS.timeline, traces.chrome_trace(run_meta))
+    if FLAGS.save_run_meta:
+        files.write(FLAGS.save_run_meta, run_meta.SerializeToString())
+
+
+def report(job: Job, result: ProfileResult, texts: list[str]) -> None:
+    """Print the views and the summary, and write what was asked for."""
+    heading = description.heading(job)
+    blocks = [profile_report.summary(heading, result, FLAGS.format, FLAGS.top)]
+    if FLAGS.dump_to_file:
+        files.write(FLAGS.dump_to_file, "\n\n".join(texts) + "\n")
+    elif FLAGS.format == "text" or FLAGS.cmd:  # else it is there to be pasted
+        blocks = texts + blocks
+    json_files.emit(result, "\n\n".join(blocks), FLAGS.json)
+
+
+def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
+    run_meta = None
+    if FLAGS.run_meta:
+        run_meta = recorded_runs.read_run_meta(FLAGS.run_meta)
+        request = recorded_runs.as_recorded(request, model, run_meta)
+    job = common.prepare(model, request)
+    table = count(job, run_meta)
+
+    measurement = None
+    if run_meta is not None:
+        op_times.charge(table, traces.usage_by_op(run_meta))
+    elif wants_timing(asked):
+        measurement = measure(job, table)
+        run_meta = measurement.run_meta
+    if FLAGS.op_log:
+        op_log = recorded_runs.read_op_log(FLAGS.op_log)
+        job.warnings += recorded_runs.apply_op_log(table, op_log)
+
+    result = profile_result.make_result(job, table)
+    if measurement:
+        result["latency_ms"] = measurement.latency
+        result["tracing_overhead"] = measurement.tracing_overhead
+    write_trace(run_meta)
+    report(job, result, view_texts(table, asked))
+    return cli.CHECK_FAILED if FLAGS.strict and table.uncounted else cli.DONE
+
+
 def profile(paths: list[str]) -> int:
     request = model_flags.read_request(FLAGS, [*paths, FLAGS.meta])
     model_flags.read_run_settings(FLAGS, request)
     asked = asked_views()
-    timed = FLAGS.timeline or FLAGS.save_run_meta or FLAGS.steps
-    timed = timed or any(view_options.needs_run(o) for _, o in asked)
-    if timed and FLAGS.static and not FLAGS.run_meta:
+    if FLAGS.static and wants_timing(asked) and not FLAGS.run_meta:
         raise UserError(
             "--static never runs, so it has no time or memory to show."
         )
@@ -357,58 +337,17 @@ def profile(paths: list[str]) -> int:
     model = common.load_model(request)
     files.check_outputs(
         [FLAGS.json, FLAGS.timeline, FLAGS.save_run_meta, FLAGS.dump_to_file],
-        [
-            *model.files,
-            *filter(None, [FLAGS.run_meta, FLAGS.op_log, FLAGS.rules]),
-        ],
+        [*model.files, FLAGS.run_meta, FLAGS.op_log, FLAGS.rules],
     )
     if FLAGS.list_io:
-        listing = new_result("model_prof", model.path, model.warnings)
-        listing |= overview.describe(model)
-        json_files.emit(listing, overview.text(listing), FLAGS.json)
-        return 0
-
-    run_meta = None
-    measured: dict[str, Any] = {}
-    if FLAGS.run_meta:
-        run_meta = recordings.read_run_meta(FLAGS.run_meta)
-        request = recordings.as_recorded(request, model, run_meta)
-    job = common.prepare(model, request)
-    config = (
-        None if FLAGS.static else common.session_config(request, rewrite=False)
-    )
-    table = records.count(job, config, run_meta)
-    if run_meta:
-        layers.charge(table, traces.usage_by_op(run_meta))
-    elif timed:
-        measured, run_meta = measure(job, table)
-    if FLAGS.op_log:
-        job.warnings += recordings.apply_op_log(
-            table, recordings.read_op_log(FLAGS.op_log)
-        )
-    result = describe(job, table) | measured
-
-    if not result["totals"]["trainable_params"]:  # a frozen graph has weights
-        params = view_options.complete(view_options.PARAMS)
-        weights = params | {"account_type_regexes": [".*"], "min_params": 1}
-        asked = [(kind, weights if o == params else o) for kind, o in asked]
-    shown = [show_view(table, kind, options)[0] for kind, options in asked]
-    if FLAGS.dump_to_file:
-        files.write(FLAGS.dump_to_file, "\n\n".join(shown) + "\n")
-        shown = []
-    if FLAGS.timeline:
-        files.write(FLAGS.timeline, traces.chrome_trace(run_meta))
-    if FLAGS.save_run_meta and run_meta:
-        files.write(FLAGS.save_run_meta, run_meta.SerializeToString())
-    if FLAGS.format != "text" and not FLAGS.cmd:
-        shown = []  # only what is to be pasted
-    json_files.emit(
-        result, "\n\n".join([*shown, summary(job, result)]), FLAGS.json
-    )
-    return int(FLAGS.strict and bool(table.uncounted))
+        listing = list_io.make_result(model)
+        json_files.emit(listing, list_io.report(listing), FLAGS.json)
+        return cli.DONE
+    return analyse(model, request, asked)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, and return its exit status."""
     return cli.run(profile, FLAGS, __doc__, argv, guard=True)
 
 

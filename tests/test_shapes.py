@@ -1,6 +1,7 @@
 """Counting from shapes, counting from a trace, and the flat graph under
 both."""
 
+import functools
 import random
 
 import numpy as np
@@ -18,11 +19,11 @@ from support import (
 )
 
 from tfgauge import common
-from tfgauge.count import records
+from tfgauge.count import counting
 from tfgauge.formats import python_models as live
 from tfgauge.graph.job import Request
 from tfgauge.run import traces
-from tfgauge.run.session import Runner
+from tfgauge.run.session import Runner, trace_turn_by_turn
 
 
 def random_step(rng, x, depth=0):
@@ -91,8 +92,10 @@ def test_shapes_and_trace_agree_and_flattening_keeps_the_values(seed):
     request = Request(outputs=[y.name], batch_size=rng.randint(1, 4))
     job = common.prepare(live.from_graph(graph), request)
     config = common.session_config(request, rewrite=False)
-    static = records.count(job)
-    traced = records.count(job, config, trace_all=True)
+    static = counting.count(job)
+    traced = counting.count(
+        job, functools.partial(trace_turn_by_turn, job, config), trace_all=True
+    )
     assert not static.uncounted
     for a, b in zip(static.needed, traced.needed, strict=True):
         assert (a.name, a.macs, a.flops) == (b.name, b.macs, b.flops)

@@ -305,6 +305,14 @@ def test_flags():
     assert "Allowed" in error("model_prof", path, "--order_by", "size")
 
 
+def test_a_preset_beside_a_view_of_ones_own():
+    out = run(
+        "model_prof", checkpoint(dense), "--print-flops", "--cmd", "graph"
+    ).out
+    assert "30 float_ops (100.00%, 85.71%)" in out  # of 30 + 5
+    assert "_TFProfRoot (--/20 params, --/35 flops)" in out
+
+
 def test_recorded_run_counts_a_gpu_kernel_once():
     path = checkpoint(dense)
     run(

@@ -6,9 +6,11 @@
     def my_op(op):
         return Cost(macs=op.size(0) * op.input(1)[-1])
 
-A rule of yours replaces tfgauge's for the same op. Those are in count/.
+tfgauge's own rules are in count/. They are imported here, before yours, so
+that a rule of yours for the same op replaces them.
 """
 
+from tfgauge.count import other_rules, product_rules  # noqa: F401
 from tfgauge.count.rules import Cost, Op, Unknown, rule
 
 __all__ = ["Cost", "Op", "Unknown", "rule"]

@@ -8,7 +8,7 @@ import networks
 from tfgauge import common
 from tfgauge.base import tables
 from tfgauge.cost import calibration, grappler, memory, prediction
-from tfgauge.count import records
+from tfgauge.count import counting
 from tfgauge.graph.job import Request
 from tfgauge.run import timing, traces
 from tfgauge.run.session import Runner
@@ -20,7 +20,7 @@ def prepared(path, batch):
     job = grappler.optimize(
         job, grappler.parse_config("", False), common.session_config(request)
     )
-    return job, records.count(job, CONFIG, complete=True)
+    return job, counting.count(job, CONFIG, complete=True)
 
 
 CONFIG = common.session_config(Request(), rewrite=False)

@@ -5,15 +5,17 @@ tfprof has a figure for an op, this is the same figure.
 """
 
 import functools
-import re
+
+from tfgauge.graphdef.op_types import any_of
 
 
-def _each(costs: dict[int, str]) -> dict[str, int]:
-    return {op: cost for cost, ops in costs.items() for op in ops.split()}
+def _by_op(ops_by_cost: dict[int, str]) -> dict[str, int]:
+    """{2: "A B"} as {"A": 2, "B": 2}."""
+    return {op: cost for cost, ops in ops_by_cost.items() for op in ops.split()}
 
 
 # FLOPs for each element of the output.
-ELEMENTWISE = _each({
+ELEMENTWISE = _by_op({
     1: """Abs Acos Acosh Add AddV2 Angle Asin Asinh Atan Atan2 Atanh BiasAdd
     BiasAddV1 Ceil ComplexAbs Conj Cos Cosh Digamma Div DivNoNan Elu Equal
     Erf Erfc Erfinv Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual
@@ -42,43 +44,37 @@ ELEMENTWISE = _each({
     35: "ResizeBicubic",
 })  # fmt: skip
 
-# (input, FLOPs for each of its elements).
-PER_INPUT = {
-    op: (index, cost)
-    for index, costs in enumerate([
-        {
-            1: """Mean SegmentSum SegmentMean SegmentMax SegmentMin
-            SegmentProd SegmentSumV2 UnsortedSegmentSum UnsortedSegmentMax
-            UnsortedSegmentMin UnsortedSegmentProd TopK TopKV2 InTopK
-            InTopKV2 NthElement Bucketize ResizeNearestNeighborGrad
-            FractionalMaxPool FractionalAvgPool Multinomial
-            StatelessMultinomial CTCGreedyDecoder""",
-            2: """EuclideanNorm RequantizationRange
-            FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient""",
-            6: "SparseSoftmaxCrossEntropyWithLogits",
-            8: "SoftmaxCrossEntropyWithLogits",
-            12: "ResizeBilinearGrad",
-            48: "ResizeBicubicGrad",
-        },
-        {
-            1: """AssignAdd AssignSub AssignAddVariableOp
-            AssignSubVariableOp UpperBound LowerBound SparseReduceSum
-            SparseReduceMax SparseTensorDenseAdd""",
-        },
-        {
-            1: " ".join(
-                kind + step
-                for kind in ("Scatter", "ScatterNd", "ResourceScatter",
-                             "ResourceScatterNd", "TensorScatter")
-                for step in ("Add", "Sub", "Mul", "Div", "Min", "Max")
-            ),
-        },
-    ])
-    for op, cost in _each(costs).items()
-}  # fmt: skip
+# FLOPs for each element of the first input.
+PER_FIRST_INPUT = _by_op({
+    1: """Mean SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd
+    SegmentSumV2 UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin
+    UnsortedSegmentProd TopK TopKV2 InTopK InTopKV2 NthElement Bucketize
+    ResizeNearestNeighborGrad FractionalMaxPool FractionalAvgPool Multinomial
+    StatelessMultinomial CTCGreedyDecoder""",
+    2: """EuclideanNorm RequantizationRange FakeQuantWithMinMaxArgsGradient
+    FakeQuantWithMinMaxVarsGradient""",
+    6: "SparseSoftmaxCrossEntropyWithLogits",
+    8: "SoftmaxCrossEntropyWithLogits",
+    12: "ResizeBilinearGrad",
+    48: "ResizeBicubicGrad",
+})  # fmt: skip
 
-# FLOPs for each element of the gradient, in the Apply ops.
-OPTIMIZERS = _each({
+ONE_PER_SECOND_INPUT = """
+    AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp UpperBound
+    LowerBound SparseReduceSum SparseReduceMax SparseTensorDenseAdd
+""".split()
+
+_SCATTER_KINDS = """
+    Scatter ScatterNd ResourceScatter ResourceScatterNd TensorScatter
+""".split()
+SCATTERS = [
+    kind + step
+    for kind in _SCATTER_KINDS
+    for step in ("Add", "Sub", "Mul", "Div", "Min", "Max")
+]
+
+# FLOPs for each element of the gradient, by optimizer and then by op.
+_OPTIMIZERS = _by_op({
     2: "GradientDescent",
     4: "Momentum KerasMomentum",
     6: "Adagrad ProximalGradientDescent",
@@ -89,9 +85,14 @@ OPTIMIZERS = _each({
     13: "AdamWithAmsgrad",
     16: "Adadelta CenteredRMSProp Ftrl FtrlV2",
 })  # fmt: skip
+OPTIMIZER_UPDATES = {
+    kind + optimizer: cost
+    for kind in ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply")
+    for optimizer, cost in _OPTIMIZERS.items()
+}
 
 # Ops that store, move, pick, convert, decode or draw values.
-_FREE = re.compile("|".join(r"""
+_FREE = any_of(r"""
     Const HostConst Placeholder\w* NoOp ControlTrigger (Ref)?Identity IdentityN
     (Ref)?(Enter|Exit|Merge|Switch|NextIteration|Select) _SwitchN LoopCond
     ToBool StopGradient PreventGradient Snapshot DeepCopy Copy(Host)?
@@ -116,14 +117,14 @@ _FREE = re.compile("|".join(r"""
     \w*CandidateSampler Decode\w+ Encode\w+ Parse\w+ AsString String\w+
     \w*HashTable\w* LookupTable\w+ InitializeTable\w* \w*Queue\w* \w*Summary\w*
     Save\w* Restore\w* CudnnRNN(Params|Canonical)\w+ Timestamp
-""".split()))  # fmt: skip
+""")
 
 # Ops whose work is a function or a program that can't be seen into.
-OPAQUE = re.compile(
-    r"\w*PyFunc\w*|\w*PartitionedCall|XlaCallModule|XlaLaunch\w*|SymbolicGradient"
-    r"|BatchFunction|RemoteCall|For|ReduceDataset|IteratorGetNext\w*"
-    r"|DatasetToSingleElement|TRTEngineOp"
-)
+OPAQUE = any_of(r"""
+    \w*PyFunc\w* \w*PartitionedCall XlaCallModule XlaLaunch\w* SymbolicGradient
+    BatchFunction RemoteCall For ReduceDataset IteratorGetNext\w*
+    DatasetToSingleElement TRTEngineOp
+""")
 
 
 @functools.cache

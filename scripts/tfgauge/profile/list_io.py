@@ -1,74 +1,115 @@
 """What --list_io shows: a model's signatures, inputs and likely outputs."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypedDict
 
 from tfgauge.base.console import printable
 from tfgauge.base.data_types import dtype_name
-from tfgauge.base.shapes import show_shape
-from tfgauge.formats.model import Model
+from tfgauge.base.shapes import Shape, show_shape
+from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import inputs, outputs
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
+from tfgauge.results.common_keys import Result, new_result
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
 
 
-def _entry(nodes: Nodes, key: str, tensor: str) -> dict[str, Any]:
-    known = node_of(tensor) in nodes
+class TensorEntry(TypedDict):
+    name: str
+    tensor: str
+    dtype: str
+    shape: Shape
+
+
+Groups = dict[str, list[TensorEntry]]  # such as the inputs and the outputs
+
+
+class IoResult(Result):
+    """It has one of the two."""
+
+    signatures: NotRequired[dict[str, Groups]]
+    graph: NotRequired[Groups]
+
+
+def _entry(nodes: Nodes, name: str, tensor: str) -> TensorEntry:
+    if node_of(tensor) not in nodes:
+        return {
+            "name": name,
+            "tensor": tensor,
+            "dtype": "unknown",
+            "shape": None,
+        }
     return {
-        "name": key,
+        "name": name,
         "tensor": tensor,
-        "dtype": dtype_name(dtype_of(nodes, tensor) if known else 0),
-        "shape": inputs.stated_shape(nodes, tensor) if known else None,
+        "dtype": dtype_name(dtype_of(nodes, tensor)),
+        "shape": inputs.stated_shape(nodes, tensor),
     }
 
 
-def describe(model: Model) -> dict[str, Any]:
-    nodes = by_name(model.graph)
-    signatures = {
-        key: {
-            side: [
-                _entry(nodes, *pair)
-                for pair in getattr(signature, side).items()
-            ]
-            for side in ("inputs", "outputs")
-        }
-        for key, signature in model.signatures.items()
-    }
-    if signatures:
-        return {"signatures": signatures}
-    flat = inline.flatten(model.graph, nodes).nodes
-    likely = outputs.likely(flat)
-    chores = outputs.housekeeping(flat)
-    optional = [
-        n.name for n in flat.values() if n.op == "PlaceholderWithDefault"
-    ]
-    fed = inputs.find_inputs(flat, likely, optional)
-    others = [n for n in flat if flat[n].op.startswith("Placeholder")]
-    others = [n for n in others if n not in fed and n not in chores]
-    groups = {"inputs": fed, "likely_outputs": likely, "other_inputs": others}
-    groups["train_ops"] = [name for name in model.train_ops if name in flat]
+def _signature_groups(nodes: Nodes, signature: Signature) -> Groups:
+    sides = {"inputs": signature.inputs, "outputs": signature.outputs}
     return {
-        "graph": {
-            title: [_entry(flat, tensor, tensor) for tensor in tensors]
-            for title, tensors in groups.items()
+        side: [_entry(nodes, key, tensor) for key, tensor in tensors.items()]
+        for side, tensors in sides.items()
+    }
+
+
+def _graph_groups(model: Model) -> Groups:
+    nodes = inline.flatten(model.graph, by_name(model.graph)).nodes
+    likely = outputs.likely(nodes)
+    optional = [n for n in nodes if nodes[n].op == "PlaceholderWithDefault"]
+    fed = inputs.find_inputs(nodes, likely, optional)
+    accounted_for = outputs.housekeeping(nodes) | set(fed)
+    placeholders = [n for n in nodes if nodes[n].op.startswith("Placeholder")]
+    groups = {
+        "inputs": fed,
+        "likely_outputs": likely,
+        "other_inputs": [n for n in placeholders if n not in accounted_for],
+        "train_ops": [name for name in model.train_ops if name in nodes],
+    }
+    return {
+        title: [_entry(nodes, tensor, tensor) for tensor in tensors]
+        for title, tensors in groups.items()
+    }
+
+
+def make_result(model: Model) -> IoResult:
+    result: IoResult = {**new_result("model_prof", model.path, model.warnings)}
+    if model.signatures:
+        nodes = by_name(model.graph)
+        result["signatures"] = {
+            key: _signature_groups(nodes, signature)
+            for key, signature in model.signatures.items()
         }
-    }
+    else:
+        result["graph"] = _graph_groups(model)
+    return result
 
 
-def text(listing: dict[str, Any]) -> str:
-    parts = {
-        f"Signature {k}": v for k, v in listing.get("signatures", {}).items()
-    }
+def _group_lines(groups: Groups) -> list[str]:
     lines = []
-    for title, groups in (parts or {"Graph": listing["graph"]}).items():
-        lines.append(printable(title))
-        for group, entries in groups.items():
-            lines += [f"  {group.replace('_', ' ')}:"] if entries else []
-            for entry in entries:
-                line = f"    {entry['name']}"
-                if entry["dtype"] != "unknown":
-                    line += f"  {entry['dtype']} {show_shape(entry['shape'])}"
-                if entry["tensor"] != entry["name"]:
-                    line += f"  ({entry['tensor']})"
-                lines.append(printable(line))
-    return "\n".join(lines)
+    for title, entries in groups.items():
+        if entries:
+            lines.append(f"  {title.replace('_', ' ')}:")
+        for entry in entries:
+            line = f"    {entry['name']}"
+            if entry["dtype"] != "unknown":
+                line += f"  {entry['dtype']} {show_shape(entry['shape'])}"
+            if entry["tensor"] != entry["name"]:
+                line += f"  ({entry['tensor']})"
+            lines.append(line)
+    return lines
+
+
+def report(result: IoResult) -> str:
+    lines = []
+    if "graph" in result:
+        lines += ["Graph", *_group_lines(result["graph"])]
+    for key, groups in result.get("signatures", {}).items():
+        lines += [f"Signature {key}", *_group_lines(groups)]
+    return "\n".join(printable(line) for line in lines)

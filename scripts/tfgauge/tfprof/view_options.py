@@ -1,32 +1,27 @@
 """tfprof's options: what is allowed, what each defaults to, and its presets."""
 
+import copy
+import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Any
-
-from absl import flags
+from collections.abc import Iterable, Mapping
+from typing import cast
 
 from tfgauge.base.errors import UserError, did_you_mean
 
-Options = dict[str, Any]
+GivenOptions = Mapping[str, object]  # a dictionary, as tfprof takes it
+
 VIEWS = ("scope", "op", "graph", "code")
-# Each amount's name in the options, and in tfprof's protos.
-AMOUNTS = {
-    "params": "parameters",
-    "float_ops": "float_ops",
-    "bytes": "requested_bytes",
-    "peak_bytes": "peak_bytes",
-    "residual_bytes": "residual_bytes",
-    "output_bytes": "output_bytes",
-    "micros": "exec_micros",
-    "accelerator_micros": "accelerator_exec_micros",
-    "cpu_micros": "cpu_exec_micros",
-}
+ONE_OP_A_ROW = ("scope", "graph")  # in the other views, a row is a group
+TIMES = ("micros", "accelerator_micros", "cpu_micros")
+SIZES = ("bytes", "peak_bytes", "residual_bytes", "output_bytes")
+AMOUNTS = ("params", "float_ops", *SIZES, *TIMES)
+MEASURES = (*AMOUNTS, "occurrence")  # each has a min_ option
 ORDERS = ("name", "occurrence", *AMOUNTS)
 SELECTIONS = (*AMOUNTS, "device", "op_types", "occurrence", "input_shapes")
-DEFAULTS: Options = {
+
+DEFAULTS: dict[str, object] = {
     "max_depth": 10000,
-    **{f"min_{name}": 0 for name in (*AMOUNTS, "occurrence")},
+    **{f"min_{measure}": 0 for measure in MEASURES},
     "order_by": "name",
     "account_type_regexes": [".*"],
     "device_regexes": [".*"],
@@ -41,132 +36,135 @@ DEFAULTS: Options = {
     "dump_to_file": "",
     "viz": False,
 }
-# Today's tfprof, too, takes the presets.
-_PRESET = {
-    k: v for k, v in DEFAULTS.items() if k not in ("viz", "device_regexes")
-}
-_PRESET["account_displayed_op_only"] = True
-PARAMS = _PRESET | {
-    "account_type_regexes": ["_trainable_variables"],
-    "select": ["params"],
-}
-FLOAT_OPS = _PRESET | {
-    "min_float_ops": 1,
-    "order_by": "float_ops",
-    "select": ["float_ops"],
-}
-TIMING = _PRESET | {
-    "min_micros": 1,
-    "order_by": "micros",
-    "select": ["micros", "bytes"],
-}
 
 
-_REGEX_HELP = {
-    "account_type": "Count only ops of these types.",
-    "device": "Count only ops on these devices.",
-    "start_name": "Start at these rows.",
-    "trim_name": "Show nothing under these rows.",
-    "show_name": "Show only these rows.",
-    "hide_name": "Hide these rows.",
-}
+def _preset(**options: object) -> dict[str, object]:
+    """It has no key that today's tfprof would refuse, so that takes it too."""
+    preset = copy.deepcopy(DEFAULTS)
+    del preset["viz"]
+    del preset["device_regexes"]
+    preset["account_displayed_op_only"] = True
+    return preset | options
 
 
-def one_of(what: str, value: Any, allowed: tuple[str, ...]) -> None:
+PARAMS = _preset(
+    account_type_regexes=["_trainable_variables"], select=["params"]
+)
+FLOAT_OPS = _preset(min_float_ops=1, order_by="float_ops", select=["float_ops"])
+TIMING = _preset(min_micros=1, order_by="micros", select=["micros", "bytes"])
+# In place of PARAMS for a frozen graph, in which nothing is trainable.
+FROZEN_PARAMS = _preset(min_params=1, select=["params"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The options of one view, checked, and with none left out."""
+
+    max_depth: float
+    minimums: dict[str, float]  # by measure; only those that are not 0
+    order_by: str
+    account_type_regexes: list[str]
+    device_regexes: list[str]
+    start_name_regexes: list[str]
+    trim_name_regexes: list[str]
+    show_name_regexes: list[str]
+    hide_name_regexes: list[str]
+    account_displayed_op_only: bool
+    select: list[str]
+    output: str  # stdout, none, file or timeline
+    output_path: str  # for the last two
+    dump_to_file: str
+
+    @property
+    def needs_run(self) -> bool:
+        """Do they ask about time, memory or how often ops ran?"""
+        asked = {*self.select, self.order_by, *self.minimums}
+        return not asked.isdisjoint([*TIMES, *SIZES, "occurrence"])
+
+
+def one_of(what: str, value: object, allowed: tuple[str, ...]) -> str:
     if value not in allowed:
         raise UserError(
             f"{what} cannot be {value!r}.{did_you_mean(str(value), allowed)} "
             f"Allowed: {', '.join(allowed)}."
         )
+    return str(value)
 
 
-def _check_regex(key: str, text: Any) -> None:
-    try:
-        re.compile(text)
-    except (re.error, TypeError) as error:
-        raise UserError(
-            f"{key}: {text!r} is no regular expression ({error}). Allowed: "
-            "Python's syntax, matched against the whole name, as in '.*conv.*'."
-        ) from None
+def _number(given: GivenOptions, key: str) -> float:
+    value = given[key]
+    if not hasattr(value, "__float__"):
+        raise UserError(f"{key} cannot be {value!r}. Allowed: a number.")
+    return float(value)
 
 
-def complete(given: Mapping[str, Any]) -> Options:
-    """The options, checked, with defaults for those left out."""
-    for key in given:
-        one_of("An option's name", key, tuple(DEFAULTS))
-    options = DEFAULTS | {k: v for k, v in given.items() if v is not None}
-    for key, value in options.items():
-        if isinstance(DEFAULTS[key], list):
-            if isinstance(value, str) or not hasattr(value, "__iter__"):
-                value = [value]
-            options[key] = list(value)
-        elif type(DEFAULTS[key]) is int and not hasattr(value, "__float__"):
-            raise UserError(f"{key} cannot be {value!r}. Allowed: a number.")
-        for text in options[key] if key.endswith("_regexes") else ():
-            _check_regex(key, text)
-    one_of("order_by", options["order_by"], ORDERS)
-    for selection in options["select"]:
-        one_of("select", selection, SELECTIONS)
-    if options["step"] not in (-1, 0):
+def _as_list(value: object) -> list[object]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return [value]
+
+
+def _regexes(given: GivenOptions, key: str) -> list[str]:
+    regexes = cast(list[str], _as_list(given[key]))
+    for regex in regexes:
+        try:
+            re.compile(regex)
+        except (re.error, TypeError) as error:
+            raise UserError(
+                f"{key}: {regex!r} is no regular expression ({error}). "
+                "Allowed: Python's syntax, matched against the whole name, as "
+                "in '.*conv.*'."
+            ) from None
+    return regexes
+
+
+def _refuse_what_is_gone(given: GivenOptions) -> None:
+    if _number(given, "step") not in (-1, 0):
         raise UserError("There is one run, so step can only be -1 or 0.")
-    if options["viz"]:
+    if given["viz"]:
         raise UserError(
             "viz draws nothing any more. For a picture, pass a run_meta and "
             "set output to 'timeline:outfile=FILE' (--timeline FILE)."
         )
-    output = str(options["output"] or "stdout")
-    if not re.fullmatch(r"stdout:?|none:?|(file|timeline):outfile=.+", output):
+
+
+def _parse_output(text: str) -> tuple[str, str]:
+    """'file:outfile=F' as ('file', 'F'), and 'none' as ('none', '')."""
+    if not re.fullmatch(r"stdout:?|none:?|(file|timeline):outfile=.+", text):
         raise UserError(
-            f"output cannot be {output!r}. Allowed: stdout, none, "
+            f"output cannot be {text!r}. Allowed: stdout, none, "
             "file:outfile=FILE, timeline:outfile=FILE."
         )
-    return options | {"output": output}
+    kind, _, rest = text.partition(":")
+    return kind, rest.removeprefix("outfile=")
 
 
-def needs_run(options: Options) -> bool:
-    """Do these options ask about time or memory?"""
-    asked = {*options["select"], options["order_by"]}
-    asked |= {key[4:] for key, n in options.items() if key[:4] == "min_" and n}
-    return bool(asked & {*AMOUNTS, "occurrence"} - {"params", "float_ops"})
-
-
-def define_flags(into: flags.FlagValues) -> None:
-    """A flag for each option that a command line can use."""
-    on: dict[str, Any] = {"flag_values": into}
-    for key in DEFAULTS:
-        if key.startswith("min_"):
-            flags.DEFINE_integer(
-                key, None, f"Hide rows with less {key[4:]}.", 0, **on
-            )
-    for key, text in _REGEX_HELP.items():
-        flags.DEFINE_multi_string(f"{key}_regexes", None, text, **on)
-    flags.DEFINE_integer("max_depth", None, "Hide deeper rows.", 0, **on)
-    flags.DEFINE_string("order_by", None, f"One of {', '.join(ORDERS)}.", **on)
-    flags.DEFINE_list(
-        "select", None, f"Columns: {', '.join(SELECTIONS)}.", **on
+def check(options: GivenOptions) -> Options:
+    """The options, with defaults for those that are left out or None."""
+    given = dict(DEFAULTS)
+    for key, value in options.items():
+        one_of("An option's name", key, tuple(DEFAULTS))
+        if value is not None:
+            given[key] = value
+    _refuse_what_is_gone(given)
+    minimums = {name: _number(given, f"min_{name}") for name in MEASURES}
+    output, output_path = _parse_output(str(given["output"] or "stdout"))
+    return Options(
+        max_depth=_number(given, "max_depth"),
+        minimums={name: least for name, least in minimums.items() if least},
+        order_by=one_of("order_by", given["order_by"], ORDERS),
+        account_type_regexes=_regexes(given, "account_type_regexes"),
+        device_regexes=_regexes(given, "device_regexes"),
+        start_name_regexes=_regexes(given, "start_name_regexes"),
+        trim_name_regexes=_regexes(given, "trim_name_regexes"),
+        show_name_regexes=_regexes(given, "show_name_regexes"),
+        hide_name_regexes=_regexes(given, "hide_name_regexes"),
+        account_displayed_op_only=bool(given["account_displayed_op_only"]),
+        select=[
+            one_of("select", column, SELECTIONS)
+            for column in _as_list(given["select"])
+        ],
+        output=output,
+        output_path=output_path,
+        dump_to_file=str(given["dump_to_file"] or ""),
     )
-    flags.DEFINE_bool(
-        "account_displayed_op_only",
-        None,
-        "Leave hidden rows out of the totals.",
-        **on,
-    )
-    flags.DEFINE_bool("viz", None, "Gone; see --timeline.", **on)
-    flags.DEFINE_string(
-        "dump_to_file", None, "Write the views to this file.", **on
-    )
-
-
-def from_flags(given: flags.FlagValues) -> Options:
-    """The options that were set. Commas separate regexes, except in {1,3}."""
-    keys = DEFAULTS.keys() - {"output", "step", "dump_to_file"}
-    options: Options = {
-        key: given[key].value for key in keys if given[key].present
-    }
-    for key in (f"{name}_regexes" for name in _REGEX_HELP):
-        if key in options:
-            parts = (
-                re.split(r",(?![^{\[]*[}\]])", text) for text in options[key]
-            )
-            options[key] = [regex for part in parts for regex in part]
-    return options

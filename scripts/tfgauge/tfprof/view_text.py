@@ -1,16 +1,16 @@
-"""A view as tfprof's text, and as tfprof's protos."""
+"""A view as tfprof's text."""
 
+import itertools
 from collections import Counter
-from typing import Any
 
 from tfgauge.base.console import printable
 from tfgauge.base.shapes import Shape
-from tfgauge.count.records import Record
-from tfgauge.tfprof import views
-from tfgauge.tfprof.view_options import AMOUNTS, Options
-from tfgauge.tfprof.views import AT, Row
+from tfgauge.count.records import Record, Table
+from tfgauge.tfprof import view_options, view_rows
+from tfgauge.tfprof.view_options import Options
+from tfgauge.tfprof.view_rows import Row, types_of
 
-MAX_INDENT = 40  # levels; deeper rows give their depth as a number
+_DEEPEST_INDENT = 40  # levels; deeper rows give their depth as a number
 _TITLES = {
     "params": "# parameters",
     "float_ops": "# float_ops",
@@ -26,133 +26,133 @@ _TITLES = {
     "occurrence": "op count (run|defined)",
     "input_shapes": "input shapes",
 }
+_TREE_UNITS = {"params": " params", "float_ops": " flops"}
+_OP_UNITS = {"params": " params", "float_ops": " float_ops"}
 
 
-def _amount(key: str, number: int) -> str:
-    units = ["", "k", "m", "b"]
-    if key.endswith("bytes"):
+def _show_amount(column: str, number: int) -> str:
+    if column in view_options.SIZES:
         units = ["B", "KB", "MB"]
-    elif key.endswith("micros"):
+    elif column in view_options.TIMES:
         units = ["us", "ms", "sec"]
-    power = min((len(str(number)) - 1) // 3, len(units) - 1)
-    return f"{number / 1000**power:.{2 if power else 0}f}{units[power]}"
+    else:
+        units = ["", "k", "m", "b"]
+    thousands = (len(str(number)) - 1) // 3
+    power = min(thousands, len(units) - 1)
+    if power == 0:
+        return f"{number}{units[0]}"
+    return f"{number / 1000**power:.2f}{units[power]}"
 
 
-def _dims(shape: Shape) -> str:
-    return "unknown" if shape is None else "x".join(map(str, shape or (1,)))
+def _show_dims(shape: Shape) -> str:
+    if shape is None:
+        return "unknown"
+    return "x".join(str(size) for size in shape) or "1"
 
 
-def _inputs(record: Record, between: str) -> str:
-    return between.join(
-        f"{i}:{_dims(s)}" for i, s in enumerate(record.input_shapes)
-    )
+def _input_shapes(record: Record) -> list[str]:
+    shapes = enumerate(record.input_shapes)
+    return [f"{index}:{_show_dims(shape)}" for index, shape in shapes]
 
 
-def _words(row: Row, key: str) -> str:
-    """The columns that are not amounts."""
-    if key == "device":
-        return "|".join(sorted({r.device for r in row.records} - {""}))
-    if key == "op_types":
-        return "|".join(
-            sorted({t for r in row.records for t in views.types(r)})
-        )
-    return _inputs(row.records[0], "|") if len(row.records) == 1 else ""
+def _word_cell(row: Row, column: str) -> str:
+    """A cell of one of the columns that hold no amount."""
+    words: list[str] = []
+    if column == "device":
+        words = sorted({record.device for record in row.records} - {""})
+    elif column == "op_types":
+        types = [types_of(record) for record in row.records]
+        words = sorted(set(itertools.chain(*types)))
+    elif len(row.records) == 1:
+        words = _input_shapes(row.records[0])
+    return "|".join(words)
 
 
-def _tree_line(row: Row, columns: list[str]) -> str:
-    def pair(key: str) -> str:
-        own = _amount(key, row.own[AT[key]]) if row.accounted else "--"
-        return f"{own}/{_amount(key, row.total[AT[key]])}"
+def _own_and_total(row: Row, name: str) -> str:
+    own = _show_amount(name, row.own.of(name)) if row.accounted else "--"
+    return f"{own}/{_show_amount(name, row.total.of(name))}"
 
+
+def _tree_line(row: Row, depth: int, columns: list[str]) -> str:
     cells = []
     if "params" in columns and len(row.records) == 1 and row.records[0].params:
-        cells.append(_dims(row.records[0].shape))
-    for key in columns:
-        if key in AMOUNTS:
-            cells.append(
-                pair(key)
-                + {"params": " params", "float_ops": " flops"}.get(key, "")
-            )
-        elif key == "occurrence":
-            cells.append(f"{pair('runs')}|{pair('nodes')}")
-        else:
-            cells.append(_words(row, key))
-    return f"{printable(row.name)} ({', '.join(filter(None, cells))})"
+        cells.append(_show_dims(row.records[0].shape))
+    for column in columns:
+        if column in view_options.AMOUNTS:
+            unit = _TREE_UNITS.get(column, "")
+            cells.append(_own_and_total(row, column) + unit)
+        elif column == "occurrence":
+            runs = _own_and_total(row, "runs")
+            cells.append(f"{runs}|{_own_and_total(row, 'nodes')}")
+        elif cell := _word_cell(row, column):
+            cells.append(cell)
+    indent = "  " * min(depth, _DEEPEST_INDENT)
+    if depth > _DEEPEST_INDENT:
+        indent += f"[{depth}] "
+    return f"{indent}{printable(row.name)} ({', '.join(cells)})"
 
 
-def _op_line(row: Row, root: Row, columns: list[str]) -> str:
+def _amount_with_shares(row: Row, root: Row, column: str) -> str:
+    """The shares are of this row with all later ones, and of it alone."""
+    own = row.own.of(column)
+    whole = root.total.of(column) or 1
+    shares = f"({row.total.of(column) / whole:.2%}, {own / whole:.2%})"
+    return f"{_show_amount(column, own)}{_OP_UNITS.get(column, '')} {shares}"
+
+
+def _op_lines(row: Row, root: Row, columns: list[str]) -> list[str]:
     cells = []
-    for key in columns:
-        if key in AMOUNTS:
-            own, whole = row.own[AT[key]], root.total[AT[key]] or 1
-            unit = f" {key}" if key in ("params", "float_ops") else ""
-            shares = f"({row.total[AT[key]] / whole:.2%}, {own / whole:.2%})"
-            cells.append(f"{_amount(key, own)}{unit} {shares}".rjust(30))
-        elif key == "occurrence":
-            cells.append(
-                f"{row.own[AT['runs']]}|{row.own[AT['nodes']]}".rjust(10)
-            )
-        elif key != "input_shapes":
-            cells.append(_words(row, key))
+    for column in columns:
+        if column in view_options.AMOUNTS:
+            cells.append(_amount_with_shares(row, root, column).rjust(30))
+        elif column == "occurrence":
+            cells.append(f"{row.own.runs}|{row.own.nodes}".rjust(10))
+        elif column != "input_shapes":
+            cells.append(_word_cell(row, column))
     lines = [f"{printable(row.name):24} {', '.join(cells)}"]
     if "input_shapes" in columns:
-        kinds = Counter(_inputs(record, ",\t") for record in row.records)
-        lines += [
-            f"  input_type: {k}\t(defined*{n})" for k, n in kinds.most_common()
-        ]
-    return "\n".join(lines)
+        kinds = Counter(
+            ",\t".join(_input_shapes(record)) for record in row.records
+        )
+        for shapes, count in kinds.most_common():
+            lines.append(f"  input_type: {shapes}\t(defined*{count})")
+    return lines
 
 
-def text(root: Row, kind: str, options: Options) -> str:
-    chosen = set(options["select"])
-    if "micros" in chosen:
-        chosen |= {"accelerator_micros", "cpu_micros"}
-    columns = [key for key in _TITLES if key in chosen]
+def _columns(kind: str, options: Options) -> list[str]:
+    selected = set(options.select)
+    if "micros" in selected:
+        selected.update(view_options.TIMES)
+    columns = [column for column in _TITLES if column in selected]
     if kind == "op":  # which has memory and time first
-        columns.sort(key=lambda key: not key.endswith(("bytes", "micros")))
-    lines = [" | ".join(["node name", *(_TITLES[key] for key in columns)])]
-    for row, depth in views.walk(root):
+        first = (*view_options.SIZES, *view_options.TIMES)
+        columns.sort(key=lambda column: column not in first)
+    return columns
+
+
+def _notes(table: Table, kind: str) -> list[str]:
+    notes = []
+    has_stacks = any(record.stack for record in table.records.values())
+    if kind == "code" and not has_stacks:
+        notes.append(
+            "This graph has no Python stacks. The code view takes them from "
+            "a live graph or an op log (--op_log)."
+        )
+    if uncounted := table.uncounted:
+        notes.append(
+            f"The float_ops are partial: {len(uncounted)} op(s) are uncounted."
+        )
+    return notes
+
+
+def as_text(table: Table, root: Row, kind: str, options: Options) -> str:
+    """The view that views.build() made of this table."""
+    columns = _columns(kind, options)
+    titles = [_TITLES[column] for column in columns]
+    lines = [" | ".join(["node name", *titles])]
+    for row, depth in view_rows.top_down(root):
         if kind != "op":
-            mark = f"[{depth}] " if depth > MAX_INDENT else ""
-            lines.append(
-                "  " * min(depth, MAX_INDENT) + mark + _tree_line(row, columns)
-            )
-        elif depth:
-            lines.append(_op_line(row, root, columns))
-    return "\n".join(lines)
-
-
-def _fill(message: Any, row: Row, single: bool) -> None:
-    message.name = row.name
-    names = AMOUNTS | (
-        {"runs": "run_count", "nodes": "definition_count"} if single else {}
-    )
-    for key, name in names.items():
-        if row.own[AT[key]] and key != "nodes":
-            setattr(message, name, row.own[AT[key]])
-        if row.total[AT[key]]:
-            setattr(message, "total_" + name, row.total[AT[key]])
-    for record in row.records:
-        if not single:
-            own = views.amounts(record)
-            inner = Row(record.name, [record], own=own, total=own)
-            _fill(message.graph_nodes.add(), inner, single=True)
-            continue
-        message.devices.extend(filter(None, [record.device]))
-        for index, shape in enumerate(record.input_shapes):
-            message.input_shapes[index].unknown_rank = shape is None
-            for size in () if shape is None else shape or (1,):
-                message.input_shapes[index].dim.add(size=size)
-
-
-def proto(root: Row, kind: str) -> Any:
-    """Built in place: protobuf refuses to parse or copy a deep message."""
-    from tensorflow.core.profiler import tfprof_output_pb2 as protos
-
-    single = kind in ("scope", "graph")
-    path = [protos.GraphNodeProto() if single else protos.MultiGraphNodeProto()]
-    for row, depth in views.walk(root):
-        if depth:
-            path[depth:] = [path[depth - 1].children.add()]
-        _fill(path[depth], row, single)
-    return path[0]
+            lines.append(_tree_line(row, depth, columns))
+        elif row is not root:
+            lines += _op_lines(row, root, columns)
+    return "\n".join(lines + _notes(table, kind))

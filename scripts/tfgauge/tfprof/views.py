@@ -1,74 +1,14 @@
-"""tfprof's four views of the table: which rows show, and their totals.
+"""tfprof's four views of the table: which rows show, and their totals."""
 
-Nothing here recurses, since a graph can be as deep as it is large.
-"""
-
-import dataclasses
-import os
+import itertools
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import field
+from collections import defaultdict
+from collections.abc import Callable
 
 from tfgauge.count.records import Record, Table
-from tfgauge.graphdef.names import node_of
-from tfgauge.run.traces import Usage
-from tfgauge.tfprof.view_options import AMOUNTS, Options
-
-KEYS = (*AMOUNTS, "runs", "nodes")  # what a row's amounts are, in order
-AT = {key: index for index, key in enumerate(KEYS)}
-_NOTHING = (0,) * len(KEYS)
-_UNTIMED = Usage()
-Amounts = tuple[int, ...]
-
-
-@dataclasses.dataclass(slots=True, eq=False)
-class Row:
-    name: str
-    records: list[Record] = field(default_factory=list)
-    children: list["Row"] = field(default_factory=list)
-    accounted: bool = False
-    own: Amounts = _NOTHING
-    total: Amounts = _NOTHING
-
-
-def amounts(record: Record) -> Amounts:
-    used = record.usage or _UNTIMED
-    cpu, accelerator = round(used.cpu_us), round(used.accelerator_us)
-    memory = used.requested_bytes, used.peak_bytes, used.residual_bytes
-    times = cpu + accelerator, accelerator, cpu
-    return (
-        record.params,
-        record.flops,
-        *memory,
-        used.output_bytes,
-        *times,
-        used.runs,
-        1,
-    )
-
-
-def types(record: Record) -> list[str]:
-    """What account_type_regexes is matched against."""
-    more = ["_trainable_variables"] * record.trainable
-    more += [record.device] if record.usage and record.device else []
-    return sorted({record.type, *more, *record.more_types})
-
-
-def _sum(rows: list[Amounts]) -> Amounts:
-    return tuple(map(sum, zip(_NOTHING, *rows, strict=True)))
-
-
-def walk(root: Row) -> Iterator[tuple[Row, int]]:
-    """Each row before its children, with its depth; the root's is 0."""
-    todo = [(root, 0)]
-    while todo:
-        row, depth = todo.pop()
-        yield row, depth
-        todo += [(child, depth + 1) for child in reversed(row.children)]
-
-
-def _upward(root: Row) -> list[Row]:
-    return [row for row, _ in walk(root)][::-1]
+from tfgauge.tfprof import view_rows
+from tfgauge.tfprof.view_options import ONE_OP_A_ROW, Options
+from tfgauge.tfprof.view_rows import Amounts, Row, add_up, amounts_of, types_of
 
 
 def _matcher(regexes: list[str], flags: int = 0) -> Callable[[str], bool]:
@@ -76,197 +16,161 @@ def _matcher(regexes: list[str], flags: int = 0) -> Callable[[str], bool]:
     return lambda text: any(regex.fullmatch(text) for regex in compiled)
 
 
-def _by_scope(root: Row, records: list[Record]) -> None:
-    rows = {record.name: Row(record.name, [record]) for record in records}
-    for name in list(rows):
-        while "/" in name and (name := name.rpartition("/")[0]) not in rows:
-            rows[name] = Row(name, [Record(name, "_TFScopeParent", [])])
-    for name in sorted(rows):
-        parent = rows[name.rpartition("/")[0]] if "/" in name else root
-        parent.children.append(rows[name])
+def _total_with_children(row: Row) -> Amounts:
+    return add_up([row.own, *(child.total for child in row.children)])
 
 
-def _by_data_flow(root: Row, records: list[Record]) -> None:
-    """Each op under the first op that is found to use it."""
-    left = {record.name: record for record in records}
-    used = {node_of(t) for record in records for t in record.inputs}
-    todo = [(root, name) for name in sorted(left.keys() - used, reverse=True)]
-    while todo:
-        parent, name = todo.pop()
-        if record := left.pop(name, None):
-            parent.children.append(row := Row(name, [record]))
-            todo += [(row, node_of(t)) for t in reversed(record.inputs)]
-
-
-def _by_stack(root: Row, records: list[Record]) -> None:
-    rows: dict[tuple[int, str], Row] = {}
-    for record in records:
-        row = root
-        for file, line, function in record.stack or [("", 0, "")]:
-            name = (
-                f"{os.path.basename(file)}:{line}:{function}"
-                if file
-                else "(no stack)"
-            )
-            if (id(row), name) not in rows:
-                rows[id(row), name] = Row(name)
-                row.children.append(rows[id(row), name])
-            row = rows[id(row), name]
-        row.records.append(record)
+def _total_along(chain: list[Row]) -> None:
+    """In the op view, each row's total includes all the rows after it."""
+    total = Amounts()
+    for row in reversed(chain):
+        total = add_up([row.own, total])
+        row.total = total
 
 
 class _View:
     def __init__(self, kind: str, options: Options) -> None:
-        self.kind, self.options = kind, options
-        self.start, self.trim, self.show, self.hide, self.typed = (
-            _matcher(options[f"{key}_regexes"])
-            for key in (
-                "start_name",
-                "trim_name",
-                "show_name",
-                "hide_name",
-                "account_type",
-            )
-        )
-        self.placed = _matcher(options["device_regexes"], re.IGNORECASE)
-        self.least = {
-            k: n for k in (*AMOUNTS, "occurrence") if (n := options[f"min_{k}"])
-        }
+        self.kind = kind
+        self.options = options
+        self.is_start = _matcher(options.start_name_regexes)
+        self.is_trimmed = _matcher(options.trim_name_regexes)
+        self.is_shown = _matcher(options.show_name_regexes)
+        self.is_hidden = _matcher(options.hide_name_regexes)
+        self.is_accounted_type = _matcher(options.account_type_regexes)
+        self.is_accounted_device = _matcher(options.device_regexes, re.I)
 
     def accounts(self, record: Record) -> bool:
-        return self.placed(record.device) and any(
-            map(self.typed, types(record))
-        )
+        if not self.is_accounted_device(record.device):
+            return False
+        return any(self.is_accounted_type(name) for name in types_of(record))
 
-    def passes(self, row: Row, depth: int) -> bool:
-        """Scope and graph rows must have params, FLOPs and runs of their
-        own."""
-        single = self.kind in ("scope", "graph")
-        for key, least in self.least.items():
-            if key == "occurrence":
-                have = (
-                    row.own[AT["runs"]]
-                    if single
-                    else (row.own if self.kind == "op" else row.total)[
-                        AT["nodes"]
-                    ]
-                )
-            else:
-                own = single and key in ("params", "float_ops")
-                have = (row.own if own else row.total)[AT[key]]
-            if have < least:
+    def measure(self, row: Row, name: str) -> int:
+        """What a min_ option is compared with."""
+        if self.kind in ONE_OP_A_ROW:
+            if name == "occurrence":
+                return row.own.runs
+            if name in ("params", "float_ops"):
+                return row.own.of(name)
+        elif name == "occurrence":
+            return row.own.nodes if self.kind == "op" else row.total.nodes
+        return row.total.of(name)
+
+    def shows(self, row: Row, depth: int) -> bool:
+        for name, least in self.options.minimums.items():
+            if self.measure(row, name) < least:
                 return False
-        shown = self.show(row.name) and not self.hide(row.name)
-        return shown and depth <= self.options["max_depth"]
+        if depth > self.options.max_depth:
+            return False
+        return self.is_shown(row.name) and not self.is_hidden(row.name)
 
-    def sort(self, rows: list[Row]) -> list[Row]:
-        order = self.options["order_by"]
-        if order == "occurrence" and self.kind in ("op", "code"):
+    def in_order(self, rows: list[Row]) -> list[Row]:
+        order = self.options.order_by
+        if order == "occurrence" and self.kind not in ONE_OP_A_ROW:
             order = "nodes"
-        if order not in AT:
+        if order in ("name", "occurrence"):
             return sorted(rows, key=lambda row: row.name)
-        return sorted(rows, key=lambda row: -row.total[AT[order]])
+        return sorted(rows, key=lambda row: -row.total.of(order))
+
+    # The scope, graph and code views.
 
     def account(self, root: Row) -> None:
         """Drop the rows whose ops do not count, and add up the rest."""
-        for row in _upward(root):
-            counted = [r for r in row.records if self.accounts(r)]
-            row.accounted = bool(counted) or (
-                self.kind == "code" and row is not root
-            )
-            # As in tfprof, an op that is a scope too keeps its own amounts.
-            stay = [r for r in row.records if self.placed(r.device)]
-            row.records = stay if self.kind == "scope" else counted
-            row.own = _sum([amounts(record) for record in row.records])
-            row.children = [
-                c
-                for c in row.children
-                if c.children or (c.accounted and c.records)
+        for row in view_rows.bottom_up(root):
+            counted = [
+                record for record in row.records if self.accounts(record)
             ]
-            row.total = _sum(
-                [row.own, *(child.total for child in row.children)]
-            )
+            is_a_frame = self.kind == "code" and row is not root
+            row.accounted = bool(counted) or is_a_frame
+            if self.kind == "scope":
+                # As in tfprof, an op that is a scope too keeps its own amounts.
+                row.records = [
+                    record
+                    for record in row.records
+                    if self.is_accounted_device(record.device)
+                ]
+            else:
+                row.records = counted
+            row.own = add_up(amounts_of(record) for record in row.records)
+            row.children = [
+                child
+                for child in row.children
+                if child.children or (child.accounted and child.records)
+            ]
+            row.total = _total_with_children(row)
         if self.kind == "graph":
-            _lift(root, lambda row: row.accounted)
+            view_rows.keep_rows(root, lambda row: row.accounted)
 
-    def tree(self, root: Row) -> None:
-        self.account(root)
-        starts, todo = [], root.children[::-1]
+    def start_rows(self, root: Row) -> list[Row]:
+        """The topmost rows that match start_name_regexes."""
+        starts = []
+        todo = list(reversed(root.children))
         while todo:
             row = todo.pop()
-            if self.start(row.name):
+            if self.is_start(row.name):
                 starts.append(row)
             else:
-                todo += row.children[::-1]
-        root.children, shown = starts, set()
-        for row, depth in walk(root):  # tfprof gives the root depth 1
-            if self.passes(row, depth + 1):
-                shown.add(row)
-            if self.trim(row.name) or depth + 1 > self.options["max_depth"]:
-                row.children = []
-        _lift(root, shown.__contains__)
-        root.own = amounts(
-            Record(root.name, "", [])
-        )  # tfprof counts it as a node
-        for row in _upward(root):
-            if self.options["account_displayed_op_only"]:
-                row.total = _sum([row.own, *(c.total for c in row.children)])
-            row.children = self.sort(row.children)
+                todo += reversed(row.children)
+        return starts
 
-    def by_type(self, root: Row, records: list[Record]) -> None:
-        """A chain of op types. Each one's total includes all after it."""
-        rows: dict[str, Row] = {}
-        for record in sorted(
-            filter(self.accounts, records), key=lambda r: (r.type, r.name)
-        ):
-            rows.setdefault(record.type, Row(record.type)).records.append(
-                record
-            )
-        for row in rows.values():
-            row.accounted = True
-            row.total = row.own = _sum([amounts(r) for r in row.records])
-        chain = self.sort(list(rows.values()))
-        _accumulate([root, *chain])
-        first = next(
-            (i for i, r in enumerate(chain) if self.start(r.name)), len(chain)
-        )
+    def hide_and_trim(self, root: Row) -> None:
+        shown = set()
+        for row, levels_down in view_rows.top_down(root):
+            depth = levels_down + 1  # tfprof gives the root depth 1
+            if self.shows(row, depth):
+                shown.add(row)
+            if self.is_trimmed(row.name) or depth > self.options.max_depth:
+                row.children = []
+        view_rows.keep_rows(root, lambda row: row in shown)
+
+    def filter_tree(self, root: Row) -> Row:
+        self.account(root)
+        root.children = self.start_rows(root)
+        self.hide_and_trim(root)
+        root.own = Amounts(nodes=1)  # tfprof counts it as a node
+        for row in view_rows.bottom_up(root):
+            if self.options.account_displayed_op_only:
+                row.total = _total_with_children(row)
+            row.children = self.in_order(row.children)
+        return root
+
+    # The op view, which is a chain: each row is the only child of the last.
+
+    def type_rows(self, records: list[Record]) -> list[Row]:
+        by_type = defaultdict(list)
+        for record in sorted(records, key=lambda r: (r.type, r.name)):
+            if self.accounts(record):
+                by_type[record.type].append(record)
+        rows = []
+        for name, members in by_type.items():
+            own = add_up(amounts_of(record) for record in members)
+            rows.append(Row(name, members, accounted=True, own=own, total=own))
+        return self.in_order(rows)
+
+    def chain_by_type(self, records: list[Record]) -> Row:
+        root = Row(view_rows.ROOT_NAME)
+        rows = self.type_rows(records)
+        _total_along([root, *rows])
+        started = itertools.dropwhile(lambda r: not self.is_start(r.name), rows)
         shown = [root]
-        for depth, row in enumerate(chain[first:]):
-            if self.trim(row.name):
+        for depth, row in enumerate(started):
+            if self.is_trimmed(row.name):
                 break
-            if self.passes(row, depth):
+            if self.shows(row, depth):
                 shown[-1].children = [row]
                 shown.append(row)
-        if self.options["account_displayed_op_only"]:
-            _accumulate(shown)
-
-
-def _accumulate(chain: list[Row]) -> None:
-    total: Amounts = _NOTHING
-    for row in reversed(chain):
-        row.total = total = _sum([row.own, total])
-
-
-def _lift(root: Row, keep: Callable[[Row], bool]) -> None:
-    """Remove rows; their children move up to the nearest row that stays."""
-    todo = [(root, child) for child in reversed(root.children)]
-    root.children = []
-    while todo:
-        parent, row = todo.pop()
-        children, row.children = row.children, []
-        if keep(row):
-            parent.children.append(row)
-            parent = row
-        todo += [(parent, child) for child in reversed(children)]
+        if self.options.account_displayed_op_only:
+            _total_along(shown)
+        return root
 
 
 def build(table: Table, kind: str, options: Options) -> Row:
-    """The root of a view, given options that are complete."""
-    root, records = Row("_TFProfRoot"), list(table.records.values())
+    """The root of a view."""
+    records = list(table.records.values())
+    view = _View(kind, options)
     if kind == "op":
-        _View(kind, options).by_type(root, records)
-    else:
-        grow = {"scope": _by_scope, "graph": _by_data_flow, "code": _by_stack}
-        grow[kind](root, records)
-        _View(kind, options).tree(root)
-    return root
+        return view.chain_by_type(records)
+    if kind == "scope":
+        return view.filter_tree(view_rows.by_scope(records))
+    if kind == "graph":
+        return view.filter_tree(view_rows.by_data_flow(records))
+    return view.filter_tree(view_rows.by_stack(records))

@@ -1,0 +1,171 @@
+"""The ops that count toward FLOPs, and have no multiply-adds."""
+
+import math
+
+from tfgauge.count import op_lists
+from tfgauge.count.rules import Cost, Op, rule
+from tfgauge.graphdef.op_types import op_def
+
+# Ops that cost a fixed amount for each element; op_lists.py has the amounts.
+
+
+@rule(*op_lists.ELEMENTWISE, floats_only=True)
+def elementwise(op: Op) -> Cost:
+    return Cost(other=op.out_size() * op_lists.ELEMENTWISE[op.type])
+
+
+@rule(*op_lists.PER_FIRST_INPUT, floats_only=True)
+def per_first_input(op: Op) -> Cost:
+    return Cost(other=op.size(0) * op_lists.PER_FIRST_INPUT[op.type])
+
+
+@rule(*op_lists.ONE_PER_SECOND_INPUT, floats_only=True)
+def one_per_second_input(op: Op) -> Cost:
+    return Cost(other=op.size(1))
+
+
+@rule(*op_lists.SCATTERS, floats_only=True)
+def scatter(op: Op) -> Cost:
+    """One for each element of the updates."""
+    return Cost(other=op.size(2))
+
+
+@rule(*op_lists.OPTIMIZER_UPDATES)
+def optimizer_update(op: Op) -> Cost:
+    names = [arg.name for arg in op_def(op.type).input_arg]
+    gradient = names.index("grad" if "grad" in names else "delta")
+    return Cost(other=op.size(gradient) * op_lists.OPTIMIZER_UPDATES[op.type])
+
+
+# Reductions.
+
+
+@rule("Sum Prod Max Min ArgMax ArgMin BiasAddGrad", floats_only=True)
+def reduction(op: Op) -> Cost:
+    return Cost(other=max(0, op.size(0) - op.out_size()))
+
+
+@rule("AddN AccumulateNV2", floats_only=True)
+def add_n(op: Op) -> Cost:
+    return Cost(other=op.out_size() * (len(op.inputs) - 1))
+
+
+@rule("L2Loss")
+def l2_loss(op: Op) -> Cost:
+    return Cost(other=max(0, 3 * op.size(0) - 1))
+
+
+@rule("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", floats_only=True)
+@rule(
+    "SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments",
+    "SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad",
+    "SparseSegmentSumGradV2 SparseSegmentMeanGradV2 SparseSegmentSqrtNGradV2",
+)
+def sparse_segments(op: Op) -> Cost:
+    rows_picked = op.size(1)
+    return Cost(other=rows_picked * math.prod(op.input(0)[1:]))
+
+
+# Windows over an image.
+
+
+def _window_size(op: Op, sizes_input: int) -> int:
+    """The V2 ops take their window as an input, and not as an attribute."""
+    return int(math.prod(op.attr("ksize") or op.value(sizes_input)))
+
+
+@rule("MaxPool AvgPool MaxPool3D AvgPool3D MaxPoolWithArgmax", floats_only=True)
+@rule("QuantizedMaxPool QuantizedAvgPool")
+@rule("MaxPoolV2", reads=1, floats_only=True)
+def pool(op: Op) -> Cost:
+    return Cost(other=op.out_size() * _window_size(op, 1))
+
+
+@rule("MaxPoolGrad MaxPool3DGrad MaxPoolGradWithArgmax")
+@rule("MaxPoolGradV2", reads=3)
+def max_pool_gradient(op: Op) -> Cost:
+    """It finds each maximum again, and adds a gradient to it."""
+    return Cost(other=op.size(1) * (_window_size(op, 3) + 1))
+
+
+@rule("AvgPoolGrad AvgPool3DGrad")
+def average_pool_gradient(op: Op) -> Cost:
+    return Cost(other=2 * op.size(1) * math.prod(op.attr("ksize")))
+
+
+@rule("Dilation2D")
+def dilation(op: Op) -> Cost:
+    """A sum and a comparison for each place in the window."""
+    return Cost(other=2 * op.out_size() * math.prod(op.input(1)[:2]))
+
+
+@rule("ResizeArea", floats_only=True)
+def resize_area(op: Op) -> Cost:
+    """Weigh and add each pixel of the finer grid, then scale each result."""
+    return Cost(other=2 * max(op.size(0), op.out_size()) + op.out_size())
+
+
+@rule("NonMaxSuppression", *(f"NonMaxSuppressionV{v}" for v in range(2, 6)))
+def non_max_suppression(op: Op) -> Cost:
+    """Nominal: each score, and 12 for the overlap of two boxes that stay."""
+    return Cost(other=op.size(1) + 12 * math.comb(op.out_size(), 2))
+
+
+# Normalization.
+
+
+@rule("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 _FusedBatchNormEx")
+def batch_norm(op: Op) -> Cost:
+    """Scale and shift; in training, also the mean and the variance."""
+    per_element = 6 if op.attr("is_training") else 2
+    channels = op.size(1)
+    return Cost(other=per_element * op.size(0) + 6 * channels)
+
+
+@rule("LRN LRNGrad")
+def local_response_norm(op: Op) -> Cost:
+    """A square, the sum over the window, then scale, bias, power and divide."""
+    per_element = 1 + 2 * op.attr("depth_radius") + 4
+    passes = 2 if op.type == "LRNGrad" else 1
+    return Cost(other=passes * op.size(0) * per_element)
+
+
+# Signals.
+
+
+def _fft_flops(points: int, real: bool) -> float:
+    flops = 5 * points * math.log2(max(points, 1))
+    return flops / 2 if real else flops
+
+
+@rule("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D")
+@rule("RFFT RFFT2D RFFT3D", reads=1)
+def fft(op: Op) -> Cost:
+    rank = {"2D": 2, "3D": 3}.get(op.type[-2:], 1)
+    transforms = math.prod(op.output()[:-rank])
+    if op.type.startswith("RFFT"):  # whose output is only half the spectrum
+        points = int(op.value(1).prod())
+    else:
+        points = math.prod(op.output()[-rank:])
+    each = _fft_flops(points, real="RFFT" in op.type)
+    return Cost(other=round(transforms * each))
+
+
+@rule("AudioSpectrogram")
+def spectrogram(op: Op) -> Cost:
+    """For each frame: the window, a real FFT, and 3 for each magnitude."""
+    *frames, bins = op.output()
+    transform = _fft_flops(2 * (bins - 1), real=True)
+    each = op.attr("window_size") + transform + 3 * bins
+    return Cost(other=round(math.prod(frames) * each))
+
+
+@rule("Mfcc")
+def mfcc(op: Op) -> Cost:
+    """For each frame: a root and two weighted sums for each bin, a logarithm
+    for each filter, and the cosine transform as a product."""
+    *frames, bins = op.input(0)
+    filters = op.attr("filterbank_channel_count")
+    coefficients = op.attr("dct_coefficient_count")
+    each = 5 * bins + filters + 2 * filters * coefficients
+    return Cost(other=math.prod(frames) * each)

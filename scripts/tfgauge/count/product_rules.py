@@ -1,0 +1,189 @@
+"""The ops that have multiply-adds: products, convolutions, recurrent cells."""
+
+import itertools
+import math
+import re
+from collections import Counter
+
+from tfgauge.count import op_lists
+from tfgauge.count.rules import Cost, Op, Unknown, rule
+
+
+def _fused_flops(op: Op) -> int:
+    """The bias and the activation that are folded into a product."""
+    steps = [step.decode() for step in op.attr("fused_ops", [])]
+    steps += re.findall(
+        "Bias|Relu", op.type
+    )  # a quantized op's are in its name
+    costs = op_lists.ELEMENTWISE | {"FusedBatchNorm": 2}
+    return op.out_size() * sum(costs.get(step, 1) for step in steps)
+
+
+# Matrix products.
+
+
+@rule(
+    "MatMul SparseMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 _FusedMatMul",
+    "QuantizedMatMul QuantizedMatMulWithBias QuantizedMatMulWithBiasAndRelu",
+    "QuantizedMatMulWithBiasAndDequantize QuantizedMatMulWithBiasAndRequantize",
+    "QuantizedMatMulWithBiasAndReluAndRequantize UniformQuantizedDot",
+    "UniformQuantizedDotHybrid _MklNativeFusedMatMul _MklMatMul",
+)
+def matmul(op: Op) -> Cost:
+    transposed = op.attr("transpose_a") or op.attr("adj_x")
+    inner = op.input(0)[-2 if transposed else -1]
+    return Cost(macs=op.out_size() * inner, other=_fused_flops(op))
+
+
+@rule("SparseTensorDenseMatMul")
+def sparse_matmul(op: Op) -> Cost:
+    non_zeros = op.size(1)
+    columns = op.input(3)[0 if op.attr("adjoint_b") else 1]
+    return Cost(macs=non_zeros * columns)
+
+
+def _sizes_by_label(term: str, shape: tuple[int, ...]) -> dict[str, int]:
+    """An einsum operand's dimensions. Those of '...' are numbered from the
+    right, as broadcasting aligns them."""
+    before, _, after = term.partition("...")
+    dotted_count = len(shape) - len(before) - len(after)
+    dotted = [str(number) for number in range(dotted_count, 0, -1)]
+    return dict(zip([*before, *dotted, *after], shape, strict=True))
+
+
+@rule("Einsum XlaEinsum")
+def einsum(op: Op) -> Cost:
+    """As TensorFlow does: sum out what only one operand has, then multiply."""
+    terms, _, result = op.attr("equation").replace(" ", "").partition("->")
+    operands = [
+        _sizes_by_label(term, op.input(index))
+        for index, term in enumerate(terms.split(","))
+    ]
+    operand_counts = Counter(itertools.chain(*operands))
+    product_sizes = {}
+    additions = 0
+    for sizes in operands:
+        kept = {
+            label: size
+            for label, size in sizes.items()
+            if operand_counts[label] > 1 or label in result or label.isdigit()
+        }
+        additions += math.prod(sizes.values()) - math.prod(kept.values())
+        for label, size in kept.items():
+            if size != 1:  # which the other operand may broadcast
+                product_sizes[label] = size
+    macs = math.prod(product_sizes.values()) if len(operands) > 1 else 0
+    return Cost(macs=macs, other=max(0, additions))
+
+
+# Convolutions. A kernel's shape ends with its input and output channels.
+
+
+def _taps(op: Op, kernel: tuple[int, ...]) -> int:
+    """Multiply-adds for each element of a convolution's output."""
+    if "Depthwise" in op.type:
+        return math.prod(kernel[:-2])
+    return math.prod(kernel[:-1])
+
+
+@rule(
+    "Conv Conv2D Conv3D DepthwiseConv2dNative _FusedConv2D _FusedConv3D",
+    "_FusedDepthwiseConv2dNative QuantizedConv2D QuantizedConv2DPerChannel",
+    "QuantizedConv2DWithBias QuantizedConv2DAndRelu",
+    "QuantizedConv2DWithBiasAndRelu QuantizedConv2DAndRequantize",
+    "QuantizedConv2DWithBiasAndRequantize QuantizedConv2DAndReluAndRequantize",
+    "QuantizedConv2DWithBiasAndReluAndRequantize QuantizedDepthwiseConv2D",
+    "QuantizedDepthwiseConv2DWithBias QuantizedDepthwiseConv2DWithBiasAndRelu",
+)
+def convolution(op: Op) -> Cost:
+    macs = op.out_size() * _taps(op, kernel=op.input(1))
+    return Cost(macs=macs, other=_fused_flops(op))
+
+
+@rule("FusedPadConv2D FusedResizeAndPadConv2D")
+def padded_convolution(op: Op) -> Cost:
+    return Cost(macs=op.out_size() * _taps(op, kernel=op.input(-1)))
+
+
+# In both gradients, input 2 has the shape of the forward convolution's output.
+
+
+@rule(
+    "Conv2DBackpropInput Conv2DBackpropInputV2 Conv3DBackpropInput",
+    "Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
+)
+def transposed_convolution(op: Op) -> Cost:
+    return Cost(macs=op.size(2) * _taps(op, kernel=op.input(1)))
+
+
+@rule(
+    "Conv2DBackpropFilter Conv2DBackpropFilterV2 Conv3DBackpropFilter",
+    "Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
+)
+def filter_gradient(op: Op) -> Cost:
+    return Cost(macs=op.size(2) * _taps(op, kernel=op.output()))
+
+
+# Recurrent ops. A gradient does each product twice: for inputs and weights.
+
+_GATES = {"lstm": 4, "gru": 3, "rnn_relu": 1, "rnn_tanh": 1}
+_FLOPS_PER_UNIT = {"lstm": 13, "gru": 11, "rnn_relu": 2, "rnn_tanh": 2}
+
+
+def _cell(mode: str, rows: int, inputs: int, units: int) -> Cost:
+    """A cell applied to this many rows: the batch size times the steps."""
+    return Cost(
+        macs=rows * (inputs + units) * _GATES[mode] * units,
+        other=rows * units * _FLOPS_PER_UNIT[mode],
+    )
+
+
+@rule("LSTMBlockCell")
+def lstm_cell(op: Op) -> Cost:
+    batch, inputs = op.input(0)
+    return _cell("lstm", batch, inputs, units=op.input(1)[1])
+
+
+@rule("LSTMBlockCellGrad")
+def lstm_cell_gradient(op: Op) -> Cost:
+    """It leaves its products to other ops."""
+    return Cost(other=2 * lstm_cell(op).other)
+
+
+@rule("GRUBlockCell GRUBlockCellGrad")
+def gru_cell(op: Op) -> Cost:
+    """Its gradient leaves the products for the weights to other ops."""
+    batch, inputs = op.input(0)
+    return _cell("gru", batch, inputs, units=op.input(1)[1])
+
+
+@rule("BlockLSTM BlockLSTMV2 BlockLSTMGrad BlockLSTMGradV2", reads=0)
+def block_lstm(op: Op) -> Cost:
+    _, batch, inputs = op.input(1)
+    steps = int(op.value(0))
+    passes = 2 if "Grad" in op.type else 1
+    return _cell("lstm", passes * steps * batch, inputs, units=op.input(2)[1])
+
+
+@rule(
+    "CudnnRNN CudnnRNNV2 CudnnRNNV3",
+    "CudnnRNNBackprop CudnnRNNBackpropV2 CudnnRNNBackpropV3",
+)
+def cudnn_rnn(op: Op) -> Cost:
+    if op.attr("num_proj") or op.attr("input_mode") != "linear_input":
+        raise Unknown("there is no rule for its projection or input mode")
+    *steps_and_batch, inputs = op.input(0)
+    state_shape = op.input(1)
+    cell_count = state_shape[0 if op.attr("time_major", True) else 1]
+    units = state_shape[2]
+    directions = 2 if op.attr("direction") == "bidirectional" else 1
+    layer_count = cell_count // directions
+    passes = 2 if "Backprop" in op.type else 1
+    rows = passes * directions * math.prod(steps_and_batch)
+
+    first = _cell(op.attr("rnn_mode"), rows, inputs, units)
+    later = _cell(op.attr("rnn_mode"), rows, directions * units, units)
+    return Cost(
+        macs=first.macs + (layer_count - 1) * later.macs,
+        other=first.other + (layer_count - 1) * later.other,
+    )

@@ -1,0 +1,56 @@
+"""model_prof's result, which is what --json writes and the summary shows."""
+
+from tfgauge.base.shapes import byte_size
+from tfgauge.count import layers
+from tfgauge.count.records import Record, Table
+from tfgauge.graph import description
+from tfgauge.graph.job import Job
+from tfgauge.graphdef.nodes import declared_dtype
+from tfgauge.results.common_keys import new_result
+from tfgauge.results.profile_keys import OpRow, ProfileResult
+
+
+def _op_row(record: Record, layer: str) -> OpRow:
+    row: OpRow = {
+        "name": record.name,
+        "type": record.type,
+        "macs": record.macs,
+        "flops": record.flops,
+        "runs": record.runs,
+        "params": record.params,
+        "output_bytes": record.output_bytes,
+        "input_shapes": record.input_shapes,
+        "output_shapes": record.output_shapes,
+        "layer": layer,
+    }
+    if record.usage:
+        row["time_us"] = record.usage.time_us
+    return row
+
+
+def _weight_bytes(job: Job, table: Table) -> int:
+    return sum(
+        byte_size(declared_dtype(job.nodes[record.name]), record.shape)
+        for record in table.needed
+        if record.params
+    )
+
+
+def make_result(job: Job, table: Table) -> ProfileResult:
+    layer_of = layers.layer_names(table)
+    return {
+        **new_result(
+            "model_prof", job.model.path, job.warnings + table.warnings()
+        ),
+        **description.computation(job),
+        **description.run_settings(job),
+        "counted_from": table.counted_from,
+        "totals": table.totals(),
+        "weight_bytes": _weight_bytes(job, table),
+        "uncounted": [
+            {"name": op.name, "type": op.type, "reason": op.uncounted}
+            for op in table.uncounted
+        ],
+        "layers": layers.roll_up(table, layer_of),
+        "ops": [_op_row(op, layer_of[op.name]) for op in table.needed],
+    }
