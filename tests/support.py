@@ -14,7 +14,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from tfgauge.cost import kernel_benchmarks as kernels
+from tfgauge.cost import kernel_families
 
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = ROOT.parent / "shared" / "models"
@@ -140,7 +140,7 @@ def flat_device(path="device.json", micros_per_unit=0.001):
             {"sizes": sizes, "us": 1e-9 + micros_per_unit * math.prod(sizes)}
             for sizes in grid
         ]
-        for family, (_, grid) in kernels.FAMILIES.items()
+        for family, grid in kernel_families.GRIDS.items()
     }
     device = {"tool": "device", "format_version": 1, "families": families}
     device |= {"machine": {"cpu": "Flat", "cores": 1}, "run_us": 100}

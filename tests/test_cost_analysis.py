@@ -29,8 +29,7 @@ from test_common import saved_model_v1, trained_with_inputs
 from test_shapes import repeated_product
 
 from tfgauge import common
-from tfgauge.cost import calibration, prediction
-from tfgauge.cost import kernel_benchmarks as kernels
+from tfgauge.cost import calibration, device_files, kernel_families, prediction
 from tfgauge.graph.job import Request
 
 
@@ -155,10 +154,10 @@ def test_prediction_is_the_devices_arithmetic():
 
 
 def test_rates_are_interpolated_by_shape():
-    device = calibration.load(flat_device())
+    device = device_files.load(flat_device())
     for case in device["families"]["matmul"]:
         case["us"] /= math.sqrt(case["sizes"][0])  # taller is more efficient
-    assert prediction.Rates(device).micros(
+    assert prediction.Rates(device).kernel_us(
         "matmul", (64, 300, 200)
     ) == pytest.approx(64 * 300 * 200 / 1000 / 8, 1e-3)
 
@@ -243,14 +242,14 @@ def test_largest_batch():
 
 
 def test_calibration_is_cached_and_rebuilt(monkeypatch):
-    for family, (make, grid) in kernels.FAMILIES.items():
-        monkeypatch.setitem(kernels.FAMILIES, family, (make, grid[:1]))
+    for family, grid in kernel_families.GRIDS.items():
+        monkeypatch.setitem(kernel_families.GRIDS, family, grid[:1])
     cache = Path(calibration.cache_path(common.session_config(Request())))
     cache.unlink(missing_ok=True)
     assert (
         "Calibrating" in run("cost_analysis", "--save_device", "here.json").err
     )
-    assert calibration.load("here.json") == json.loads(cache.read_text())
+    assert device_files.load("here.json") == json.loads(cache.read_text())
     args = "cost_analysis", graph_file(dense), "--static"
     assert "Calibrating" not in run(*args).err
     cache.write_text(cache.read_text().replace('"us"', '"ms"'))

@@ -1,80 +1,90 @@
 """Rewrite a job with Grappler, and ask Grappler what it thinks it costs."""
 
 import contextlib
+import copy
 import dataclasses
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from tfgauge.base.errors import UserError, did_you_mean, first_line
+from tfgauge.cost.prediction import Estimate, Prediction
 from tfgauge.graph import table_init
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, by_name, graph_of, make_placeholder
 from tfgauge.graphdef.op_types import op_def
+from tfgauge.graphdef.proto_files import MetaGraphDef
 from tfgauge.run import cpu_rewrites, safety
+from tfgauge.run.session import ConfigProto
+
+RewriterConfig = Any
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
-OPTIMIZERS = (
-    "arithmetic auto_mixed_precision auto_mixed_precision_cpu "
-    "auto_mixed_precision_mkl auto_mixed_precision_onednn_bfloat16 "
-    "autoparallel "
-    "common_subgraph_elimination constfold debug_stripper dependency function "
-    "layout loop memory pin_to_host pruning remap scoped_allocator shape"
-).split()
+_OPTIMIZERS = """
+    arithmetic auto_mixed_precision auto_mixed_precision_cpu
+    auto_mixed_precision_mkl auto_mixed_precision_onednn_bfloat16 autoparallel
+    common_subgraph_elimination constfold debug_stripper dependency function
+    layout loop memory pin_to_host pruning remap scoped_allocator shape
+""".split()
+# A field that the original tool's help suggests, and that is gone.
+_OLD_LAYOUT_FIELD = r"optimize_tensor_layout\s*:\s*"
 
 
-def parse_config(text: str, has_plugins: bool) -> Any:
-    """A RewriterConfig from its text. Grappler skips a name it doesn't know."""
+def parse_config(text: str, has_plugins: bool) -> RewriterConfig:
+    """A RewriterConfig from its text.
+
+    Grappler would skip an optimizer that it does not know, so names are checked
+    here, unless plugins may have added some.
+    """
     from google.protobuf import text_format
-    from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
-
-    def layout(old: re.Match[str]) -> str:
-        return "layout_optimizer: " + ("ON" if old[1][0] in "tT1" else "OFF")
+    from tensorflow.core.protobuf import rewriter_config_pb2
 
     text = re.sub(
-        r"optimize_tensor_layout\s*:\s*([tTfF]\w*|[01])", layout, text
+        _OLD_LAYOUT_FIELD + r"([tT]\w*|1)", "layout_optimizer: ON", text
+    )
+    text = re.sub(
+        _OLD_LAYOUT_FIELD + r"([fF]\w*|0)", "layout_optimizer: OFF", text
     )
     try:
-        config = text_format.Parse(text, RewriterConfig())
+        config = text_format.Parse(text, rewriter_config_pb2.RewriterConfig())
     except text_format.ParseError as error:
+        example = 'optimizers: "constfold" optimizers: "layout"'
         raise UserError(
-            f"--rewriter_config is malformed: {first_line(error)}.\nWrite it as in "
-            """'optimizers: "constfold" optimizers: "layout"'."""
+            f"--rewriter_config is malformed: {first_line(error)}.\n"
+            f"Write it as in '{example}'."
         ) from None
-    for name in [
-        *config.optimizers,
-        *(c.name for c in config.custom_optimizers),
-    ]:
-        if name not in OPTIMIZERS and not has_plugins:
+    custom = [optimizer.name for optimizer in config.custom_optimizers]
+    for name in [*config.optimizers, *custom]:
+        if name not in _OPTIMIZERS and not has_plugins:
             raise UserError(
                 f"--rewriter_config names the unknown optimizer {name}."
-                f"{did_you_mean(name, OPTIMIZERS)}\nKnown: {', '.join(OPTIMIZERS)}."
+                f"{did_you_mean(name, _OPTIMIZERS)}\n"
+                f"Known: {', '.join(_OPTIMIZERS)}."
             )
-    config.min_graph_nodes = config.min_graph_nodes or -1  # small graphs too
+    if not config.min_graph_nodes:
+        config.min_graph_nodes = -1  # small graphs too
     return config
 
 
-def _meta_graph(job: Job, nodes: Nodes) -> Any:
+def _meta_graph(job: Job, nodes: Nodes) -> MetaGraphDef:
+    """What Grappler takes: the graph, and as its train_op what must stay."""
     import tensorflow as tf
 
-    meta = tf.compat.v1.MetaGraphDef(
-        graph_def=graph_of(nodes.values(), job.model.graph)
-    )
-    on_cpu = not tf.config.list_physical_devices("GPU")
-    for node in meta.graph_def.node:
-        node.device = CPU if on_cpu else ""  # it fuses only what is placed
+    graph = graph_of(nodes.values(), job.model.graph)
+    has_gpu = bool(tf.config.list_physical_devices("GPU"))
+    for node in graph.node:
+        node.device = "" if has_gpu else CPU  # it fuses only what is placed
     keep = [node_of(tensor) for tensor in job.fetches]
-    keep += [
-        name for name, node in nodes.items() if table_init.holds_state(node)
-    ]
+    keep += [name for name in nodes if table_init.holds_state(nodes[name])]
+    meta = tf.compat.v1.MetaGraphDef(graph_def=graph)
     meta.collection_def["train_op"].node_list.value.extend(dict.fromkeys(keep))
     return meta
 
 
 @contextlib.contextmanager
-def _cluster() -> Iterator[Any]:
+def _virtual_cluster() -> Iterator[Any]:
     """This machine's devices as Grappler rates them. Nothing runs on them."""
     import tensorflow as tf
     from tensorflow.python.grappler import cluster
@@ -90,20 +100,21 @@ def _cluster() -> Iterator[Any]:
         ) from None
 
 
-def optimize(job: Job, rewriter: Any, session_config: Any) -> Job:
+def optimize(
+    job: Job, rewriter: RewriterConfig, session_config: ConfigProto
+) -> Job:
     """The same job on the graph that Grappler makes of it."""
     from tensorflow.python.grappler import tf_optimizer
 
     nodes = cpu_rewrites.runnable_nodes(job)
     if not job.request.allow_side_effects:  # folding constants runs their ops
-        pure = [n for n in nodes.values() if not op_def(n.op).is_stateful]
-        safety.check(pure, job.model.graph)
-    config = type(session_config)()
-    config.CopyFrom(session_config)
+        foldable = [n for n in nodes.values() if not op_def(n.op).is_stateful]
+        safety.check(foldable, job.model.graph)
+    config = copy.deepcopy(session_config)
     config.graph_options.rewrite_options.CopyFrom(rewriter)
-    with _cluster() as devices:
+    with _virtual_cluster() as cluster:
         graph = tf_optimizer.OptimizeGraph(
-            config, _meta_graph(job, nodes), cluster=devices, verbose=False
+            config, _meta_graph(job, nodes), cluster=cluster, verbose=False
         )
     return dataclasses.replace(
         job,
@@ -112,19 +123,22 @@ def optimize(job: Job, rewriter: Any, session_config: Any) -> Job:
     )
 
 
-def estimate(job: Job) -> tuple[dict[str, tuple[float, float]], float]:
-    """Grappler's (compute, memory) microseconds by node, and its total in
-    ms."""
+def predict(job: Job) -> Prediction:
+    """What Grappler's analytical model makes of the job, at its fed shapes."""
     from tensorflow.python.grappler import item
 
     nodes = dict(job.nodes)
-    for feed in (feed for feed in job.feeds if feed.node in nodes):
-        nodes[feed.node] = make_placeholder(feed.node, feed.dtype, feed.shape)
-    with _cluster() as devices:
-        costs, seconds, _ = devices.MeasureCosts(
+    for feed in job.feeds:
+        if feed.node in nodes:
+            nodes[feed.node] = make_placeholder(
+                feed.node, feed.dtype, feed.shape
+            )
+    with _virtual_cluster() as cluster:
+        costs, seconds, _ = cluster.MeasureCosts(
             item.Item(_meta_graph(job, nodes))
         )
-    times = {
-        c.node: (c.compute_time / 1000, c.memory_time / 1000) for c in costs
+    estimates = {
+        cost.node: Estimate(cost.compute_time / 1000, cost.memory_time / 1000)
+        for cost in costs
     }
-    return times, 1000 * seconds
+    return Prediction(estimates, latency_ms=1000 * seconds)

@@ -1,269 +1,243 @@
-"""The families of kernels: which one an op is, and how each is benchmarked.
+"""The graphs that a calibration times: one for each kernel, and the overheads.
 
-A family's speed depends on a few sizes, whose product is its work. The
-families, their sizes and their order are part of the device file's format.
+This file imports TensorFlow, so it is imported only when it is needed.
 """
 
-import itertools
+import functools
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from tfgauge.count import op_lists
-from tfgauge.count.records import Record
+import tensorflow as tf
 
-Sizes = tuple[int, ...]
-# Makes an op from tf, the op before it (or None), a maker of inputs, and sizes.
-Maker = Callable[..., Any]
-_ELEMENTS: list[Sizes] = [(2**n,) for n in (10, 14, 16, 18, 20, 22)]
-_ONES = [1, 1, 1, 1]
+from tfgauge.base import data_types
+from tfgauge.cost.kernel_families import Kernel, Sizes
+
+TfTensor = Any
+v1 = tf.compat.v1
+
+CHAIN_LENGTH = 300
+LOOP_TURNS = 200
+NODES_A_TURN = 9
+
+_CHANNELS = 64  # of the images that ops without multiply-adds are timed on
+_NO_STRIDE = [1, 1, 1, 1]
 
 
-def _grid(most: float, *axes: Sizes) -> list[Sizes]:
-    return [s for s in itertools.product(*axes) if math.prod(s) <= most]
+class Inputs:
+    """The inputs of a series of copies of one op, which all share them."""
+
+    def __init__(self) -> None:
+        self.previous: TfTensor = None  # the result of the last copy
+        self._constants: dict[tuple[str, Sizes], TfTensor] = {}
+
+    def get(self, role: str, *shape: int) -> TfTensor:
+        if (role, shape) not in self._constants:
+            with tf.control_dependencies(None):
+                self._constants[role, shape] = tf.constant(0.5, shape=shape)
+        return self._constants[role, shape]
+
+    def image(self, role: str, positions: int, channels: int) -> TfTensor:
+        return self.get(role, *_image_shape(positions, channels))
+
+    def block(self, elements: int) -> TfTensor:
+        """A batch of square images with this many elements in all."""
+        positions = elements // _CHANNELS
+        side = 2 ** int(math.log2(min(math.isqrt(positions), 64)))
+        return self.get("x", positions // side**2, side, side, _CHANNELS)
+
+    def reusable(self, elements: int) -> TfTensor:
+        """The last result, whose buffer an op can reuse as in a model."""
+        return self.block(elements) if self.previous is None else self.previous
 
 
-def _image(positions: int, channels: int) -> list[int]:
+def _image_shape(positions: int, channels: int) -> list[int]:
     side = min(math.isqrt(positions), 112)
     return [positions // side**2, side, side, channels]
 
 
-def _boxes(elements: int) -> list[int]:
-    side = min(math.isqrt(elements // 64), 64)
-    side = 2 ** int(math.log2(side))
-    return [elements // 64 // side**2, side, side, 64]
+# Ops with multiply-adds. Their arguments are the sizes in kernel_families.py.
 
 
-def _convolution(kernel: int) -> Maker:
-    def make(
-        tf: Any, last: Any, new: Any, positions: int, taps: int, out: int
-    ) -> Any:
-        channels = taps // kernel**2
-        weights = new([kernel, kernel, channels, out])
-        return tf.nn.conv2d(
-            new(_image(positions, channels)), weights, 1, "SAME"
-        )
-
-    return make
+def _matmul(inputs: Inputs, rows: int, inner: int, columns: int) -> TfTensor:
+    return inputs.get("x", rows, inner) @ inputs.get("w", inner, columns)
 
 
-def _gradient(of_filter: bool) -> Maker:
-    def make(
-        tf: Any, last: Any, new: Any, positions: int, taps: int, out: int
-    ) -> Any:
-        image, kernel = _image(positions, taps // 9), [3, 3, taps // 9, out]
-        back, nn = new(_image(positions, out)), tf.compat.v1.nn
-        if of_filter:
-            return nn.conv2d_backprop_filter(
-                new(image), kernel, back, _ONES, "SAME"
-            )
-        return nn.conv2d_backprop_input(image, new(kernel), back, _ONES, "SAME")
-
-    return make
+def _matvec(inputs: Inputs, inner: int, columns: int) -> TfTensor:
+    return _matmul(inputs, 1, inner, columns)
 
 
-def _volume(
-    tf: Any, last: Any, new: Any, positions: int, taps: int, out: int
-) -> Any:
-    side = round(positions ** (1 / 3))
-    x, weights = (
-        new([1, side, side, side, taps // 27]),
-        new([3, 3, 3, taps // 27, out]),
+def _fused_matvec(inputs: Inputs, inner: int, columns: int) -> TfTensor:
+    """One row through a product with its bias, as Grappler fuses them."""
+    operands = [
+        inputs.get("x", 1, inner),
+        inputs.get("w", inner, columns),
+        inputs.get("bias", columns),
+    ]
+    attrs = {
+        "num_args": v1.AttrValue(i=1),
+        "fused_ops": v1.AttrValue(list={"s": [b"BiasAdd"]}),
+        "T": v1.AttrValue(type=data_types.FLOAT),
+    }
+    graph = v1.get_default_graph()
+    op = graph.create_op("_FusedMatMul", operands, name="dense", attrs=attrs)
+    return op.outputs[0]
+
+
+def _batched_matmul(
+    inputs: Inputs, batch: int, rows: int, inner: int, columns: int
+) -> TfTensor:
+    x = inputs.get("x", batch, rows, inner)
+    return x @ inputs.get("w", batch, inner, columns)
+
+
+def _convolution(
+    inputs: Inputs, positions: int, taps: int, filters: int, side: int = 3
+) -> TfTensor:
+    channels = taps // side**2
+    kernel = inputs.get("w", side, side, channels, filters)
+    return tf.nn.conv2d(
+        inputs.image("x", positions, channels), kernel, 1, "SAME"
     )
-    return tf.nn.conv3d(x, weights, [1] * 5, "SAME")
+
+
+def _convolution_3d(
+    inputs: Inputs, positions: int, taps: int, filters: int
+) -> TfTensor:
+    side = round(positions ** (1 / 3))
+    channels = taps // 27
+    volume = inputs.get("x", 1, side, side, side, channels)
+    kernel = inputs.get("w", 3, 3, 3, channels, filters)
+    return tf.nn.conv3d(volume, kernel, [1] * 5, "SAME")
+
+
+def _input_gradient(
+    inputs: Inputs, positions: int, taps: int, filters: int
+) -> TfTensor:
+    channels = taps // 9
+    return v1.nn.conv2d_backprop_input(
+        _image_shape(positions, channels),
+        inputs.get("w", 3, 3, channels, filters),
+        inputs.image("gradient", positions, filters),
+        _NO_STRIDE,
+        "SAME",
+    )
+
+
+def _filter_gradient(
+    inputs: Inputs, positions: int, taps: int, filters: int
+) -> TfTensor:
+    channels = taps // 9
+    return v1.nn.conv2d_backprop_filter(
+        inputs.image("x", positions, channels),
+        [3, 3, channels, filters],
+        inputs.image("gradient", positions, filters),
+        _NO_STRIDE,
+        "SAME",
+    )
 
 
 def _depthwise(
-    tf: Any, last: Any, new: Any, positions: int, taps: int, channels: int
-) -> Any:
-    weights = new([math.isqrt(taps)] * 2 + [channels, 1])
-    return tf.nn.depthwise_conv2d(
-        new(_image(positions, channels)), weights, _ONES, "SAME"
-    )
+    inputs: Inputs, positions: int, taps: int, channels: int
+) -> TfTensor:
+    side = math.isqrt(taps)
+    kernel = inputs.get("w", side, side, channels, 1)
+    image = inputs.image("x", positions, channels)
+    return tf.nn.depthwise_conv2d(image, kernel, _NO_STRIDE, "SAME")
 
 
-def _on_boxes(
-    op: Callable[..., Any], in_place: bool = False
-) -> tuple[Maker, list[Sizes]]:
-    """An op on [batch, h, w, 64]. In place, it takes the one before it, whose
-    buffer it can reuse as it would in a model."""
-
-    def make(tf: Any, last: Any, new: Any, elements: int) -> Any:
-        reuse = in_place and last is not None
-        return op(tf, last if reuse else new(_boxes(elements)), new)
-
-    # Each new buffer of over 32 MiB is fresh pages, which the system zeroes.
-    return make, _ELEMENTS + [(10 * 2**20,)] * (not in_place)
-
-
-def _batch_norm(tf: Any, x: Any, new: Any) -> Any:
-    moments = [new([64]) for _ in range(4)]
-    return tf.compat.v1.nn.fused_batch_norm(x, *moments, is_training=False)[0]
-
-
-def _dense(tf: Any, last: Any, new: Any, inner: int, width: int) -> Any:
-    """One row through a product with its bias, as Grappler fuses them."""
-    value = tf.compat.v1.AttrValue
-    attrs = {
-        "num_args": value(i=1),
-        "fused_ops": value(list={"s": [b"BiasAdd"]}),
-    }
-    inputs = [new([1, inner]), new([inner, width]), new([width])]
-    graph = tf.compat.v1.get_default_graph()
-    return graph.create_op(
-        "_FusedMatMul", inputs, name="dense", attrs=attrs | {"T": value(type=1)}
-    ).outputs[0]
-
-
-_WIDTHS = (16, 128, 512, 2048)
-FAMILIES: dict[str, tuple[Maker, list[Sizes]]] = {
-    "matmul": (
-        lambda tf, _, new, m, k, n: tf.matmul(new([m, k]), new([k, n])),
-        _grid(6e8, (2, 8, 32, 128, 1024), _WIDTHS, _WIDTHS),
-    ),
-    "matvec": (
-        lambda tf, _, new, k, n: tf.matmul(new([1, k]), new([k, n])),
-        _grid(4e7, (32, 128, 256, 1024, 8192), (16, 128, 384, 1024, 4096)),
-    ),
-    "fused_matvec": (_dense, _grid(4e7, (64, 512, 4096), (16, 512, 4096))),
-    "batched_matmul": (
-        lambda tf, _, new, b, m, k, n: tf.matmul(
-            new([b, m, k]), new([b, k, n])
-        ),
-        _grid(2e8, (4, 64), (16, 256), (32, 128), (32, 128)),
-    ),
-    "pointwise": (
-        _convolution(1),
-        _grid(5e8, (49, 784, 12544, 100352), (16, 128, 1024), (16, 128, 1024)),
-    ),
-    "convolution": (
-        _convolution(3),
-        _grid(
-            1e9, (49, 784, 12544, 50176), (27, 144, 576, 4608), (16, 64, 512)
-        ),
-    ),
-    "convolution_3d": (_volume, _grid(3e8, (512, 32768), (27, 432), (16, 64))),
-    "input_gradient": (
-        _gradient(False),
-        _grid(2e8, (196, 12544), (72, 1152), (16, 128)),
-    ),
-    "filter_gradient": (
-        _gradient(True),
-        _grid(2e8, (196, 12544), (72, 1152), (16, 128)),
-    ),
-    "depthwise": (
-        _depthwise,
-        _grid(9e7, (49, 784, 12544, 100352), (9, 25), (32, 512)),
-    ),
-    "elementwise": _on_boxes(lambda tf, x, new: tf.nn.relu(x), True),
-    "binary": _on_boxes(lambda tf, x, new: x + new(x.shape), True),
-    "broadcast": _on_boxes(lambda tf, x, new: x + new([64]), True),
-    "bias": _on_boxes(lambda tf, x, new: tf.nn.bias_add(x, new([64])), True),
-    "transcendental": _on_boxes(lambda tf, x, new: tf.sigmoid(x), True),
-    "error_function": _on_boxes(lambda tf, x, new: tf.math.erfc(x), True),
-    "power": _on_boxes(lambda tf, x, new: tf.pow(x, 1.5)),
-    "batch_norm": _on_boxes(_batch_norm, True),
-    "softmax": _on_boxes(lambda tf, x, new: tf.nn.softmax(x), True),
-    "reduction": _on_boxes(lambda tf, x, new: tf.reduce_mean(x, [1, 2])),
-    "row_reduction": _on_boxes(lambda tf, x, new: tf.reduce_mean(x, -1)),
-    "max_pool": _on_boxes(lambda tf, x, new: tf.nn.max_pool2d(x, 3, 2, "SAME")),
-    "average_pool": _on_boxes(
-        lambda tf, x, new: tf.nn.avg_pool2d(x, 3, 2, "SAME")
-    ),
-    "pad": _on_boxes(
-        lambda tf, x, new: tf.pad(x, [[0, 0], [0, 1], [0, 1], [0, 0]])
-    ),
-    "transpose": _on_boxes(lambda tf, x, new: tf.transpose(x, [0, 2, 1, 3])),
-    "scatter": _on_boxes(lambda tf, x, new: tf.transpose(x, [0, 3, 1, 2])),
-    "copy": _on_boxes(lambda tf, x, new: tf.concat([x, x], -1)),
-}
-COPIES = {"pad", "transpose", "scatter", "copy"}  # they do no arithmetic
-STREAMS = {"elementwise", "binary", "broadcast", "bias", "batch_norm"}  # little
-_BY_NAME = {
-    r"(Mirror)?Pad(V2)?|SpaceTo\w+|BatchToSpace\w*|DepthToSpace|Tile": "pad",
-    r"Erfc?|Lgamma|Digamma|Sin|Cos|Tan|Softplus|Log1p|Expm1": "error_function",
-    r"Sigmoid|Tanh|Exp|Log|R?[sS]qrt|Elu|Selu|_MklSwish": "transcendental",
-    r"Pow|Resize(Bi\w+|Area)|(Stateless)?(Random|Truncated)\w+": "power",
-    r"_?FusedBatchNorm\w*|_MklLayerNorm": "batch_norm",
-    r"\w*Softmax\w*": "softmax",
-    r"BiasAdd(V1)?": "bias",
+_WITH_MACS: dict[str, Callable[..., TfTensor]] = {
+    "matmul": _matmul,
+    "matvec": _matvec,
+    "fused_matvec": _fused_matvec,
+    "batched_matmul": _batched_matmul,
+    "pointwise": functools.partial(_convolution, side=1),
+    "convolution": _convolution,
+    "convolution_3d": _convolution_3d,
+    "input_gradient": _input_gradient,
+    "filter_gradient": _filter_gradient,
+    "depthwise": _depthwise,
 }
 
 
-def cases() -> Iterator[tuple[str, Maker, Sizes]]:
-    for family, (make, grid) in FAMILIES.items():
-        yield from ((family, make, sizes) for sizes in grid)
+# The other ops, each on a block of images x.
 
 
-def _product(
-    record: Record, macs: int, out: Sizes, inputs: list[Sizes]
-) -> tuple[str, Sizes]:
-    """The family and sizes of an op that has multiply-adds."""
-    kind = record.type
-    if "Conv" in kind:
-        result = inputs[2] if "Backprop" in kind else out
-        positions, width = math.prod(result[:-1]), (result or (1,))[-1]
-        sizes = positions, max(1, macs // max(1, positions * width)), width
-        if "Depthwise" in kind:
-            return "depthwise", sizes
-        if "Backprop" in kind:
-            return (
-                f"{'filter' if 'Filter' in kind else 'input'}_gradient",
-                sizes,
-            )
-        if "3D" in kind:
-            return "convolution_3d", sizes
-        flat = math.prod(inputs[1][:-2]) == 1 and inputs[0][:-1] == out[:-1]
-        return "pointwise" if flat else "convolution", sizes
-    # Only when both operands have it does a leading dimension make a batch.
-    batch = 1
-    for a, b, n in zip(*inputs[:2], out[:-2], strict=False):
-        if not a == b == n or min(map(len, inputs[:2])) < 3:
-            break
-        batch *= n
-    columns = (out or (1,))[-1]
-    rows = max(1, math.prod(out[:-1]) // batch)
-    inner = max(1, macs // (batch * rows * columns))
-    if batch > 1:
-        return "batched_matmul", (batch, rows, inner, columns)
-    if 1 in (rows, columns):
-        return "fused_" * ("Fused" in kind) + "matvec", (inner, rows * columns)
-    return "matmul", (rows, inner, columns)
+def _batch_norm(x: TfTensor, inputs: Inputs) -> TfTensor:
+    roles = ["scale", "offset", "mean", "variance"]
+    vectors = [inputs.get(role, _CHANNELS) for role in roles]
+    return v1.nn.fused_batch_norm(x, *vectors, is_training=False)[0]
 
 
-def classify(record: Record) -> tuple[str, Sizes]:
-    """The family nearest to one run of this op, and its sizes there."""
-    kind, runs = record.type, record.runs or 1
-    inputs = [shape or () for shape in record.input_shapes] or [()]
-    out = (record.output_shapes or (None,))[0] or ()
-    size, taken = math.prod(out), math.prod(inputs[0])
-    if record.macs:
-        return _product(record, record.macs // runs, out, inputs)
-    for pattern, family in _BY_NAME.items():
-        if re.fullmatch(pattern, kind):
-            return family, (taken if family == "softmax" else size,)
-    if "Pool" in kind:  # the benchmark does 9 / 4 operations an element
-        work = max(taken, record.flops // runs * 4 // 9)
-        return "max_pool" if "Max" in kind else "average_pool", (work,)
-    if kind in ("Sum", "Mean", "Max", "Min", "Prod", "ArgMax", "BiasAddGrad"):
-        rows = size * (inputs[0] or (1,))[-1] == taken
-        return "row_reduction" if rows else "reduction", (taken,)
-    if kind == "Transpose":
-        return "transpose" if inputs[0][-1:] == out[-1:] else "scatter", (size,)
-    if kind in op_lists.ELEMENTWISE or kind in (
-        "Cast",
-        "Select",
-        "SelectV2",
-        "Fill",
-    ):
-        counts = [math.prod(shape) for shape in inputs]
-        if any(1 < count < size for count in counts) and kind != "Fill":
-            return "broadcast", (size,)
-        return "binary" if counts.count(size) > 1 else "elementwise", (size,)
-    if record.flops:
-        return "binary", (record.flops // runs,)
-    if kind in ("TensorListFromTensor", "TensorArrayScatterV3"):
-        return "copy", (max(map(math.prod, inputs)) // 2,)
-    made = sum(math.prod(shape or ()) for shape in record.output_shapes)
-    return "copy", (made // 2,)  # the benchmark writes its input twice
+_IN_PLACE: dict[str, Callable[[TfTensor, Inputs], TfTensor]] = {
+    "elementwise": lambda x, inputs: tf.nn.relu(x),
+    "binary": lambda x, inputs: x + inputs.get("y", *x.shape),
+    "broadcast": lambda x, inputs: x + inputs.get("y", _CHANNELS),
+    "bias": lambda x, inputs: tf.nn.bias_add(x, inputs.get("y", _CHANNELS)),
+    "transcendental": lambda x, inputs: tf.sigmoid(x),
+    "error_function": lambda x, inputs: tf.math.erfc(x),
+    "batch_norm": _batch_norm,
+    "softmax": lambda x, inputs: tf.nn.softmax(x),
+}
+_INTO_NEW_BUFFER: dict[str, Callable[[TfTensor], TfTensor]] = {
+    "power": lambda x: tf.pow(x, 1.5),
+    "reduction": lambda x: tf.reduce_mean(x, [1, 2]),
+    "row_reduction": lambda x: tf.reduce_mean(x, -1),
+    "max_pool": lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME"),
+    "average_pool": lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"),
+    "pad": lambda x: tf.pad(x, [[0, 0], [0, 1], [0, 1], [0, 0]]),
+    "transpose": lambda x: tf.transpose(x, [0, 2, 1, 3]),
+    "scatter": lambda x: tf.transpose(x, [0, 3, 1, 2]),
+    "copy": lambda x: tf.concat([x, x], -1),
+}
+
+
+def _one_copy(kernel: Kernel, inputs: Inputs) -> TfTensor:
+    family, sizes = kernel
+    if family in _WITH_MACS:
+        return _WITH_MACS[family](inputs, *sizes)
+    if family in _IN_PLACE:
+        return _IN_PLACE[family](inputs.reusable(*sizes), inputs)
+    return _INTO_NEW_BUFFER[family](inputs.block(*sizes))
+
+
+def series(kernel: Kernel, count: int) -> TfTensor:
+    """`count` copies of a kernel, each of which waits for the last."""
+    inputs = Inputs()
+    inputs.previous = _one_copy(kernel, inputs)
+    for _ in range(count - 1):
+        with tf.control_dependencies([inputs.previous]):
+            inputs.previous = _one_copy(kernel, inputs)
+    return inputs.previous
+
+
+# Graphs whose time is all overhead.
+
+
+def one_op() -> TfTensor:
+    return -tf.constant(1.0)
+
+
+def chain_of_ops() -> TfTensor:
+    x = tf.constant([0.5])
+    for _ in range(CHAIN_LENGTH):
+        x = tf.raw_ops.Neg(x=x)
+    return x
+
+
+def chain_of_views() -> TfTensor:
+    x = tf.constant([0.5])
+    shape = tf.constant([1])
+    for _ in range(CHAIN_LENGTH):
+        x = tf.raw_ops.Reshape(tensor=x, shape=shape)
+    return x
+
+
+def counting_loop() -> TfTensor:
+    was_v2 = v1.control_flow_v2_enabled()
+    v1.disable_control_flow_v2()  # Switch and Merge, as in a job's graph
+    try:
+        return v1.while_loop(lambda i: i < LOOP_TURNS, lambda i: i + 1, [0])
+    finally:
+        if was_v2:
+            v1.enable_control_flow_v2()

@@ -1,323 +1,333 @@
-"""Which tensors are alive as a graph runs, and what the allocator saw."""
+"""Simulate which tensors are alive as a graph runs, and find the peak.
 
-import bisect
+Ops run one at a time. A loop is one turn long, but its lists hold all turns.
+"""
+
 import dataclasses
 import itertools
 import math
-import re
 from collections import defaultdict, deque
-from collections.abc import Callable
-from typing import Any
 
-from tfgauge.base.data_types import dtype_name
-from tfgauge.base.errors import UserError
+from tfgauge.base.data_types import is_float
 from tfgauge.base.shapes import byte_size
 from tfgauge.count import op_lists
 from tfgauge.count.records import Record, Table
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
-from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
+from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
+    Node,
     Nodes,
     attr,
     data_inputs,
+    declared_dtype,
     declared_shape,
-    dtype_of,
+    input_dtypes,
     output_dtypes,
+    output_tensors,
 )
+from tfgauge.graphdef.op_types import any_of
+from tfgauge.results.cost_keys import PeakMemory
 
-MAX_BATCH = 2**31 - 1
+KINDS = ("weights", "feeds", "activations")
+
 _STORED = {"Const", "Placeholder", *op_types.VARIABLES}
-_VIEWS = op_types.ALIASES | op_types.MERGES | {
-    "Reshape", "Squeeze", "ExpandDims", "Bitcast", "EnsureShape", "IdentityN",
-    "ReadVariableOp", "CheckNumerics", "NoOp", "TensorListGetItem",
-    "TensorArrayReadV3", "Assign", "AssignAdd", "AssignSub",
-}  # fmt: skip
-_SAME_SIZE_VIEWS = {
-    "StridedSlice",
-    "Slice",
-    "Pad",
-    "Tile",
-    "Pack",
-    "Unpack",
-    "Split",
-    "BroadcastTo",
+# Ops that hand on their input's buffer,
+_VIEWS = {
+    *op_types.ALIASES,
+    *op_types.MERGES,
+    *"""
+    Reshape Squeeze ExpandDims Bitcast EnsureShape IdentityN ReadVariableOp
+    CheckNumerics NoOp TensorListGetItem TensorArrayReadV3 Assign AssignAdd
+    AssignSub
+    """.split(),
 }
-_APPENDS = re.compile(
-    r"TensorList(SetItem|PushBack)|TensorArrayWrite\w*|StackPush\w*"
+# and ops that do when their output has as many elements.
+_VIEWS_IF_SAME_SIZE = set(
+    "StridedSlice Slice Pad Tile Pack Unpack Split BroadcastTo".split()
 )
-_COPIES_IN = re.compile(
-    r"TensorList(FromTensor|Scatter\w*)|TensorArray(Scatter|Split)\w*"
-)
+# Ops that write their result over an input that nothing else needs.
 _IN_PLACE = {
     *op_lists.ELEMENTWISE,
-    "AddN",
-    "Select",
-    "SelectV2",
-    "ZerosLike",
-    "Snapshot",
+    *"AddN Select SelectV2 ZerosLike Snapshot".split(),
+    *"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3".split(),
 }
-_IN_PLACE |= {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}
+_APPENDS_TO_LIST = any_of(
+    r"TensorList(SetItem|PushBack) TensorArrayWrite\w* StackPush\w*"
+)
+_FILLS_LIST = any_of(
+    r"TensorList(FromTensor|Scatter\w*) TensorArray(Scatter|Split)\w*"
+)
+_UPDATES_VARIABLE = any_of(
+    r"(Ref|Resource)?(Sparse)?Apply\w* Scatter(Add|Sub|Update)\w*"
+)
 
 
 @dataclasses.dataclass(eq=False)
 class Buffer:
-    name: str  # the tensor that allocated it
+    op: str  # that allocated it
+    slot: int
     bytes: int
-    kind: str  # weights, feeds or activations
-    first: int  # the steps during which it is alive
-    last: int
+    kind: str
+    first_step: int
+    last_step: int
+
+
+def _viewed_input(op: str, slot: int) -> int:
+    """Which input a view's output shares its buffer with."""
+    if op == "IdentityN":
+        return slot
+    if op == "Split":  # its axis comes first
+        return 1
+    if op == "TensorArrayReadV3":  # an array goes by its flow tensor
+        return -1
+    return 0
 
 
 def is_view(record: Record, nodes: Nodes) -> bool:
     """Does this op hand on a buffer, and touch none of its bytes?"""
     if record.type in _VIEWS or record.type in _STORED:
         return True
-    if record.type != "Transpose" and record.type not in _SAME_SIZE_VIEWS:
+    if record.type != "Transpose" and record.type not in _VIEWS_IF_SAME_SIZE:
         return False
-    taken = record.input_shapes[record.type == "Split"]  # its axis comes first
+    taken = record.input_shapes[_viewed_input(record.type, 0)]
     made = record.output_shapes[0]
     if taken is None or made is None:
         return False
-    if record.type != "Transpose":
+    if record.type in _VIEWS_IF_SAME_SIZE:
         return math.prod(taken) == math.prod(made)
-    if (order := walk.const_value(nodes, record.inputs[1])) is None:
+    axes = walk.const_value(nodes, record.inputs[1])
+    if axes is None:
         return False
-    moved = [axis for axis in order if taken[axis] != 1]
+    moved = [axis for axis in axes if taken[axis] != 1]
     return moved == sorted(moved)
 
 
-def _schedule(nodes: Nodes) -> list[str]:
+def _execution_order(nodes: Nodes) -> list[str]:
     """The executor's order: first come first served, but cheap ops at once."""
-    waits, users = {}, defaultdict(list)
+    waiting_for = {}
+    followers = defaultdict(list)
     for name, node in nodes.items():
-        waits[name] = len(before := set(control_flow.waits_for(nodes, node)))
-        for source in before:
-            users[source].append(name)
-    ready, order = deque(name for name in nodes if not waits[name]), []
+        sources = set(control_flow.waits_for(nodes, node))
+        waiting_for[name] = len(sources)
+        for source in sources:
+            followers[source].append(name)
+    ready = deque(name for name in nodes if not waiting_for[name])
+    order = []
     while ready:
-        order.append(name := ready.popleft())
-        for user in users[name]:
-            waits[user] -= 1
-            if not waits[user]:
-                cheap = nodes[user].op in _VIEWS or nodes[user].op == "Shape"
-                (ready.appendleft if cheap else ready.append)(user)
+        name = ready.popleft()
+        order.append(name)
+        for follower in followers[name]:
+            waiting_for[follower] -= 1
+            if waiting_for[follower]:
+                continue
+            if nodes[follower].op in _VIEWS or nodes[follower].op == "Shape":
+                ready.appendleft(follower)
+            else:
+                ready.append(follower)
     return order
 
 
-def _allocate(record: Record, job: Job, step: int, end: int) -> list[Buffer]:
-    """A buffer for each output of an op that is no view."""
-    node, kind = job.nodes[record.name], "activations"
-    sizes = list(map(byte_size, output_dtypes(node), record.output_shapes))
-    if record.type in op_types.VARIABLES:
-        sizes = [byte_size(node.attr["dtype"].type, declared_shape(node))]
-    if record.type in _STORED:
-        kind = "feeds" if record.type == "Placeholder" else "weights"
-    elif _APPENDS.fullmatch(record.type) or _COPIES_IN.fullmatch(record.type):
-        dtypes = [dtype_of(job.nodes, t) for t in data_inputs(node)]
-        item = max(map(byte_size, dtypes, record.input_shapes))
-        # The item of the last turn is still an activation of its own.
-        turns = (record.runs or 1) - 1 if _APPENDS.fullmatch(record.type) else 1
-        overwrites = (
-            record.type.endswith("SetItem")
-            and walk.const_value(job.nodes, node.input[1]) is not None
-        )
-        sizes = [item * (0 if overwrites else turns)]
-    elif re.match(
-        "(Ref|Resource)?(Sparse)?Apply|Scatter(Add|Sub|Update)", record.type
-    ):
-        sizes = [0] * len(sizes)  # the variable itself
-    span = (step, step) if kind == "activations" else (0, end)
-    return [
-        Buffer(f"{record.name}:{i}", n, kind, *span)
-        for i, n in enumerate(sizes)
-    ]
-
-
-def _stateful(nodes: Nodes, order: list[str]) -> set[str]:
+def _needing_loop_state(nodes: Nodes, order: list[str]) -> set[str]:
     """The ops of loops that must wait for the previous turn's results."""
     found = set()
-    through = op_types.IDENTITIES | op_types.SWITCHES
-    for node in map(nodes.__getitem__, order):
-        if back := control_flow.back_edge(nodes, node):
-            changes = walk.origin(nodes, back.input[0], through) != node.name
-            if changes and "float" in dtype_name(attr(node, "T")):
-                found.add(node.name)
-        elif node.op not in op_types.EXITS and found.intersection(
-            map(node_of, data_inputs(node))
-        ):
-            found.add(node.name)
+    for name in order:
+        node = nodes[name]
+        if control_flow.back_edge(nodes, node):
+            is_invariant = control_flow.is_loop_invariant(nodes, node)
+            if is_float(attr(node, "T")) and not is_invariant:
+                found.add(name)
+        elif node.op not in op_types.EXITS:
+            sources = map(node_of, data_inputs(node))
+            if not found.isdisjoint(sources):
+                found.add(name)
     return found
 
 
-def _let_run_ahead(job: Job, table: Table, buffers: set[Buffer]) -> None:
-    """What a loop can compute without its state, it computes for several
-    turns in advance. These buffers then queue up for the ops that use them."""
-    enters = [node for node in job.nodes.values() if node.op in op_types.ENTERS]
-    ahead = max((attr(n, "parallel_iterations") for n in enters), default=1)
-    for buffer in buffers:
-        buffer.bytes *= min(
-            ahead, table.records[node_of(buffer.name)].runs or 1
-        )
+def _list_bytes(record: Record, nodes: Nodes) -> int:
+    """What an op that writes to a list adds to it over all turns."""
+    node = nodes[record.name]
+    item = max(map(byte_size, input_dtypes(nodes, node), record.input_shapes))
+    if _FILLS_LIST.fullmatch(node.op):
+        return item
+    if node.op == "TensorListSetItem":
+        always_same_place = walk.const_value(nodes, node.input[1]) is not None
+        if always_same_place:
+            return 0
+    # The item of the last turn is still an activation of its own.
+    return item * ((record.runs or 1) - 1)
 
 
-def simulate(job: Job, table: Table) -> tuple[list[str], list[Buffer]]:
-    """The ops in order, and every buffer with its lifetime. A loop is one turn
-    long, but its lists hold all turns. Ops run one at a time."""
-    nodes = job.nodes
-    order = [name for name in _schedule(nodes) if table.records[name].runs != 0]
-    held: dict[str, list[Buffer]] = defaultdict(list)  # by tensor
-    entered: dict[str, list[Buffer]] = defaultdict(list)  # by loop
-    made: list[Buffer] = []
-    heirs, stateful, queued = [], _stateful(nodes, order), set()
-    for step, name in enumerate(order):
-        record, node = table.records[name], nodes[name]
-        data = [tensor_name(*split_tensor(t)) for t in data_inputs(node)]
-        inputs, touched = [held[tensor] for tensor in data], []
+def _output_sizes(record: Record, nodes: Nodes) -> list[int]:
+    """The bytes that an op which is no view allocates for each output."""
+    node = nodes[record.name]
+    if node.op in op_types.VARIABLES:
+        return [byte_size(declared_dtype(node), declared_shape(node))]
+    if _APPENDS_TO_LIST.fullmatch(node.op) or _FILLS_LIST.fullmatch(node.op):
+        return [_list_bytes(record, nodes)]
+    if _UPDATES_VARIABLE.fullmatch(node.op):  # its output is the variable
+        return [0] * len(record.output_shapes)
+    return list(map(byte_size, output_dtypes(node), record.output_shapes))
+
+
+class _Simulation:
+    """The ops in order, and every buffer with its lifetime."""
+
+    def __init__(self, job: Job, table: Table) -> None:
+        self.nodes = job.nodes
+        self.records = table.records
+        self.order = [
+            name
+            for name in _execution_order(self.nodes)
+            if self.records[name].runs != 0
+        ]
+        self.buffers: list[Buffer] = []
+
+        self._last_step = len(self.order) - 1
+        self._needs_state = _needing_loop_state(self.nodes, self.order)
+        # The buffers that each tensor, and each loop, keeps alive.
+        self._held: dict[str, list[Buffer]] = defaultdict(list)
+        self._held_by_loop: dict[str, list[Buffer]] = defaultdict(list)
+        # The result of each in-place op, with the buffers of its inputs.
+        self._in_place: dict[Buffer, list[Buffer]] = {}
+        self._computed_ahead: set[Buffer] = set()
+
+        for step, name in enumerate(self.order):
+            self._run(self.nodes[name], step)
+        for tensor in job.fetches:
+            _keep_until(self._last_step, self._held[tensor])
+        self._reuse_inputs()
+        self._let_loops_run_ahead()
+
+    def _run(self, node: Node, step: int) -> None:
+        inputs = [self._held[canonical(t)] for t in data_inputs(node)]
         if node.op in op_types.ENTERS:
-            entered[attr(node, "frame_name")] += inputs[0]
+            self._held_by_loop[attr(node, "frame_name")] += inputs[0]
         elif node.op in op_types.EXITS:
-            merge = control_flow.loop_merge(nodes, node)
-            back = control_flow.back_edge(nodes, merge)
-            inputs = [held[back.name]] if back else inputs
-            touched = entered[
-                attr(control_flow.loop_entry(nodes, merge), "frame_name")
-            ]
-        for buffer in itertools.chain(touched, *inputs):
-            buffer.last = max(buffer.last, step)
-        slots = [tensor_name(name, i) for i in range(len(record.output_shapes))]
-        if node.op not in _STORED and is_view(record, nodes):
-            whole = list(dict.fromkeys(itertools.chain(*inputs)))
-            for slot, tensor in enumerate(slots):
-                own = {
-                    "IdentityN": slot,
-                    "Split": 1,
-                    "TensorArrayReadV3": -1,
-                }.get(node.op, 0)
-                held[tensor] = (
-                    whole if node.op in op_types.MERGES else inputs[own]
-                )
-            continue
-        for buffer in itertools.chain(*inputs) if name in stateful else ():
-            if (
-                buffer.kind == "activations"
-                and node_of(buffer.name) not in stateful
-            ):
-                listing = _APPENDS.fullmatch(nodes[node_of(buffer.name)].op)
-                queued |= set() if listing else {buffer}
-        buffers = _allocate(record, job, step, len(order) - 1)
-        made += buffers
-        listed = (
-            list(itertools.chain(*inputs))
-            if _APPENDS.fullmatch(node.op)
-            else []
+            merge = control_flow.loop_merge(self.nodes, node)
+            loop = control_flow.loop_name(self.nodes, merge)
+            _keep_until(step, self._held_by_loop[loop])
+            if back_edge := control_flow.back_edge(self.nodes, merge):
+                inputs = [self._held[back_edge.name]]
+        taken = list(itertools.chain(*inputs))
+        _keep_until(step, taken)
+
+        record = self.records[node.name]
+        if node.op in _STORED or not is_view(record, self.nodes):
+            self._allocate(record, step, taken)
+            return
+        for slot, tensor in enumerate(output_tensors(node)):
+            if node.op in op_types.MERGES:
+                self._held[tensor] = list(dict.fromkeys(taken))
+            else:
+                self._held[tensor] = inputs[_viewed_input(node.op, slot)]
+
+    def _allocate(self, record: Record, step: int, taken: list[Buffer]) -> None:
+        if record.name in self._needs_state:
+            self._computed_ahead.update(filter(self._can_be_ahead, taken))
+        for slot, size in enumerate(_output_sizes(record, self.nodes)):
+            buffer = Buffer(record.name, slot, size, "activations", step, step)
+            if record.type in _STORED:
+                is_fed = record.type == "Placeholder"
+                buffer.kind = "feeds" if is_fed else "weights"
+                buffer.first_step = 0
+                buffer.last_step = self._last_step
+            self.buffers.append(buffer)
+            held = [buffer]
+            if _APPENDS_TO_LIST.fullmatch(record.type):  # with what it had
+                held += taken
+            self._held[tensor_name(record.name, slot)] = held
+            if record.type in _IN_PLACE and slot == 0:
+                self._in_place[buffer] = taken
+
+    def _can_be_ahead(self, buffer: Buffer) -> bool:
+        """Can a loop compute this without waiting for its state?"""
+        return (
+            buffer.kind == "activations"
+            and buffer.op not in self._needs_state
+            and not _APPENDS_TO_LIST.fullmatch(self.nodes[buffer.op].op)
         )
-        for tensor, buffer in zip(slots, buffers, strict=False):
-            held[tensor] = [buffer, *listed]
-        if node.op in _IN_PLACE and buffers:
-            heirs.append((buffers[0], [b for tensor in inputs for b in tensor]))
-    for tensor in job.fetches:
-        for buffer in held[tensor]:
-            buffer.last = len(order) - 1
-    for heir, sources in heirs:  # an op takes over an input that dies with it
-        for source in sources:
-            if (source.kind, source.bytes, source.last) == (
-                "activations",
-                heir.bytes,
-                heir.first,
-            ):
-                source.last -= 1
-                break
-    _let_run_ahead(job, table, queued)
-    return order, [buffer for buffer in made if buffer.bytes]
+
+    def _reuse_inputs(self) -> None:
+        """An in-place op takes over an input of its size that dies with it."""
+        for result, inputs in self._in_place.items():
+            for buffer in inputs:
+                if (
+                    buffer.kind == "activations"
+                    and buffer.bytes == result.bytes
+                    and buffer.last_step == result.first_step
+                ):
+                    buffer.last_step -= 1
+                    break
+
+    def _let_loops_run_ahead(self) -> None:
+        """What a loop can compute without its state, it computes for several
+        turns in advance. Those buffers queue up for the ops that use them."""
+        limits = [
+            attr(node, "parallel_iterations")
+            for node in self.nodes.values()
+            if node.op in op_types.ENTERS
+        ]
+        turns_ahead = max(limits, default=1)
+        for buffer in self._computed_ahead:
+            buffer.bytes *= min(turns_ahead, self.records[buffer.op].runs or 1)
+
+    def bytes_by_step(self) -> list[int]:
+        changes = [0] * (len(self.order) + 1)
+        for buffer in self.buffers:
+            changes[buffer.first_step] += buffer.bytes
+            changes[buffer.last_step + 1] -= buffer.bytes
+        return list(itertools.accumulate(changes[:-1]))
+
+    def alive_at(self, step: int) -> list[Buffer]:
+        """Largest first."""
+        alive = [
+            buffer
+            for buffer in self.buffers
+            if buffer.bytes and buffer.first_step <= step <= buffer.last_step
+        ]
+        return sorted(alive, key=lambda buffer: -buffer.bytes)
 
 
-def timeline(steps: int, buffers: list[Buffer]) -> list[int]:
-    """The bytes alive at each step."""
-    changes = [0] * (steps + 1)
+def _keep_until(step: int, buffers: list[Buffer]) -> None:
     for buffer in buffers:
-        changes[buffer.first] += buffer.bytes
-        changes[buffer.last + 1] -= buffer.bytes
-    return list(itertools.accumulate(changes))[:steps] or [0]
+        buffer.last_step = max(buffer.last_step, step)
 
 
-def report(job: Job, table: Table) -> dict[str, Any]:
+def _is_unsized(record: Record, nodes: Nodes) -> bool:
+    if record.name not in nodes or record.runs == 0 or is_view(record, nodes):
+        return False
+    return record.runs is None or None in record.output_shapes[:1]
+
+
+def find_peak(job: Job, table: Table) -> PeakMemory:
     """The peak, what it is made of, and the course of the run."""
-    order, buffers = simulate(job, table)
-    course = timeline(len(order), buffers)
-    step = course.index(max(course))
-    alive = sorted(
-        (b for b in buffers if b.first <= step <= b.last),
-        key=lambda b: -b.bytes,
-    )
-    kinds = "weights", "feeds", "activations"
-    unsized = [
-        r.name
-        for r in table.needed
-        if r.name in job.nodes
-        and r.runs != 0
-        and not is_view(r, job.nodes)
-        and (r.runs is None or None in r.output_shapes[:1])
-    ]
+    simulation = _Simulation(job, table)
+    order = simulation.order
+    by_step = simulation.bytes_by_step()
+    peak = max(by_step, default=0)
+    step = by_step.index(peak) if order else 0
+    alive = simulation.alive_at(step)
+    by_kind: dict[str, int] = dict.fromkeys(KINDS, 0)
+    for buffer in alive:
+        by_kind[buffer.kind] += buffer.bytes
     return {
-        "peak_bytes": course[step],
+        "peak_bytes": peak,
         "peak_op": order[step] if order else None,
-        "peak_by_kind": {
-            k: sum(b.bytes for b in alive if b.kind == k) for k in kinds
-        },
+        "peak_by_kind": by_kind,
         "live_at_peak": [
-            {"name": b.name, "bytes": b.bytes, "kind": b.kind} for b in alive
+            {
+                "name": f"{one.op}:{one.slot}",
+                "bytes": one.bytes,
+                "kind": one.kind,
+            }
+            for one in alive
         ],
         "memory_timeline": [
-            {"op": n, "bytes": b} for n, b in zip(order, course, strict=False)
+            {"op": name, "bytes": size}
+            for name, size in zip(order, by_step, strict=True)
         ],
-        "unsized": unsized,
+        "unsized": [
+            op.name for op in table.needed if _is_unsized(op, job.nodes)
+        ],
     }
-
-
-def largest_batch(
-    at: Callable[[int, bool], dict[str, Any]], limit: int
-) -> tuple[int, int, int, int]:
-    """The largest batch that fits; the fixed and the per-sample bytes at its
-    peak; and its weights and feeds. at(batch, may_run) gives a report().
-
-    Each step's bytes are a line in the batch size, which two small batches
-    give. Where shapes alone settle a large batch, the answer is then checked,
-    since a model can grow faster than a line.
-    """
-    small, large = at(2, True), at(4, True)
-    if small["unsized"]:
-        raise UserError(
-            f"--memory_limit needs the size of {small['unsized'][0]}, which "
-            "only a run can tell. Leave --static out."
-        )
-    courses = (
-        [step["bytes"] for step in r["memory_timeline"]] for r in (small, large)
-    )
-    lines = [
-        (2 * a - b, (b - a) / 2)
-        for a, b in zip(*courses, strict=False)
-        if b > a
-    ]
-    if not lines:
-        raise UserError(
-            "This model's memory does not grow with its batch size."
-        )
-    fixed, each = min(lines, key=lambda line: (limit - line[0]) / line[1])
-    batch = max(0, min(int((limit - fixed) / each), MAX_BATCH))
-    if not at(2, False)["unsized"]:
-
-        def fits(size: int) -> bool:
-            return bool(at(size, False)["peak_bytes"] <= limit)
-
-        if batch and not fits(batch):
-            batch = bisect.bisect(
-                range(1, batch), False, key=lambda n: not fits(n)
-            )
-        elif not batch:
-            batch = int(fits(1))
-    two, four = (
-        r["peak_bytes"] - r["peak_by_kind"]["activations"]
-        for r in (small, large)
-    )
-    return batch, fixed, round(each), two + (four - two) * (batch - 2) // 2

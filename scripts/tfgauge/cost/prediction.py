@@ -2,37 +2,55 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfgauge.base.shapes import byte_size
-from tfgauge.cost import kernel_benchmarks as kernels
-from tfgauge.cost import memory
-from tfgauge.cost.calibration import Device
+from tfgauge.cost import kernel_families, memory
+from tfgauge.cost.device_files import Device
+from tfgauge.cost.kernel_families import (
+    LITTLE_ARITHMETIC,
+    NO_ARITHMETIC,
+    Kernel,
+    Sizes,
+)
 from tfgauge.count.records import Record, Table
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Nodes, dtype_of
+from tfgauge.graphdef.nodes import Nodes, input_dtypes
+from tfgauge.results.cost_keys import Roofline
 
-_FLOW = op_types.ALIASES | op_types.MERGES
+_CONTROL_FLOW = op_types.ALIASES | op_types.MERGES
+_CACHED_WEIGHTS = 2**20  # more than this many do not stay in the cache
+# The family that says how fast each reads weights that are not in the cache.
+_READS_WEIGHTS_LIKE = {
+    "matmul": "matvec",
+    "matvec": "matvec",
+    "fused_matvec": "fused_matvec",
+}
 
 
 class Estimate(NamedTuple):
     """Microseconds over all of an op's runs."""
 
-    compute: float
-    memory: float
+    compute: float = 0
+    memory: float = 0
     overhead: float = 0
 
     @property
     def time(self) -> float:
         return max(self.compute, self.memory) + self.overhead
 
+    @property
+    def bound(self) -> str:
+        """What limits the op: the largest of the three."""
+        if self.overhead >= max(self.compute, self.memory):
+            return "overhead"
+        return "compute" if self.compute > self.memory else "memory"
 
-def bound(compute: float, memory: float, overhead: float) -> str:
-    """What limits an op: the largest of the three."""
-    if overhead >= max(compute, memory):
-        return "overhead"
-    return "compute" if compute > memory else "memory"
+
+class Prediction(NamedTuple):
+    estimates: dict[str, Estimate]  # by op
+    latency_ms: float
 
 
 class Rates:
@@ -40,107 +58,136 @@ class Rates:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.micros = functools.cache(self._micros)
-        products = (
-            device["families"]["matmul"] + device["families"]["convolution"]
-        )
-        self.peak_flops = max(
-            2 * math.prod(c["sizes"]) / c["us"] for c in products
+        self.kernel_us = functools.cache(self._interpolate)
+        families = device["families"]
+        self.peak_flops_per_us = max(
+            2 * math.prod(case["sizes"]) / case["us"]
+            for case in families["matmul"] + families["convolution"]
         )
 
-    def _micros(self, family: str, sizes: kernels.Sizes) -> float:
-        """A plane through the nearby cases' log time for a unit of work."""
+    def _interpolate(self, family: str, sizes: Sizes) -> float:
+        """Fit a plane to the log of the time for a unit of work, over the logs
+        of the sizes. The nearer a measured case is, the more it weighs."""
         import numpy as np
 
-        cases, least = self.device["families"][family], self.device["op_us"]
+        cases = self.device["families"][family]
+        overhead = self.device["op_us"]
+        times = [max(case["us"] - overhead, case["us"] / 10) for case in cases]
         points = np.log([case["sizes"] for case in cases])
-        times = np.array(
-            [max(case["us"] - least, case["us"] / 10) for case in cases]
-        )
-        costs = np.log(times) - points.sum(axis=1)
+        unit_costs = np.log(times) - points.sum(axis=1)
+
         wanted = np.log(np.maximum(sizes, 1))
-        offsets = points - np.clip(
-            wanted, points.min(axis=0), points.max(axis=0)
-        )
+        nearest_inside = np.clip(wanted, points.min(axis=0), points.max(axis=0))
+        offsets = points - nearest_inside
         weights = 1 / (0.1 + (offsets**2).sum(axis=1)) ** 1.5
         design = np.column_stack([np.ones(len(cases)), offsets])
-        fit = np.linalg.lstsq(
-            design * weights[:, None], costs * weights, rcond=None
+        plane, *_ = np.linalg.lstsq(
+            design * weights[:, None], unit_costs * weights, rcond=None
         )
-        cost = np.clip(fit[0][0], costs.min(), costs.max())
-        return float(np.exp(cost + wanted.sum()))
+        unit_cost = np.clip(plane[0], unit_costs.min(), unit_costs.max())
+        return float(np.exp(unit_cost + wanted.sum()))
 
-    def stream(self, size: float) -> float:
+    def streaming_us(self, size: float) -> float:
         """The time to read or write this many bytes."""
-        return self.micros("binary", (math.ceil(size / 12),))  # 3 floats each
+        bytes_per_element = 12  # a sum reads two floats, and writes one
+        return self.kernel_us("binary", (math.ceil(size / bytes_per_element),))
 
 
 def moved_bytes(record: Record, nodes: Nodes) -> int:
     """The bytes that an op reads and writes over all its runs."""
     if memory.is_view(record, nodes):
         return 0
-    dtypes = [dtype_of(nodes, t) for t in record.inputs if t[0] != "^"]
-    read = sum(map(byte_size, dtypes, record.input_shapes)) * (record.runs or 0)
-    picks = "Gather" in record.type or "Slice" in record.type
-    return record.output_bytes + (
-        min(read, record.output_bytes) if picks else read
-    )
+    dtypes = input_dtypes(nodes, nodes[record.name])
+    read = (record.runs or 0) * sum(map(byte_size, dtypes, record.input_shapes))
+    if "Gather" in record.type or "Slice" in record.type:  # only what it picks
+        read = min(read, record.output_bytes)
+    return read + record.output_bytes
 
 
-def of_op(record: Record, nodes: Nodes, rates: Rates, weights: int) -> Estimate:
-    """`weights` is the number that all products of the model read."""
-    runs, device = record.runs or 0, rates.device
+def _weights_read(kernel: Kernel) -> int:
+    """The last two sizes of a product or a convolution are its weights'."""
+    return math.prod(kernel.sizes[-2:])
+
+
+def _kernel_us(kernel: Kernel, rates: Rates, model_weights: int) -> float:
+    """The time of one run. `model_weights` is how many all products read."""
+    alone = rates.kernel_us(kernel.family, kernel.sizes)
+    if (
+        kernel.family not in _READS_WEIGHTS_LIKE
+        or model_weights <= _CACHED_WEIGHTS
+    ):
+        return alone
+    # They push each other out of the cache, as one large matrix would.
+    side = math.isqrt(2 * model_weights)
+    large_us = rates.kernel_us(_READS_WEIGHTS_LIKE[kernel.family], (side, side))
+    return max(alone, large_us / side**2 * _weights_read(kernel))
+
+
+def _estimate(
+    record: Record, nodes: Nodes, rates: Rates, model_weights: int
+) -> Estimate:
+    device = rates.device
+    runs = record.runs or 0
+    in_loop = runs > 1
     if not runs or memory.is_view(record, nodes):
-        each = device[
-            "flow_us" if record.type in _FLOW or runs > 1 else "view_us"
-        ]
-        return Estimate(0, 0, runs * each)
-    family, sizes = kernels.classify(record)
-    kernel = runs * rates.micros(family, sizes)
-    if family in ("matvec", "fused_matvec", "matmul") and weights > 2**20:
-        # They push each other out of the cache, as one large matrix would.
-        side, like = math.isqrt(2 * weights), family.replace("matmul", "matvec")
-        each = rates.micros(like, (side, side)) / side**2
-        kernel = max(kernel, runs * each * math.prod(sizes[-2:]))
-    overhead = runs * (device["op_us"] + (runs > 1) * device["flow_us"])
-    if family in kernels.COPIES or not record.flops:
-        return Estimate(0, kernel, overhead)
-    streaming = runs * rates.stream(moved_bytes(record, nodes) / runs)
-    if family in kernels.STREAMS or streaming > kernel / 2:  # memory limits it
-        return Estimate(
-            min(kernel / 2, record.flops / rates.peak_flops), kernel, overhead
-        )
-    return Estimate(kernel, streaming, overhead)
+        is_flow = in_loop or record.type in _CONTROL_FLOW
+        each_us = device["flow_us"] if is_flow else device["view_us"]
+        return Estimate(overhead=runs * each_us)
+
+    each_us = device["op_us"] + (device["flow_us"] if in_loop else 0)
+    overhead = runs * each_us
+    kernel = kernel_families.classify(record)
+    kernel_us = runs * _kernel_us(kernel, rates, model_weights)
+    if kernel.family in NO_ARITHMETIC or not record.flops:
+        return Estimate(memory=kernel_us, overhead=overhead)
+    streaming_us = runs * rates.streaming_us(moved_bytes(record, nodes) / runs)
+    if kernel.family in LITTLE_ARITHMETIC or streaming_us > kernel_us / 2:
+        at_peak_rate = record.flops / rates.peak_flops_per_us
+        return Estimate(min(kernel_us / 2, at_peak_rate), kernel_us, overhead)
+    return Estimate(kernel_us, streaming_us, overhead)
 
 
-def predict(
-    table: Table, nodes: Nodes, device: Device
-) -> tuple[dict[str, Estimate], float]:
-    """Each op's estimate, and the latency in ms. No timing of the model is
-    used."""
+def _longest_path_us(
+    ops: list[Record], estimates: dict[str, Estimate]
+) -> float:
+    ends: dict[str, float] = {}
+    for op in ops:
+        start = max((ends.get(node_of(t), 0) for t in op.inputs), default=0)
+        ends[op.name] = start + estimates[op.name].time
+    return max(ends.values(), default=0)
+
+
+def _ops_at_once(device: Device) -> float:
+    """Ops overlap only on cores that one op's own threads leave idle."""
+    cores = device["machine"]["cores"]
+    inter_op_threads = device["inter_op_threads"] or cores
+    intra_op_threads = device["intra_op_threads"] or cores
+    return max(1, min(inter_op_threads, cores // intra_op_threads))
+
+
+def predict(table: Table, nodes: Nodes, device: Device) -> Prediction:
+    """No timing of the model itself is used."""
     rates = Rates(device)
     ops = [record for record in table.needed if record.name in nodes]
-    weights = sum(math.prod(kernels.classify(r)[1][-2:]) for r in ops if r.macs)
-    found = {r.name: of_op(r, nodes, rates, weights) for r in ops}
-    ends: dict[str, float] = {}
-    for name, estimate in found.items():
-        before = (ends.get(node_of(t), 0) for t in table.records[name].inputs)
-        ends[name] = estimate.time + max(before, default=0)
-    # Ops overlap only on cores that one op's own threads leave idle.
-    cores = device["machine"]["cores"]
-    lanes = min(
-        device["inter_op_threads"] or cores,
-        cores // (device["intra_op_threads"] or cores),
+    model_weights = sum(
+        _weights_read(kernel_families.classify(op)) for op in ops if op.macs
     )
-    serial = sum(estimate.time for estimate in found.values())
-    busy = max(serial / max(1, lanes), *ends.values())
-    return found, (device["run_us"] + busy) / 1000
+    estimates = {
+        op.name: _estimate(op, nodes, rates, model_weights) for op in ops
+    }
+    serial_us = sum(estimate.time for estimate in estimates.values())
+    busy_us = max(
+        serial_us / _ops_at_once(device), _longest_path_us(ops, estimates)
+    )
+    return Prediction(estimates, (device["run_us"] + busy_us) / 1000)
 
 
-def roofline(device: Device) -> dict[str, Any]:
-    """The device's best rates, in GFLOP/s and GB/s."""
-    rates, size = Rates(device), 48 * 2**20
+def roofline(device: Device) -> Roofline:
+    """The device's best rates."""
+    rates = Rates(device)
+    beyond_caches = 48 * 2**20
+    bytes_per_us = beyond_caches / rates.streaming_us(beyond_caches)
     return {
-        "peak_gflops": rates.peak_flops / 1000,
-        "bandwidth_gbps": size / rates.stream(size) / 1000,
+        "peak_gflops": rates.peak_flops_per_us / 1000,
+        "bandwidth_gbps": bytes_per_us / 1000,
     }

@@ -91,6 +91,15 @@ class MemoryStep(TypedDict):
     bytes: int
 
 
+class PeakMemory(TypedDict):
+    peak_bytes: int
+    peak_op: str | None
+    peak_by_kind: dict[str, int]
+    live_at_peak: list[LiveTensor]
+    memory_timeline: list[MemoryStep]
+    unsized: list[str]  # ops of unknown size, which make the peak partial
+
+
 class Confirmation(TypedDict):
     """What a run at the largest batch held."""
 
@@ -110,7 +119,7 @@ class CostResult(Result, Computation, RunSettings, Analysis):
     measured_ms: float | None
     latency_ms: Timing | None
     rewrite: Rewrite
-    # With --memory_report.
+    # With --memory_report: the keys of PeakMemory, and one more.
     peak_bytes: NotRequired[int]
     peak_op: NotRequired[str | None]
     peak_by_kind: NotRequired[dict[str, int]]

@@ -1,0 +1,178 @@
+"""Set each op's predicted time beside its measured one, and see what to win."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tfgauge.base.errors import name_a_few
+from tfgauge.cost import grappler, prediction
+from tfgauge.cost.device_files import Device
+from tfgauge.cost.prediction import Estimate, Prediction
+from tfgauge.count.records import Record, Table
+from tfgauge.graph.job import Job
+from tfgauge.graphdef.nodes import Nodes
+from tfgauge.results.cost_keys import (
+    Analysis,
+    OpCost,
+    OpTimes,
+    Roofline,
+    TypeCost,
+    Win,
+)
+
+_ADVICE = {
+    "compute": "fewer MACs, or a better shape",
+    "memory": "fuse, or move fewer bytes",
+    "overhead": "fewer, larger ops; a larger batch",
+}
+_MOST_WINS = 5
+
+
+def _op_cost(record: Record, nodes: Nodes, estimate: Estimate) -> OpCost:
+    return {
+        "name": record.name,
+        "type": record.type,
+        "runs": record.runs,
+        "flops": record.flops,
+        "bytes": prediction.moved_bytes(record, nodes),
+        "input_shapes": record.input_shapes,
+        "time_us": record.usage.time_us if record.usage else None,
+        "compute_us": estimate.compute,
+        "memory_us": estimate.memory,
+        "overhead_us": estimate.overhead,
+        "predicted_us": estimate.time,
+        "bound": estimate.bound,
+    }
+
+
+def best_known_us(times: OpTimes) -> float:
+    """The measured time, or else the predicted one."""
+    return (
+        times["predicted_us"] if times["time_us"] is None else times["time_us"]
+    )
+
+
+def _measured_total(rows: Sequence[OpTimes]) -> float | None:
+    times = [row["time_us"] for row in rows if row["time_us"] is not None]
+    return sum(times) if times else None
+
+
+def _type_cost(op_type: str, ops: list[OpCost]) -> TypeCost:
+    total = Estimate(
+        compute=sum(op["compute_us"] for op in ops),
+        memory=sum(op["memory_us"] for op in ops),
+        overhead=sum(op["overhead_us"] for op in ops),
+    )
+    return {
+        "type": op_type,
+        "count": len(ops),
+        "time_us": _measured_total(ops),
+        "compute_us": total.compute,
+        "memory_us": total.memory,
+        "overhead_us": total.overhead,
+        "predicted_us": sum(op["predicted_us"] for op in ops),
+        "lower_us": sum(max(op["compute_us"], op["memory_us"]) for op in ops),
+        "bound": total.bound,
+    }
+
+
+def _by_type(ops: list[OpCost]) -> list[TypeCost]:
+    """Slowest first."""
+    members = defaultdict(list)
+    for op in ops:
+        members[op["type"]].append(op)
+    rows = [_type_cost(op_type, group) for op_type, group in members.items()]
+    return sorted(
+        rows, key=lambda row: -(row["time_us"] or row["predicted_us"])
+    )
+
+
+def _win(ops: list[OpCost], roofline: Roofline | None) -> Win:
+    now_us = sum(best_known_us(op) for op in ops)
+    best_us = 0.0
+    if roofline:
+        best_us = sum(op["flops"] for op in ops) / (
+            1000 * roofline["peak_gflops"]
+        )
+    first = ops[0]
+    return {
+        "name": first["name"] if len(ops) == 1 else f"{len(ops)} nodes",
+        "type": first["type"],
+        "bound": first["bound"],
+        "time_us": now_us,
+        "gain_us": max(0, now_us - best_us),
+        "advice": _ADVICE[first["bound"]],
+    }
+
+
+def _best_wins(ops: list[OpCost], roofline: Roofline | None) -> list[Win]:
+    """Where the time is furthest above that of the arithmetic at the best rate.
+
+    Ops that do little arithmetic count together, by type.
+    """
+    places = defaultdict(list)
+    for op in ops:
+        alone_as = op["name"] if op["bound"] == "compute" else None
+        places[op["type"], op["bound"], alone_as].append(op)
+    wins = [_win(group, roofline) for group in places.values()]
+    return sorted(wins, key=lambda win: -win["gain_us"])[:_MOST_WINS]
+
+
+def _beyond_grappler(table: Table, predicted: Prediction) -> list[str]:
+    """Grappler takes a loop as one turn. It prices some fused ops, and all
+    that take less than a microsecond, at nothing."""
+    in_loops = [op.name for op in table.needed if (op.runs or 0) > 1]
+    unpriced = [
+        op.name
+        for op in table.needed
+        if op.macs and not predicted.estimates.get(op.name, Estimate()).compute
+    ]
+    return in_loops + unpriced
+
+
+def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
+    """Predict from the device file, or without one by Grappler's model."""
+    unknown = [
+        op.name
+        for op in table.needed
+        if op.runs is None or (op.runs and op.uncounted)
+    ]
+    roofline = None
+    if device:
+        predicted = prediction.predict(table, job.nodes, device)
+        roofline = prediction.roofline(device)
+        about = device["machine"]
+        estimator = (
+            f"kernels calibrated on {about['cpu']}, {about['cores']:g} cores"
+        )
+    else:
+        predicted = grappler.predict(job)
+        unknown += _beyond_grappler(table, predicted)
+        estimator = "Grappler's analytical model"
+    if unknown:
+        job.warnings.append(
+            "The prediction is partial: the cost or trip count of "
+            f"{name_a_few(unknown, 3)} is not known."
+        )
+
+    ops = [
+        _op_cost(op, job.nodes, predicted.estimates.get(op.name, Estimate()))
+        for op in table.needed
+        if op.name in job.nodes
+    ]
+    types = _by_type(ops)
+    upper_us = sum(row["compute_us"] + row["memory_us"] for row in types)
+    serialized_us = _measured_total(types)
+    return {
+        "predicted_ms": predicted.latency_ms,
+        "partial": bool(unknown),
+        "estimator": estimator,
+        "roofline": roofline,
+        "upper_bound_ms": upper_us / 1000,
+        "lower_bound_ms": sum(row["lower_us"] for row in types) / 1000,
+        "serialized_ms": None
+        if serialized_us is None
+        else serialized_us / 1000,
+        "wins": _best_wins(ops, roofline),
+        "op_types": types,
+        "ops": ops,
+    }
