@@ -264,9 +264,10 @@ def fit_batch(model: Model, job: Job, limit: int) -> tuple[int, BatchSearch]:
         )
     run = search["confirmation"]
     if run and run["tensor_bytes"] > limit:
+        excess = show_size(run["tensor_bytes"] - limit)
         job.warnings.append(
-            f"With its kernels' scratch space, a batch of {fit.batch_size} took "
-            f"{show_size(run['tensor_bytes'] - limit)} more than the limit."
+            f"With its kernels' scratch space, a batch of {fit.batch_size} "
+            f"took {excess} more than the limit."
         )
     return fit.batch_size, search
 

@@ -18,31 +18,45 @@ Examples:
 """
 
 import dataclasses
-import functools
 import itertools
 import math
 import os
 import re
 import sys
-import time
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import field
+from multiprocessing.connection import Connection
 
 from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, console, files, machine
+    from tfgauge.base import cli, files, machine, shared_flags
     from tfgauge.base.errors import UserError
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
+    from tfgauge.graph.model_flags import MOST_THREADS
     from tfgauge.results import json_files
-    from tfgauge.results.common_keys import Result, new_result
-    from tfgauge.results.threads_keys import setting_label
-    from tfgauge.threads import grid_search as tuning
-    from tfgauge.threads import sweeps, thread_report, workers
-    from tfgauge.threads.sweeps import AXES, Row, Trial
-    from tfgauge.threads.workers import Plan, Setting
+    from tfgauge.results.common_keys import new_result
+    from tfgauge.results.threads_keys import (
+        SettingRow,
+        ThreadsResult,
+        setting_label,
+    )
+    from tfgauge.run.session import ConfigProto
+    from tfgauge.threads import (
+        ranking,
+        sweeps,
+        thread_report,
+        tuning,
+        worker_process,
+        workers,
+    )
+    from tfgauge.threads.axes import Axes
+    from tfgauge.threads.messages import Environment, Plan, Setting
+    from tfgauge.threads.sweeps import Allowance, Trial
+    from tfgauge.threads.tuning import Tuner
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -54,319 +68,348 @@ except ImportError as missing:
     sys.exit(2)
 
 TIMELINE = "timeline.json"
-Axes = dict[str, list[Any]]  # values to compare, by field of Setting
-MOST = 2**16  # the largest number in a list
+LARGEST_NUMBER = 2**16  # of a batch size or a core
+LARGEST_TUNED_BATCH = 256
+MOST_SETTINGS = 10_000
 
 FLAGS = flags.FlagValues()
-on: dict[str, Any] = {"flag_values": FLAGS}
-flags.DEFINE_integer("cpu_num", 1, "CPU devices, not cores.", 1, 4096, **on)
-flags.DEFINE_string(
-    "inter_op_threads",
-    "1",
-    "Ops that run at once; 0 is TensorFlow's choice.",
-    **on,
-)
-flags.DEFINE_string(
-    "intra_op_threads",
-    "1",
-    "Threads within an op; 0 is TensorFlow's choice.",
-    **on,
-)
-flags.DEFINE_string(
-    "batch_size", None, "Sizes of a free first dimension.", **on
-)
-flags.DEFINE_string("clients", "1", "Callers that run at once.", **on)
-flags.DEFINE_string(
-    "cpus", None, "Pin to these cores, as numactl -C does.", **on
-)
-flags.DEFINE_multi_string("env", [], "NAME=VALUE; repeat it to compare.", **on)
-flags.DEFINE_bool("xla", False, "Compare with and without XLA.", **on)
 flags.DEFINE_integer(
-    "steps", 200, "Timed runs for each setting and client.", 1, **on
+    "cpu_num",
+    1,
+    "CPU devices, not cores.",
+    lower_bound=1,
+    upper_bound=MOST_THREADS,
+    flag_values=FLAGS,
 )
-flags.DEFINE_float(
-    "seconds", None, "Time each setting for this long.", 0.001, **on
+flags.DEFINE_string(
+    "inter_op_threads", "1", model_flags.INTER_OP_HELP, flag_values=FLAGS
+)
+flags.DEFINE_string(
+    "intra_op_threads", "1", model_flags.INTRA_OP_HELP, flag_values=FLAGS
+)
+flags.DEFINE_string(
+    "batch_size", None, "Sizes of a free first dimension.", flag_values=FLAGS
+)
+flags.DEFINE_string(
+    "clients", "1", "Callers that run at once.", flag_values=FLAGS
+)
+flags.DEFINE_string(
+    "cpus", None, "Pin to these cores, as numactl -C does.", flag_values=FLAGS
+)
+flags.DEFINE_multi_string(
+    "env", [], "NAME=VALUE; repeat it to compare.", flag_values=FLAGS
 )
 flags.DEFINE_bool(
-    "dump_timeline", False, f"Trace one more run to {TIMELINE}.", **on
+    "xla", False, "Compare with and without XLA.", flag_values=FLAGS
 )
-flags.DEFINE_bool("tune", False, "Search for the best setting.", **on)
+flags.DEFINE_integer(
+    "steps",
+    200,
+    "Timed runs for each setting and client.",
+    lower_bound=1,
+    flag_values=FLAGS,
+)
+flags.DEFINE_float(
+    "seconds",
+    None,
+    "Time each setting for this long.",
+    lower_bound=0.001,
+    flag_values=FLAGS,
+)
+flags.DEFINE_bool(
+    "dump_timeline",
+    False,
+    f"Trace one more run to {TIMELINE}.",
+    flag_values=FLAGS,
+)
+flags.DEFINE_bool(
+    "tune", False, "Search for the best setting.", flag_values=FLAGS
+)
 flags.DEFINE_float(
     "max_p99_ms",
     None,
     "Seek the highest throughput within this p99.",
-    0.0001,
-    **on,
+    lower_bound=0.0001,
+    flag_values=FLAGS,
 )
 flags.DEFINE_float(
-    "budget", 120, "Seconds that --tune aims to stay within.", 1, **on
+    "budget",
+    120,
+    "Seconds that --tune aims to stay within.",
+    lower_bound=1,
+    flag_values=FLAGS,
 )
-flags.DEFINE_enum(
-    "format", "text", ["text", "markdown", "csv"], "The report's format.", **on
-)
+shared_flags.define_format(FLAGS, ["text", "markdown", "csv"])
 model_flags.define(FLAGS)
 
 
-def numbers(flag: str, least: int) -> list[int]:
-    """A flag's '1,2,4' or '1-8' as a list."""
+# What the flags ask for.
+
+
+def numbers(flag: str, least: int, most: int) -> list[int]:
+    """A flag's '1,2,4' or '1-8' as a list; empty if it has no value."""
+    text = getattr(FLAGS, flag)
+    if text is None:
+        return []
+    bad_list = UserError(
+        f"--{flag} {text}: write numbers from {least} to {most} as 4, 1,2,4 "
+        "or 1-8."
+    )
     found: list[int] = []
-    for part in str(FLAGS[flag].value).split(","):
-        ends = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
-        most = 4096 if flag.endswith(("threads", "clients")) else MOST
-        if (
-            not ends
-            or not least <= int(ends[1]) <= int(ends[2] or ends[1]) <= most
-        ):
-            raise UserError(
-                f"--{flag} {FLAGS[flag].value}: write numbers from {least} to "
-                f"{most} as 4, 1,2,4 or 1-8."
-            )
-        found += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    for part in text.split(","):
+        ends = re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", part.strip())
+        if not ends:
+            raise bad_list
+        first = int(ends[1])
+        last = int(ends[2] or first)
+        if not least <= first <= last <= most:
+            raise bad_list
+        found += range(first, last + 1)
     return found
 
 
-def asked_axes() -> Axes:
-    axes: Axes = {
-        axis: [None]
-        if FLAGS[axis].value is None
-        else numbers(axis, int("threads" not in axis))
-        for axis in AXES
-    }
-    envs: dict[str, list[tuple[str, str]]] = {}
+def environments() -> list[Environment]:
+    """Each combination of the values that --env gives its variables."""
+    choices = defaultdict(list)
     for spec in FLAGS.env:
         name, equals, value = spec.partition("=")
         if not equals or not name.isidentifier():
             raise UserError(f"--env {spec}: write it as NAME=VALUE.")
-        envs.setdefault(name, []).append((name, value))
-    return axes | {
-        "xla": [False, True][: 1 + FLAGS.xla],
-        "env": list(itertools.product(*envs.values())),
-    }
+        choices[name].append((name, value))
+    return list(itertools.product(*choices.values()))
 
 
-def pinned_cpus() -> list[int] | None:
+def asked_axes() -> Axes:
+    return Axes(
+        inter_op_threads=numbers("inter_op_threads", 0, MOST_THREADS),
+        intra_op_threads=numbers("intra_op_threads", 0, MOST_THREADS),
+        batch_size=numbers("batch_size", 1, LARGEST_NUMBER),
+        clients=numbers("clients", 1, MOST_THREADS),
+        xla=[False, True] if FLAGS.xla else [False],
+        env=environments(),
+    )
+
+
+def pinned_cores() -> list[int] | None:
     if FLAGS.cpus is None:
         return None
-    cpus = sorted(set(numbers("cpus", 0)))
-    if not hasattr(os, "sched_setaffinity") or set(cpus) - set(
-        machine.affinity()
-    ):
+    cores = set(numbers("cpus", 0, LARGEST_NUMBER))
+    allowed = machine.affinity()
+    if not hasattr(os, "sched_setaffinity") or not cores.issubset(allowed):
         raise UserError(
-            f"--cpus {FLAGS.cpus}: this process can be pinned to "
-            f"{machine.affinity()} only."
+            f"--cpus {FLAGS.cpus}: this process can be pinned to {allowed} "
+            "only."
         )
-    return cpus
+    return sorted(cores)
 
 
-def load(cpu_num: int, request: Request) -> tuple[Job, Any]:
-    """What a worker does first."""
-    job = common.prepare(common.load_model(request), request)
-    return job, common.session_config(request, cpus=cpu_num)
+def allowance(most_seconds: float = math.inf) -> Allowance:
+    runs = FLAGS.steps
+    if FLAGS.seconds and not FLAGS["steps"].present:
+        runs = 10**9  # only the time counts
+    return Allowance(runs, min(most_seconds, FLAGS.seconds or math.inf))
 
 
-def compare(plan: Plan, trials: list[Trial], seconds: float = math.inf) -> None:
-    """Share each setting's steps among its workers, and measure them."""
-    rounds = sweeps.ROUNDS if len(trials) > 1 else 1
-    steps = (
-        10**9 if FLAGS.seconds and not FLAGS["steps"].present else FLAGS.steps
-    )
-    shares = sweeps.shares(steps, rounds)
-    seconds = min(seconds, FLAGS.seconds or math.inf) / len(shares)
-    with console.progress("Measuring", len(shares) * len(trials)) as tick:
-        for share in shares:
-            sweeps.one_round(plan, trials, share, seconds, tick)
+# Measuring.
 
 
-def search_space(axes: Axes, cores: int, batched: bool) -> Axes:
-    """What --tune searches: the lists that were given, or else all that
-    fits."""
-    most = {"inter_op_threads": cores, "intra_op_threads": cores}
+def start_worker(parent: Connection, plan: Plan, setting: Setting) -> None:
+    """Where each worker process starts.
+
+    It must be in this script. The worker then imports the script before all
+    else, and a script that is a single file has tfgauge inside it.
+    """
+
+    def load(request: Request) -> tuple[Job, ConfigProto]:
+        job = common.prepare(common.load_model(request), request)
+        return job, common.session_config(request, cpus=plan.cpu_devices)
+
+    worker_process.work(parent, plan, setting, load)
+
+
+@dataclasses.dataclass
+class Trials:
+    """All that has been measured so far, which Ctrl-C does not lose."""
+
+    compared: list[Trial] = field(default_factory=list)
+    searched: list[Trial] = field(default_factory=list)  # by --tune
+
+    def measured(self) -> list[Trial]:
+        every = self.compared + self.searched
+        return [
+            trial for trial in every if any(trial.rounds) and not trial.error
+        ]
+
+
+def sweep(plan: Plan, axes: Axes, trials: Trials) -> None:
+    if axes.setting_count() > MOST_SETTINGS:
+        raise UserError(f"That is over {MOST_SETTINGS:,} settings. Use --tune.")
+    trials.compared = [Trial(setting) for setting in axes.settings()]
+    sweeps.compare(plan, trials.compared, allowance())
+
+
+def widen_for_search(axes: Axes, cores: int, has_free_batch: bool) -> None:
+    """--tune searches the lists that were given, and else all that fits."""
+    largest = {"inter_op_threads": cores, "intra_op_threads": cores}
     if FLAGS.max_p99_ms:
-        most |= {"clients": 2 * cores} | (
-            {"batch_size": 256} if batched else {}
-        )
-    for axis in most.keys() - {axis for axis in AXES if FLAGS[axis].present}:
-        axes[axis] = list(range(1, most[axis] + 1))
-    return axes
+        largest["clients"] = 2 * cores
+        if has_free_batch:
+            largest["batch_size"] = LARGEST_TUNED_BATCH
+    for axis, most in largest.items():
+        if not FLAGS[axis].present:
+            setattr(axes, axis, list(range(1, most + 1)))
 
 
-def tune(
-    plan: Plan, axes: Axes, trials: list[Trial], searched: list[Trial]
-) -> None:
+def tune(plan: Plan, axes: Axes, trials: Trials) -> None:
     """Search, then measure the winner against TensorFlow's default afresh."""
-    start = time.monotonic()
-    scout = Trial(Setting(batch_size=axes["batch_size"][0], env=axes["env"][0]))
-    searched.append(scout)
-    sweeps.one_round(plan, [scout], 3, 0.1)
-    if scout.error:
-        raise UserError(scout.error)
-    about, cores = scout.abouts[0], math.ceil(machine.usable_cores(plan.cpus))
-    # Seconds for one look at one setting, and when the search must end.
-    look = (
-        0.4
-        + (about["load_ms"] + about["first_run_ms"] + 9 * about["run_ms"])
-        / 1000
-    )
-    end = start + max(
-        FLAGS.budget / 2, 0.9 * FLAGS.budget - 2 * sweeps.ROUNDS * look
-    )
-    # Numbers are searched by value, other things by their place in the list.
-    scales = {
-        axis: {v if type(v) is int else i: v for i, v in enumerate(values, 1)}
-        for axis, values in search_space(axes, cores, about["batched"]).items()
-    }
-
-    def setting(point: tuning.Point) -> Setting:
-        return Setting(
-            *(s[n] for s, n in zip(scales.values(), point, strict=True))
-        )
-
-    def measure(points: list[tuning.Point]) -> list[float]:
-        count = max(2, int((end - time.monotonic()) / look))
-        group = [Trial(setting(point)) for point in points[:count]]
-        searched.extend(group)
-        sweeps.one_round(plan, group, 100, 0.3, lambda done: tick(done * look))
-        costs = [cost(sweeps.row_of(trial)) for trial in group]
-        return costs + [math.inf] * len(points[count:])
-
-    with console.progress("Searching", end - start) as tick:
-        grid = [list(scale) for scale in scales.values()]
-        winner = setting(
-            tuning.search(grid, measure, lambda: time.monotonic() < end)
-        )
+    tuner = Tuner(plan, trials.searched, FLAGS.budget, FLAGS.max_p99_ms)
+    scout = tuner.scout(axes)
+    cores = math.ceil(machine.usable_cores(plan.pinned_cores))
+    widen_for_search(axes, cores, scout.has_free_batch)
+    winner = tuner.search(axes)
     default = dataclasses.replace(
         winner, inter_op_threads=0, intra_op_threads=0, xla=False
     )
-    trials += map(Trial, dict.fromkeys([winner, default]))
-    compare(plan, trials, FLAGS.budget / 20)
+    trials.compared = [Trial(winner)]
+    if default != winner:
+        trials.compared.append(Trial(default))
+    sweeps.compare(plan, trials.compared, allowance(FLAGS.budget / 20))
 
 
-def cost(row: Row) -> float:
-    """What --tune lowers. A setting over the p99 limit costs more than any
-    within."""
-    if row["error"]:
-        return math.inf
-    if not FLAGS.max_p99_ms:
-        return float(row["median_ms"])
-    within = row["p99_ms"] <= FLAGS.max_p99_ms
-    return float(1 / row["throughput"] if within else 1e9 * row["p99_ms"])
+# The result.
 
 
-def cautions(rows: list[Row], cores: float) -> list[str]:
-    found = [
-        f"{setting_label(row)} failed: "
-        f"{row['error'].splitlines()[0].rstrip('.')}."
-        for row in rows
-        if row["error"]
-    ]
-    most = max(
-        max(row["inter_op_threads"], row["intra_op_threads"]) for row in rows
-    )
-    if most > math.ceil(cores):
+def warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
+    found = []
+    largest_pool = 0
+    for row in rows:
+        if row["error"]:
+            cause = row["error"].splitlines()[0].rstrip(".")
+            found.append(f"{setting_label(row)} failed: {cause}.")
+        largest_pool = max(
+            largest_pool, row["inter_op_threads"], row["intra_op_threads"]
+        )
+    if largest_pool > math.ceil(cores):
         found.append(
-            f"A pool of {most} threads oversubscribes the {cores:g} usable "
-            "core(s), so its threads wait for each other."
+            f"A pool of {largest_pool} threads oversubscribes the {cores:g} "
+            "usable core(s), so its threads wait for each other."
         )
     return found
 
 
-def conclude(plan: Plan, trials: list[Trial], searched: list[Trial]) -> Result:
-    """The result, from whatever has been measured."""
-    cores, rows = (
-        machine.usable_cores(plan.cpus),
-        [sweeps.row_of(t) for t in trials],
+def searched_rows(trials: Trials) -> list[SettingRow]:
+    """One for each setting that the search looked at, best first."""
+    rows = [ranking.row_of(trial) for trial in sweeps.merged(trials.searched)]
+    for row in rows:
+        row["searched"] = True
+    return sorted(
+        rows, key=lambda row: tuning.search_cost(row, FLAGS.max_p99_ms)
     )
-    earlier = [
-        sweeps.row_of(trial) | {"searched": True, "tie": False}
-        for trial in sweeps.merged(searched)
-    ]
-    abouts = [about for trial in trials + searched for about in trial.abouts]
+
+
+def make_result(plan: Plan, trials: Trials) -> ThreadsResult:
+    """The result, from whatever has been measured."""
+    compared = [ranking.row_of(trial) for trial in trials.compared]
+    searched = searched_rows(trials)
+    candidates = compared or searched  # the search may have been interrupted
     loads = {
-        (row["batch_size"], row["clients"]) for row in rows if not row["error"]
+        (r["batch_size"], r["clients"]) for r in compared if not r["error"]
     }
     by_throughput = bool(FLAGS.max_p99_ms) or len(loads) > 1
-    best = sweeps.choose(
-        rows or earlier, by_throughput, FLAGS.max_p99_ms, cores
+    cores = machine.usable_cores(plan.pinned_cores)
+    best = ranking.choose_best(
+        candidates, by_throughput, FLAGS.max_p99_ms, cores
     )
-    notes = [note for about in abouts for note in about["warnings"]]
-    result = new_result(
-        "thread_bench",
-        abouts[0]["model"],
-        notes + cautions(rows or earlier, cores),
-    )
-    result |= abouts[0]["facts"] | {
-        "machine": abouts[0]["machine"],
+
+    answers = [
+        ready
+        for trial in trials.compared + trials.searched
+        for ready in trial.workers
+    ]
+    notes = [warning for ready in answers for warning in ready.warnings]
+    notes += warnings_about(candidates, cores)
+    result: ThreadsResult = {
+        **new_result("thread_bench", answers[0].model_path, notes),
+        **answers[0].computation,
+        "machine": answers[0].machine,  # which has imported TensorFlow
         "cpu_num": FLAGS.cpu_num,
+        "tuned": FLAGS.tune,
+        "max_p99_ms": FLAGS.max_p99_ms,
+        "objective": "throughput" if by_throughput else "latency",
+        "best": best,
+        "results": compared + searched,
     }
-    del result["threads"], result["batch_size"]  # each row has its own
-    result |= {"tuned": FLAGS.tune, "max_p99_ms": FLAGS.max_p99_ms}
-    result["objective"] = "throughput" if by_throughput else "latency"
-    if (
-        FLAGS.tune
-        and best
-        and len(rows) == 2
-        and best is rows[0]
-        and not rows[1]["error"]
-    ):
-        gain, tie = sweeps.slowdown(rows[1], best, by_throughput)
-        result["gain_over_default"] = gain if gain > 1 and not tie else None
-    return result | {"best": best, "results": rows + sorted(earlier, key=cost)}
+    if FLAGS.tune and len(compared) == 2:
+        winner, default = compared
+        if best is winner and not default["error"]:
+            gain, is_tie = ranking.slowdown(default, winner, by_throughput)
+            result["gain_over_default"] = (
+                gain if gain > 1 and not is_tie else None
+            )
+    return result
+
+
+def setting_to_trace(trials: Trials, result: ThreadsResult) -> Setting:
+    """The best one; if none is, the first that could be measured."""
+    for trial, row in zip(trials.compared, result["results"], strict=False):
+        if row is result["best"]:
+            return trial.setting
+    return trials.measured()[0].setting
 
 
 def bench(paths: list[str]) -> int:
     request = model_flags.read_request(FLAGS, paths)
-    request.ones = request.keep_compiled = True
-    axes, loader = asked_axes(), functools.partial(load, FLAGS.cpu_num)
-    plan = Plan(loader, request, pinned_cpus(), FLAGS.warmup, FLAGS.tf_logs)
-    written = [FLAGS.json, TIMELINE if FLAGS.dump_timeline else None]
-    files.check_outputs(written, [request.path])
-    trials: list[Trial] = []
-    searched: list[Trial] = []
-    status = 0
+    request.ones = True
+    request.keep_compiled = True
+    axes = asked_axes()
+    plan = Plan(
+        start_worker,
+        request,
+        FLAGS.cpu_num,
+        pinned_cores(),
+        FLAGS.warmup,
+        FLAGS.tf_logs,
+    )
+    outputs = [FLAGS.json, TIMELINE if FLAGS.dump_timeline else None]
+    files.check_outputs(outputs, [request.path])
+
+    trials = Trials()
+    interrupted = False
     try:
         if FLAGS.tune:
-            tune(plan, axes, trials, searched)
-        elif math.prod(map(len, axes.values())) > 10_000:
-            raise UserError("That is over 10,000 settings. Use --tune.")
+            tune(plan, axes, trials)
         else:
-            trials += [
-                Trial(Setting(*values))
-                for values in itertools.product(*axes.values())
-            ]
-            compare(plan, trials)
+            sweep(plan, axes, trials)
     except KeyboardInterrupt:
-        status = 130
-    measured = [t for t in trials + searched if any(t.rounds) and not t.error]
-    if not measured:
-        if status:
-            return status
-        raise UserError(f"No setting could be measured: {trials[0].error}")
-    files.check_outputs(written, measured[0].abouts[0]["files"])
-    result = conclude(plan, trials, searched)
-    result["warnings"] += ["Interrupted: the figures are partial."] * bool(
-        status
-    )
-    if FLAGS.dump_timeline and not status:
-        rows = zip(trials, result["results"], strict=False)
-        best = next(
-            (t for t, row in rows if row is result["best"]), measured[0]
+        if not trials.measured():
+            raise
+        interrupted = True
+    if not trials.measured():
+        raise UserError(
+            f"No setting could be measured: {trials.compared[0].error}"
         )
-        files.write(TIMELINE, workers.timeline(plan, best.setting))
-    json_files.emit(
-        result,
-        thread_report.text(
-            measured[0].abouts[0]["heading"], result, FLAGS.format
-        ),
-        FLAGS.json,
-    )
-    return status or int(result["best"] is None)
+    ready = trials.measured()[0].workers[0]
+    files.check_outputs(outputs, ready.model_files)
+
+    result = make_result(plan, trials)
+    if interrupted:
+        result["warnings"].append("Interrupted: the figures are partial.")
+    elif FLAGS.dump_timeline:
+        timeline = workers.timeline(plan, setting_to_trace(trials, result))
+        files.write(TIMELINE, timeline)
+    report = thread_report.report(ready.heading, result, FLAGS.format)
+    json_files.emit(result, report, FLAGS.json)
+    if interrupted:
+        return cli.INTERRUPTED
+    return cli.DONE if result["best"] else cli.CHECK_FAILED
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, and return its exit status."""
     try:
         return cli.run(bench, FLAGS, __doc__, argv)
     finally:
-        if argv is None:
+        if argv is None:  # a calling program may use the server again
             workers.stop_server()
 
 

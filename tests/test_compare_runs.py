@@ -7,7 +7,8 @@ import networks
 import pytest
 from support import error, result, run
 
-from tfgauge.compare import matching
+from tfgauge.compare import causes
+from tfgauge.compare.figures import Part
 
 STORED = Path(__file__).parent / "stored"
 TOOLS = "model_prof", "checkpoint_sizes", "cost_analysis", "thread_bench"
@@ -58,15 +59,16 @@ def test_ten_percent_exactly_and_its_cause():
 
 def test_an_inserted_layer_is_the_only_one_blamed():
     old = [
-        {"name": f"m/dense{n}", "macs": m}
-        for n, m in (("", 1), ("_1", 2), ("_2", 3))
+        Part(name, {"macs": macs})
+        for name, macs in [("m/dense", 1), ("m/dense_1", 2), ("m/dense_2", 3)]
     ]
     new = [
-        {"name": f"m_1/dense_{8 + i}", "macs": m}
-        for i, m in enumerate([1, 7, 2, 3])
+        Part(f"m_1/dense_{8 + i}", {"macs": macs})
+        for i, macs in enumerate([1, 7, 2, 3])
     ]
     pairs = [
-        (a.get("macs"), b["macs"]) for a, b in matching.pair(old, new, ["macs"])
+        (before and before.amounts["macs"], after.amounts["macs"])
+        for before, after in causes.pair_up(old, new)
     ]
     assert pairs == [(1, 1), (None, 7), (2, 2), (3, 3)]
 

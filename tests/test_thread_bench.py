@@ -15,8 +15,7 @@ from support import checkpoint, command, dense, error, result, run
 
 from tfgauge.base import machine
 from tfgauge.base.statistics import estimate_ratio, summarize, t_quantile
-from tfgauge.threads import grid_search as tuning
-from tfgauge.threads import sweeps, workers
+from tfgauge.threads import grid_search, ranking, sweeps, workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -50,7 +49,13 @@ def test_statistics():
     assert found == pytest.approx(
         (math.exp(0.3), math.exp(2.776 * 0.005**0.5)), 0.001
     )
-    assert sweeps.shares(7, 5) == [1, 1, 1, 2, 2] and sweeps.shares(2, 5) == [
+    assert sweeps.runs_by_round(7, 5) == [
+        1,
+        1,
+        1,
+        2,
+        2,
+    ] and sweeps.runs_by_round(2, 5) == [
         1,
         1,
     ]
@@ -63,6 +68,7 @@ def row(intra, medians, p99=1):
         "clients": 1,
         "xla": False,
         "error": None,
+        "tie": False,
         "median_ms": sorted(medians)[2],
         "worker_median_ms": medians,
         "p99_ms": p99,
@@ -75,10 +81,10 @@ def test_ties_go_to_fewer_threads():
         row(2, [10.5, 9.5, 11, 10.2, 9.9]),
         row(4, [10, 10, 10, 9.8, 10], 50),
     )
-    assert sweeps.choose([slow, near, fast], False, None, 4) is near
+    assert ranking.choose_best([slow, near, fast], False, None, 4) is near
     assert [r["tie"] for r in (slow, near, fast)] == [False, True, True]
-    assert sweeps.choose([slow, fast], False, None, 4) is fast
-    assert sweeps.choose([slow, fast], False, 10, 4) is slow
+    assert ranking.choose_best([slow, fast], False, None, 4) is fast
+    assert ranking.choose_best([slow, fast], False, 10, 4) is slow
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -104,7 +110,7 @@ def test_search_on_a_noisy_64_core_surface(seed):
         ]
 
     axis = range(1, 65)
-    found = tuning.search([axis, axis], measure, lambda: True)
+    found = grid_search.search([axis, axis], measure, lambda: True)
     assert latency(*found) <= 1.05 * min(
         latency(a, b) for a in axis for b in axis
     )
@@ -239,15 +245,15 @@ def test_tune_ends_with_lines_to_paste():
     [(signal.SIGKILL, "out of memory"), (signal.SIGSTOP, "hung")],
 )
 def test_a_lost_worker_is_a_failed_row(monkeypatch, sent, words):
-    ask = workers.Worker.ask
+    ask = workers.Worker.time_slice
 
     def sabotaged(worker, count):
-        if worker.about["pools"]["intra_op_threads"] == 2:
+        if worker.ready.pools["intra_op_threads"] == 2:
             worker.timeout = -4.5  # half a second, with the allowance
             os.kill(worker.process.pid, sent)
         return ask(worker, count)
 
-    monkeypatch.setattr(workers.Worker, "ask", sabotaged)
+    monkeypatch.setattr(workers.Worker, "time_slice", sabotaged)
     good, bad = result(
         "thread_bench",
         checkpoint(dense),

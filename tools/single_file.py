@@ -18,6 +18,9 @@ _CONTENTS = f"""\
 #   2. The files of the tfgauge/ folder that this tool uses, word for word.
 #   3. The tool's own script. Start reading there.
 """
+# A notebook's cell is __main__ too. Pasted there, the tool must not start.
+_MAIN_GUARD = 'if __name__ == "__main__":'
+_FILE_GUARD = 'if __name__ == "__main__" and "__file__" in globals():'
 _PYZ_MAIN = """\
 import sys
 
@@ -53,7 +56,8 @@ def plain_text(script: Path) -> str:
     for name, content in sources.needed_by(script).items():
         parts.append(_embedded(name, content))
     parts.append(_banner(script.name))
-    parts.append("".join(lines[docstring_end:]))
+    code = "".join(lines[docstring_end:])
+    parts.append(code.replace(_MAIN_GUARD, _FILE_GUARD))
     return "\n".join(parts)
 
 

@@ -10,7 +10,7 @@ SOURCES: dict[str, str] = {}  # the text of each file of tfgauge/, by its path
 class EmbeddedPackage(importlib.abc.SourceLoader):
     """Imports tfgauge from SOURCES, as if this file were a folder."""
 
-    root = os.path.abspath(__file__)
+    root = os.path.abspath(globals().get("__file__", "notebook cell"))
 
     def source_of(self, module: str) -> str | None:
         """The key of a module in SOURCES, if it is there."""

@@ -200,8 +200,8 @@ def peak(result: CostResult, top: int | None) -> str:
 def largest_batch(result: CostResult) -> str:
     search = result["batch_search"]
     lines = [
-        f"Largest batch whose tensors fit in {show_size(search['limit_bytes'])}: "
-        f"{result['max_batch_size']}",
+        "Largest batch whose tensors fit in "
+        f"{show_size(search['limit_bytes'])}: {result['max_batch_size']}",
         f"  {show_size(search['fixed_bytes'])} fixed, and "
         f"{show_size(search['bytes_per_sample'])} a sample.",
     ]

@@ -1,4 +1,4 @@
-"""Search a grid of settings for the lowest cost, when each look is noisy.
+"""Search a grid for the lowest cost, when each look at a point is noisy.
 
 First a coarse grid, then ever smaller steps around the best so far. Every
 comparison is a race, in which clear losers are not measured again.
@@ -10,68 +10,82 @@ import random
 from collections.abc import Callable, Sequence
 
 Point = tuple[int, ...]
+Axis = Sequence[int]
 Measure = Callable[[list[Point]], list[float]]  # one look at each, side by side
-COARSE_POINTS = 32
-CLEARLY_WORSE = 0.3  # in log cost after one look; it narrows with more looks
+
+_MOST_COARSE_POINTS = 32
+_MOST_LOOKS = 4
+_CLEARLY_WORSE = 0.3  # in log cost after one look; it narrows with more looks
+_STEPS = (2, 2**0.5, 2**0.25, 2**0.125)  # the factors between neighbours
+_MOST_MOVES = 3  # at each step
 
 
-def race(
-    points: list[Point],
-    measure: Measure,
-    go_on: Callable[[], bool],
-    looks: int = 4,
+def _race(
+    points: list[Point], measure: Measure, has_time: Callable[[], bool]
 ) -> Point:
-    """The best of these points."""
-    totals = dict.fromkeys(points, 0.0)
-    for look in range(1, looks + 1):
-        if len(totals) == 1 or (look > 1 and not go_on()):
+    """The best of these points. Each look drops at least the worse half."""
+    log_costs = dict.fromkeys(points, 0.0)  # summed over the looks
+    for look in range(1, _MOST_LOOKS + 1):
+        if len(points) == 1 or (look > 1 and not has_time()):
             break
-        for point, cost in zip(totals, measure(list(totals)), strict=True):
-            totals[point] += math.log(cost)
-        ranked = sorted(totals, key=totals.__getitem__)
-        limit = totals[ranked[0]] + CLEARLY_WORSE * math.sqrt(look)
-        kept = ranked[: max(2, len(ranked) // 2)]
-        totals = {
-            point: totals[point] for point in kept if totals[point] <= limit
-        }
-    return next(iter(totals))
+        for point, cost in zip(points, measure(points), strict=True):
+            log_costs[point] += math.log(cost)
+        ranked = sorted(points, key=lambda point: log_costs[point])
+        limit = log_costs[ranked[0]] + _CLEARLY_WORSE * math.sqrt(look)
+        better_half = ranked[: max(2, len(ranked) // 2)]
+        points = [point for point in better_half if log_costs[point] <= limit]
+    return points[0]
 
 
-def _nearest(axis: Sequence[int], wanted: float) -> int:
-    return min(axis, key=lambda value: abs(math.log(max(value, 0.5) / wanted)))
+def _positive(value: int) -> float:
+    """Distances are ratios, so 0 is taken to lie a step below 1."""
+    return max(value, 0.5)
 
 
-def _around(
-    point: Point, axes: Sequence[Sequence[int]], step: float
+def _nearest(axis: Axis, wanted: float) -> int:
+    return min(axis, key=lambda value: abs(math.log(_positive(value) / wanted)))
+
+
+def _coarse_points(axes: Sequence[Axis]) -> list[Point]:
+    """Powers of 4 along each axis, and its end."""
+    ladders = []
+    for axis in axes:
+        rungs = {_nearest(axis, 4**power) for power in range(7)}
+        ladders.append(sorted(rungs | {max(axis)}))
+    points = list(itertools.product(*ladders))
+    random.Random(0).shuffle(points)  # any first few are spread over the grid
+    return points[:_MOST_COARSE_POINTS]
+
+
+def _neighbourhood(
+    point: Point, axes: Sequence[Axis], step: float
 ) -> list[Point]:
     """The point, and its neighbours along one or two axes at a time."""
-    found = [point]
-    for signs in itertools.product((0, 1, -1), repeat=len(axes)):
-        if 0 < sum(map(abs, signs)) <= 2:
-            moved = zip(axes, point, signs, strict=True)
-            found.append(
-                tuple(_nearest(a, max(v, 0.5) * step**s) for a, v, s in moved)
-            )
-    return list(dict.fromkeys(found))
+    points = [point]
+    for directions in itertools.product((0, 1, -1), repeat=len(axes)):
+        moved_axes = len(axes) - directions.count(0)
+        if moved_axes in (1, 2):
+            moves = zip(axes, point, directions, strict=True)
+            neighbour = [
+                _nearest(axis, _positive(value) * step**direction)
+                for axis, value, direction in moves
+            ]
+            points.append(tuple(neighbour))
+    return list(dict.fromkeys(points))
 
 
 def search(
-    axes: Sequence[Sequence[int]], measure: Measure, go_on: Callable[[], bool]
+    axes: Sequence[Axis], measure: Measure, has_time: Callable[[], bool]
 ) -> Point:
-    """The best point that is found before go_on() turns false."""
-    ladders = [
-        sorted({max(axis), *(_nearest(axis, 4**n) for n in range(7))})
-        for axis in axes
-    ]
-    coarse = list(itertools.product(*ladders))
-    random.Random(0).shuffle(coarse)  # any first few are spread over the grid
-    best = race(coarse[:COARSE_POINTS], measure, go_on)
-    raced = [set(coarse[:COARSE_POINTS])]
-    for step in 2, 2**0.5, 2**0.25, 2**0.125:
-        for _ in range(3):
-            points = _around(best, axes, step)
-            if not go_on() or any(old.issuperset(points) for old in raced):
+    """The best point that is found before has_time() turns false."""
+    points = _coarse_points(axes)
+    best = _race(points, measure, has_time)
+    races = [set(points)]
+    for step in _STEPS:
+        for _ in range(_MOST_MOVES):
+            points = _neighbourhood(best, axes, step)
+            if not has_time() or any(race.issuperset(points) for race in races):
                 break
-            raced.append(set(points))
-            best = race(points, measure, go_on)
+            races.append(set(points))
+            best = _race(points, measure, has_time)
     return best

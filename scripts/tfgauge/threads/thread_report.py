@@ -1,41 +1,114 @@
 """thread_bench's result as text: the original's lines, a table, and advice."""
 
 import shlex
+from typing import cast
 
 from tfgauge.base import tables
+from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_size
-from tfgauge.results.common_keys import Result
-from tfgauge.results.threads_keys import setting_label
-from tfgauge.threads.sweeps import AXES
+from tfgauge.results.threads_keys import (
+    SettingRow,
+    ThreadsResult,
+    setting_label,
+)
 
-COLUMNS = {
-    "Mean ms": "mean_ms", "Median ms": "median_ms", "p90 ms": "p90_ms",
-    "p99 ms": "p99_ms", "Spread ms": "spread_ms", "Samples/s": "throughput",
+# The key in a row for each column.
+_COLUMNS = {
+    "Inter": "inter_op_threads",
+    "Intra": "intra_op_threads",
+    "Batch": "batch_size",
+    "Clients": "clients",
+    "Mean ms": "mean_ms",
+    "Median ms": "median_ms",
+    "p90 ms": "p90_ms",
+    "p99 ms": "p99_ms",
+    "Spread ms": "spread_ms",
+    "Samples/s": "throughput",
     "CPU/wall": "cpu_per_wall",
-}  # fmt: skip
+}
+_COLUMNS_TOO_WIDE_FOR_TEXT = {
+    "Load ms": "load_ms",
+    "First run ms": "first_run_ms",
+    "Peak RSS": "peak_rss_bytes",
+}
 
 
-def verdict(result: Result) -> list[str]:
-    best, rows = (
-        result["best"],
-        [r for r in result["results"] if not r.get("searched")],
-    )
+def _original_lines(result: ThreadsResult) -> str:
+    lines = [f"cpu_num:  {result['cpu_num']}"]
+    if best := result["best"]:
+        lines.append(f"inter_op_threads:  {best['inter_op_threads']}")
+        lines.append(f"intra_op_threads:  {best['intra_op_threads']}")
+        lines.append(f"AVG Time:  {best['mean_ms']:.3f}  ms")
+    return "\n".join(lines)
+
+
+def _note(row: SettingRow, result: ThreadsResult) -> str:
+    words = []
+    if row is result["best"] and len(result["results"]) > 1:
+        words.append("best")
+    if row["tie"]:
+        words.append("tie")
+    if row.get("searched"):
+        words.append("searched")
+    if row["error"]:
+        words.append("failed")
+    if row["xla"]:
+        words.append("XLA")
+    words += [f"{name}={value}" for name, value in row["env"].items()]
+    return ", ".join(words)
+
+
+def _table(result: ThreadsResult, form: str) -> str:
+    columns = _COLUMNS
+    if form != "text":
+        columns = _COLUMNS | _COLUMNS_TOO_WIDE_FOR_TEXT
+    rows = []
+    for row in result["results"]:
+        figures = [cast(Cell, row.get(key)) for key in columns.values()]
+        rows.append([*figures, _note(row, result)])
+    return tables.render([*columns, "Note"], rows, form, left=[len(columns)])
+
+
+def _lines_to_paste(best: SettingRow) -> list[str]:
+    inter = best["inter_op_threads"]
+    intra = best["intra_op_threads"]
+    env = {
+        "TF_NUM_INTEROP_THREADS": str(inter),
+        "TF_NUM_INTRAOP_THREADS": str(intra),
+        **best["env"],
+    }
+    if best["xla"]:
+        env["TF_XLA_FLAGS"] = "--tf_xla_auto_jit=1 --tf_xla_cpu_global_jit"
+    lines = [
+        "# In Python, before TensorFlow runs anything:",
+        f"tf.config.threading.set_inter_op_parallelism_threads({inter})",
+        f"tf.config.threading.set_intra_op_parallelism_threads({intra})",
+        "# In the environment:",
+        *(f"export {name}={shlex.quote(value)}" for name, value in env.items()),
+        "# For TensorFlow Serving:",
+        f"--tensorflow_inter_op_parallelism={inter} "
+        f"--tensorflow_intra_op_parallelism={intra}",
+    ]
+    return [f"    {line}" for line in lines]
+
+
+def _verdict(result: ThreadsResult) -> list[str]:
+    best = result["best"]
     if best is None:
-        return (
-            [f"No setting has a p99 within {result['max_p99_ms']:g} ms."]
-            if result["max_p99_ms"]
-            else []
-        )
-    if len(rows) == 1 and not result["tuned"]:
+        if result["max_p99_ms"]:
+            return [f"No setting has a p99 within {result['max_p99_ms']:g} ms."]
+        return []
+    compared = [row for row in result["results"] if not row.get("searched")]
+    if len(compared) == 1 and not result["tuned"]:
         return [
             f"Load {best['load_ms']:.0f} ms, first run "
-            f"{best['first_run_ms']:.1f} ms, "
-            f"peak RSS {show_size(best['peak_rss_bytes'] or 0)}."
+            f"{best['first_run_ms']:.1f} ms, peak RSS "
+            f"{show_size(best['peak_rss_bytes'] or 0)}."
         ]
     lines = [f"Best for {result['objective']}: {setting_label(best)}."]
-    if ties := sum(row["tie"] for row in rows):
+    if ties := [row for row in compared if row["tie"]]:
         lines.append(
-            f"It is a tie among {ties} settings; this one has the fewest "
+            f"It is a tie among {len(ties)} settings; this one has the fewest "
             "threads."
         )
     if gain := result.get("gain_over_default"):
@@ -48,64 +121,14 @@ def verdict(result: Result) -> list[str]:
             "Measured again, nothing beat TensorFlow's default by more than "
             "noise."
         )
-    inter, intra = best["inter_op_threads"], best["intra_op_threads"]
-    env = {
-        "TF_NUM_INTEROP_THREADS": inter,
-        "TF_NUM_INTRAOP_THREADS": intra,
-    } | best["env"]
-    env |= (
-        {"TF_XLA_FLAGS": "--tf_xla_auto_jit=1 --tf_xla_cpu_global_jit"}
-        if best["xla"]
-        else {}
-    )
-    return [
-        *lines,
-        "\n    # In Python, before TensorFlow runs anything:",
-        f"    tf.config.threading.set_inter_op_parallelism_threads({inter})",
-        f"    tf.config.threading.set_intra_op_parallelism_threads({intra})",
-        "    # In the environment:",
-        *(
-            f"    export {name}={shlex.quote(str(value))}"
-            for name, value in env.items()
-        ),
-        "    # For TensorFlow Serving:",
-        f"    --tensorflow_inter_op_parallelism={inter} "
-        f"--tensorflow_intra_op_parallelism={intra}",
-    ]
+    return [*lines, "", *_lines_to_paste(best)]
 
 
-def table(result: Result, form: str) -> str:
-    rows, columns = result["results"], dict(COLUMNS)
-    if form != "text":
-        columns |= {
-            "Load ms": "load_ms",
-            "First run ms": "first_run_ms",
-            "Peak RSS": "peak_rss_bytes",
-        }
-    cells = []
-    for row in rows:
-        notes = ["best"] * (row is result["best"] and len(rows) > 1)
-        notes += [word for word in ("tie", "searched") if row.get(word)]
-        notes += ["failed"] * bool(row["error"]) + ["XLA"] * row["xla"]
-        notes += [f"{name}={value}" for name, value in row["env"].items()]
-        cells.append(
-            [
-                *(row.get(key) for key in (*AXES, *columns.values())),
-                ", ".join(notes),
-            ]
-        )
-    header = ["Inter", "Intra", "Batch", "Clients", *columns, "Note"]
-    return tables.render(header, cells, form, left=[len(header) - 1])
-
-
-def text(heading: str, result: Result, form: str) -> str:
-    if form == "csv":
-        return table(result, form)
-    parts = [table(result, form), "\n".join(verdict(result))]
+def report(heading: str, result: ThreadsResult, form: str) -> str:
+    blocks = []
     if form == "text":
-        lines = [f"cpu_num:  {result['cpu_num']}"]
-        if best := result["best"]:
-            lines += [f"{axis}:  {best[axis]}" for axis in AXES[:2]]
-            lines.append(f"AVG Time:  {best['mean_ms']:.3f}  ms")
-        parts = [heading, "\n".join(lines), *parts]
-    return "\n\n".join(filter(None, parts))
+        blocks += [heading, _original_lines(result)]
+    blocks.append(_table(result, form))
+    if form != "csv" and (verdict := _verdict(result)):
+        blocks.append("\n".join(verdict))
+    return "\n\n".join(blocks)

@@ -1,0 +1,110 @@
+"""Which layers or tensors changed, although Keras numbers them anew."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypedDict, cast
+
+from tfgauge.compare.figures import COUNTS, Part
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
+
+Pair = tuple[Part | None, Part | None]  # old and new; None where one lacks it
+
+_NUMBERING = re.compile(r"(?:[_-]\d+)+(?=[/:]|$)")
+_MANY_PARTS = 2000  # from which difflib may cut corners
+
+
+class Cause(TypedDict):
+    name: str
+    old_name: str | None
+    kind: str  # added, removed or changed
+    # By how much, for the metrics that these parts have.
+    macs: NotRequired[int]
+    flops: NotRequired[int]
+    params: NotRequired[int]
+    bytes: NotRequired[int]
+
+
+def _order_made(part: Part) -> list[list[int]]:
+    """A sort key for dense, dense_1, ..., dense_10, in each scope."""
+    numbers = []
+    for scope in part.name.split("/"):
+        numbering = _NUMBERING.search(scope)
+        digits = re.findall(r"\d+", numbering[0]) if numbering else []
+        numbers.append([int(number) for number in digits])
+    return numbers
+
+
+def _by_bare_name(parts: list[Part]) -> dict[str, list[Part]]:
+    groups = defaultdict(list)
+    for part in sorted(parts, key=_order_made):
+        groups[_NUMBERING.sub("", part.name)].append(part)
+    return groups
+
+
+def _align(old: list[Part], new: list[Part]) -> Iterator[Pair]:
+    """Parts with the same figures are aligned first, and the rest in order."""
+    if len(old) == len(new):
+        yield from zip(old, new, strict=True)
+        return
+    matcher = difflib.SequenceMatcher(
+        a=[tuple(part.amounts.values()) for part in old],
+        b=[tuple(part.amounts.values()) for part in new],
+        autojunk=len(old) > _MANY_PARTS,
+    )
+    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        yield from itertools.zip_longest(
+            old[old_start:old_end], new[new_start:new_end]
+        )
+
+
+def pair_up(old: list[Part], new: list[Part]) -> Iterator[Pair]:
+    """Pair the parts whose names differ only by their numbers."""
+    old_groups = _by_bare_name(old)
+    new_groups = _by_bare_name(new)
+    for name in old_groups | new_groups:
+        yield from _align(old_groups.get(name, []), new_groups.get(name, []))
+
+
+def _cause(old: Part | None, new: Part | None) -> Cause:
+    named = new or old
+    assert named is not None
+    kind = "changed"
+    if old is None:
+        kind = "added"
+    elif new is None:
+        kind = "removed"
+    cause: dict[str, object] = {
+        "name": named.name,
+        "old_name": old.name if old else None,
+        "kind": kind,
+    }
+    for metric in named.amounts:
+        before = old.amounts[metric] if old else 0
+        after = new.amounts[metric] if new else 0
+        cause[metric] = after - before
+    return cast(Cause, cause)
+
+
+def changes_of(cause: Cause) -> dict[str, int]:
+    """By metric."""
+    return {
+        key: cast(int, value) for key, value in cause.items() if key in COUNTS
+    }
+
+
+def find_causes(old: list[Part], new: list[Part]) -> list[Cause]:
+    """The parts that differ, largest change first."""
+
+    def sizes(cause: Cause) -> list[int]:
+        return [abs(change) for change in changes_of(cause).values()]
+
+    causes = [_cause(*pair) for pair in pair_up(old, new)]
+    changed = [cause for cause in causes if any(sizes(cause))]
+    return sorted(changed, key=sizes, reverse=True)

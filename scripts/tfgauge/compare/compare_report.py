@@ -1,0 +1,77 @@
+"""compare_runs's result, and its report as text or Markdown."""
+
+from tfgauge.base import tables
+from tfgauge.base.console import printable
+from tfgauge.base.tables import Cell
+from tfgauge.compare import verdicts
+from tfgauge.compare.causes import Cause, changes_of
+from tfgauge.compare.figures import COUNTS
+from tfgauge.compare.verdicts import MetricRow
+from tfgauge.results.common_keys import Result
+
+_USELESS_NOISE = 10  # a thousand percent
+
+
+class Comparison(Result):
+    old_model: str
+    passed: bool
+    metrics: list[MetricRow]
+    changes: list[Cause]
+
+
+def _show_change(row: MetricRow) -> str:
+    change = "-" if row["change"] is None else f"{row['change']:+.2%}"
+    if "noise" not in row:
+        return change
+    if row["noise"] >= _USELESS_NOISE:
+        return f"{change} (too few runs)"
+    return f"{change} (noise {row['noise']:.0%})"
+
+
+def _metric_table(metrics: list[MetricRow], form: str) -> str:
+    header = ["Metric", "Old", "New", "Change", "Budget", "Verdict"]
+    rows: list[list[Cell]] = []
+    for row in metrics:
+        unit = "" if row["metric"] in COUNTS else " ms"
+        rows.append(
+            [
+                row["metric"] + unit,
+                row["old"],
+                row["new"],
+                _show_change(row),
+                row["budget"] or "",
+                row["verdict"],
+            ]
+        )
+    return tables.render(header, rows, form, left=(0, 5))
+
+
+def _cause_table(every: list[Cause], form: str, top: int) -> str:
+    shown = every[:top] if top else every
+    header = [f"Cause ({len(shown)} of {len(every)})", "How"]
+    header += changes_of(shown[0]).keys()
+    rows = []
+    for cause in shown:
+        changes = [f"{change:+,}" for change in changes_of(cause).values()]
+        rows.append([cause["name"], cause["kind"], *changes])
+    return tables.render(header, rows, form, left=(0, 1))
+
+
+def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
+    if not result["passed"]:
+        return "Failed."
+    if all(row["verdict"] == verdicts.OK for row in budgeted):
+        return "Within budget."
+    return "No budget is shown to be broken."
+
+
+def report(result: Comparison, form: str, top: int) -> str:
+    escape = tables.escape_markdown if form == "markdown" else printable
+    blocks = [escape(f"{result['old_model']} to {result['model']}")]
+    blocks += [escape(warning) for warning in result["warnings"]]
+    blocks.append(_metric_table(result["metrics"], form))
+    if result["changes"]:
+        blocks.append(_cause_table(result["changes"], form, top))
+    if budgeted := [row for row in result["metrics"] if row["budget"]]:
+        blocks.append(_last_line(result, budgeted))
+    return "\n\n".join(blocks)

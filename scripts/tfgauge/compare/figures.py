@@ -1,0 +1,134 @@
+"""What can be compared of a stored result, whichever tool it is from."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import field
+from typing import NamedTuple, cast
+
+from tfgauge.base.shapes import Shape
+from tfgauge.results.common_keys import Computation, Result
+from tfgauge.results.cost_keys import CostResult
+from tfgauge.results.profile_keys import ProfileResult
+from tfgauge.results.sizes_keys import SizesResult
+from tfgauge.results.threads_keys import ThreadsResult, setting_label
+
+COUNTS = ("macs", "flops", "params", "trainable_params", "bytes")
+
+
+class Part(NamedTuple):
+    """A layer, an op or a tensor."""
+
+    name: str
+    amounts: dict[str, int]  # by metric
+
+
+class Samples(NamedTuple):
+    samples_ms: list[float]
+    probe_ms: list[float]
+
+
+@dataclasses.dataclass
+class Figures:
+    model: str
+    hardware: dict[str, object]
+    counts: dict[str, int] = field(default_factory=dict)  # by metric
+    timings: dict[str, Samples] = field(default_factory=dict)  # by title
+    parts: list[Part] = field(default_factory=list)
+    is_partial: bool = False
+    inputs: dict[str, Shape] = field(default_factory=dict)
+    batch_is_a_setting: bool = False  # so the inputs' first sizes do not matter
+    output_count: int = 0
+    threads: list[int] | None = None
+
+
+def _parts(
+    rows: Sequence[Mapping[str, object]], metrics: list[str]
+) -> list[Part]:
+    parts = []
+    for row in rows:
+        amounts = {metric: cast(int, row.get(metric, 0)) for metric in metrics}
+        parts.append(Part(str(row["name"]), amounts))
+    return parts
+
+
+def _add_computation(figures: Figures, result: Computation) -> None:
+    figures.inputs = result.get("inputs", {})
+    figures.output_count = len(result.get("outputs", []))
+
+
+def _add_run(figures: Figures, result: ProfileResult | CostResult) -> None:
+    _add_computation(figures, result)
+    figures.threads = result.get("threads")
+    if latency := result.get("latency_ms"):
+        samples = Samples(latency["samples_ms"], latency["probe_ms"])
+        figures.timings["latency"] = samples
+
+
+def _add_profile(figures: Figures, result: ProfileResult) -> None:
+    _add_run(figures, result)
+    totals = result["totals"]
+    figures.counts = {
+        "macs": totals["macs"],
+        "flops": totals["flops"],
+        "params": totals["params"],
+        "trainable_params": totals["trainable_params"],
+    }
+    if "weight_bytes" in result:
+        figures.counts["bytes"] = result["weight_bytes"]
+    rows = result.get("layers") or result["ops"]
+    figures.parts = _parts(rows, ["macs", "flops", "params"])
+    figures.is_partial = bool(result.get("uncounted"))
+
+
+def _add_cost(figures: Figures, result: CostResult) -> None:
+    _add_run(figures, result)
+    if "rewrite" in result:
+        figures.counts["flops"] = result["rewrite"]["after"]["flops"]
+    if "peak_bytes" in result:
+        figures.counts["bytes"] = result["peak_bytes"]
+    figures.parts = _parts(result.get("ops", []), ["flops", "bytes"])
+    figures.is_partial = bool(result.get("partial") or result.get("unsized"))
+
+
+def _add_sizes(figures: Figures, result: SizesResult) -> None:
+    tensors = result["tensors"]
+    figures.parts = _parts(tensors, ["bytes"])
+    is_narrowed = len(tensors) < result.get("tensor_count", 0)
+    if is_narrowed:
+        by_role = result["bytes_by_role"]
+        figures.counts["bytes"] = sum(by_role.values()) - by_role.get(
+            "overhead", 0
+        )
+        return
+    figures.counts["bytes"] = sum(row["bytes"] for row in tensors)
+    figures.counts["params"] = sum(
+        math.prod(row["shape"]) for row in tensors if row["role"] == "weights"
+    )
+
+
+def _add_threads(figures: Figures, result: ThreadsResult) -> None:
+    _add_computation(figures, result)
+    figures.batch_is_a_setting = True
+    for row in result["results"]:
+        if row.get("samples_ms") and not row.get("searched"):
+            title = f"latency ({setting_label(row)})"
+            figures.timings[title] = Samples(row["samples_ms"], row["probe_ms"])
+
+
+def figures_of(result: Result) -> Figures:
+    hardware = {
+        key: value
+        for key, value in result["machine"].items()
+        if key not in ("python", "tensorflow")
+    }
+    figures = Figures(result["model"], hardware)
+    if result["tool"] == "model_prof":
+        _add_profile(figures, cast(ProfileResult, result))
+    elif result["tool"] == "cost_analysis":
+        _add_cost(figures, cast(CostResult, result))
+    elif result["tool"] == "checkpoint_sizes":
+        _add_sizes(figures, cast(SizesResult, result))
+    else:
+        _add_threads(figures, cast(ThreadsResult, result))
+    return figures

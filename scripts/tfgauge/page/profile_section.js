@@ -1,0 +1,65 @@
+// The section for a result of model_prof.
+
+const OP_KINDS = ["products and convolutions", "other ops", "weights"];
+
+function opHue(op) {
+  if (op.macs) {
+    return 0;
+  }
+  return op.params ? 2 : 1;
+}
+
+// An op's layer, and then its own name within that.
+function opPath(op) {
+  const layer = op.layer || op.name;
+  const path = layer.split("/");
+  if (op.name.startsWith(`${layer}/`)) {
+    path.push(op.name.slice(layer.length + 1));
+  } else if (op.name !== layer) {
+    path.push(op.name.split("/").pop());
+  }
+  return path;
+}
+
+function layerTable(layers, measures) {
+  const timed = layers.some((layer) => layer.time_us);
+  const columns = [
+    { key: "name", title: "Layer" },
+    ...measures.filter(({ key }) => timed || key !== "time_us"),
+    { key: "flops", title: "FLOPs", format: showCount },
+  ];
+  if (timed) {
+    columns.push({ key: "rate", title: "GFLOP/s", format: showCount });
+  }
+  const rows = layers.map((layer) => ({
+    ...layer,
+    rate: layer.flops / layer.time_us / 1000 || 0,
+  }));
+  return table(rows, columns, "layers");
+}
+
+function profileSection({ ops, layers }) {
+  // Ops that work come first, so that scopes stand in the order of the graph.
+  const working = ops.filter((op) => op.flops);
+  const others = ops.filter((op) => !op.flops);
+  const items = [...working, ...others].map((op) => ({
+    ...op,
+    path: opPath(op),
+    hue: opHue(op),
+  }));
+  const measures = [
+    { key: "macs", title: "MACs", format: showCount },
+    { key: "time_us", title: "Time", format: showMicros, sortFirst: true },
+    { key: "params", title: "Params", format: showCount },
+    { key: "output_bytes", title: "Output bytes", format: showBytes },
+  ];
+  return [
+    ...part(
+      "Cost by scope",
+      HOW_TO_ZOOM,
+      icicle(items, measures),
+      legend(OP_KINDS),
+    ),
+    ...part("Layers", "Click a heading to sort.", layerTable(layers, measures)),
+  ];
+}

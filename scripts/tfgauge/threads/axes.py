@@ -1,0 +1,59 @@
+"""The values to compare, for each part of a setting."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+
+from tfgauge.threads.grid_search import Point
+from tfgauge.threads.messages import Environment, Setting
+
+
+@dataclasses.dataclass
+class Axes:
+    inter_op_threads: list[int]
+    intra_op_threads: list[int]
+    batch_size: list[int]  # none is the model's own
+    clients: list[int]
+    xla: list[bool]
+    env: list[Environment]
+
+    def setting_count(self) -> int:
+        values = dataclasses.astuple(self)
+        return math.prod(max(1, len(axis)) for axis in values)
+
+    def settings(self) -> list[Setting]:
+        """Every combination."""
+        batch_sizes: Sequence[int | None] = self.batch_size or [None]
+        combinations = itertools.product(
+            self.inter_op_threads,
+            self.intra_op_threads,
+            batch_sizes,
+            self.clients,
+            self.xla,
+            self.env,
+        )
+        return [Setting(*values) for values in combinations]
+
+    def as_grid(self) -> list[list[int]]:
+        """For a search: numbers go by value, and the rest by place, from 1."""
+        return [
+            self.inter_op_threads,
+            self.intra_op_threads,
+            self.batch_size or [1],
+            self.clients,
+            list(range(1, len(self.xla) + 1)),
+            list(range(1, len(self.env) + 1)),
+        ]
+
+    def setting_at(self, point: Point) -> Setting:
+        """The setting at a point of as_grid()."""
+        inter, intra, batch_size, clients, xla_place, env_place = point
+        return Setting(
+            inter_op_threads=inter,
+            intra_op_threads=intra,
+            batch_size=batch_size if self.batch_size else None,
+            clients=clients,
+            xla=self.xla[xla_place - 1],
+            env=self.env[env_place - 1],
+        )

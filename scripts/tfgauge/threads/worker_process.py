@@ -1,0 +1,223 @@
+"""The inside of a worker process: load the model, then time it on request."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+
+from tfgauge.base import machine, tf_logs
+from tfgauge.base.errors import UserError, first_line
+from tfgauge.graph import description
+from tfgauge.graph.job import Job, Request
+from tfgauge.run import timing, traces
+from tfgauge.run.session import ConfigProto, Runner
+from tfgauge.threads.messages import (
+    Environment,
+    Failed,
+    Plan,
+    Ready,
+    RunSlice,
+    Setting,
+    Slice,
+)
+
+# Gives the job and the session config of a request.
+Load = Callable[[Request], tuple[Job, ConfigProto]]
+
+_THREADS = "/proc/self/task"
+
+
+def _check_pool(name: str, started: int, asked: int) -> None:
+    if started < max(1, asked):
+        raise UserError(
+            f"{name} did not take effect: {started} threads started"
+        )
+
+
+def _start_pools(setting: Setting) -> dict[str, int] | None:
+    """Start the process's two pools, and count the threads that each adds.
+
+    TensorFlow ignores a setting in silence if a pool is there already.
+    """
+    tf_logs.import_tensorflow()
+    import tensorflow as tf
+
+    if not os.path.isdir(_THREADS):
+        return None
+    tf.config.list_physical_devices()  # a driver may start threads too
+    sessions = []  # kept open, so that their threads stay while they count
+
+    def threads_of_session(**options: int) -> int:
+        config = tf.compat.v1.ConfigProto(
+            device_count={"GPU": 0},
+            intra_op_parallelism_threads=setting.intra_op_threads,
+            **options,
+        )
+        before = len(os.listdir(_THREADS))
+        sessions.append(tf.compat.v1.Session(graph=tf.Graph(), config=config))
+        return len(os.listdir(_THREADS)) - before
+
+    # A session with one inter-op thread of its own starts only the other pool.
+    with_own_thread = threads_of_session(
+        use_per_session_threads=True, inter_op_parallelism_threads=1
+    )
+    intra = with_own_thread - 1
+    _check_pool("intra_op_threads", intra, setting.intra_op_threads)
+    inter = threads_of_session(
+        inter_op_parallelism_threads=setting.inter_op_threads
+    )
+    _check_pool("inter_op_threads", inter, setting.inter_op_threads)
+    return {"intra_op_threads": intra, "inter_op_threads": inter}
+
+
+def _ignored_variables(env: Environment) -> Iterator[str]:
+    """Warnings about what this build of TensorFlow pays no heed to."""
+    from tensorflow.python.util import _pywrap_util_port
+
+    libraries = machine.read_system_file("/proc/self/maps")
+    has_openmp = "libiomp" in libraries or "libomp" in libraries
+    for name, value in env:
+        is_for_openmp = name.startswith(("OMP_", "KMP_", "GOMP_"))
+        if is_for_openmp and libraries and not has_openmp:
+            yield f"This TensorFlow build has no OpenMP, and ignores {name}."
+        if name == "TF_ENABLE_ONEDNN_OPTS":
+            wanted = value.lower() in ("1", "true")
+            if wanted != _pywrap_util_port.IsMklEnabled():
+                yield f"This TensorFlow build ignores {name}={value}."
+
+
+def _turn_on_xla(config: ConfigProto) -> None:
+    options = config.graph_options.optimizer_options
+    options.global_jit_level = options.ON_1
+    options.cpu_global_jit = True
+
+
+def _runs_any_xla(runner: Runner) -> bool:
+    usages = traces.usage_by_op(runner.trace().run_meta)
+    return any("Xla" in usage.type for usage in usages.values())
+
+
+def _warm_up(runner: Runner, warmup: int | None, first_run_ms: float) -> float:
+    """Returns the time of the shortest run so far."""
+    if warmup is None and first_run_ms > 1000 * timing.PATIENCE_SECONDS:
+        return first_run_ms
+    times = timing.repeat(
+        lambda: timing.milliseconds(runner.run), warmup, timing.USUAL_WARMUP
+    )
+    return min([first_run_ms, *times])
+
+
+class _Bench:
+    """A loaded model, to be timed by one or more clients at once."""
+
+    def __init__(
+        self, runner: Runner, config: ConfigProto, clients: int
+    ) -> None:
+        self.runner = runner
+        self.clients = clients
+        self.probe = timing.SpeedProbe(config)
+        self.pool = ThreadPoolExecutor(clients)
+
+    def time_runs(self, count: int) -> list[float]:
+        return [timing.milliseconds(self.runner.run) for _ in range(count)]
+
+    def time_slice(self, count: int) -> Slice:
+        cpu_start = time.process_time()
+        wall_start = time.perf_counter()
+        if self.clients == 1:
+            by_client = [self.time_runs(count)]
+        else:
+            by_client = list(
+                self.pool.map(self.time_runs, [count] * self.clients)
+            )
+        wall_seconds = time.perf_counter() - wall_start
+        cpu_seconds = time.process_time() - cpu_start
+        return Slice(
+            samples_ms=list(itertools.chain(*by_client)),
+            wall_seconds=wall_seconds,
+            cpu_seconds=cpu_seconds,
+            probe_ms=self.probe.milliseconds(),
+            rss=machine.peak_rss(),
+        )
+
+
+def _answer_requests(parent: Connection, bench: _Bench, run_ms: float) -> None:
+    while isinstance(request := parent.recv(), RunSlice):
+        if run_ms < timing.SHORT_MS:  # another worker has had the caches
+            timing.rewarm(bench.runner)
+        parent.send(bench.time_slice(request.runs))
+    parent.send(traces.chrome_trace(bench.runner.trace().run_meta))
+
+
+def _serve(
+    parent: Connection, plan: Plan, setting: Setting, load: Load
+) -> None:
+    request = dataclasses.replace(
+        plan.request,
+        inter_op_threads=setting.inter_op_threads,
+        intra_op_threads=setting.intra_op_threads,
+        batch_size=setting.batch_size,
+    )
+    pools = _start_pools(setting)
+    start = time.perf_counter()
+    try:
+        job, config = load(request)
+    except (UserError, OSError) as error:  # no other setting would do better
+        parent.send(UserError(str(error)))
+        return
+    if setting.xla:
+        _turn_on_xla(config)
+    runner = Runner(job, config)
+    load_ms = 1000 * (time.perf_counter() - start)
+
+    first_run_ms = timing.milliseconds(runner.run)
+    job.warnings += _ignored_variables(setting.env)
+    if setting.xla and not _runs_any_xla(runner):
+        job.warnings.append("XLA found nothing to compile in this graph.")
+    run_ms = _warm_up(runner, plan.warmup, first_run_ms)
+    bench = _Bench(runner, config, setting.clients)
+    ready = Ready(
+        model_path=job.model.path,
+        model_files=job.model.files,
+        computation=description.computation(job),
+        heading=description.heading(job),
+        warnings=job.warnings,
+        batch_size=job.batch_size,
+        has_free_batch=any(feed.batched for feed in job.feeds),
+        machine=machine.describe(),
+        pools=pools,
+        affinity=machine.affinity(),
+        load_ms=load_ms,
+        first_run_ms=first_run_ms,
+        run_ms=run_ms,
+        rss=machine.peak_rss(),
+    )
+    parent.send(ready)
+    _answer_requests(parent, bench, run_ms)
+
+
+def work(parent: Connection, plan: Plan, setting: Setting, load: Load) -> None:
+    """All that a worker process does. Any failure is sent to the parent."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if plan.pinned_cores:
+        os.sched_setaffinity(0, plan.pinned_cores)
+    if not plan.tf_logs:
+        tf_logs.silence()
+    try:
+        _serve(parent, plan, setting, load)
+    except (EOFError, ConnectionError):  # the parent is gone
+        return
+    except Exception as error:
+        why = str(error) if isinstance(error, UserError) else first_line(error)
+        with contextlib.suppress(ConnectionError):
+            parent.send(Failed(why))
