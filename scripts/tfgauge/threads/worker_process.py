@@ -50,7 +50,9 @@ def _start_pools(setting: Setting) -> dict[str, int] | None:
 
     if not os.path.isdir(_THREADS):
         return None
-    tf.config.list_physical_devices()  # a driver may start threads too
+    # These two start threads of their own, so they come before any count.
+    graph = tf.Graph()
+    tf.config.list_physical_devices()
     sessions = []  # kept open, so that their threads stay while they count
 
     def threads_of_session(**options: int) -> int:
@@ -60,7 +62,7 @@ def _start_pools(setting: Setting) -> dict[str, int] | None:
             **options,
         )
         before = len(os.listdir(_THREADS))
-        sessions.append(tf.compat.v1.Session(graph=tf.Graph(), config=config))
+        sessions.append(tf.compat.v1.Session(graph=graph, config=config))
         return len(os.listdir(_THREADS)) - before
 
     # A session with one inter-op thread of its own starts only the other pool.
