@@ -5,8 +5,9 @@ import sys
 import tempfile
 
 import harness
-import networks
 import tensorflow as tf
+
+from support import networks
 
 LOOP = """
 import sys

@@ -3,7 +3,8 @@
 import sys
 
 import harness
-import networks
+
+from support import networks
 
 RECIPE = """
 import sys

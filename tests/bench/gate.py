@@ -4,7 +4,8 @@ one."""
 import subprocess
 
 import harness
-import networks
+
+from support import networks
 
 
 def model(depth):

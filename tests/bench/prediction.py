@@ -1,17 +1,18 @@
 """cost_analysis: predicted against measured latency, and simulated memory."""
 
+import functools
 import statistics
 
 import harness
-import networks
 
+from support import networks
 from tfgauge import common
 from tfgauge.base import tables
 from tfgauge.cost import calibration, grappler, memory, prediction
 from tfgauge.count import counting
 from tfgauge.graph.job import Request
 from tfgauge.run import timing, traces
-from tfgauge.run.session import Runner
+from tfgauge.run.session import Runner, trace_turn_by_turn
 
 
 def prepared(path, batch):
@@ -20,7 +21,8 @@ def prepared(path, batch):
     job = grappler.optimize(
         job, grappler.parse_config("", False), common.session_config(request)
     )
-    return job, counting.count(job, CONFIG, complete=True)
+    tracer = functools.partial(trace_turn_by_turn, job, CONFIG)
+    return job, counting.count(job, tracer, all_shapes=True)
 
 
 CONFIG = common.session_config(Request(), rewrite=False)
@@ -41,20 +43,23 @@ for _ in range(3):
     for key, (job, table) in cases.items():
         with Runner(job, CONFIG) as runner:
             measured = timing.latency(runner, CONFIG, 2, 7)["median"]
-            traced = timing.per_op(runner, None)[2]  # as cost_analysis does
+            traced = timing.trace_runs(runner, None).all_runs
             seen[key] = max(
                 seen.get(key, 0), *map(traces.allocator_peak, traced)
             )
         rounds[key].append(
-            (prediction.predict(table, job.nodes, devices[0])[1], measured)
+            (
+                prediction.predict(table, job.nodes, devices[0]).latency_ms,
+                measured,
+            )
         )
 
 rows, ratios, theirs, peaks = [], [], [], []
 for key, (job, table) in cases.items():
     measured = statistics.median(m for _, m in rounds[key])
     ratios.append(statistics.median(p / m for p, m in rounds[key]))
-    theirs.append(grappler.estimate(job)[1] / measured)
-    simulated = memory.report(job, table)["peak_by_kind"]["activations"]
+    theirs.append(grappler.predict(job).latency_ms / measured)
+    simulated = memory.find_peak(job, table)["peak_by_kind"]["activations"]
     peaks.append(simulated / seen[key])
     rows.append([*key, measured, ratios[-1], theirs[-1], seen[key], peaks[-1]])
 header = [

@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import harness
-import networks
+
+from support import networks
 
 # A plain session on the SavedModel, which times one run for each line it reads.
 BARE = """
@@ -53,7 +54,7 @@ def against_bare_loop(path):
     import thread_bench
     from tfgauge.threads import workers
 
-    ask, ratios = workers.Worker.ask, []
+    ask, ratios = workers.Worker.time_slice, []
     for _ in range(3):
         bare = []
         with subprocess.Popen(
@@ -74,11 +75,11 @@ def against_bare_loop(path):
 
             for _ in range(5):
                 bare_run()
-            workers.Worker.ask = both
+            workers.Worker.time_slice = both
             ours = harness.in_process(thread_bench, path, "--steps", 60)[
                 "best"
             ]["median_ms"]
-            workers.Worker.ask = ask
+            workers.Worker.time_slice = ask
         ratios.append(ours / statistics.median(bare))
     harness.target(
         "median's distance from a bare loop's",

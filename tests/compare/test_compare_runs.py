@@ -1,21 +1,16 @@
+"""compare_runs's budgets, verdicts and causes."""
+
 import json
 import random
 from pathlib import Path
 
 import keras
-import networks
 import pytest
-from support import error, result, run
 
+from support import networks
+from support.tools import STORED, STORED_TOOLS, error, result, run, stored
 from tfgauge.compare import causes
 from tfgauge.compare.figures import Part
-
-STORED = Path(__file__).parent / "stored"
-TOOLS = "model_prof", "checkpoint_sizes", "cost_analysis", "thread_bench"
-
-
-def stored(tool):
-    return json.loads((STORED / f"{tool}-v1.json").read_text())
 
 
 def gate(old, new, *budgets):
@@ -105,7 +100,7 @@ def test_unfair_comparisons_do_not_pass(change):
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"]
 )
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("tool", STORED_TOOLS)
 def test_stored_baselines_open_however_they_were_saved(tool, encoding):
     path = STORED / f"{tool}-v1.json"
     Path("again.json").write_bytes(

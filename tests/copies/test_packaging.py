@@ -12,11 +12,11 @@ import zipfile
 from pathlib import Path
 
 import keras
-import networks
 import pytest
-from support import ROOT, checkpoint, dense, export, flat_device, run
-from test_compare_runs import STORED
-from test_model_prof import TOOLS
+
+from support import networks
+from support.builders import checkpoint, dense, export, flat_device
+from support.tools import ROOT, STORED, TOOLS, run
 
 
 def sh(*words, status=0, **options):

@@ -1,52 +1,34 @@
+"""cost_analysis's rewrite, report and prediction."""
+
 import json
 import math
 import re
 from pathlib import Path
 
-import keras
-import networks
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
-from support import (
-    checkpoint,
-    dense,
-    error,
-    export,
-    flat_device,
-    graph_file,
-    placeholder,
-    result,
-    run,
-    v1,
-    variable,
-)
 from tensorflow.core.grappler.costs.op_performance_data_pb2 import (
     OpPerformanceList,
 )
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from test_common import saved_model_v1, trained_with_inputs
-from test_shapes import repeated_product
 
+from support.builders import (
+    checkpoint,
+    dense,
+    flat_device,
+    graph_file,
+    placeholder,
+    relu_layer,
+    repeated_product,
+    saved_model_v1,
+    trained_with_inputs,
+    v1,
+)
+from support.tools import STORED, cost_result, cost_text, error, result, run
 from tfgauge import common
 from tfgauge.cost import calibration, device_files, kernel_families, prediction
 from tfgauge.graph.job import Request
-
-
-def cost(*args):
-    return result(
-        "cost_analysis", *args, "--device", flat_device(), "--steps", 2
-    )
-
-
-def report(*args):
-    done = run("cost_analysis", *args, "--device", flat_device(), "--steps", 2)
-    assert done.status == 0, done.err
-    return done.out
-
-
-def relu_layer():
-    return tf.nn.relu(placeholder([None, 256]) @ variable("w", [256, 256]))
 
 
 @pytest.mark.parametrize("text", [False, True])
@@ -63,13 +45,13 @@ def test_six_input_forms(form, text):
     Path("saved/input").write_bytes(
         str(message).encode() if text else message.SerializeToString()
     )
-    found = cost("--input", "saved/input", "--fetch", "add")
+    found = cost_result("--input", "saved/input", "--fetch", "add")
     assert found["model_format"] == form + " (text)" * text
     assert found["rewrite"]["after"]["flops"] == 35 and found["measured_ms"] > 0
 
 
 def test_the_originals_report():
-    out = report(
+    out = cost_text(
         checkpoint(dense),
         "--fetch",
         "y",
@@ -98,7 +80,7 @@ def test_the_originals_report():
 
 
 def test_verbose_is_a_proto():
-    out = report(checkpoint(dense), "--per_node_report", "--verbose")
+    out = cost_text(checkpoint(dense), "--per_node_report", "--verbose")
     listing = text_format.Parse(
         out.split("per-node report:\n")[1].split("\n\n")[0], OpPerformanceList()
     )
@@ -116,7 +98,7 @@ def test_only_the_asked_rewrite_is_applied():
         ('optimizers: "constfold"', 60),
         ('optimizers: "pruning" optimize_tensor_layout: true', 180),
     ):
-        found = cost(path, "--rewriter_config", config)
+        found = cost_result(path, "--rewriter_config", config)
         assert [
             found["rewrite"][side]["flops"] for side in ("before", "after")
         ] == [180, after]
@@ -133,11 +115,11 @@ def test_default_is_the_training_op():
     def build():
         v1.train.GradientDescentOptimizer(0.1).minimize(dense(), name="train")
 
-    assert cost(checkpoint(build))["outputs"] == ["train"]
+    assert cost_result(checkpoint(build))["outputs"] == ["train"]
 
 
 def test_prediction_is_the_devices_arithmetic():
-    found = cost(graph_file(relu_layer), "--batch_size", 64, "--static")
+    found = cost_result(graph_file(relu_layer), "--batch_size", 64, "--static")
     # 1 ns for each multiply-add and each element, and 100 us for the call.
     assert found["predicted_ms"] == pytest.approx(
         (64 * 256 * 256 + 64 * 256) / 1e6 + 0.1, 1e-3
@@ -148,7 +130,7 @@ def test_prediction_is_the_devices_arithmetic():
         "Relu": "memory",
     }
     assert (
-        cost("graph.pb", "--batch_size", 64)["predicted_ms"]
+        cost_result("graph.pb", "--batch_size", 64)["predicted_ms"]
         == found["predicted_ms"]
     )
 
@@ -164,8 +146,8 @@ def test_rates_are_interpolated_by_shape():
 
 def test_unknown_trip_count_is_partial():
     path = graph_file(repeated_product)
-    assert "partial" in report(path, "--static")
-    assert not cost(path, "--static", "--set", "n=3")["partial"]
+    assert "partial" in cost_text(path, "--static")
+    assert not cost_result(path, "--static", "--set", "n=3")["partial"]
 
 
 def test_grapplers_estimate_has_the_batch_size():
@@ -180,65 +162,6 @@ def test_grapplers_estimate_has_the_batch_size():
         result("cost_analysis", *args, n)["upper_bound_ms"] for n in (100, 1000)
     )
     assert large / small == pytest.approx(10, 0.15)
-
-
-@pytest.mark.parametrize("batch", [1, 64])
-def test_peak_memory(batch):
-    found = cost(
-        checkpoint(relu_layer), "--batch_size", batch, "--memory_report"
-    )
-    assert found["peak_bytes"] == 262_144 + 2048 * batch
-    assert found["peak_by_kind"] == {
-        "weights": 262_144,
-        "feeds": 1024 * batch,
-        "activations": 1024 * batch,
-    }
-    assert found["allocator_peak_bytes"] >= 1024 * batch
-
-
-def test_lists_count_toward_the_peak():
-    path = export(
-        networks.stack(
-            (200, 4), keras.layers.SimpleRNN(64, return_sequences=True)
-        )
-    )
-    found = cost(path, "--memory_report")
-    sequence = 200 * 64 * 4  # once in the list, and once stacked
-    assert 2 * sequence <= found["peak_by_kind"]["activations"] < 2.3 * sequence
-
-
-def test_largest_batch():
-    path, limit = checkpoint(relu_layer), 262_144 + 2048 * 100
-    for bytes_, batch in (
-        (limit, 100),
-        (limit - 1, 99),
-        (262_144 + 2048, 1),
-        (1000, 0),
-    ):
-        assert (
-            cost(path, "--static", "--memory_limit", bytes_)["max_batch_size"]
-            == batch
-        )
-    assert "tensors and scratch space, in a process of" in report(
-        path, "--memory_limit", "1MiB"
-    )
-    path = graph_file(
-        lambda: tf.matmul(x := placeholder([None, 1]), x, transpose_b=True)
-    )
-    assert (
-        cost(path, "--static", "--memory_limit", 4 * (50 * 50 + 50))[
-            "max_batch_size"
-        ]
-        == 50
-    )
-    assert "batch size is free" in error(
-        "cost_analysis",
-        graph_file(lambda: -placeholder([2])),
-        "--memory_limit",
-        "1G",
-        "--device",
-        flat_device(),
-    )
 
 
 def test_calibration_is_cached_and_rebuilt(monkeypatch):
@@ -260,7 +183,7 @@ def test_calibration_is_cached_and_rebuilt(monkeypatch):
 
 
 def test_stored_device_file_still_opens():
-    stored = Path(__file__).parent / "stored" / "device-v1.json"
+    stored = STORED / "device-v1.json"
     assert (
         result(
             "cost_analysis", graph_file(dense), "--static", "--device", stored

@@ -7,17 +7,16 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import (
+
+from support.builders import (
     control_flow,
     graph_file,
     placeholder,
-    result,
+    repeated_product,
     saved_function,
-    totals,
     v1,
-    variable,
 )
-
+from support.tools import result, totals
 from tfgauge import common
 from tfgauge.count import counting
 from tfgauge.formats import python_models as live
@@ -104,15 +103,6 @@ def test_shapes_and_trace_agree_and_flattening_keeps_the_values(seed):
         np.testing.assert_allclose(
             runner.run()[0], session.run(y, runner.feed), 1e-4, 1e-5
         )
-
-
-def repeated_product():
-    w, n = variable("w", [3, 3]), placeholder([], "n", tf.int32)
-    return tf.while_loop(
-        lambda i, x: i < n,
-        lambda i, x: (i + 1, x @ w),
-        (0, placeholder([2, 3])),
-    )[1]
 
 
 @pytest.mark.parametrize("flow", [1, 2])

@@ -1,11 +1,13 @@
 """Counts that were worked out from layer shapes, or published."""
 
 import keras
-import networks
 import pytest
 import tensorflow as tf
 from keras import layers
-from support import export, graph_file, placeholder, saved_function, totals, v1
+
+from support import networks
+from support.builders import export, graph_file, placeholder, saved_function, v1
+from support.tools import totals
 
 NETWORKS = {
     "ResNet50": (25_583_592, 3_857_973_248),

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from support import graph_file, placeholder, result, run, totals, v1, variable
 
+from support.builders import graph_file, placeholder, v1, variable
+from support.tools import result, run, totals
 from tfgauge.count import rules
 
 raw = tf.raw_ops

@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import error, run
-from test_compare_runs import TOOLS, stored
+
+from support.tools import STORED_TOOLS, error, run, stored
 
 NASTY = "</script><img src=x onerror=alert(1)>{{data}}<!--"
 
@@ -99,14 +99,14 @@ def test_zoom_switch_sort_and_search(browser):
 
 
 def test_every_section(browser):
-    found = [stored(tool) for tool in TOOLS]
+    found = [stored(tool) for tool in STORED_TOOLS]
     found[1]["tensors"][0]["stats"]["nan"] = 3
     for row in found[3]["results"]:
         row["tie"] = True
     find = show(browser, *found)
     assert [
         section.get_attribute("class") for section in find("section")
-    ] == list(TOOLS)
+    ] == list(STORED_TOOLS)
     assert "3 NaN" in find(".checkpoint_sizes")[0].text and find(
         ".icicle .broken"
     )

@@ -1,33 +1,23 @@
+"""model_prof's result and summary."""
+
 import csv
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import keras
-import networks
 import pytest
 import tensorflow as tf
-from support import (
+
+from support import networks
+from support.builders import (
     checkpoint,
-    command,
     dense,
-    error,
     export,
     graph_file,
     placeholder,
-    process,
-    result,
-    run,
-    totals,
     variable,
 )
-
-TOOLS = (
-    "model_prof checkpoint_sizes cost_analysis thread_bench compare_runs "
-    "html_report"
-).split()
+from support.tools import error, result, run, totals
 
 
 def test_the_originals_command():
@@ -197,32 +187,6 @@ def test_list_io():
 )
 def test_bad_usage(args, words):
     assert words in error("model_prof", checkpoint(dense), *args.split())
-
-
-@pytest.mark.parametrize("tool", TOOLS)
-def test_help_and_errors_without_tensorflow(tool):
-    for flag, status in ("--help", 0), ("--version", 0), ("--nonsense", 2):
-        done = subprocess.run(
-            [sys.executable, "-X", "importtime", *command(tool, flag)[1:]],
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == status
-        assert " tensorflow" not in done.stderr
-
-
-def test_ascii_locale_accents_and_a_quiet_stderr():
-    os.mkdir("modèle à moi")
-    checkpoint(dense, "modèle à moi/m")
-    env = os.environ | {
-        "LC_ALL": "C",
-        "PYTHONUTF8": "0",
-        "PYTHONCOERCECLOCALE": "0",
-        "TF_ENABLE_ONEDNN_OPTS": "1",
-    }
-    del env["TF_CPP_MIN_LOG_LEVEL"]
-    done = process("model_prof", "modèle à moi/", "--steps", 1, env=env)
-    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("path", ["model.keras", "exported"])

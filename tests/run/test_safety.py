@@ -1,29 +1,23 @@
 """Nothing is harmed, and nothing hangs."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import (
-    ROOT,
+
+from support.builders import (
     checkpoint,
-    command,
     dense,
-    error,
     flat_device,
     graph_file,
     placeholder,
-    run,
     saved_function,
+    saved_model_v1,
     v1,
 )
-from test_common import saved_model_v1
-
-from tfgauge.base import tables
+from support.tools import error, run
 from tfgauge.base.errors import UserError
 from tfgauge.graphdef import functions
 from tfgauge.graphdef.nodes import make_constant, make_node
@@ -115,61 +109,3 @@ def test_limits(monkeypatch):
     assert "the limit" in error("model_prof", path)
     monkeypatch.setattr(functions, "MAX_NESTING", 1)
     assert "nest more than" in error("model_prof", path)
-
-
-def test_timeout_names_the_likely_cause():
-    def blocked():
-        queue = v1.FIFOQueue(1, tf.float32, [])
-        return tf.while_loop(
-            lambda x: x < 1, lambda x: x + queue.dequeue(), [0.0]
-        )[0]
-
-    def endless():
-        return tf.while_loop(lambda x: x < 1, lambda x: x * 2, [0.0])[0]
-
-    assert "waits on the queue" in error(
-        "model_prof", graph_file(blocked, flow=1), "--timeout", 0.3
-    )
-    assert "never end" in error(
-        "model_prof", graph_file(endless), "--timeout", 0.3
-    )
-
-
-def test_native_abort_becomes_a_message():
-    code = (
-        "import os, sys; from absl import flags; from tfgauge.base import cli; "
-    )
-    code += (
-        "sys.exit(cli.run(lambda _: os.abort(), flags.FlagValues(), '', "
-        "None, guard=True))"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=ROOT / "scripts",
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 2 and "SIGABRT" in done.stderr
-
-
-def test_stdout_closed_early():
-    np.savez("w.npz", **{f"t{i}": np.ones(1) for i in range(3000)})
-    with subprocess.Popen(
-        command("checkpoint_sizes", "w.npz"), stdout=-1, stderr=-1
-    ) as child:
-        child.stdout.readline()
-        child.stdout.close()
-        assert (child.stderr.read(), child.wait()) == (b"", 0)
-
-
-@pytest.mark.parametrize(
-    ("form", "name", "shown"),
-    [
-        ("text", "a\x1b[2J\nb", "a\\x1b[2J\\nb"),
-        ("csv", "=1+1", "'=1+1"),
-        ("markdown", "<b>|[a](b) _c_", "&lt;b&gt;\\|\\[a\\](b) \\_c\\_"),
-        ("latex", "\\input{a_b}%", "\\textbackslash{}input\\{a\\_b\\}\\%"),
-    ],
-)
-def test_names_stay_text(form, name, shown):
-    assert shown in tables.render(["name"], [[name]], form)

@@ -1,26 +1,22 @@
-"""Run the tools in this process, and make small models for them."""
+"""Run the tools, in this process unless it says otherwise."""
 
 import contextlib
 import importlib
 import io
 import json
-import math
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import keras
-import pytest
-import tensorflow as tf
+import numpy as np
 
-from tfgauge.cost import kernel_families
+from support.builders import flat_device
+from tfgauge import common
+from tfgauge.graph.job import Request
+from tfgauge.run.session import Runner
 
-ROOT = Path(__file__).resolve().parents[1]
-MODELS = ROOT.parent / "shared" / "models"
-KERAS_3 = int(keras.__version__.split(".")[0]) >= 3
-needs_keras_3 = pytest.mark.skipif(not KERAS_3, reason="needs Keras 3")
-v1 = tf.compat.v1
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def run(tool, *args):
@@ -67,87 +63,45 @@ def process(tool, *args, **options):
     )
 
 
-def placeholder(shape, name="x", dtype=tf.float32):
-    return v1.placeholder(dtype, shape, name)
+def computed(path, **options):
+    """What the model computes from all-ones inputs, and the job."""
+    request = Request(str(path), ones=True, **options)
+    job = common.prepare(common.load_model(request), request)
+    with Runner(job, common.session_config(request)) as runner:
+        return runner.run(), job
 
 
-def variable(name, shape, value=0.5, **options):
-    return v1.get_variable(
-        name, shape, initializer=v1.constant_initializer(value), **options
+def restored(path, **options):
+    """Is dense() running on its saved weights? Those give 3 x 0.5 + 0.5."""
+    (y,), job = computed(path, **options)
+    return np.all(y == 2) and not job.weights_note.startswith("made up")
+
+
+def sizes_result(*args):
+    return result("checkpoint_sizes", *args)
+
+
+STORED = ROOT / "tests" / "stored"
+STORED_TOOLS = "model_prof checkpoint_sizes cost_analysis thread_bench".split()
+
+
+def stored(tool):
+    return json.loads((STORED / f"{tool}-v1.json").read_text())
+
+
+TOOLS = (
+    "model_prof checkpoint_sizes cost_analysis thread_bench compare_runs "
+    "html_report"
+).split()
+
+
+def cost_result(*args):
+    return result(
+        "cost_analysis", *args, "--device", flat_device(), "--steps", 2
     )
 
 
-@contextlib.contextmanager
-def control_flow(version):
-    (
-        v1.disable_control_flow_v2
-        if version == 1
-        else v1.enable_control_flow_v2
-    )()
-    try:
-        yield
-    finally:
-        v1.enable_control_flow_v2()
-
-
-def graph_file(build, path="graph.pb", flow=2):
-    """A GraphDef of what `build` makes. What it returns is named y."""
-    with tf.Graph().as_default() as graph, control_flow(flow):
-        if (y := build()) is not None:
-            tf.identity(y, "y")
-    Path(path).write_bytes(graph.as_graph_def().SerializeToString())
-    return path
-
-
-def checkpoint(build, prefix="model.ckpt", **saver):
-    """A TF1 checkpoint with its .meta. What `build` returns is named y."""
-    with tf.Graph().as_default(), v1.Session() as session:
-        if (y := build()) is not None:
-            tf.identity(y, "y")
-        session.run(v1.global_variables_initializer())
-        return v1.train.Saver(**saver).save(session, f"./{prefix}")
-
-
-def dense():
-    """[?, 3] x [3, 5] + [5]: 15 MACs and 35 FLOPs a sample, 20 params."""
-    product = tf.matmul(
-        placeholder([None, 3]),
-        variable("layer/w", [3, 5]),
-        name="layer/product",
-    )
-    return tf.add(product, variable("layer/b", [5]), "layer/sum")
-
-
-def saved_function(function, *specs, path="saved"):
-    module = tf.Module()
-    module.call = tf.function(function, input_signature=specs)
-    tf.saved_model.save(module, path, module.call)
-    return path
-
-
-def export(model, path="exported"):
-    if KERAS_3:
-        model.export(path, verbose=False)
-    else:
-        tf.saved_model.save(model, path)
-    return path
-
-
-def flat_device(path="device.json", micros_per_unit=0.001):
-    """A device on which a unit of work takes the same time in every kernel."""
-    families = {
-        family: [
-            {"sizes": sizes, "us": 1e-9 + micros_per_unit * math.prod(sizes)}
-            for sizes in grid
-        ]
-        for family, grid in kernel_families.GRIDS.items()
-    }
-    device = {"tool": "device", "format_version": 1, "families": families}
-    device |= {"machine": {"cpu": "Flat", "cores": 1}, "run_us": 100}
-    device |= {"inter_op_threads": 0, "intra_op_threads": 0}
-    Path(path).write_text(
-        json.dumps(
-            device | dict.fromkeys(("op_us", "view_us", "flow_us"), 1e-9)
-        )
-    )
-    return path
+def cost_text(*args):
+    done = run("cost_analysis", *args, "--device", flat_device(), "--steps", 2)
+    assert done.status == 0, done.err
+    return done.out

@@ -1,3 +1,5 @@
+"""tfprof's views, against tfprof itself where it is right."""
+
 import json
 import logging
 import random
@@ -7,10 +9,8 @@ import sys
 from pathlib import Path
 
 import keras
-import networks
 import pytest
 import tensorflow as tf
-from support import ROOT, checkpoint, dense, error, placeholder, result, run, v1
 from tensorflow.core.profiler.tfprof_log_pb2 import OpLogProto
 
 from model_prof import (
@@ -18,6 +18,9 @@ from model_prof import (
     TRAINABLE_VARS_PARAMS_STAT_OPTIONS,
     print_model_analysis,
 )
+from support import networks
+from support.builders import checkpoint, dense, placeholder, v1
+from support.tools import ROOT, error, result, run
 
 Builder = v1.profiler.ProfileOptionBuilder
 EVERYTHING = {"account_type_regexes": [".*"], "output": "none"}

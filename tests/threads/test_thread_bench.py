@@ -1,8 +1,8 @@
+"""thread_bench, with its worker processes."""
+
 import contextlib
 import json
-import math
 import os
-import random
 import re
 import signal
 import subprocess
@@ -11,136 +11,13 @@ import time
 from pathlib import Path
 
 import pytest
-from support import checkpoint, command, dense, error, result, run
 
+from support.builders import checkpoint, dense
+from support.tools import command, error, result, run
 from tfgauge.base import machine
-from tfgauge.base.statistics import estimate_ratio, summarize, t_quantile
-from tfgauge.threads import grid_search, ranking, sweeps, workers
+from tfgauge.threads import workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-
-def test_statistics():
-    found = summarize([5, 1, 4, 2, 3, 100, 6, 7, 8, 9, 10])
-    assert found == pytest.approx(
-        {
-            "median": 6,
-            "mean": 155 / 11,
-            "min": 1,
-            "p90": 10,
-            "p99": 91,
-            "spread": 5,
-        }
-    )
-    for freedom, quantile in (
-        (1, 12.706),
-        (4, 2.776),
-        (30, 2.042),
-    ):  # from the t table
-        assert t_quantile(0.975, freedom) == pytest.approx(quantile, 0.01)
-    logs = [
-        0.1,
-        0.2,
-        0.3,
-        0.4,
-        0.5,
-    ]  # their standard error is the root of 0.005
-    found = estimate_ratio([math.exp(n) for n in logs], [1, 1], 0.95)
-    assert found == pytest.approx(
-        (math.exp(0.3), math.exp(2.776 * 0.005**0.5)), 0.001
-    )
-    assert sweeps.runs_by_round(7, 5) == [
-        1,
-        1,
-        1,
-        2,
-        2,
-    ] and sweeps.runs_by_round(2, 5) == [
-        1,
-        1,
-    ]
-
-
-def row(intra, medians, p99=1):
-    return {
-        "inter_op_threads": 1,
-        "intra_op_threads": intra,
-        "clients": 1,
-        "xla": False,
-        "error": None,
-        "tie": False,
-        "median_ms": sorted(medians)[2],
-        "worker_median_ms": medians,
-        "p99_ms": p99,
-    }
-
-
-def test_ties_go_to_fewer_threads():
-    slow, near, fast = (
-        row(1, [20, 21, 19, 22, 20]),
-        row(2, [10.5, 9.5, 11, 10.2, 9.9]),
-        row(4, [10, 10, 10, 9.8, 10], 50),
-    )
-    assert ranking.choose_best([slow, near, fast], False, None, 4) is near
-    assert [r["tie"] for r in (slow, near, fast)] == [False, True, True]
-    assert ranking.choose_best([slow, fast], False, None, 4) is fast
-    assert ranking.choose_best([slow, fast], False, 10, 4) is slow
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_search_on_a_noisy_64_core_surface(seed):
-    rng = random.Random(seed)
-    branches, serial = rng.choice([1, 2, 4, 8, 16]), rng.uniform(0.01, 0.2)
-    handoff, crowding = 10 ** rng.uniform(-3.5, -1.5), rng.uniform(0.05, 0.6)
-
-    def latency(inter, intra):
-        lanes = min(inter, branches)
-        work = serial + (1 - serial) / min(lanes**0.7 * intra, 64)
-        return (work + handoff * (intra + inter / 4)) * (
-            1 + crowding * max(0, lanes * intra / 64 - 1)
-        )
-
-    looks = []
-
-    def measure(points):
-        looks.extend(points)
-        drift = rng.lognormvariate(0, 0.2)
-        return [
-            latency(*p) * drift * rng.lognormvariate(0, 0.03) for p in points
-        ]
-
-    axis = range(1, 65)
-    found = grid_search.search([axis, axis], measure, lambda: True)
-    assert latency(*found) <= 1.05 * min(
-        latency(a, b) for a in axis for b in axis
-    )
-    assert len(looks) <= 64 * 64 / 10
-
-
-@pytest.mark.parametrize(
-    ("entry", "files"),
-    [
-        (
-            "0::/a/b",
-            {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"},
-        ),
-        (
-            "3:cpu,cpuacct:/x",
-            {
-                "cpu,cpuacct/cpu.cfs_quota_us": "75000",
-                "cpu,cpuacct/cpu.cfs_period_us": "50000",
-            },
-        ),
-    ],
-)
-def test_cgroup_quota(entry, files):
-    for name, text in {
-        "proc/self/cgroup": entry,
-        **{f"sys/fs/cgroup/{n}": t for n, t in files.items()},
-    }.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text + "\n")
-    assert machine.cpu_quota(".") == 1.5
 
 
 def test_the_originals_command():

@@ -1,0 +1,140 @@
+"""Our reader of V2 checkpoints, against TensorFlow's and against damage."""
+
+import os
+import random
+import struct
+import tracemalloc
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from support.builders import SHARD, save_tensors
+from support.tools import run, sizes_result
+from tfgauge.base.data_types import numpy_dtype
+from tfgauge.checkpoints import bundle_index, encoding
+from tfgauge.checkpoints.bundle_store import BundleStore
+from tfgauge.checkpoints.encoding import join_crcs, masked_crc, read_varint
+
+
+def random_checkpoint(rng):
+    """Whole tensors of every dtype, and slices along any axis."""
+    names, specs, parts, values = [], [], [], {}
+    dtypes = (
+        "float32 float64 int8 uint16 int64 bool complex64 bfloat16 float16 "
+        "string"
+    ).split()
+    for i in range(rng.randint(1, 12)):
+        shape = [
+            rng.choice([1, 2, 3, 70, 130]) for _ in range(rng.randint(0, 2))
+        ]
+        dtype = rng.choice(dtypes)
+        numbers = np.random.default_rng(i).integers(0, 200, shape)
+        texts = np.vectorize(lambda n: b"x" * n, [object])
+        value = (
+            texts(numbers)
+            if dtype == "string"
+            else numbers.astype(numpy_dtype(dtype))
+        )
+        values[f"scope/t{i}"] = value
+        axis = rng.randrange(len(shape)) if shape else 0
+        cut = rng.randrange(shape[axis]) if shape and rng.random() < 0.6 else 0
+        for start, stop in [(0, cut), (cut, shape[axis])] if cut else [(0, 0)]:
+            spans = [
+                f"{start},{stop - start}" if a == axis else "-"
+                for a in range(len(shape))
+            ]
+            names.append(f"scope/t{i}")
+            specs.append(
+                " ".join(map(str, shape)) + " " + ":".join(spans) if cut else ""
+            )
+            parts.append(
+                tf.constant(
+                    value.take(range(start, stop), axis) if cut else value
+                )
+            )
+    tf.raw_ops.SaveV2(
+        prefix="./ckpt",
+        tensor_names=names,
+        shape_and_slices=specs,
+        tensors=parts,
+    )
+    return "./ckpt", values
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_our_reader_agrees_with_tensorflows(seed):
+    path, values = random_checkpoint(random.Random(seed))
+    ours, theirs = BundleStore(path), tf.train.load_checkpoint(path)
+    assert {
+        n: list(t.shape) for n, t in ours.tensors.items()
+    } == theirs.get_variable_to_shape_map()
+    assert sum(t.bytes for t in ours.tensors.values()) == os.path.getsize(
+        path + SHARD
+    )
+    for name, dtype in theirs.get_variable_to_dtype_map().items():
+        assert ours.tensors[name].dtype == dtype.name
+        assert np.array_equal(ours.array(name), values[name])
+        joinable = dtype.name not in (
+            "string",
+            "uint16",
+            "float16",
+        )  # by TensorFlow
+        if joinable or len(ours.entries[name].parts) == 1:
+            assert np.array_equal(
+                ours.array(name),
+                np.asarray(theirs.get_tensor(name), values[name].dtype),
+            )
+
+
+def test_tensorflow_reads_what_we_cannot(monkeypatch):
+    def refuse(table):
+        raise bundle_index.Unsupported
+
+    path = save_tensors(
+        w=np.arange(5, dtype="f4"),
+        q=tf.constant([1, 3], tf.qint8),
+        text=["a", "b" * 200],
+    )
+    expected = sizes_result(path, "-stats", 1)["tensors"]
+    assert [t["bytes"] for t in expected] == [3 + 4 + 201, 20, 2]
+    monkeypatch.setattr(encoding, "HAVE_CRC", False)
+    assert sizes_result(path, "-stats", 1)["tensors"] == expected
+    monkeypatch.setattr(bundle_index, "read_index", refuse)
+    assert sizes_result(path, "-stats", 1)["tensors"] == expected
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_mutated_index_gives_a_report_or_a_clean_error(seed, request):
+    rng = random.Random(seed)
+    path, _ = random_checkpoint(rng)
+    whole = Path(path + ".index").read_bytes()
+    end = read_varint(whole, len(whole) - 48)[0] - 5  # of the one data block
+    statuses = set()
+    tracemalloc.start()
+    request.addfinalizer(tracemalloc.stop)
+    for _ in range(150):
+        data = bytearray(whole)
+        for _ in range(rng.randint(1, 3)):
+            data[rng.randrange(end if rng.random() < 0.8 else len(data))] = (
+                rng.choice([0, 1, 127, 255, rng.randrange(256)])
+            )
+        if rng.random() < 0.9:  # a right checksum, to get past the first guard
+            data[end + 1 : end + 5] = struct.pack(
+                "<I", masked_crc(google_crc32c.value(bytes(data[: end + 1])))
+            )
+        Path(path + ".index").write_bytes(
+            data[: rng.randrange(len(data))] if rng.random() < 0.1 else data
+        )
+        statuses.add(run("checkpoint_sizes", path, "--check").status)
+    peak = tracemalloc.get_traced_memory()[1]
+    assert {2} < statuses <= {0, 1, 2} and peak < 100e6
+
+
+def test_joined_checksums():
+    a, b = b"first part", b"and a longer second part"
+    assert join_crcs(
+        google_crc32c.value(a), google_crc32c.value(b), len(b)
+    ) == google_crc32c.value(a + b)
