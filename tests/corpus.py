@@ -42,55 +42,57 @@ def call(tool, folder, *args):
 
 
 def cell(found, describe):
-    return (
-        describe(found)
-        if isinstance(found, dict)
-        else found.replace("asks", "FAIL asks")
-    )
+    """What to print of a result, or of what came in its place."""
+    if isinstance(found, dict):
+        return describe(found)
+    return "FAIL asks" if found == "asks" else found
+
+
+def against_reference(shown, figures, entry):
+    """A cell that says whether the figures are those that models.json gives."""
+    known = figures.keys() & entry.keys()
+    if not known:
+        return f"{shown} (no reference)"
+    if any(figures[key] != entry[key] for key in known):
+        return f"FAIL {shown}"
+    return shown
 
 
 def check(root, entry):
+    """One model's row of the table."""
+
     def counted(found):
         macs = found["totals"]["macs"]
-        right = not found["uncounted"] and entry.get("macs", macs) == macs
-        return f"{'' if right else 'FAIL '}{macs:,}"
+        if found["uncounted"]:
+            return "FAIL partial"
+        return against_reference(f"{macs:,}", {"macs": macs}, entry)
 
     def listed(found):
-        count = len(found["tensors"])
-        size = sum(
-            t["bytes"] for t in found["tensors"] if t["dtype"] != "string"
-        )
-        right = (count, size) == (
-            entry.get("tensors", count),
-            entry.get("numeric_bytes", size),
-        )
-        return f"{'' if right else 'FAIL '}{count} tensors"
+        tensors = found["tensors"]
+        size = sum(t["bytes"] for t in tensors if t["dtype"] != "string")
+        figures = {"tensors": len(tensors), "numeric_bytes": size}
+        return against_reference(f"{len(tensors)} tensors", figures, entry)
 
-    folder, path, row = (
-        root / entry["name"],
-        entry["path"] or ".",
-        [entry["name"]],
-    )
-    holds = "tensors" in entry or path.endswith((".h5", ".hdf5", ".keras"))
-    row.append(
-        cell(call("checkpoint_sizes", folder, path), listed) if holds else "-"
-    )
+    folder = root / entry["name"]
+    path = entry["path"] or "."
+    listing = "-"
+    if "tensors" in entry or path.endswith((".h5", ".hdf5", ".keras")):
+        listing = cell(call("checkpoint_sizes", folder, path), listed)
     if entry["flags"] is None:
-        return [*row, "-", "-", "-", "-"]
+        return [entry["name"], listing, "-", "-", "-", "-"]
+
     args = [path, *shlex.split(entry["flags"])]
     bare = call("model_prof", folder, path)
+    with_flags = call("model_prof", folder, *args) if entry["flags"] else bare
+    cost = call("cost_analysis", folder, *args, *ONE_STEP, "--memory_report")
+    threads = call("thread_bench", folder, *args, *ONE_STEP)
     return [
-        *row,
-        cell(
-            call("model_prof", folder, *args) if entry["flags"] else bare,
-            counted,
-        ),
+        entry["name"],
+        listing,
+        cell(with_flags, counted),
         "report" if isinstance(bare, dict) else bare,
-        cell(
-            call("cost_analysis", folder, *args, *ONE_STEP, "--memory_report"),
-            lambda r: "ok",
-        ),
-        cell(call("thread_bench", folder, *args, *ONE_STEP), lambda r: "ok"),
+        cell(cost, lambda found: "ok"),
+        cell(threads, lambda found: "ok"),
     ]
 
 
@@ -103,9 +105,10 @@ def fingerprint(root):
 
 
 def main(root):
-    before, rows = fingerprint(root), []
+    before = fingerprint(root)
+    rows = []
     entries = json.loads((root / "models.json").read_text())
-    line = "{:24}{:18}{:>16}  {:10}{:15}{}".format
+    line = "{:22}{:28}{:>29}  {:10}{:15}{}".format
     print(
         line(
             "model",

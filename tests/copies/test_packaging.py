@@ -1,5 +1,6 @@
 """Each way of getting the tools, used from outside the checkout."""
 
+import hashlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import site
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -88,17 +90,112 @@ def test_vendor_beside_a_repos_own_files():
     assert (dest / "model_prof.py").read_text() == "# edited\n"
 
 
+def test_vendor_updates_a_copy_of_the_flat_layout():
+    """The first release had all its helpers in tfgauge/ itself."""
+    old = {
+        "model_prof.py": "# the old script",
+        "tfgauge/graphs.py": "# gone",
+        "tfgauge/results.py": "# now a folder",
+        "tfgauge/rules.py": "# replaced",
+        "tfgauge/page.charts.js": "// gone",
+    }
+    Path("tfgauge/__pycache__").mkdir(parents=True)
+    Path("tfgauge/__pycache__/graphs.cpython-311.pyc").touch()
+    Path("tfgauge/notes.txt").write_text("the user's own")
+    record = {}
+    for name, text in old.items():
+        Path(name).write_text(text)
+        record[name] = hashlib.sha256(text.encode()).hexdigest()
+    Path("tfgauge/vendored.json").write_text(json.dumps(record))
+
+    Path("tfgauge/graphs.py").write_text("# edited")
+    assert "graphs.py" in make("vendor", f"DEST={os.getcwd()}", status=2)
+    assert Path("model_prof.py").read_text() == "# the old script"
+    Path("tfgauge/graphs.py").write_text("# gone")
+    make("vendor", f"DEST={os.getcwd()}")
+    updated = {path for path in Path().rglob("*") if path.is_file()}
+
+    make("vendor", f"DEST={os.getcwd()}/fresh")
+    fresh = [path for path in Path("fresh").rglob("*") if path.is_file()]
+    expected = {path.relative_to("fresh") for path in fresh}
+    assert updated == expected | {Path("tfgauge/notes.txt")}
+    for path in expected:
+        assert path.read_bytes() == ("fresh" / path).read_bytes()
+
+
+def test_a_repos_gitignore_hides_none_of_a_copy():
+    sh("git", "init")
+    Path(".gitignore").write_text("checkpoints/\nresults/\n")
+    make("vendor", f"DEST={os.getcwd()}")
+    assert (
+        sh("git", "ls-files", "--others", "--ignored", "--exclude-standard")
+        == ""
+    )
+
+
+@pytest.mark.parametrize("suffix", [".py", ".pyz"])
 @pytest.mark.parametrize(
     "tool",
     [
-        t if t == "html_report" else pytest.param(t, marks=pytest.mark.slow)
-        for t in TOOLS
+        "checkpoint_sizes",
+        "compare_runs",
+        "html_report",
+        pytest.param("model_prof", marks=pytest.mark.slow),
+        pytest.param("cost_analysis", marks=pytest.mark.slow),
+        pytest.param("thread_bench", marks=pytest.mark.slow),
     ],
 )
-def test_single_file(tool):
-    make("single", f"DEST={os.getcwd()}")
+def test_single_file(tool, suffix):
     args, words = real_work(tool)
-    assert words in sh(sys.executable, f"{tool}.pyz", *args)
+    assert words in sh(sys.executable, single_file(tool + suffix), *args)
+
+
+def single_file(name):
+    """One file from `make single`, alone in the current folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        make("single", f"DEST={folder}")
+        return shutil.copy(Path(folder, name), ".")
+
+
+def test_single_file_is_imported_or_pasted_and_is_legible():
+    text = Path(single_file("model_prof.py")).read_text()
+    assert (ROOT / "scripts/tfgauge/count/trip_counts.py").read_text() in text
+    checkpoint(dense)
+    code = """if True:
+        import sys
+        sys.modules["google_crc32c"] = None  # only TensorFlow is installed
+        from model_prof import print_model_analysis
+        from tfgauge.rules import Cost, rule
+        assert print_model_analysis("model.ckpt").total_parameters == 20
+        cell = {"__name__": "__main__"}
+        exec(open("model_prof.py").read(), cell)
+        assert cell["print_model_analysis"]("model.ckpt").total_parameters == 20
+    """
+    assert (
+        sh(sys.executable, "-c", code).count("_TFProfRoot (--/20 params)") == 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("tool", "more"),
+    [
+        ("thread_bench", []),
+        pytest.param("thread_bench", ["--env", "A=1"], marks=pytest.mark.slow),
+        pytest.param("cost_analysis", [], marks=pytest.mark.slow),
+    ],
+)
+def test_an_imported_single_file_starts_its_workers(tool, more):
+    """With -c, as in a notebook, a worker has no main file to import."""
+    single_file(f"{tool}.py")
+    args, words = real_work(tool)
+    code = f"import sys, {tool}; sys.exit({tool}.main(sys.argv[1:]))"
+    assert words in sh(sys.executable, "-c", code, *args, *more)
+
+
+def test_single_file_replaces_no_file_of_the_users():
+    Path("model_prof.py").write_text("# mine")
+    assert "model_prof.py" in make("single", f"DEST={os.getcwd()}", status=2)
+    assert os.listdir() == ["model_prof.py"]
 
 
 def test_make_help_lists_each_tool():
@@ -175,13 +272,14 @@ def readme_commands():
 def test_the_readmes_commands():
     """On a small model that stands where `make demo` puts ResNet-50."""
     export(networks.stack((3,), keras.layers.Dense(5)), "demo/resnet50")
+    quicker = {
+        "cost_analysis": ["--device", flat_device()],
+        "thread_bench": ["--steps", 5],
+    }
     commands, text = readme_commands()
     assert {tool for tool, _ in commands} == set(TOOLS)
     for tool, args in commands:
-        more = ["--device", flat_device()] * (tool == "cost_analysis") + [
-            "--steps",
-            5,
-        ] * (tool == "thread_bench")
+        more = quicker.get(tool, [])
         done = run(tool, *shlex.split(args, comments=True), *more)
         assert done.status == 0, (tool, done.err)
     for target in re.findall(r"\bmake ([a-z-]+)", text):

@@ -119,6 +119,31 @@ MACS = {
         ),
         4 * 5 * 6 * 4,
     ),
+    # Padded to 7 x 8, which leaves 5 x 7 positions for a 3 x 2 kernel.
+    "fused padding": (
+        lambda: raw.FusedPadConv2D(
+            input=x(1, 5, 6, 3),
+            paddings=[[0, 0], [1, 1], [1, 1], [0, 0]],
+            filter=x(3, 2, 3, 4),
+            mode="REFLECT",
+            strides=[1] * 4,
+            padding="VALID",
+        ),
+        (5 * 7 * 4) * (3 * 2 * 3),
+    ),
+    # Resized to 8 x 9 and padded to 10 x 11, which leaves 8 x 10 positions.
+    "fused resizing and padding": (
+        lambda: raw.FusedResizeAndPadConv2D(
+            input=x(1, 5, 6, 3),
+            size=[8, 9],
+            paddings=[[0, 0], [1, 1], [1, 1], [0, 0]],
+            filter=x(3, 2, 3, 4),
+            mode="REFLECT",
+            strides=[1] * 4,
+            padding="VALID",
+        ),
+        (8 * 10 * 4) * (3 * 2 * 3),
+    ),
     "3D": (
         lambda: conv()(x(1, 4, 5, 6, 2), x(2, 2, 2, 2, 7)),
         3 * 4 * 5 * 8 * 2 * 7,
@@ -197,6 +222,34 @@ FLOPS = {
         3 * 5 * 16 * 4,
     ),
     "real FFT": (lambda: tf.signal.rfft2d(x(3, 4, 8)), 3 * 2.5 * 32 * 5),
+    # 2 channels of (40 - 12) // 7 + 1 = 5 frames. Each is windowed, padded to
+    # 16 points for a real FFT of 2.5 N log2 N, and has 9 magnitudes of 3 FLOPs.
+    "spectrogram": (
+        lambda: raw.AudioSpectrogram(input=x(40, 2), window_size=12, stride=7),
+        2 * 5 * (12 + 2.5 * 16 * 4 + 9 * 3),
+    ),
+    # 2 x 3 frames. Each of 9 bins has a root and two weighted sums, each of 6
+    # filters a logarithm, and the cosine transform is a 6 x 4 product.
+    "MFCC": (
+        lambda: raw.Mfcc(
+            spectrogram=x(2, 3, 9),
+            sample_rate=16000,
+            filterbank_channel_count=6,
+            dct_coefficient_count=4,
+        ),
+        2 * 3 * (9 * (1 + 2 * 2) + 6 + 2 * 6 * 4),
+    ),
+    # Each element is squared, and has 4 sums over its window of 5, then a
+    # scale, a bias, a power and a division.
+    "local response normalization": (
+        lambda: tf.nn.local_response_normalization(x(1, 2, 3, 7), 2),
+        2 * 3 * 7 * (1 + 4 + 4),
+    ),
+    # Each of 4 x 6 x 3 inputs is weighed and added; 2 x 2 x 3 sums are scaled.
+    "resize by area": (
+        lambda: raw.ResizeArea(images=x(1, 4, 6, 3), size=[2, 2]),
+        2 * (4 * 6 * 3) + 2 * 2 * 3,
+    ),
     "3D pool": (
         lambda: tf.nn.max_pool3d(x(1, 4, 4, 6, 3), 2, 2, "VALID"),
         2 * 2 * 3 * 3 * 8,
@@ -259,6 +312,17 @@ def test_same_figure_as_tfprof(build):
     }
     theirs = v1.profiler.profile(graph, options=options).total_float_ops
     assert totals(graph_file(build), "-o", "y").flops == theirs > 0
+
+
+def test_non_max_suppression_counts_the_boxes_that_stay():
+    """Of five boxes, two repeat others. The three that stay are three pairs."""
+    path = graph_file(
+        lambda: tf.image.non_max_suppression(
+            placeholder([5, 4], "boxes"), placeholder([5], "scores"), 4
+        )
+    )
+    boxes = [[0, left, 1, left + 1] for left in (0, 2, 4, 0, 2)]
+    assert totals(path, "--set", f"boxes={boxes}").flops == 5 + 3 * 12
 
 
 def test_training_op_counts_backward_pass_and_update():

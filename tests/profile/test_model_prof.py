@@ -15,9 +15,11 @@ from support.builders import (
     export,
     graph_file,
     placeholder,
+    saved_function,
     variable,
 )
 from support.tools import error, result, run, totals
+from tfgauge.run import timing, traces
 
 
 def test_the_originals_command():
@@ -128,11 +130,42 @@ def test_frozen_graph_counts_its_weights_but_not_its_scalars():
     assert "(--/9 params)" in run("model_prof", path, "--print-params").out
 
 
-def test_compiled_model_is_timed_with_xla():
+def saved_tanh(compiled):
+    inner = tf.function(lambda x: tf.tanh(x), jit_compile=compiled)
+    return saved_function(
+        lambda x: inner(x), tf.TensorSpec([4]), path=str(compiled)
+    )
+
+
+def test_compiled_model_is_timed_with_xla(monkeypatch):
+    """Each latency is replaced by the number of Tanh kernels that its session
+    runs. XLA compiles that op away, so a latency with XLA is one of 0."""
+
+    def count_tanh_kernels(runner, *args):
+        usages = traces.usage_by_op(runner.trace().run_meta)
+        count = sum(usage.type == "Tanh" for usage in usages.values())
+        return latency(runner, *args) | {"min": count}
+
+    latency = timing.latency
+    monkeypatch.setattr(timing, "latency", count_tanh_kernels)
+    for compiled, kernels in [(False, 1), (True, 0)]:
+        path = saved_tanh(compiled)
+        found = result("model_prof", path, "--steps", 1)
+        assert found["latency_ms"]["min"] == kernels
+        assert any("XLA" in text for text in found["warnings"]) == compiled
+        (tanh,) = (op for op in found["ops"] if op["type"] == "Tanh")
+        assert tanh["time_us"] > 0  # from a run without XLA
+
+
+def test_grouped_convolution_can_be_timed():
+    """Keras hands it to XLA, since Grappler would fuse it wrongly."""
     path = export(
         networks.stack((6, 6, 4), keras.layers.Conv2D(4, 3, groups=2))
     )
-    assert result("model_prof", path, "--steps", 1)["latency_ms"]["median"] > 0
+    found = result("model_prof", path, "--steps", 1)
+    (convolution,) = (op for op in found["ops"] if op["macs"])
+    assert convolution["macs"] == (4 * 4 * 4) * (3 * 3 * 2)
+    assert convolution["time_us"] > 0
 
 
 def test_formats():

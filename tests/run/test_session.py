@@ -41,3 +41,37 @@ def test_timeout_names_the_likely_cause():
     assert "never end" in error(
         "model_prof", graph_file(endless), "--timeout", 0.3
     )
+
+
+def test_an_op_with_no_kernel_here():
+    def build():
+        x = placeholder([2, 1, 3])
+        state = tf.zeros([1, 1, 4])
+        return tf.raw_ops.CudnnRNN(
+            input=x, input_h=state, input_c=state, params=tf.zeros([144])
+        ).output
+
+    message = error("model_prof", graph_file(build), "-o", "y", "--steps", 1)
+    assert "This machine cannot run the graph" in message
+
+
+def test_a_run_that_fails_on_its_inputs():
+    def build():
+        return tf.gather(
+            tf.ones([3]), placeholder([], "i", tf.int32), name="pick"
+        )
+
+    args = "--set", "i=7", "--steps", 1
+    message = error("model_prof", graph_file(build), *args)
+    assert "The run failed at pick" in message
+    assert "It was fed i=[]" in message
+
+
+def test_a_failed_init_op_is_named_when_the_run_fails():
+    def build():
+        twice = tf.lookup.KeyValueTensorInitializer([1, 1], [2, 3])
+        table = v1.lookup.StaticHashTable(twice, -1)
+        return table.lookup(placeholder([1], dtype=tf.int32))
+
+    message = error("model_prof", graph_file(build), "-o", "y", "--steps", 1)
+    assert "An init op failed" in message

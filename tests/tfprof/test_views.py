@@ -227,7 +227,7 @@ def test_code_view_and_op_log():
         print_model_analysis(model, None, log, "code", options)
         return Path("out").read_text()
 
-    assert re.search(r"support.py:\d+:dense \(\d+/30 flops", text(graph))
+    assert re.search(r"builders.py:\d+:dense \(\d+/30 flops", text(graph))
     assert "no Python stacks" in text(checkpoint(dense))
     log = OpLogProto(id_to_string={1: "net.py", 2: "build"})
     entry = log.log_entries.add(name="layer/sum", float_ops=77, types=["mine"])

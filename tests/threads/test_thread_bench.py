@@ -125,7 +125,7 @@ def test_a_lost_worker_is_a_failed_row(monkeypatch, sent, words):
     ask = workers.Worker.time_slice
 
     def sabotaged(worker, count):
-        if worker.ready.pools["intra_op_threads"] == 2:
+        if worker.setting.intra_op_threads == 2:
             worker.timeout = -4.5  # half a second, with the allowance
             os.kill(worker.process.pid, sent)
         return ask(worker, count)

@@ -84,6 +84,7 @@ class Worker:
 
     def __init__(self, plan: Plan, setting: Setting) -> None:
         self.plan = plan
+        self.setting = setting
         self.timeout = plan.request.timeout
         self.pipe, child_end = multiprocessing.Pipe()
         args = (child_end, plan, setting)
