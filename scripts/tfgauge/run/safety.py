@@ -1,88 +1,169 @@
-"""A graph is a program: find the ops that would reach outside the run."""
+"""A graph is a program: run only the ops that are known to stay inside the run.
 
-import itertools
+An op is harmless if it is listed in harmless_ops.py, or if its definition shows
+that it has no means to do harm: no state, and no string, handle or function to
+work on. An op that reads a file may run if its path is plain to see, and local.
+"""
+
+import functools
 from collections.abc import Iterable, Iterator
 
-from tfgauge.base import files
+from tfgauge.base import data_types, files
 from tfgauge.base.errors import UserError, name_a_few
-from tfgauge.graphdef.nodes import GraphDef, Node, attr, functions_of
-from tfgauge.graphdef.op_types import any_of
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.nodes import (
+    GraphDef,
+    Node,
+    Nodes,
+    attr,
+    constant_array,
+    functions_of,
+)
+from tfgauge.graphdef.op_types import any_of, op_def
+from tfgauge.run.harmless_ops import HARMLESS
 
-_WRITES_FILES = "writes files"
-_EFFECTS = {
-    _WRITES_FILES: any_of(r"""
-        WriteFile Save SaveV2 SaveSlices MergeV2Checkpoints Write\w*Summary
-        WriteGraph Create\w+Writer ImportEvent \w*DatasetToTFRecord
-        SaveDataset\w* Snapshot\w*Dataset\w* DistributedSave CacheDataset\w*
-        DebugIdentityV2 DebugNumericSummaryV2 \w*SqlDataset \w*LMDB\w+
+_PYTHON = "calls back into Python"
+_NETWORK = "uses the network"
+_WRITES = "writes files"
+# These only explain a refusal. An op is refused for not being harmless.
+_KNOWN_EFFECTS = {
+    _WRITES: any_of(r"""
+        Write\w+ Save\w* MergeV2Checkpoints Create\w+Writer ImportEvent
+        \w*DatasetToTFRecord Snapshot\w+ DistributedSave CacheDataset\w*
+        Debug\w+ DumpTensor CalibrationStatisticsSaver
     """),
-    "calls back into Python": any_of(r"\w*PyFunc\w*"),
-    "uses the network": any_of(r"""
+    _PYTHON: any_of(r"\w*PyFunc\w*"),
+    _NETWORK: any_of(r"""
         \w*Rpc\w* \w*DataService\w+ RegisterDataset\w* RemoteCall Collective\w+
-        _?(Host)?(Send|Recv) \w*(BigQuery|Bigtable|Gcs|Kafka|Kinesis)\w+ IO>\w+
+        _?Nccl\w+ _?(Host)?(Send|Recv)
     """),
+    "runs a graph that can't be checked": any_of("DatasetFromGraph"),
     "ends the process": any_of("Abort"),
 }
-_READS_FILES = any_of(r"""
-    ReadFile \w*MatchingFiles\w* ImmutableConst Restore\w* \w*FromTextFile\w*
-    \w*(TFRecord|TextLine|CSV|FixedLengthRecord|Load)Dataset\w* ReaderRead\w*
-    LoadAndRemapMatrix GenerateVocabRemapping RecordInput
-""")
+# Ops that read files, with the inputs that hold the paths. The others have
+# their path in an attribute.
+_PATH_INPUTS = {
+    "ReadFile": [0],
+    "MatchingFiles": [0],
+    "Restore": [0],
+    "RestoreSlice": [0],
+    "RestoreV2": [0],
+    "InitializeTableFromTextFile": [1],
+    "InitializeTableFromTextFileV2": [1],
+    "LoadAndRemapMatrix": [0],
+    "GenerateVocabRemapping": [0, 1],
+    "TextLineDataset": [0],
+    "TFRecordDataset": [0],
+    "TFRecordDatasetV2": [0],
+    "FixedLengthRecordDataset": [0],
+    "FixedLengthRecordDatasetV2": [0],
+    "CSVDataset": [0],
+    "CSVDatasetV2": [0],
+    "ImmutableConst": [],
+    "FixedUnigramCandidateSampler": [],
+    "DecodeProtoV2": [],
+    "EncodeProto": [],
+}
+_OPAQUE_TYPES = (data_types.STRING, data_types.RESOURCE, data_types.VARIANT)
 
 
-def _effect_of(node: Node) -> str | None:
-    """What this node does outside the run, besides reading."""
-    if node.op == "PrintV2" and "://" in attr(node, "output_stream"):
-        return _WRITES_FILES
-    if node.op.startswith("Debug") and attr(node, "debug_urls"):
-        return _WRITES_FILES
-    for effect, pattern in _EFFECTS.items():
+@functools.cache
+def has_means_to_harm(op: str) -> bool:
+    """By its definition: has it state, or a string, a handle or a function?"""
+    definition = op_def(op)
+    if definition is None or definition.is_stateful:
+        return True
+    if any(arg.type in _OPAQUE_TYPES for arg in definition.input_arg):
+        return True
+    for attribute in definition.attr:
+        is_a_choice = attribute.HasField("allowed_values")  # such as a padding
+        if "func" in attribute.type or (
+            "string" in attribute.type and not is_a_choice
+        ):
+            return True
+    return False
+
+
+def _writes_by_its_settings(node: Node) -> bool:
+    """Printing and debugging ops can be pointed at a file or a server."""
+    if node.op == "PrintV2":
+        return "://" in attr(node, "output_stream")
+    if node.op in ("Copy", "CopyHost"):
+        return bool(attr(node, "debug_ops_spec"))
+    return node.op.startswith("Debug") and bool(attr(node, "debug_urls"))
+
+
+def is_harmless(node: Node) -> bool:
+    if _writes_by_its_settings(node):
+        return False
+    return node.op in HARMLESS or not has_means_to_harm(node.op)
+
+
+def _effect_of(node: Node) -> str:
+    if _writes_by_its_settings(node):
+        return _WRITES
+    for effect, pattern in _KNOWN_EFFECTS.items():
         if pattern.fullmatch(node.op):
             return effect
+    return "is not known to be harmless"
+
+
+def _strings_of(node: Node) -> Iterator[bytes]:
+    for value in node.attr.values():
+        yield value.s
+        yield from value.list.s
+        yield from value.tensor.string_val
+
+
+def _why_not_read(node: Node, nodes: Nodes, fed: list[bytes]) -> str | None:
+    """Why an op that reads files may not run, if it may not."""
+    paths = list(_strings_of(node))
+    for position in _PATH_INPUTS[node.op]:
+        tensor = node.input[position] if position < len(node.input) else ""
+        source = walk.origin_node(nodes, tensor)
+        if source is not None and source.op in op_types.PLACEHOLDERS:
+            paths += fed
+        elif source is not None and source.op == "Const":
+            paths += source.attr["value"].tensor.string_val
+            if source.attr["value"].tensor.tensor_content:
+                paths += constant_array(source).flat
+        else:
+            return "reads a path that is known only at run time"
+    for path in paths:
+        text = path[:200].decode(errors="replace")
+        is_inline = text.startswith(("local://", "bytes://"))  # of a descriptor
+        if files.is_remote(text) and not is_inline:
+            return f"may use the network to read {text}"
     return None
 
 
-def reaches_outside(node: Node) -> bool:
-    """Does this node have an effect, or read a file?"""
-    return bool(_effect_of(node) or _READS_FILES.fullmatch(node.op))
-
-
-def _strings_in(nodes: list[Node]) -> Iterator[bytes]:
-    for node in nodes:
-        for value in node.attr.values():
-            yield value.s
-            yield from value.tensor.string_val
-
-
-def _remote_reads(nodes: list[Node], fed: Iterable[bytes]) -> Iterator[str]:
-    """If any op reads files, any string could be the path that it reads."""
-    readers = [node for node in nodes if _READS_FILES.fullmatch(node.op)]
-    if not readers:
-        return
-    for string in itertools.chain(fed, _strings_in(nodes)):
-        path = string[:200].decode(errors="replace")
-        if files.is_remote(path):
-            yield (
-                f"{readers[0].name} ({readers[0].op}) may use the network to "
-                f"read {path}"
-            )
+def _why_refused(node: Node, nodes: Nodes, fed: list[bytes]) -> str | None:
+    if node.op in _PATH_INPUTS:
+        return _why_not_read(node, nodes, fed)
+    return None if is_harmless(node) else _effect_of(node)
 
 
 def check(
     nodes: Iterable[Node], graph: GraphDef, fed: Iterable[bytes] = ()
 ) -> None:
-    """Refuse these nodes if they, or functions they call, have side effects.
+    """Refuse these nodes unless they and their functions are harmless.
 
     `graph` has the functions, and `fed` the strings that will be fed.
     """
-    nodes = list(nodes)
-    for function in functions_of(nodes, graph):
-        nodes += function.node_def
+    named = {node.name: node for node in nodes}
+    functions = functions_of(named.values(), graph)
+    function_names = {function.signature.name for function in functions}
+    every = list(named.values())
+    fed = list(fed)
     reasons = []
-    for node in nodes:
-        if effect := _effect_of(node):
-            reasons.append(f"{node.name} ({node.op}) {effect}")
-    reasons += _remote_reads(nodes, fed)
+    # A function's inputs are not among the nodes, so its paths stay unknown.
+    bodies = [(every, named), *((f.node_def, {}) for f in functions)]
+    for body, sources in bodies:
+        for node in body:
+            if node.op in function_names:
+                continue
+            if why := _why_refused(node, sources, fed):
+                reasons.append(f"{node.name} ({node.op}) {why}")
     if reasons:
         raise UserError(
             f"This graph was not run: {name_a_few(reasons, 3)}.\nPass "

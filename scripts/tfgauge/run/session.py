@@ -199,8 +199,6 @@ class Runner:
             message = failures.timed_out(self.job)
         except tf.errors.ResourceExhaustedError as error:
             message = failures.out_of_memory(error)
-        except tf.errors.UnimplementedError as error:
-            message = failures.cannot_run(error)
         except (tf.errors.OpError, ValueError, TypeError) as error:
             if self._has_kernels():
                 message = failures.failed(self.job, error, self._init_failures)
@@ -237,4 +235,4 @@ def trace_turn_by_turn(
             nodes[name] = copy_node(node)
             nodes[name].attr["parallel_iterations"].i = 1
     with Runner(job, config, nodes) as runner:
-        return runner.trace(also)
+        return runner.trace(also)._replace(is_as_given=True)
