@@ -240,6 +240,7 @@ def make_result(listing: Listing, notes: list[str]) -> SizesResult:
         "total_bytes": sum(row["bytes"] for row in listing.rows),
         "disk_bytes": store.disk_bytes if is_whole else None,
         "inference_bytes": by_role["weights"],
+        "roles_from": store.roles_from,
         "bytes_by_role": by_role,
         "bytes_by_dtype": dict(by_dtype.most_common()),
         "tensors": listing.rows,

@@ -87,9 +87,13 @@ def weight_constants(nodes: Nodes) -> set[str]:
     for name, node in nodes.items():
         if node.op != "Const" or not is_weight_type(declared_dtype(node)):
             continue
-        if _was_a_variable(name, users) or (
-            is_frozen and _looks_like_a_weight(name, node, users)
-        ):
+        if is_frozen:
+            is_weight = _looks_like_a_weight(name, node, users)
+        else:  # beside variables, only a layer's own operand is one
+            is_weight = bool(declared_shape(node)) and _feeds_a_layer(
+                name, users
+            )
+        if is_weight or _was_a_variable(name, users):
             found.add(name)
     return found
 

@@ -1,95 +1,121 @@
-"""What a stored tensor is for: a weight, an optimizer's slot, or neither."""
+"""What a stored tensor is for, where a file has nothing but names and shapes.
+
+That is so for TF1 checkpoints and .npz files. People call their layers `adam`
+and `lion`, so no name counts alone: a slot must have its variable beside it,
+and an optimizer's scope must hold its step counter. structured_roles.py is for
+the formats that record more.
+"""
 
 import re
+from collections import Counter
 
 from tfgauge.checkpoints.store import Tensor
 
 ROLES = ("weights", "optimizer", "moving_averages", "iterator", "bookkeeping")
 
-_TF2_VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"  # ends a variable's key
-_TF2_SLOT = ".OPTIMIZER_SLOT"
-_OPTIMIZER_NAME = (
-    r"(?:adam\w*|nadam|radam|lazyadam|ada(?:grad\w*|delta|factor|belief)"
-    r"|rmsprop|ftrl|sgd|lamb|lars|lion|muon|proximaladagrad)"
-    r"(?:optimizer)?(?:_\d+|_[mv])?"
-)
-_OPTIMIZER_SCOPE = re.compile(
-    rf"(^|/)({_OPTIMIZER_NAME}|(\w+_)?optimizer(_weights|_\d+|s)?)/", re.I
-)
-# Batch norm has a `momentum` too, so the capital matters there.
 _SLOT_SUFFIX = re.compile(
-    rf"/({_OPTIMIZER_NAME}|(?-i:\w*Momentum)(_\d+)?)$", re.I
+    r"(Adam\w*|Nadam|RAdam|LazyAdam|Ada(grad\w*|delta|factor\w*|Belief|Max)"
+    r"|RMSProp|Ftrl|LAMB|LARS\w*|ProximalAdagrad|\w*Momentum|adam_[mv])"
+    r"(Optimizer)?(_\d+)?"
 )
 _AVERAGE_SUFFIX = re.compile(
-    r"/(ExponentialMovingAverage|EMA|ema|average)(_\d+)?$"
+    r"(ExponentialMovingAverage|EMA|ema|average)(_\d+)?"
 )
-_COUNTER_NAME = re.compile(
-    r"(^|/)_?(global_step|step|epoch|iter(ations?)?|beta_?[12](_power)?|lr"
-    r"|(current_)?learning_rate|(current_)?loss_scale|good_steps)(_\d+)?$"
+_PARTITION = re.compile(r"/(t|part)_\d+$")
+_STEP_COUNTER = re.compile(r"_?iter(ations?)?(_\d+)?")
+_SETTING = re.compile(
+    r"_?(global_step|step|epoch|beta_?[12](_power)?|lr|decay"
+    r"|(current_)?learning_rate|(current_)?loss_scale|good_steps)(_\d+)?"
 )
-_STATE_NAME = re.compile(
-    r"(^|/)_?metrics/|seed_generator|rnn_state|(^|/)StateVar$"
-)
 
 
-def _variable_name(tensor: Tensor) -> str:
-    """The name that a TF2 checkpoint keeps beside a variable's key."""
-    return tensor.label if tensor.name.endswith(_TF2_VALUE) else ""
+def is_integer(tensor: Tensor) -> bool:
+    return tensor.dtype.startswith(("int", "uint", "bool"))
 
 
-def _is_slot(tensor: Tensor, key: str, parent: Tensor | None) -> bool:
-    """A TF1 slot is named VARIABLE/SLOT, and has its variable's shape."""
-    if _TF2_SLOT in key or _SLOT_SUFFIX.search(key):
-        return True
-    return bool(parent and tensor.shape and parent.shape == tensor.shape)
-
-
-def _is_in_optimizer(tensor: Tensor, key: str, optimizers: set[str]) -> bool:
-    # Keras 3 may reach the model's weights by way of the optimizer's lists.
-    path = re.sub(r".*/_trainable_variables(_indices)?/", "", key)
-    for name in path, _variable_name(tensor):
-        if _OPTIMIZER_SCOPE.search(name):
-            return True
-    owner = path.rpartition("/")[0]
-    return owner in optimizers or owner.rpartition("/")[0] in optimizers
-
-
-def _is_bookkeeping(tensor: Tensor, key: str) -> bool:
-    """Is this a counter, a metric, a seed or an RNN's state?"""
-    is_whole_number = tensor.dtype.startswith(("int", "uint", "bool"))
-    if not tensor.shape and (is_whole_number or _COUNTER_NAME.search(key)):
-        return True
-    is_seed = tensor.dtype == "uint32" and tensor.shape == (2,)
-    names = [key, _variable_name(tensor)]
-    return is_seed or any(_STATE_NAME.search(name) for name in names)
-
-
-def _role(
-    tensor: Tensor, tensors: dict[str, Tensor], optimizers: set[str]
-) -> str:
-    key = tensor.name.removesuffix(_TF2_VALUE).removesuffix(":0")
-    if tensor.dtype == "variant" and "iterator" in key.lower():
-        return "iterator"
-    if key.endswith(("-keys", "-values")):  # a lookup table
-        return "weights"
+def role_by_type(tensor: Tensor) -> str | None:
+    """The role that a tensor's dtype and shape settle, in any format."""
     if tensor.dtype in ("string", "variant"):
         return "bookkeeping"
-    parent = tensors.get(key.rpartition("/")[0])
-    # An average that is saved without its variable is the weight itself.
-    if _AVERAGE_SUFFIX.search(key) and (parent or _TF2_SLOT in key):
-        return "moving_averages"
-    if _is_slot(tensor, key, parent):
-        return "optimizer"
-    if _is_in_optimizer(tensor, key, optimizers):
-        return "optimizer" if tensor.shape else "bookkeeping"
-    return "bookkeeping" if _is_bookkeeping(tensor, key) else "weights"
+    is_counter = is_integer(tensor) and not tensor.shape
+    is_seed = tensor.dtype == "uint32" and tensor.shape == (2,)
+    return "bookkeeping" if is_counter or is_seed else None
 
 
-def assign(tensors: dict[str, Tensor]) -> None:
-    """Set each tensor's role, from its name, dtype and shape."""
-    counter = "/_iterations" + _TF2_VALUE  # marks an optimizer of any name
-    optimizers = {
-        key.removesuffix(counter) for key in tensors if key.endswith(counter)
-    }
-    for tensor in tensors.values():
-        tensor.role = _role(tensor, tensors, optimizers)
+def role_in_optimizer(tensor: Tensor) -> str:
+    return "optimizer" if tensor.shape else "bookkeeping"
+
+
+def is_table_part(key: str) -> bool:
+    """TensorFlow saves a lookup table as NAME-keys and NAME-values."""
+    return key.endswith(("-keys", "-values"))
+
+
+def optimizer_scopes(named: dict[str, Tensor]) -> set[str]:
+    """The scopes that hold a Keras optimizer's count of steps."""
+    scopes = set()
+    for name, tensor in named.items():
+        scope, _, last = name.rpartition("/")
+        is_counter = is_integer(tensor) and not tensor.shape
+        if scope and is_counter and _STEP_COUNTER.fullmatch(last):
+            scopes.add(scope)
+    return scopes
+
+
+def is_in_scope(name: str, scopes: set[str]) -> bool:
+    """Old Keras puts `training/` before its optimizer's scope."""
+    name = re.sub(r"^training(_\d+)?/", "", name)
+    return any(
+        name.startswith((f"{s}/", f"{s.rpartition('/')[2]}/")) for s in scopes
+    )
+
+
+def _variable_of(name: str, named: dict[str, Tensor]) -> Tensor | None:
+    """For VARIABLE/SUFFIX, that variable. Its optimizer may have been made in a
+    scope, which then stands in front."""
+    scopes = _PARTITION.sub("", name.rpartition("/")[0]).split("/")
+    for start in range(len(scopes)):
+        if variable := named.get("/".join(scopes[start:])):
+            return variable
+    return None
+
+
+def _shared_suffixes(named: dict[str, Tensor]) -> set[str]:
+    """An optimizer of any name gives several variables a slot of one suffix."""
+    counts: Counter[str] = Counter()
+    for name, tensor in named.items():
+        variable = named.get(name.rpartition("/")[0])
+        if variable and tensor.shape and variable.shape == tensor.shape:
+            counts[name.rpartition("/")[2]] += 1
+    return {suffix for suffix, count in counts.items() if count > 1}
+
+
+def assign_by_names(tensors: dict[str, Tensor]) -> None:
+    named = {key.removesuffix(":0"): tensor for key, tensor in tensors.items()}
+    optimizers = optimizer_scopes(named)
+    shared_suffixes = _shared_suffixes(named)
+
+    def role_of(name: str, tensor: Tensor) -> str:
+        if tensor.dtype == "variant" and "iterator" in name.lower():
+            return "iterator"
+        if is_table_part(name):
+            return "weights"
+        if role := role_by_type(tensor):
+            return role
+        suffix = name.rpartition("/")[2]
+        # Without its variable, an average is the weight itself.
+        if _AVERAGE_SUFFIX.fullmatch(suffix) and _variable_of(name, named):
+            return "moving_averages"
+        is_slot_name = suffix in shared_suffixes or _SLOT_SUFFIX.fullmatch(
+            suffix
+        )
+        if is_slot_name and _variable_of(name, named):
+            return "optimizer"
+        if is_in_scope(name, optimizers):
+            return role_in_optimizer(tensor)
+        if not tensor.shape and _SETTING.fullmatch(suffix):
+            return "bookkeeping"
+        return "weights"
+
+    for name, tensor in named.items():
+        tensor.role = role_of(name, tensor)

@@ -36,6 +36,7 @@ class Store:
         self.why_absent = ""  # set if the tensors are listed, but have no data
         self.is_lfs_pointer = False  # that is why
         self.cut_off: set[str] = set()  # tensors whose data ends too soon
+        self.roles_from = "structure"  # or "names", if it has nothing else
         self.warnings: list[str] = []
 
     def add(

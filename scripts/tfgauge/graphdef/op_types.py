@@ -26,6 +26,9 @@ ALIASES = {
     "LoopCond",
 }
 
+# Ops that need only the shape of their input, none of its values.
+SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
+
 # Ops that do a layer's main work: products, convolutions and recurrent cells.
 LAYER = re.compile(
     r"\w*(MatMul|Conv[23]D|DepthwiseConv|Einsum|LSTM|GRU|RNN)\w*"
@@ -35,6 +38,18 @@ LAYER = re.compile(
 def any_of(patterns: str) -> re.Pattern[str]:
     """A regex for op types, from a list of them with spaces between."""
     return re.compile("|".join(patterns.split()))
+
+
+# Ops that change the variable that is their first input.
+WRITES_VARIABLE = any_of(r"""
+    Assign(Add|Sub)?(VariableOp)? (Resource)?(Sparse)?Apply\w+
+    ResourceScatter\w+ Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)
+    (Resource)?StridedSliceAssign
+""")
+
+
+def is_layer_or_lookup(op: str) -> bool:
+    return "Gather" in op or LAYER.fullmatch(op) is not None
 
 
 def op_def(op: str) -> Any:

@@ -102,3 +102,14 @@ def final_uses(users: Users, name: str, through: Container[str]) -> list[Use]:
     for carrier in sorted(reach([name], carriers_after)):
         found += [use for use in users.get(carrier, []) if not hands_on(use)]
     return found
+
+
+def variable_writes(nodes: Nodes) -> dict[str, list[Node]]:
+    """For each variable that is written, the ops that write it."""
+    through = op_types.ALIASES | op_types.MERGES
+    writes: dict[str, list[Node]] = {}
+    for node in nodes.values():
+        if op_types.WRITES_VARIABLE.fullmatch(node.op) and len(node.input) > 1:
+            variable = node_of(origin(nodes, node.input[0], through))
+            writes.setdefault(variable, []).append(node)
+    return writes

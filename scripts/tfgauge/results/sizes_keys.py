@@ -63,6 +63,7 @@ class SizesResult(Result):
     total_bytes: int
     disk_bytes: int | None
     inference_bytes: int
+    roles_from: str
     bytes_by_role: dict[str, int]
     bytes_by_dtype: dict[str, int]
     tensors: list[TensorRow]

@@ -154,6 +154,10 @@ def _breakdowns(result: SizesResult, form: str) -> list[str]:
         f"For inference alone: {show_size(needed)} "
         f"({show_share(needed, whole)})"
     )
+    if result["roles_from"] == "names":
+        blocks[-1] += (
+            "\nRoles go by names and shapes: this format records no more."
+        )
     return blocks
 
 

@@ -1,0 +1,201 @@
+"""Each tensor's role, in the formats that record what it belongs to."""
+
+import dataclasses
+import re
+from collections.abc import Container, Iterable
+
+from tfgauge.checkpoints import roles
+from tfgauge.checkpoints.encoding import (
+    Damaged,
+    read_fields,
+    submessages,
+    text_field,
+)
+from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.graphdef import walk
+
+# A TF2 checkpoint's TrackableObjectGraph, and the fields that are read of it.
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_OBJECTS = 1
+_CHILDREN = 1
+_CHILD_ID = 1
+_CHILD_NAME = 2
+_ATTRIBUTES = 2
+_ATTRIBUTE_FULL_NAME = 2
+_ATTRIBUTE_KEY = 3
+_SLOTS = 3
+
+# These are names that TensorFlow and Keras give, never a layer's own.
+_SLOT_MARK = "/.OPTIMIZER_SLOT/"
+_STEP_COUNTERS = ("iter", "iterations", "_iterations")
+_TRAINED_LISTS = ("_trainable_variables", "_trainable_variables_indices")
+_METRIC_LISTS = ("metrics", "_metrics", "layer_metrics", "_compile_metrics")
+_AVERAGE_SLOTS = re.compile(
+    r"/(average|ExponentialMovingAverage)/\.ATTRIBUTES/"
+)
+
+
+@dataclasses.dataclass
+class _Object:
+    """A Python object that a TF2 checkpoint has saved."""
+
+    children: dict[str, int]  # by attribute: its place in the list of objects
+    tensors: list[Tensor]
+    has_slots: bool
+
+
+def _read_objects(store: Store) -> list[_Object]:
+    """The object graph. Each tensor gets its variable's own name from it."""
+    objects = []
+    for message in submessages(store.text(OBJECT_GRAPH), _OBJECTS):
+        children = {}
+        for child in submessages(message, _CHILDREN):
+            place = dict(read_fields(child)).get(_CHILD_ID, 0)
+            if isinstance(place, int):
+                children[text_field(child, _CHILD_NAME)] = place
+        tensors = []
+        for attribute in submessages(message, _ATTRIBUTES):
+            if tensor := store.tensors.get(
+                text_field(attribute, _ATTRIBUTE_KEY)
+            ):
+                tensor.label = text_field(attribute, _ATTRIBUTE_FULL_NAME)
+                tensors.append(tensor)
+        objects.append(
+            _Object(children, tensors, bool(submessages(message, _SLOTS)))
+        )
+    return objects
+
+
+def _objects_from_keys(store: Store) -> list[_Object]:
+    """Where only the index is there: each key is a path through the objects."""
+    objects = [_Object({}, [], has_slots=False)]
+    for key, tensor in store.tensors.items():
+        current = objects[0]
+        for attribute in key.partition("/.ATTRIBUTES/")[0].split("/"):
+            if attribute not in current.children:
+                current.children[attribute] = len(objects)
+                objects.append(_Object({}, [], has_slots=False))
+            current = objects[current.children[attribute]]
+        current.tensors.append(tensor)
+    return objects
+
+
+class _ObjectGraph:
+    def __init__(self, objects: list[_Object]) -> None:
+        self.objects = objects
+
+    def children(self, place: int, names: Container[str]) -> list[int]:
+        """The children of these names."""
+        children = self.objects[place].children
+        wanted = [children[name] for name in children if name in names]
+        return [child for child in wanted if child < len(self.objects)]
+
+    def tensors_under(
+        self, places: Iterable[int], avoid: Container[int] = ()
+    ) -> set[str]:
+        def step(place: int) -> list[int]:
+            every = self.children(place, self.objects[place].children)
+            return [child for child in every if child not in avoid]
+
+        reached = walk.reach(places, step)
+        return {
+            t.name for place in reached for t in self.objects[place].tensors
+        }
+
+    def is_optimizer(self, place: int) -> bool:
+        counters = self.children(place, _STEP_COUNTERS)
+        tensors = [
+            t for counter in counters for t in self.objects[counter].tensors
+        ]
+        counts_steps = any(roles.is_integer(t) and not t.shape for t in tensors)
+        return self.objects[place].has_slots or (counts_steps and place != 0)
+
+    def optimizer_state(self) -> set[str]:
+        """What optimizers hold, less the model's weights that they list."""
+        optimizers = list(filter(self.is_optimizer, range(len(self.objects))))
+        lists = [
+            c for o in optimizers for c in self.children(o, _TRAINED_LISTS)
+        ]
+        of_the_model = self.tensors_under([0], avoid=set(optimizers))
+        of_the_model |= self.tensors_under(lists)
+        return self.tensors_under(optimizers) - of_the_model
+
+    def metric_state(self) -> set[str]:
+        places = range(len(self.objects))
+        lists = [
+            c for place in places for c in self.children(place, _METRIC_LISTS)
+        ]
+        # A layer that happens to be called `metrics` is no list.
+        return self.tensors_under(
+            place for place in lists if self._is_list(place)
+        )
+
+    def _is_list(self, place: int) -> bool:
+        """Does it hold objects, and no variables of its own?"""
+        members = self.children(place, self.objects[place].children)
+        return not any(self.objects[member].tensors for member in members)
+
+
+def assign_in_tf2_checkpoint(store: Store) -> None:
+    """Roles from the graph of objects that the checkpoint was saved from."""
+    try:
+        objects = _read_objects(store)
+    except (Damaged, ValueError):
+        objects = []
+    graph = _ObjectGraph(objects or _objects_from_keys(store))
+    in_optimizers = graph.optimizer_state()
+    in_metrics = graph.metric_state()
+    # An export keeps only a flat list. There, an optimizer's variables share
+    # the scope of its count of steps.
+    labelled = {t.label: t for t in store.tensors.values() if t.label}
+    scopes = roles.optimizer_scopes(labelled)
+
+    def role_of(key: str, tensor: Tensor) -> str:
+        if tensor.dtype == "variant" and "iterator" in key.lower():
+            return "iterator"
+        if roles.is_table_part(key):
+            return "weights"
+        if role := roles.role_by_type(tensor):
+            return role
+        if _SLOT_MARK in key:
+            return (
+                "moving_averages" if _AVERAGE_SLOTS.search(key) else "optimizer"
+            )
+        if key in in_optimizers or tensor.label.rpartition("/")[0] in scopes:
+            return roles.role_in_optimizer(tensor)
+        return "bookkeeping" if key in in_metrics else "weights"
+
+    for key, tensor in store.tensors.items():
+        tensor.role = role_of(key, tensor)
+
+
+def _keras_3_optimizers(tensors: dict[str, Tensor]) -> tuple[str, ...]:
+    """Their groups. An optimizer's first variable is its count of steps."""
+    groups = ["optimizer/"]
+    for key, tensor in tensors.items():
+        is_counter = roles.is_integer(tensor) and not tensor.shape
+        owner = key.removesuffix("vars/0")
+        is_a_layer = re.search(r"(^|/)layers/[^/]+/$", owner)
+        if is_counter and owner not in (key, "") and not is_a_layer:
+            groups.append(owner)
+    return tuple(groups)
+
+
+def assign_in_keras_file(tensors: dict[str, Tensor]) -> None:
+    """Roles from Keras's own groups.
+
+    Keras 3 names them by attribute and class, with each object's variables
+    under `vars`. The older format has two: model_weights and optimizer_weights.
+    """
+    is_keras_3 = all(re.search(r"(^|/)vars/[^/]+$", key) for key in tensors)
+    optimizers: tuple[str, ...] = ("optimizer_weights/",)
+    if is_keras_3:
+        optimizers = _keras_3_optimizers(tensors)
+    for key, tensor in tensors.items():
+        owners = key.split("/")[:-2]
+        if role := roles.role_by_type(tensor):
+            tensor.role = role
+        elif key.startswith(optimizers):
+            tensor.role = roles.role_in_optimizer(tensor)
+        elif is_keras_3 and not set(owners[:-1]).isdisjoint(_METRIC_LISTS):
+            tensor.role = "bookkeeping"
