@@ -188,7 +188,7 @@ def prepare(model: Model, request: Request) -> Job:
     key = endpoints.choose_signature(model, request)
     signature = model.signatures[key] if key else Signature({}, {})
     flat = endpoints.flatten(model, request, signature)
-    chosen = outputs.choose(model, request, key, flat.nodes)
+    chosen = outputs.choose(model, request, key, flat)
     job = Job(
         model,
         request,
@@ -196,6 +196,7 @@ def prepare(model: Model, request: Request) -> Job:
         feeds=[],
         outputs=chosen.names,
         fetches=endpoints.resolve_outputs(chosen.names, signature, flat),
+        call_paths=flat.call_paths,
         outputs_note=chosen.note,
         warnings=list(model.warnings),
     )
@@ -211,6 +212,7 @@ def prepare(model: Model, request: Request) -> Job:
     job.compiled = any(
         inline.FROM_XLA in node.attr for node in job.nodes.values()
     )
+    outputs.warn_of_unused_weights(job)
     table_init.attach(job, flat.nodes)
     weights.attach(job)
     return job

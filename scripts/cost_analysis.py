@@ -152,12 +152,12 @@ def rewritten(job: Job, config_text: str) -> Job:
     return grappler.optimize(job, rewriter, common.session_config(job.request))
 
 
-def count(job: Job, all_shapes: bool) -> Table:
+def count(job: Job, as_it_runs: bool) -> Table:
     tracer = None
     if not FLAGS.static:
         config = common.session_config(job.request, rewrite=False)
         tracer = functools.partial(session.trace_turn_by_turn, job, config)
-    return counting.count(job, tracer, all_shapes=all_shapes)
+    return counting.count(job, tracer, as_it_runs=as_it_runs)
 
 
 def measure(original: Job, job: Job, table: Table) -> Measurement:
@@ -167,7 +167,7 @@ def measure(original: Job, job: Job, table: Table) -> Measurement:
         latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
         traced = timing.trace_runs(runner, FLAGS.steps)
         ratio = timing.latency_ratio(other, runner, FLAGS.warmup, FLAGS.steps)
-    op_times.charge(table, traced.usages)
+    op_times.charge(table, job, traced.usages)
     allocated = max(traces.allocator_peak(run) for run in traced.all_runs)
     return Measurement(latency, ratio * latency["median"], allocated)
 
@@ -251,7 +251,7 @@ def fit_batch(model: Model, job: Job, limit: int) -> tuple[int, BatchSearch]:
             job, feeds=common.prepare(model, request).feeds
         )
         table = (
-            count(sized, all_shapes=True) if may_run else counting.count(sized)
+            count(sized, as_it_runs=True) if may_run else counting.count(sized)
         )
         return memory.find_peak(sized, table)
 
@@ -318,9 +318,9 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     original = common.prepare(model, request)
     if not FLAGS.static and not request.allow_side_effects:
         safety.check(original.nodes.values(), model.graph)
-    original_table = count(original, all_shapes=False)
+    original_table = count(original, as_it_runs=False)
     job = rewritten(original, FLAGS.rewriter_config)
-    table = count(job, all_shapes=True)
+    table = count(job, as_it_runs=True)
     measured = Measurement() if FLAGS.static else measure(original, job, table)
     if job.compiled:
         job.warnings.append(

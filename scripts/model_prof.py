@@ -176,9 +176,10 @@ def print_model_analysis(
     elif options.output == "timeline":
         raise UserError("A timeline needs the run_meta of a traced run.")
 
-    table = counting.count(common.prepare(model, request), run_meta=run_meta)
+    job = common.prepare(model, request)
+    table = counting.count(job, run_meta=run_meta)
     if run_meta is not None:
-        op_times.charge(table, traces.usage_by_op(run_meta))
+        op_times.charge(table, job, traces.usage_by_op(run_meta))
     if op_log is not None:
         recorded_runs.apply_op_log(table, op_log)
     for warning in table.warnings():
@@ -255,7 +256,7 @@ def measure(job: Job, table: Table) -> Measurement:
     with Runner(job, config) as runner:
         latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
         traced = timing.trace_runs(runner, FLAGS.steps)
-    op_times.charge(table, traced.usages)
+    op_times.charge(table, job, traced.usages)
     tracing_overhead = traced.median_ms / latency["median"] - 1
     if job.compiled:  # its users get XLA's speed, which no trace can see into
         request = dataclasses.replace(job.request, keep_compiled=True)
@@ -307,7 +308,7 @@ def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
 
     measurement = None
     if run_meta is not None:
-        op_times.charge(table, traces.usage_by_op(run_meta))
+        op_times.charge(table, job, traces.usage_by_op(run_meta))
     elif wants_timing(asked):
         measurement = measure(job, table)
         run_meta = measurement.run_meta

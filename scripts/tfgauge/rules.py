@@ -10,7 +10,7 @@ tfgauge's own rules are in count/. They are imported here, before yours, so
 that a rule of yours for the same op replaces them.
 """
 
-from tfgauge.count import other_rules, product_rules  # noqa: F401
+from tfgauge.count import linalg_rules, other_rules, product_rules  # noqa: F401
 from tfgauge.count.rules import Cost, Op, Unknown, rule
 
 __all__ = ["Cost", "Op", "Unknown", "rule"]

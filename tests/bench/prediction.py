@@ -22,7 +22,7 @@ def prepared(path, batch):
         job, grappler.parse_config("", False), common.session_config(request)
     )
     tracer = functools.partial(trace_turn_by_turn, job, CONFIG)
-    return job, counting.count(job, tracer, all_shapes=True)
+    return job, counting.count(job, tracer, as_it_runs=True)
 
 
 CONFIG = common.session_config(Request(), rewrite=False)

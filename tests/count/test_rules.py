@@ -344,14 +344,15 @@ def test_training_op_counts_backward_pass_and_update():
 
 def test_op_without_rule_is_listed_until_one_is_registered(monkeypatch):
     monkeypatch.setattr(rules, "RULES", dict(rules.RULES))
-    path = graph_file(lambda: tf.linalg.cholesky(x(6, 6)) * 2)
+    path = graph_file(lambda: tf.linalg.sqrtm(x(6, 6)) * 2)
     found = result("model_prof", path)
-    assert [op["type"] for op in found["uncounted"]] == ["Cholesky"]
+    assert [op["type"] for op in found["uncounted"]] == ["MatrixSquareRoot"]
     assert "partial" in run("model_prof", path).out
     assert run("model_prof", path, "--strict").status == 1
     Path("mine.py").write_text(
         "from tfgauge.rules import Cost, rule\n"
-        "rule('Cholesky')(lambda op: Cost(other=op.input(0)[0] ** 3 // 3))"
+        "rule('MatrixSquareRoot')(\n"
+        "    lambda op: Cost(other=op.input(0)[0] ** 3 // 3))"
     )
     assert (
         totals(path, "--rules", "mine.py", "--strict").flops

@@ -93,9 +93,16 @@ class Inference:
         value: Array = tensor_util.try_evaluate_constant(self._tensor(tensor))
         return value
 
+    def conditions(self, name: str) -> Conditions | None:
+        """The loops and branches that a node is in; None if it is dead."""
+        return self._conditions.get("^" + name)
+
     def runs(self, name: str) -> int | None:
         """How often a node runs."""
-        conditions = self._conditions.get("^" + name)
+        return self.runs_of_tensor("^" + name)
+
+    def runs_of_tensor(self, tensor: str) -> int | None:
+        conditions = self._conditions.get(tensor)
         if conditions is None:
             return 0
         return trip_counts.runs_under(conditions, self._trip_counts)
@@ -175,8 +182,8 @@ class Inference:
                 return [tf.constant(s, dtypes[0], [len(s)]) for s in known]
         if not op_def(node.op):
             dtypes = [data_types.FLOAT] * _OUTPUTS_OF_UNKNOWN_OP
-        # Shape functions may evaluate their inputs, so some ops are not made.
-        elif not safety.reaches_outside(node):
+        # A shape function may run the stateless ops behind its inputs.
+        elif op_def(node.op).is_stateful or safety.is_harmless(node):
             try:
                 outputs = self._create(node, inputs)
             except (ValueError, TypeError, tf.errors.OpError) as error:

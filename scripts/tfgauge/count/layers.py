@@ -6,6 +6,7 @@ from collections import defaultdict
 from tfgauge.count.records import Record, Table
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import is_control, node_of
+from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.profile_keys import LayerRow
 
 # Scopes that TensorFlow's own functions open inside a layer.
@@ -14,6 +15,11 @@ _INNER_SCOPE = re.compile(
     r"|BiasAdd|Conv[123]D|(lstm|gru|simple_rnn)_cell|embedding_lookup)(_\d+)?"
 )
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
+# Free ops that make a new tensor, and may be all that a layer is.
+_COPYING_OP = any_of(r"""
+    \w*Gather\w* (Mirror)?Pad(V2)? Concat(V2)? Tile Transpose OneHot
+    ResizeNearestNeighbor DepthToSpace SpaceToDepth Extract\w+Patches
+""")
 _READS = {*op_types.ALIASES, *op_types.MERGES, "ReadVariableOp", "Cast"}
 
 
@@ -59,30 +65,50 @@ def layer_names(table: Table) -> dict[str, str]:
     return layers
 
 
-def _output_bytes(records: list[Record]) -> int:
-    """What a layer hands on is the result of its last op that does work."""
-    working = [record for record in records if record.flops]
-    if not working:
-        working = [record for record in records if record.inputs]
-    return working[-1].output_bytes if working else 0
+def _working_ops(records: list[Record], stored: set[str]) -> list[Record]:
+    """Those that do arithmetic; in a layer that does none, those that copy."""
+    if computing := [record for record in records if record.flops]:
+        return computing
+    return [
+        record
+        for record in records
+        if _COPYING_OP.fullmatch(record.type)
+        and record.name not in stored
+        and record.output_bytes
+        and len(record.output_shapes[0] or ()) > 1  # no arithmetic on shapes
+    ]
 
 
 def roll_up(table: Table, layers: dict[str, str]) -> list[LayerRow]:
-    """A row for each layer that has any cost, in the order of the graph."""
+    """A row for each layer that has any cost, from inputs to outputs."""
+    needed = table.needed
+    stored = _stored_values(needed)
     members: dict[str, list[Record]] = defaultdict(list)
-    for record in table.needed:
+    # A layer takes its place by its first op that works on data. A file lists
+    # variables, and arithmetic on them alone, in any order.
+    on_data: set[str] = set()
+    for record in needed:
+        sources = [node_of(t) for t in record.inputs if not is_control(t)]
+        if record.type in op_types.PLACEHOLDERS or not on_data.isdisjoint(
+            sources
+        ):
+            on_data.add(record.name)
+            members.setdefault(layers[record.name], [])
+    for record in needed:
         members[layers[record.name]].append(record)
+
     rows = []
     for name, records in members.items():
+        working = _working_ops(records, stored)
         row: LayerRow = {
             "name": name,
             "params": sum(record.params for record in records),
             "macs": sum(record.macs for record in records),
             "flops": sum(record.flops for record in records),
-            "output_bytes": _output_bytes(records),
+            "output_bytes": working[-1].output_bytes if working else 0,
         }
         if usages := [record.usage for record in records if record.usage]:
             row["time_us"] = sum(usage.time_us for usage in usages)
-        if row["params"] or row["flops"] or row.get("time_us"):
+        if row["params"] or working or row.get("time_us"):
             rows.append(row)
     return rows

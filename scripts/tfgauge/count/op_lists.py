@@ -1,10 +1,8 @@
-"""Ops by what they cost: a fixed amount an element, nothing, or unknown.
+"""Ops by what they cost: a fixed amount an element, or unknown.
 
 A function such as exp, tanh or a comparison counts as one operation. Where
 tfprof has a figure for an op, this is the same figure.
 """
-
-import functools
 
 from tfgauge.graphdef.op_types import any_of
 
@@ -26,19 +24,23 @@ ELEMENTWISE = _by_op({
     TruncateMod Xdivy Zeta BesselI0 BesselI0e BesselI1 BesselI1e Betainc
     Cumsum Cumprod QuantizedAdd QuantizedBiasAdd QuantizedMul QuantizedRelu
     QuantizedRelu6 QuantizedReluX SparseDenseCwiseAdd SparseDenseCwiseDiv
-    SparseDenseCwiseMul LinSpace""",
+    SparseDenseCwiseMul LinSpace BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1
+    BesselK1e BesselY0 BesselY1 Dawsn Expint FresnelCos FresnelSin Spence
+    IgammaGradA RandomGammaGrad NextAfter UniformQuantizedAdd""",
     2: """Rsqrt SquaredDifference LeakyRelu LeakyReluGrad ClipByValue Xlogy
     Xlog1py EluGrad SeluGrad SqrtGrad ApproximateEqual QuantizeV2 Dequantize
     Requantize QuantizeDownAndShrinkRange UniformQuantize UniformDequantize
     UniformRequantize BatchNormWithGlobalNormalization
-    QuantizedBatchNormWithGlobalNormalization""",
-    3: """SigmoidGrad TanhGrad InvGrad ReciprocalGrad SoftplusGrad
+    QuantizedBatchNormWithGlobalNormalization UniformQuantizedClipByValue
+    _MklSwish""",
+    3: """_MklFusedMish SigmoidGrad TanhGrad InvGrad ReciprocalGrad SoftplusGrad
     SoftsignGrad Cross CumulativeLogsumexp AdjustContrastv2""",
     4: "RsqrtGrad",
     5: """Softmax LogSoftmax SparseSoftmax FakeQuantWithMinMaxArgs
     FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel
     QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3
     QuantizeAndDequantizeV4""",
+    7: "_MklLayerNorm _MklFusedInstanceNorm",
     9: """ResizeBilinear QuantizedResizeBilinear CropAndResize
     FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3""",
     35: "ResizeBicubic",
@@ -47,7 +49,8 @@ ELEMENTWISE = _by_op({
 # FLOPs for each element of the first input.
 PER_FIRST_INPUT = _by_op({
     1: """Mean SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd
-    SegmentSumV2 UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin
+    SegmentSumV2 SegmentMaxV2 SegmentMinV2 SegmentProdV2
+    UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin
     UnsortedSegmentProd TopK TopKV2 InTopK InTopKV2 NthElement Bucketize
     ResizeNearestNeighborGrad FractionalMaxPool FractionalAvgPool Multinomial
     StatelessMultinomial CTCGreedyDecoder""",
@@ -62,6 +65,7 @@ PER_FIRST_INPUT = _by_op({
 ONE_PER_SECOND_INPUT = """
     AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp UpperBound
     LowerBound SparseReduceSum SparseReduceMax SparseTensorDenseAdd
+    SparseReduceSumSparse SparseReduceMaxSparse
 """.split()
 
 _SCATTER_KINDS = """
@@ -91,42 +95,9 @@ OPTIMIZER_UPDATES = {
     for optimizer, cost in _OPTIMIZERS.items()
 }
 
-# Ops that store, move, pick, convert, decode or draw values.
-_FREE = any_of(r"""
-    Const HostConst Placeholder\w* NoOp ControlTrigger (Ref)?Identity IdentityN
-    (Ref)?(Enter|Exit|Merge|Switch|NextIteration|Select) _SwitchN LoopCond
-    ToBool StopGradient PreventGradient Snapshot DeepCopy Copy(Host)?
-    GuaranteeConst EnsureShape CheckNumerics\w* Assert Print\w* FakeParam
-    Debug\w*Identity\w* (Temporary|DestroyTemporary)?Variable(V2|Shape)?
-    VarHandleOp ReadVariableOp Assign AssignVariableOp \w*IsInitializedOp
-    IsVariableInitialized DisableCopyOnRead DestroyResourceOp Optional\w+ Shape
-    ShapeN Size Rank (Quantized)?Reshape Squeeze ExpandDims
-    (Conjugate)?Transpose Cast Bitcast (Quantized|Parallel)?Concat(V2)? Pack
-    Unpack Split SplitV Slice Tile (Resource)?StridedSlice(Assign|Grad)?
-    TensorStridedSliceUpdate (Mirror)?Pad(V2|Grad)? BroadcastTo
-    Reverse(V2|Sequence)? Roll Fill Empty ZerosLike OnesLike OneHot Range
-    Select(V2)? Where Unique\w* ListDiff (Resource|Ragged)?Gather(V2|Nd)?
-    ScatterNd (Resource|Tensor)?Scatter(Nd)?Update InplaceUpdate
-    (Parallel)?Dynamic(Stitch|Partition) SpaceTo\w+ BatchToSpace\w* DepthToSpace
-    Extract(Image|Volume)Patches (Matrix)?Diag(Part)?(V\d)? MatrixSetDiag(V\d)?
-    MatrixBandPart ResizeNearestNeighbor Real Imag Complex Tensor(Array|List)\w*
-    EmptyTensorList Stack(Push|Pop|Close)?(V2)?
-    Sparse(ToDense|Reshape|Reorder|Concat|Slice|Split|FillEmptyRows\w*|Cross\w*)
-    Ragged(Tensor\w+|Range|Cross) \w*SetOperation (Des|S)erialize\w+
-    (Stateless|Stateful)?(Random\w+|(Parameterized)?TruncatedNormal\w*) Rng\w+
-    \w*CandidateSampler Decode\w+ Encode\w+ Parse\w+ AsString String\w+
-    \w*HashTable\w* LookupTable\w+ InitializeTable\w* \w*Queue\w* \w*Summary\w*
-    Save\w* Restore\w* CudnnRNN(Params|Canonical)\w+ Timestamp
-""")
-
 # Ops whose work is a function or a program that can't be seen into.
 OPAQUE = any_of(r"""
     \w*PyFunc\w* \w*PartitionedCall XlaCallModule XlaLaunch\w* SymbolicGradient
     BatchFunction RemoteCall For ReduceDataset IteratorGetNext\w*
     DatasetToSingleElement TRTEngineOp
 """)
-
-
-@functools.cache
-def is_free(op: str) -> bool:
-    return _FREE.fullmatch(op) is not None

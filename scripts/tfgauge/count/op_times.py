@@ -1,36 +1,24 @@
 """Charge a timed run, which Grappler may have rewritten, to the table's ops."""
 
-import re
 from collections.abc import Container
 
+from tfgauge.base.errors import name_a_few
+from tfgauge.count import free_ops
 from tfgauge.count.records import Record, Table
-from tfgauge.graphdef import walk
+from tfgauge.graph.job import Job
+from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import is_control, node_of
+from tfgauge.graphdef.nodes import by_name
+from tfgauge.graphdef.trace_names import TraceNames
 from tfgauge.run.traces import Usage
-
-# What rewrites put before the name of the node that they replace.
-_REWRITE_PREFIX = re.compile(
-    r"(ArithmeticOptimizer/[A-Za-z]+_((Leaf|Internal)_\d+_|Add_|Mul_)?"
-    r"|ConstantFolding\w*/)"
-)
-_LAST_WORD = re.compile(r"[/_-]?[^/_-]*$")
-
-
-def _named_after(records: dict[str, Record], name: str) -> Record | None:
-    """The op whose name a node of the rewritten graph is derived from."""
-    if name not in records:
-        name = _REWRITE_PREFIX.sub("", name)
-    while name and name not in records:
-        name = _LAST_WORD.sub("", name, count=1)
-    return records.get(name)
 
 
 def _product_fused_into(
-    records: dict[str, Record], last: Record, ran: Container[str]
+    records: dict[str, Record], last: Record, ran: Container[str | None]
 ) -> Record:
     """A fused op has the name of its last part, but its product does the work.
 
-    `ran` holds the names of all the rewritten graph's nodes.
+    `ran` holds the names of the ops that the trace has.
     """
 
     def absorbed_by(name: str) -> list[str]:
@@ -45,18 +33,66 @@ def _product_fused_into(
     return max(parts, key=lambda record: record.macs)
 
 
-def charge(table: Table, usages: dict[str, Usage]) -> None:
-    """Set each record's usage. What no op accounts for gets a new record."""
+def _untimed_products(table: Table, job: Job) -> list[str]:
+    """Products that must have run, and have no time.
+
+    One on constants alone is no such: it is folded before the run. Nor is one
+    that repeats a product which has a time, since the two are merged.
+    """
+    users = walk.find_users(job.nodes)
+    varying = [feed.node for feed in job.feeds]
+    varying += [r.name for r in table.needed if r.type in op_types.VARIABLES]
+    live = walk.reach(varying, lambda n: [use.node.name for use in users[n]])
+
+    def signature(record: Record) -> tuple[str, ...]:
+        tensors = [t for t in record.inputs[:1] if not is_control(t)]
+        return (
+            record.type,
+            str(record.macs),
+            *(walk.origin(job.nodes, t) for t in tensors),
+        )
+
+    products = [r for r in table.needed if r.macs and r.name in live]
+    timed = {signature(r) for r in products if r.usage and r.usage.runs}
+    return [r.name for r in products if signature(r) not in timed]
+
+
+def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
+    """Set each record's usage, and table.untimed.
+
+    What no op accounts for gets a record of its own, so that no time is lost.
+    """
+    file_nodes = by_name(job.model.graph)
+    names = TraceNames(file_nodes | job.nodes, job.call_paths)
+    ran = {names.node_named(traced) for traced in usages}
     for record in table.needed:
         record.usage = Usage()
     added = {}
-    for name, usage in usages.items():
-        owner = _named_after(table.records, name)
-        if owner is None:
-            owner = Record(name, usage.type or "?", [], runs=usage.runs)
-            added[name] = owner
-        elif "Conv" in usage.type or "MatMul" in usage.type:
-            owner = _product_fused_into(table.records, owner, usages)
+    unmatched = []
+    for traced, usage in usages.items():
+        owner = table.records.get(names.node_behind(traced) or "")
+        is_work = usage.type not in free_ops.FREE
+        if owner is None or (is_work and owner.type == "NoOp"):
+            owner = Record(traced, usage.type or "?", [], runs=usage.runs)
+            if traced in table.records:  # a call that ran as one op
+                owner = table.records[traced]
+            else:
+                added[traced] = owner
+            if op_types.LAYER.fullmatch(usage.type):
+                unmatched.append(traced)
+        elif op_types.LAYER.fullmatch(usage.type):
+            owner = _product_fused_into(table.records, owner, ran)
         owner.usage = usage.plus(owner.usage or Usage())
         owner.device = usage.device
+    table.untimed = _untimed_products(table, job)
     table.records |= added
+    if table.untimed:
+        job.warnings.append(
+            "Per-op times are partial. The trace has no time for "
+            f"{name_a_few(table.untimed, 3)}, which must have run."
+        )
+    if unmatched:
+        job.warnings.append(
+            "Per-op times are partial. The trace has work that is no op of "
+            f"this computation: {name_a_few(unmatched, 3)}."
+        )

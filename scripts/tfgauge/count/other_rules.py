@@ -37,7 +37,20 @@ def optimizer_update(op: Op) -> Cost:
     return Cost(other=op.size(gradient) * op_lists.OPTIMIZER_UPDATES[op.type])
 
 
+@rule("_UnaryOpsComposition")
+def composed_functions(op: Op) -> Cost:
+    names = [name.decode() for name in op.attr("op_names")]
+    each = sum(op_lists.ELEMENTWISE.get(name, 1) for name in names)
+    return Cost(other=op.out_size() * each)
+
+
 # Reductions.
+
+
+@rule("Bincount DenseBincount", floats_only=True)
+def bincount(op: Op) -> Cost:
+    """One sum for each value."""
+    return Cost(other=op.size(0))
 
 
 @rule("Sum Prod Max Min ArgMax ArgMin BiasAddGrad", floats_only=True)
@@ -58,6 +71,7 @@ def l2_loss(op: Op) -> Cost:
 @rule("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", floats_only=True)
 @rule(
     "SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments",
+    "SparseSegmentSqrtNWithNumSegments",
     "SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad",
     "SparseSegmentSumGradV2 SparseSegmentMeanGradV2 SparseSegmentSqrtNGradV2",
 )
@@ -111,6 +125,69 @@ def non_max_suppression(op: Op) -> Cost:
     return Cost(other=op.size(1) + 12 * math.comb(op.out_size(), 2))
 
 
+@rule("CombinedNonMaxSuppression")
+def combined_non_max_suppression(op: Op) -> Cost:
+    """Nominal, as above, with each image's output taken to be full."""
+    images, kept = op.output(1)
+    return Cost(other=op.size(1) + 12 * images * math.comb(kept, 2))
+
+
+# Half the width of each kernel, in pixels.
+_KERNEL_RADII = {
+    "box": 0.5,
+    "triangle": 1,
+    "lanczos1": 1,
+    "gaussian": 1.5,
+    "keyscubic": 2,
+    "mitchellcubic": 2,
+    "lanczos3": 3,
+    "lanczos5": 5,
+}
+
+
+@rule("ScaleAndTranslate")
+def scale_and_translate(op: Op) -> Cost:
+    """A weighted sum down the rows, then one along them. Against aliasing, the
+    kernel is widened by as much as the image shrinks."""
+    batch, height, width, channels = op.input(0)
+    _, new_height, new_width, _ = op.output()
+
+    def taps(size: int, new_size: int) -> int:
+        widening = max(1, size / new_size) if op.attr("antialias") else 1
+        radius = _KERNEL_RADII[op.attr("kernel_type").lower()]
+        return min(size, math.ceil(2 * radius * widening))
+
+    down = new_height * width * taps(height, new_height)
+    along = new_height * new_width * taps(width, new_width)
+    return Cost(other=2 * batch * channels * (down + along))
+
+
+@rule("ImageProjectiveTransformV2 ImageProjectiveTransformV3")
+def projective_transform(op: Op) -> Cost:
+    """14 to find each pixel's source, and 9 a value as in bilinear resizing."""
+    pixels = math.prod(op.output()[:-1])
+    blending = 9 if op.attr("interpolation") == "BILINEAR" else 0
+    return Cost(other=14 * pixels + blending * op.out_size())
+
+
+# Connectionist temporal classification. Both figures are nominal.
+
+
+@rule("CTCLoss CTCLossV2")
+def ctc_loss(op: Op) -> Cost:
+    """A softmax and its gradient; then, at each time step, a forward and a
+    backward recursion of 10 operations over each label and each blank."""
+    steps, batch, _ = op.input(0)
+    states = 2 * op.size(2) + batch
+    return Cost(other=6 * op.size(0) + 2 * 10 * steps * states)
+
+
+@rule("CTCBeamSearchDecoder")
+def ctc_beam_search(op: Op) -> Cost:
+    """A softmax, and for each beam a sum and a comparison with each class."""
+    return Cost(other=op.size(0) * (5 + 2 * op.attr("beam_width")))
+
+
 # Normalization.
 
 
@@ -149,6 +226,15 @@ def fft(op: Op) -> Cost:
         points = math.prod(op.output()[-rank:])
     each = _fft_flops(points, real="RFFT" in op.type)
     return Cost(other=round(transforms * each))
+
+
+@rule("FFTND IFFTND RFFTND IRFFTND", reads=1)
+def fft_over_axes(op: Op) -> Cost:
+    lengths = op.value(1)
+    axes = {axis % len(op.input(0)) for axis in op.value(2).flat}
+    others = [n for axis, n in enumerate(op.input(0)) if axis not in axes]
+    each = _fft_flops(int(lengths.prod()), real="RFFT" in op.type)
+    return Cost(other=round(math.prod(others) * each))
 
 
 @rule("AudioSpectrogram")

@@ -1,74 +1,223 @@
-"""Which of a job's variables and constants are its params."""
+"""Which of a job's variables and constants are its params.
+
+This goes by what the graph does with a variable, never by what it is called.
+A weight feeds a layer or an output, or is what an optimizer updates. An
+optimizer's own variables feed only the updates of others. A state is
+overwritten by each run.
+"""
 
 import re
+from collections.abc import Container
+from typing import NamedTuple
 
-from tfgauge.base.data_types import dtype_name
-from tfgauge.checkpoints import roles
+from tfgauge.base.errors import name_a_few
+from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints.graph_constants import is_weight_type, weight_constants
-from tfgauge.checkpoints.store import Tensor
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import op_types, walk
-from tfgauge.graphdef.names import is_control
-from tfgauge.graphdef.nodes import attr, declared_dtype, declared_shape
-from tfgauge.graphdef.walk import Use
-
-_STATISTIC_NAME = re.compile(
-    "moving_|running_|EMA|MovingAverage|(/|_)(mean|variance)$"
+from tfgauge.graphdef import inline, op_types, walk
+from tfgauge.graphdef.names import is_control, node_of
+from tfgauge.graphdef.nodes import (
+    attr,
+    by_name,
+    data_inputs,
+    declared_dtype,
+    declared_shape,
+    has_variables,
 )
+
 # What stands between a variable and the op that computes with it.
 _READS = {*op_types.ALIASES, *op_types.MERGES, "ReadVariableOp"}
+# Where a GraphDef has nothing else to tell an untrained statistic by.
+_STATISTIC_NAME = re.compile("moving_|running_|MovingAverage")
 
 
-def _weight_variables(job: Job) -> dict[str, bool]:
-    """The variables that are weights, and whether each is trainable."""
-    tensors = {}
-    for name, node in job.nodes.items():
-        if node.op in op_types.VARIABLES and is_weight_type(
-            declared_dtype(node)
-        ):
-            dtype = dtype_name(declared_dtype(node))
-            shape = declared_shape(node) or ()
-            tensors[name] = Tensor(name, dtype, shape, bytes=0)
-    roles.assign(tensors)
+class Param(NamedTuple):
+    shape: Shape
+    dtype: int
+    trainable: bool
 
-    weights = {}
-    for name, tensor in tensors.items():
-        if job.model.trainable is None:  # the file does not say: go by the name
-            is_statistic = _STATISTIC_NAME.search(name)
-            trainable = tensor.role == "weights" and not is_statistic
+
+class _Roles:
+    """What the job's graph does with each of its variables."""
+
+    def __init__(self, job: Job) -> None:
+        self.nodes = job.nodes
+        self.users = walk.find_users(job.nodes)
+        self.writes = walk.variable_writes(job.nodes)
+        results = [t for t in job.fetches if not is_control(t)]
+        for node in job.nodes.values():
+            if op_types.is_layer_or_lookup(node.op):
+                results.append(node.name)
+        # The nodes behind a layer or an output, and those that follow an input.
+        self.forward = walk.reach(map(node_of, results), self._value_sources)
+        self.fed = walk.reach(
+            [feed.node for feed in job.feeds], self._value_users
+        )
+
+    def _value_sources(self, name: str) -> list[str]:
+        node = self.nodes[name]
+        tensors = data_inputs(node)
+        if op_types.WRITES_VARIABLE.fullmatch(node.op):  # its result is that
+            tensors = tensors[:1]
+        return [node_of(tensor) for tensor in tensors]
+
+    def _value_users(self, name: str) -> list[str]:
+        if op_types.WRITES_VARIABLE.fullmatch(self.nodes[name].op):
+            return []
+        uses = self.users.get(name, [])
+        return [
+            user.name for user, _ in uses if user.op not in op_types.SHAPE_ONLY
+        ]
+
+    def is_read(self, name: str) -> bool:
+        return name in self.forward or bool(
+            walk.final_uses(self.users, name, _READS)
+        )
+
+    def is_written_by(self, name: str, ops: Container[str]) -> bool:
+        return any(write.op in ops for write in self.writes.get(name, []))
+
+    def is_optimized(self, name: str) -> bool:
+        return any("Apply" in write.op for write in self.writes.get(name, []))
+
+    def serves_another_update(self, name: str) -> bool:
+        own = {write.name for write in self.writes.get(name, [])}
+        return any(
+            op_types.WRITES_VARIABLE.fullmatch(self.nodes[later].op)
+            for later in walk.reach([name], self._value_users) - own
+        )
+
+    def is_statistic(self, name: str) -> bool:
+        """Batch norm's mean and variance: taken as such, or kept up from the
+        layer's inputs by no optimizer."""
+        for user, position in walk.final_uses(self.users, name, _READS):
+            if (
+                user.op.startswith("FusedBatchNormV")
+                or user.op == "FusedBatchNorm"
+            ):
+                return position >= 3
+        if not declared_shape(self.nodes[name]) or self.is_optimized(name):
+            return False
+        if self.is_written_by(name, ("AssignAdd", "AssignAddVariableOp")):
+            return False  # a metric's sums
+        writes = self.writes.get(name, [])
+        follows_inputs = any(node_of(w.input[1]) in self.fed for w in writes)
+        return follows_inputs and not self.serves_another_update(name)
+
+    def is_param(self, name: str, is_trainable: bool) -> bool:
+        rank = len(declared_shape(self.nodes[name]) or ())
+        is_overwritten = self.is_written_by(name, op_types.ASSIGNS)
+        if self.is_optimized(name):
+            return True
+        if name in self.forward:
+            is_state = is_overwritten and rank != 1
+            is_sum = self.is_written_by(
+                name, ("AssignAdd", "AssignAddVariableOp")
+            )
+            return is_trainable or not (is_state or is_sum)
+        if name not in self.writes:
+            is_setting = rank == 0 and self.serves_another_update(name)
+            return not is_setting
+        if is_overwritten and self.serves_another_update(name):
+            return False
+        return is_trainable or self.is_statistic(name)
+
+
+def _guess_trainable(job: Job, roles: _Roles, names: list[str]) -> set[str]:
+    """For a file that does not say: all that the graph leaves alone or that an
+    optimizer updates, less batch norm's statistics."""
+    whole = by_name(job.model.graph)
+    written_elsewhere = walk.variable_writes(whole)
+    trainable = set()
+    by_name_alone = []
+    for name in names:
+        updates = [
+            write
+            for write in written_elsewhere.get(name, [])
+            + roles.writes.get(name, [])
+            if write.op not in op_types.ASSIGNS or write.name in job.nodes
+        ]
+        if any("Apply" in write.op for write in updates):
+            trainable.add(name)
+        elif updates or roles.is_statistic(name):
+            continue
+        elif _STATISTIC_NAME.search(name):
+            by_name_alone.append(name)
         else:
-            trainable = name in job.model.trainable
-        if trainable or tensor.role in ("weights", "moving_averages"):
-            weights[name] = trainable
-    return weights
+            trainable.add(name)
+    if by_name_alone:
+        job.warnings.append(
+            "The file does not say what is trainable. By their names alone, "
+            f"these are taken not to be: {name_a_few(by_name_alone, 3)}."
+        )
+    return trainable
 
 
-def _is_state(name: str, uses: list[Use]) -> bool:
-    """What each run overwrites is a state, such as a stateful RNN's."""
-    is_overwritten = any(
-        user.op in op_types.ASSIGNS and position == 0 for user, position in uses
-    )
-    return is_overwritten and not _STATISTIC_NAME.search(name)
-
-
-def find_params(job: Job) -> dict[str, bool]:
-    """The weights that the outputs depend on, and whether each is trainable."""
-    nodes = job.nodes
-    users = walk.find_users(nodes)
-    fetched = {
-        walk.origin(nodes, tensor, _READS)
-        for tensor in job.fetches
-        if not is_control(tensor)
-    }
-    params = dict.fromkeys(weight_constants(nodes), False)
+def _variable_params(job: Job) -> dict[str, Param]:
+    names = [
+        name
+        for name, node in job.nodes.items()
+        if node.op in op_types.VARIABLES
+        and is_weight_type(declared_dtype(node))
+    ]
+    if not names:
+        return {}
+    roles = _Roles(job)
+    trainable = job.model.trainable
+    if trainable is None:
+        trainable = _guess_trainable(job, roles, names)
+    params = {}
     handles = set()  # two nodes with one shared_name are one variable
-    for name, trainable in _weight_variables(job).items():
-        uses = walk.final_uses(users, name, _READS)
-        is_used = bool(uses) or name in fetched
-        if not trainable and _is_state(name, uses):
-            is_used = False
-        handle = attr(nodes[name], "shared_name") or name
-        if (is_used or job.request.whole_graph) and handle not in handles:
+    for name in names:
+        node = job.nodes[name]
+        handle = attr(node, "shared_name") or name
+        is_used = job.request.whole_graph or roles.is_read(name)
+        if (
+            is_used
+            and handle not in handles
+            and roles.is_param(name, name in trainable)
+        ):
             handles.add(handle)
-            params[name] = trainable
+            params[name] = Param(
+                declared_shape(node), declared_dtype(node), name in trainable
+            )
     return params
+
+
+def _constant_params(job: Job) -> dict[str, Param]:
+    """A function that is called twice has its constants once."""
+    if job.model.lists_its_weights and has_variables(job.model.graph.node):
+        return {}
+    weights = weight_constants(job.nodes)
+    params = {}
+    originals = set()
+    for name, node in job.nodes.items():
+        if name not in weights:
+            continue
+        original = attr(node, inline.COPY_OF) or name
+        if original not in originals:
+            originals.add(original)
+            params[name] = Param(
+                declared_shape(node), declared_dtype(node), False
+            )
+    return params
+
+
+def _baked_params(job: Job) -> dict[str, Param]:
+    """The weights of the job's layers that its graph has only as constants."""
+    if not job.model.baked_weights:
+        return {}
+    scopes = {scope for name in job.nodes for scope in name.split("/")[:-1]}
+    params = {}
+    for name, node in job.model.baked_weights.items():
+        layer = name.rpartition("/")[0].rpartition("/")[2]
+        if layer in scopes or f"{layer}_1" in scopes:
+            params[name] = Param(
+                declared_shape(node), declared_dtype(node), False
+            )
+    return params
+
+
+def find_params(job: Job) -> dict[str, Param]:
+    """The weights that the outputs depend on, by name."""
+    return _constant_params(job) | _variable_params(job) | _baked_params(job)

@@ -27,7 +27,7 @@ def _fused_flops(op: Op) -> int:
     "QuantizedMatMul QuantizedMatMulWithBias QuantizedMatMulWithBiasAndRelu",
     "QuantizedMatMulWithBiasAndDequantize QuantizedMatMulWithBiasAndRequantize",
     "QuantizedMatMulWithBiasAndReluAndRequantize UniformQuantizedDot",
-    "UniformQuantizedDotHybrid _MklNativeFusedMatMul _MklMatMul",
+    "UniformQuantizedDotHybrid _MklFusedBatchMatMulV2",
 )
 def matmul(op: Op) -> Cost:
     transposed = op.attr("transpose_a") or op.attr("adj_x")
@@ -40,6 +40,17 @@ def sparse_matmul(op: Op) -> Cost:
     non_zeros = op.size(1)
     columns = op.input(3)[0 if op.attr("adjoint_b") else 1]
     return Cost(macs=non_zeros * columns)
+
+
+@rule("XlaDot XlaDotV2")
+def xla_dot(op: Op) -> Cost:
+    from tensorflow.compiler.xla import xla_data_pb2
+
+    serialized = op.node.attr["dimension_numbers"].s
+    axes = xla_data_pb2.DotDimensionNumbers.FromString(serialized)
+    shared = [*axes.rhs_batch_dimensions, *axes.rhs_contracting_dimensions]
+    columns = [n for axis, n in enumerate(op.input(1)) if axis not in shared]
+    return Cost(macs=op.size(0) * math.prod(columns))
 
 
 def _sizes_by_label(term: str, shape: tuple[int, ...]) -> dict[str, int]:
@@ -93,6 +104,8 @@ def _taps(op: Op, kernel: tuple[int, ...]) -> int:
     "QuantizedConv2DWithBiasAndRelu QuantizedConv2DAndRequantize",
     "QuantizedConv2DWithBiasAndRequantize QuantizedConv2DAndReluAndRequantize",
     "QuantizedConv2DWithBiasAndReluAndRequantize QuantizedDepthwiseConv2D",
+    "_MklNativeConv2DWithBias _MklNativePadWithConv2D",
+    "_MklNativePadWithFusedConv2D",
     "QuantizedDepthwiseConv2DWithBias QuantizedDepthwiseConv2DWithBiasAndRelu",
 )
 def convolution(op: Op) -> Cost:
@@ -103,6 +116,38 @@ def convolution(op: Op) -> Cost:
 @rule("FusedPadConv2D FusedResizeAndPadConv2D")
 def padded_convolution(op: Op) -> Cost:
     return Cost(macs=op.out_size() * _taps(op, kernel=op.input(-1)))
+
+
+@rule("XlaConv XlaConvV2")
+def xla_convolution(op: Op) -> Cost:
+    """A dilated input makes it a transposed one, which goes by its input."""
+    from tensorflow.compiler.xla import xla_data_pb2
+
+    serialized = op.node.attr["dimension_numbers"].s
+    axes = xla_data_pb2.ConvolutionDimensionNumbers.FromString(serialized)
+    strides, paddings, input_dilations, dilations = map(op.value, range(2, 6))
+    positions = op.input(0)[axes.input_batch_dimension]
+    positions //= op.attr("batch_group_count", 1)
+    for i, axis in enumerate(axes.input_spatial_dimensions):
+        size = op.input(0)[axis]
+        if input_dilations[i] == 1:
+            taps = op.input(1)[axes.kernel_spatial_dimensions[i]]
+            window = (taps - 1) * dilations[i] + 1
+            size = max(0, (size + paddings[i].sum() - window) // strides[i] + 1)
+        positions *= int(size)
+    return Cost(macs=positions * op.size(1))
+
+
+@rule("UniformQuantizedConvolution UniformQuantizedConvolutionHybrid")
+def uniform_quantized_convolution(op: Op) -> Cost:
+    from tensorflow.core.util.quantization import (
+        uniform_quant_ops_attr_pb2 as protos,
+    )
+
+    message = protos.UniformQuantizedConvolutionDimensionNumbersAttr
+    axes = message.FromString(op.node.attr["dimension_numbers"].s)
+    filters = op.input(1)[axes.kernel_output_feature_dimension]
+    return Cost(macs=op.out_size() // max(1, filters) * op.size(1))
 
 
 # In both gradients, input 2 has the shape of the forward convolution's output.

@@ -7,7 +7,7 @@ from tfgauge.base.errors import name_a_few
 from tfgauge.base.shapes import Shape
 from tfgauge.formats.model import Stack
 from tfgauge.results.profile_keys import Totals
-from tfgauge.run.traces import Usage
+from tfgauge.run.traces import Executions, Usage
 
 
 @dataclasses.dataclass(slots=True)
@@ -24,6 +24,7 @@ class Record:
     output_bytes: int = 0
     uncounted: str = ""  # why the counts leave this op out
     usage: Usage | None = None  # when timed
+    executions: Executions = field(default_factory=Executions)
 
     # Of its most common execution.
     input_shapes: tuple[Shape, ...] = ()
@@ -33,6 +34,7 @@ class Record:
     params: int = 0
     trainable: bool = False
     shape: Shape = None
+    param_bytes: int = 0
 
     device: str = ""
     more_types: list[str] = field(default_factory=list)  # from an op log
@@ -43,6 +45,7 @@ class Record:
 class Table:
     records: dict[str, Record]  # by name; inputs come before their users
     counted_from: str = "shapes"
+    untimed: list[str] = field(default_factory=list)  # ops that a trace missed
 
     @property
     def needed(self) -> list[Record]:

@@ -1,24 +1,23 @@
 """What a rule is: a formula from one execution of an op to its cost.
 
-tfgauge's own are in product_rules.py and other_rules.py.
+tfgauge's own are in the files that end in _rules.py.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfgauge.base import data_types
 from tfgauge.base.data_types import (
     Array,
-    dtype_name,
     is_float_or_complex,
     is_quantized,
 )
 from tfgauge.base.shapes import Shape
-from tfgauge.count import op_lists
+from tfgauge.count import free_ops, op_lists
 from tfgauge.count.trip_counts import ValueOf
 from tfgauge.graphdef.nodes import Node, attr
 from tfgauge.graphdef.op_types import op_def
@@ -55,7 +54,9 @@ class Op:
 
     @property
     def type(self) -> str:
-        return str(self.node.op)
+        """Its type; for one of oneDNN's, the type whose rule it goes by."""
+        name = str(self.node.op)
+        return name if name in RULES else re.sub("^_Mkl(Native)?", "", name)
 
     def input(self, index: int) -> tuple[int, ...]:
         """The shape of an input."""
@@ -113,26 +114,34 @@ def _is_arithmetic_type(dtype: int) -> bool:
     return is_float_or_complex(dtype) or is_quantized(dtype)
 
 
-def _may_hold_work(dtype: int) -> bool:
-    """Also what quantized weights come as, and what may contain anything."""
-    is_byte = dtype_name(dtype) in ("int8", "uint8")
-    return _is_arithmetic_type(dtype) or is_byte or dtype == data_types.VARIANT
+def _rule_for(op_type: str) -> Rule | None:
+    """oneDNN's ops are TensorFlow's own, or its fused ones, under a prefix."""
+    plain = re.sub("^_Mkl(Native)?", "", op_type)
+    return RULES.get(op_type) or RULES.get(plain) or RULES.get(f"_{plain}")
 
 
-def formula_for(op_type: str, dtypes: list[int]) -> Formula | None:
+def classify(op_type: str) -> str:
+    """'counted', 'free' or 'unknown'. No op is free unless it is listed."""
+    if _rule_for(op_type):
+        return "counted"
+    return "free" if op_type in free_ops.FREE else "unknown"
+
+
+def formula_for(node: Node, dtypes: list[int]) -> Formula | None:
     """The op's formula; None if it is free. Raises Unknown if it is neither.
 
     `dtypes` are those of its inputs and outputs.
     """
-    if op_type in RULES:
-        found = RULES[op_type]
+    if found := _rule_for(node.op):
         if found.floats_only and not any(map(_is_arithmetic_type, dtypes)):
             return None
         return found.formula
-    if not op_def(op_type):
-        raise Unknown("this TensorFlow does not have the op")
-    if op_lists.OPAQUE.fullmatch(op_type):
-        raise Unknown("it runs code that is not in the graph")
-    if op_lists.is_free(op_type) or not any(map(_may_hold_work, dtypes)):
+    if node.op in free_ops.FREE:
         return None
+    definition = op_def(node.op)
+    if not definition:
+        raise Unknown("this TensorFlow does not have the op")
+    calls = any("func" in attribute.type for attribute in definition.attr)
+    if calls or op_lists.OPAQUE.fullmatch(node.op):
+        raise Unknown("it runs code that is not in the graph")
     raise Unknown("there is no rule for this op")

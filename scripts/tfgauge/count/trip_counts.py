@@ -84,7 +84,7 @@ def _turns_while_true(
 
 def _turns_while_less(
     low: Progression, high: Progression, or_equal: bool
-) -> int | None:
+) -> float:
     """How many turns `low < high`, or `low <= high`, holds for."""
     gap = high.start - low.start
     if or_equal:
@@ -93,7 +93,7 @@ def _turns_while_less(
         return 0
     closing_speed = low.step - high.step
     if closing_speed <= 0:  # they never meet
-        return None
+        return math.inf
     return math.ceil(Fraction(gap, closing_speed))
 
 

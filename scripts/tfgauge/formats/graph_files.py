@@ -5,13 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import shape_of
 from tfgauge.formats import repair
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graphdef import proto_files, walk
 from tfgauge.graphdef.names import canonical, node_of
-from tfgauge.graphdef.nodes import data_inputs, make_constant
+from tfgauge.graphdef.nodes import data_inputs, make_constant, make_node
 from tfgauge.graphdef.proto_files import MetaGraphDef
 
 # Signatures that only name an op.
@@ -130,6 +131,34 @@ def _trainable(meta: MetaGraphDef) -> set[str] | None:
     return None
 
 
+def _note_keras_weights(model: Model, meta: MetaGraphDef) -> None:
+    """Find the weights in Keras's list that no function of the model reads."""
+    objects = meta.object_graph_def.nodes
+    members = (
+        {c.local_name: c.node_id for c in objects[0].children}
+        if objects
+        else {}
+    )
+    if "variables" not in members or "trainable_variables" not in members:
+        return
+    model.lists_its_weights = True
+    functions = meta.object_graph_def.concrete_functions.values()
+    read = {place for function in functions for place in function.bound_inputs}
+    for child in objects[members["variables"]].children:
+        variable = objects[child.node_id].variable
+        is_seed = (
+            dtype_name(variable.dtype) == "uint32"
+            or "seed_generator" in variable.name
+        )
+        if child.node_id not in read and not variable.trainable and not is_seed:
+            model.baked_weights[variable.name] = make_node(
+                variable.name,
+                "VarHandleOp",
+                dtype={"type": variable.dtype},
+                shape={"shape": variable.shape},
+            )
+
+
 def _point_at_assets(meta: MetaGraphDef, folder: str) -> None:
     """Make each asset's tensor the path of the file in this copy."""
     from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
@@ -157,6 +186,7 @@ def load(path: str, tags: list[str] | None) -> Model:
 
     model = Model(path, parsed.format, meta.graph_def, is_saved_model)
     model.trainable = _trainable(meta)
+    _note_keras_weights(model, meta)
     for key, definition in sorted(meta.signature_def.items()):
         signature = _signature(definition)
         if key == _INIT_KEY:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints.store import Store
-from tfgauge.graphdef.nodes import GraphDef
+from tfgauge.graphdef.nodes import GraphDef, Nodes
 
 ReadWeight = Callable[[], Array]
 
@@ -49,6 +49,10 @@ class Model:
     store: Store | None = None
     store_given: bool = False  # the user named that file
     live_weights: dict[str, ReadWeight] = field(default_factory=dict)
+    # A Keras model lists its weights, so no constant of its graph is one. Some
+    # layers bake theirs into constants; these are their variables, by name.
+    lists_its_weights: bool = False
+    baked_weights: Nodes = field(default_factory=dict)
 
     stacks: dict[str, Stack] = field(default_factory=dict)  # by node
     devices: dict[str, str] = field(default_factory=dict)  # as the file pins

@@ -237,6 +237,13 @@ def from_keras(keras_model: Any) -> Model:
     )
     if _has_lookup_tables(model):  # only an export can carry their contents
         return _by_way_of_export(keras_model)
+    model.lists_its_weights = True
+    captured = {id(tensor) for tensor in function.captured_inputs}
+    for weight in keras_model.non_trainable_weights:
+        if hasattr(weight, "handle") and id(weight.handle) not in captured:
+            name = node_of(getattr(weight, "path", weight.name))
+            variable = getattr(weight, "_value", weight)  # Keras 3 wraps it
+            model.baked_weights[name] = _variable_node(name, variable)
     model.path = keras_model.name
     model.format = "Keras model"
     return model

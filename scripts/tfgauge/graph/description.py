@@ -65,7 +65,7 @@ def _built_in_batch_size(nodes: Nodes, node: Node | None) -> int | None:
     sizes = walk.origin_node(nodes, node.input[0])
     if sizes is None:
         return None
-    first = sizes.input[0] if sizes.op == "Pack" else sizes.name
+    first = sizes.input[0] if sizes.op in ("Pack", "ConcatV2") else sizes.name
     value = walk.const_value(nodes, first)
     if value is None or value.dtype.kind != "i" or not value.size:
         return None

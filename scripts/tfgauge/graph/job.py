@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
 from tfgauge.formats.model import Model, ReadWeight
+from tfgauge.graphdef.inline import CallPath
 from tfgauge.graphdef.nodes import Nodes
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ class Job:
     feeds: list[Feed]
     outputs: list[str]  # as the user knows them
     fetches: list[str]  # tensors, and '^name' for an op
+    call_paths: dict[str, CallPath] = field(default_factory=dict)  # by node
     setup: Nodes = field(default_factory=dict)  # run once, to fill tables
     setup_ops: list[str] = field(default_factory=list)
     weights: dict[str, ReadWeight] = field(default_factory=dict)  # by variable

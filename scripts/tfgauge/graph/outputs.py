@@ -1,22 +1,38 @@
-"""Choose a graph's outputs: its predictions, not its losses or chores."""
+"""Choose a graph's outputs: its predictions, not its losses or chores.
 
-import itertools
+This goes by structure alone, since people call their layers `cost` and `save`.
+Whatever leads to a layer that brings in new weights is part of the model.
+Past the last such layer, the model ends where a loss, a gradient or a chore
+begins.
+"""
+
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfgauge.base.errors import UserError
-from tfgauge.checkpoints.graph_constants import weight_constants
+from tfgauge.base.data_types import is_float
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.shapes import element_count
+from tfgauge.checkpoints.graph_constants import is_weight_type
 from tfgauge.formats.model import Model
 from tfgauge.graph import inputs
-from tfgauge.graph.job import Request
+from tfgauge.graph.data_flow import Flow
+from tfgauge.graph.job import Job, Request
 from tfgauge.graphdef import control_flow, op_types, walk
-from tfgauge.graphdef.names import canonical, node_of
-from tfgauge.graphdef.nodes import Node, Nodes, data_inputs, output_tensors
+from tfgauge.graphdef.inline import FlatGraph
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    attr,
+    constant_array,
+    data_inputs,
+    declared_dtype,
+    declared_shape,
+)
+from tfgauge.graphdef.trace_names import TraceNames
 
-# Ops that need only the shape of their input, none of its values.
-_SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _STORED = {"Const", "ReadVariableOp", *op_types.VARIABLES}
 _SAVER_OP = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
 _CHORE_OP = re.compile(
@@ -26,13 +42,6 @@ _CHORE_OP = re.compile(
 # Ops that can be the last of a prediction.
 _HEAD_OP = re.compile(
     r"Add(V2|N)?|BiasAdd|(Log)?Softmax|Sigmoid|Tanh|Relu6?|FusedBatchNorm\w*"
-)
-_CHORE_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape|save(_\d+)?)/")
-_LOSS_SCOPE = re.compile(
-    r"(^|/)(\w*loss(es)?|accuracy|metrics|regularizer|cost)(_\d+)?(/|$)", re.I
-)
-_LABEL_NAME = re.compile(
-    r"label|target|y_?true|ground_?truth|sample_weight", re.I
 )
 _FEW_ENDS = 8  # a graph with more ends than this has some that are no output
 
@@ -44,6 +53,7 @@ class Choice(NamedTuple):
 
 def _sets_up_or_saves(node: Node) -> bool:
     if node.op in op_types.ASSIGNS and node.input:
+        # TensorFlow names a variable's initializer after the variable.
         initializer = re.escape(node_of(node.input[0])) + "/Assign"
         if re.fullmatch(initializer + r"(VariableOp)?(_\d+)?", node.name):
             return True
@@ -69,106 +79,80 @@ def housekeeping(nodes: Nodes) -> set[str]:
     return found
 
 
-class _Flow:
-    """What lies behind each node, and which nodes are chores or losses.
+def _is_one(nodes: Nodes, tensor: str) -> bool:
+    source = walk.origin_node(nodes, tensor, op_types.IDENTITIES | {"Reshape"})
+    if source is None or source.op != "Const":
+        return False
+    if element_count(declared_shape(source)) != 1 or not is_float(
+        declared_dtype(source)
+    ):
+        return False
+    return bool(constant_array(source) == 1)
 
-    Each input and each layer has one bit of an integer. Such sets stay small
-    and quick to join where a graph has thousands of layers.
-    """
 
-    def __init__(self, nodes: Nodes, trains: bool) -> None:
-        self.nodes = nodes
-        self.inputs: dict[str, int] = {}
-        self.layers: dict[str, int] = {}
+def _may_seed_gradients(nodes: Nodes, node: Node) -> bool:
+    """A backward pass starts from ones, shaped like what is differentiated."""
+    if node.op == "Fill":
+        return _is_one(nodes, node.input[1])
+    if node.op in ("Tile", "BroadcastTo"):
+        return _is_one(nodes, node.input[0])
+    return bool(node.op == "OnesLike")
+
+
+def _reduces_over_batch(nodes: Nodes, node: Node) -> bool:
+    if node.op == "L2Loss":
+        return True
+    if node.op not in ("Mean", "Sum"):
+        return False
+    axes = walk.const_value(nodes, node.input[1])
+    return axes is None or 0 in axes.flat
+
+
+def _is_training_op(flow: Flow, node: Node, setup: set[str]) -> bool:
+    """Is this op a gradient, or does it move a weight by one?"""
+    is_gradient = node.op.endswith(("Grad", "BackpropFilter"))
+    if is_gradient or "Apply" in node.op:
+        return node.name not in flow.model
+    if node.name in setup or node.op in op_types.ASSIGNS:
+        return False
+    writes = op_types.WRITES_VARIABLE.fullmatch(node.op)
+    return bool(writes and flow.layers[node.name])
+
+
+class _Stages:
+    """Which nodes are chores, such as the backward pass, and which losses."""
+
+    def __init__(self, flow: Flow, setup: set[str]) -> None:
+        nodes = flow.nodes
         self.chores: set[str] = set()
         self.losses: set[str] = set()
-
-        self._next_bits = (1 << place for place in itertools.count())
-        self._input_bits: dict[str, int] = {}  # by tensor
-        self._non_scalars = 0  # inputs, which may be labels
-        self._features = 0  # inputs that a layer takes
-        self._weighted = weight_constants(nodes)  # and all that follows those
-        for node in nodes.values():
-            if node.op in op_types.VARIABLES:
-                self._weighted.add(node.name)
-            if inputs.is_source_op(node.op):
-                self._visit_input(node)
-            else:
-                self._visit(node)
-        if self._features and (trains or self.losses):
-            self._mark_what_takes_labels()
-
-    def _visit_input(self, node: Node) -> None:
-        for tensor in output_tensors(node):
-            self._input_bits[tensor] = next(self._next_bits)
-            if inputs.stated_shape(self.nodes, tensor):
-                self._non_scalars |= self._input_bits[tensor]
-        self.inputs[node.name] = self._input_bits.get(node.name, 0)
-        self.layers[node.name] = 0
-
-    def _tensors_taken(self, node: Node) -> list[str]:
-        """Its data inputs. A loop's result also depends on the loop's body."""
-        tensors = [canonical(tensor) for tensor in data_inputs(node)]
-        if node.op in op_types.EXITS:
-            merge = control_flow.loop_merge(self.nodes, node)
-            if back := control_flow.back_edge(self.nodes, merge):
-                tensors.append(back.name)
-        return tensors
-
-    def _classify(self, node: Node, sources: set[str]) -> None:
-        if (
-            _CHORE_OP.fullmatch(node.op)
-            or _CHORE_SCOPE.search(node.name)
-            or sources & self.chores
-        ):
-            self.chores.add(node.name)
-        elif (
-            _LOSS_SCOPE.search(node.name)
-            or "CrossEntropy" in node.op
-            or sources & self.losses
-        ):
-            self.losses.add(node.name)
-
-    def _visit(self, node: Node) -> None:
-        name = node.name
-        tensors = self._tensors_taken(node)
-        sources = {node_of(tensor) for tensor in tensors}
-        self._classify(node, sources)
-        input_bits = 0
-        layer_bits = 0
-        if node.op not in _SHAPE_ONLY:
-            for tensor in tensors:
-                behind = self.inputs.get(node_of(tensor), 0)
-                input_bits |= self._input_bits.get(tensor, behind)
-                layer_bits |= self.layers.get(node_of(tensor), 0)
-            if sources & self._weighted:
-                self._weighted.add(name)
-        is_embedding = (
-            "Gather" in node.op and name in self._weighted and not layer_bits
+        self.trains = any(
+            _is_training_op(flow, node, setup) for node in nodes.values()
         )
-        is_layer = is_embedding or op_types.LAYER.fullmatch(node.op)
-        if is_layer and name not in self.chores:
-            layer_bits |= next(self._next_bits)
-            if name not in self.losses:
-                self._features |= input_bits
-        self.inputs[name] = input_bits
-        self.layers[name] = layer_bits
+        has_loss = self.trains or any(
+            "CrossEntropy" in node.op for node in nodes.values()
+        )
+        labels = flow.labels if has_loss else 0
+        for name, node in nodes.items():
+            if name in flow.model or inputs.is_source_op(node.op):
+                continue
+            sources = {node_of(tensor) for tensor in flow.tensors_taken(node)}
+            if (
+                _CHORE_OP.fullmatch(node.op)
+                or sources & self.chores
+                or (self.trains and _may_seed_gradients(nodes, node))
+            ):
+                self.chores.add(name)
+            elif (
+                "CrossEntropy" in node.op
+                or sources & self.losses
+                or flow.inputs[name] & labels
+                or (self.trains and _reduces_over_batch(nodes, node))
+            ):
+                self.losses.add(name)
 
-    def _mark_what_takes_labels(self) -> None:
-        """A label is an input that no layer takes, or that is named as one."""
-        labels = self._non_scalars & ~self._features
-        named = 0
-        for tensor, bit in self._input_bits.items():
-            if _LABEL_NAME.search(tensor):
-                named |= bit
-        if self._features & ~named:  # there are features besides
-            labels |= named
-        self.losses |= {
-            name for name in self.nodes if self.inputs[name] & labels
-        }
 
-
-def _back_to_head(flow: _Flow, start: str, enclosed: set[str]) -> str:
+def _back_to_head(flow: Flow, start: str, enclosed: set[str]) -> str:
     """From the first steps of a loss back to the prediction that it takes."""
     name = start
     while True:
@@ -189,23 +173,23 @@ def _back_to_head(flow: _Flow, start: str, enclosed: set[str]) -> str:
         name = with_same_layers[0]
 
 
-def _forward_ends(flow: _Flow, trains: bool) -> list[str]:
+def _forward_ends(flow: Flow, stages: _Stages, setup: set[str]) -> list[str]:
     """Where the forward pass ends: at nothing, at a loss, or at a chore."""
     nodes = flow.nodes
     users = walk.find_users(nodes)
-    forward = nodes.keys() - flow.chores - flow.losses
-    losses = flow.losses - flow.chores
+    forward = nodes.keys() - stages.chores - stages.losses
     enclosed = control_flow.enclosed(nodes)
     ends = []
-    for name in forward - enclosed - housekeeping(nodes):
+    for name in forward - enclosed - setup:
         uses = users.get(name, [])
-        after = {user.name for user, _ in uses if user.op not in _SHAPE_ONLY}
+        after = {
+            user.name for user, _ in uses if user.op not in op_types.SHAPE_ONLY
+        }
         if not uses and nodes[name].input:
             ends.append(name)
         elif after and after.isdisjoint(forward):
-            is_scored = after & losses
-            has_layers = flow.layers[name]
-            if is_scored or (has_layers and not trains):
+            is_scored = after & stages.losses
+            if is_scored or (flow.layers[name] and not stages.trains):
                 ends.append(_back_to_head(flow, name, enclosed))
     return ends
 
@@ -215,7 +199,7 @@ def _prefer(names: list[str], wanted: Callable[[str], object]) -> list[str]:
     return [name for name in names if wanted(name)] or names
 
 
-def _best_ends(flow: _Flow, ends: list[str], picky: bool) -> list[str]:
+def _best_ends(flow: Flow, ends: list[str], picky: bool) -> list[str]:
     """Of the forward pass's ends, those that carry the model's work."""
     nodes = flow.nodes
     ops = {name: walk.origin_node(nodes, name).op for name in ends}
@@ -238,21 +222,20 @@ def _best_ends(flow: _Flow, ends: list[str], picky: bool) -> list[str]:
 
 def likely(nodes: Nodes) -> list[str]:
     """What the model predicts: no loss, gradient, summary or saver."""
-    nodes = {node.name: node for node in control_flow.in_order(nodes)}
-    trains = any(
-        "Apply" in node.op or "gradients/" in node.name
-        for node in nodes.values()
-    )
-    flow = _Flow(nodes, trains)
-    ends = _forward_ends(flow, trains)
-    best = set(_best_ends(flow, ends, picky=trains or len(ends) > _FEW_ENDS))
-    return [name for name in nodes if name in best]
+    flow = Flow(nodes)
+    setup = housekeeping(nodes)
+    stages = _Stages(flow, setup)
+    ends = _forward_ends(flow, stages, setup)
+    picky = stages.trains or len(ends) > _FEW_ENDS
+    best = set(_best_ends(flow, ends, picky))
+    return [name for name in flow.nodes if name in best]
 
 
 def choose(
-    model: Model, request: Request, signature_key: str | None, nodes: Nodes
+    model: Model, request: Request, signature_key: str | None, flat: FlatGraph
 ) -> Choice:
     """The outputs that were asked for, or else the most sensible ones."""
+    nodes = flat.nodes
     if request.outputs:
         return Choice(request.outputs, "")
     declared = []
@@ -271,10 +254,38 @@ def choose(
         ops = ["^" + name for name in nodes if name not in chores]
         return Choice(ops, "the whole graph")
     if request.recorded is not None:
-        ops = ["^" + name for name in nodes if name in request.recorded]
+        names = TraceNames(nodes, flat.call_paths)
+        ran = {names.node_named(traced) for traced in request.recorded}
+        ops = ["^" + name for name in nodes if name in ran]
         if not ops:
             raise UserError("The recorded run has no op of this graph.")
         return Choice(ops, "what the recorded run computed")
     if predictions := likely(nodes):
         return Choice(predictions, "picked from the graph; -o picks others")
     raise UserError("No output stands out in this graph. Name one with -o.")
+
+
+def warn_of_unused_weights(job: Job) -> None:
+    """Outputs that were chosen for the user may leave part of the model out."""
+    trainable = job.model.trainable
+    if job.request.outputs or not trainable:
+        return
+    handles = {
+        attr(node, "shared_name")
+        for node in job.nodes.values()
+        if node.op in op_types.VARIABLES
+    }
+    unused = [
+        node.name
+        for node in job.model.graph.node
+        if node.name in trainable
+        and node.name not in job.nodes
+        and (attr(node, "shared_name") or node.name) not in handles
+        and is_weight_type(declared_dtype(node))
+        and declared_shape(node)  # a scalar is a step or a learning rate
+    ]
+    if unused:
+        job.warnings.append(
+            f"These outputs leave {len(unused)} trainable weight(s) unused, "
+            f"and so uncounted: {name_a_few(unused, 3)}. -o picks others."
+        )

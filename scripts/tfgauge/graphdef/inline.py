@@ -36,11 +36,17 @@ from tfgauge.graphdef.nodes import (
 )
 
 FROM_XLA = "_inlined_from_xla"  # marks nodes of a function that XLA compiles
+COPY_OF = "_copy_of"  # on a constant from a function: which one it is
+
+# How TensorFlow names a node of a function when it inlines that itself: after
+# the calls that lead to it, as in ("PartitionedCall", "while/body", "MatMul").
+CallPath = tuple[str, ...]
 
 
 class FlatGraph(NamedTuple):
     nodes: Nodes
     moved: dict[str, str]  # each output of a call, loop or branch: its new name
+    call_paths: dict[str, CallPath]  # of each node that was in a function
 
 
 class _Site(NamedTuple):
@@ -50,6 +56,11 @@ class _Site(NamedTuple):
     args: list[str]
     gate: list[str]  # control inputs that tie it into its loop or branch
     caller: str  # the calling node's name, as its own function has it
+    path: CallPath  # of the calling node
+
+    def part(self, label: str) -> CallPath:
+        """The path of one function of a loop or a branch."""
+        return (*self.path[:-1], f"{self.path[-1]}/{label}")
 
 
 class _Expansion(NamedTuple):
@@ -72,6 +83,7 @@ class _Flattener:
         self.library = library
         self.nodes: Nodes = {}
         self.moved: dict[str, str] = {}
+        self.call_paths: dict[str, CallPath] = {}
         # Each name in use, and the last number that was put after it.
         self.last_numbers = {node.name: 0 for node in graph.node}
 
@@ -99,7 +111,7 @@ class _Flattener:
         self.nodes[name] = make_node(name, op, inputs, **attrs)
         return name
 
-    def add(self, node: Node, gate: list[str], own_name: str) -> None:
+    def add(self, node: Node, gate: list[str], path: CallPath) -> None:
         """Add a node, or else all that it expands to."""
         functions = self.library.called_by(node)
         if not functions:
@@ -108,7 +120,7 @@ class _Flattener:
         args = data_inputs(node)
         controls = node.input[len(args) :]
         gate = list(dict.fromkeys([*gate, *controls]))
-        site = _Site(node.name, args, gate, own_name)
+        site = _Site(node.name, args, gate, caller=path[-1], path=path)
         if node.op in WHILES:
             expansion = self.expand_loop(node, functions, site)
         elif node.op in BRANCHES:
@@ -141,6 +153,7 @@ class _Flattener:
             short_name = _without_caller_scope(node.name, site.caller)
             new_names[node.name] = self.unique_name(prefix + short_name)
         body = Body(self.library, function, site.args, new_names)
+        copy_number = len(self.call_paths)
 
         for node in function.node_def:
             inputs = [body.resolve(reference) for reference in node.input]
@@ -149,7 +162,13 @@ class _Flattener:
                 inputs += site.gate
             duplicate = rewired(node, inputs)
             duplicate.name = new_names[node.name]
-            self.add(duplicate, site.gate, node.name)
+            if node.op in op_types.ENTERS:  # each copy is a loop of its own
+                duplicate.attr["frame_name"].s += f"/{copy_number}".encode()
+            elif node.op == "Const":
+                origin = f"{function.signature.name}/{node.name}"
+                duplicate.attr[COPY_OF].s = origin.encode()
+            self.call_paths[duplicate.name] = (*site.path, node.name)
+            self.add(duplicate, site.gate, self.call_paths[duplicate.name])
 
         done = []
         if effects := sorted(function.control_ret.values()):
@@ -206,7 +225,9 @@ class _Flattener:
         first = next(iter(back_edges))  # the variable that paces the loop
 
         gate = ["^" + variables[first]]
-        cond_site = _Site(f"{scope}/cond", variables, gate, site.caller)
+        cond_site = _Site(
+            f"{scope}/cond", variables, gate, site.caller, site.part("cond")
+        )
         (test,) = self.copy_body(cond, cond_site).outputs
         test = self.as_bool(scope, test, cond.signature.output_arg[0].type)
         test = self.new_node(f"{scope}/LoopCond", "LoopCond", [test])
@@ -225,7 +246,9 @@ class _Flattener:
         pivot = self.new_node(
             f"{scope}/pivot", "Identity", [body_args[first]], dtypes[first]
         )
-        body_site = _Site(scope, body_args, ["^" + pivot], site.caller)
+        body_site = _Site(
+            scope, body_args, ["^" + pivot], site.caller, site.part("body")
+        )
         next_values = self.copy_body(body, body_site).outputs
         for i, name in back_edges.items():
             self.nodes[name] = make_node(
@@ -272,6 +295,7 @@ class _Flattener:
             side_site = site._replace(
                 scope=f"{site.scope}/{labels[side]}",
                 args=[tensor_name(switch, side) for switch in switches],
+                path=site.part(labels[side]),
             )
             sides.append(self.copy_side(function, side_site, selector_type))
 
@@ -330,7 +354,7 @@ class _Flattener:
                 if inputs != node.input:
                     self.nodes[name] = rewired(node, inputs)
         moved = {tensor: self.final_name(tensor) for tensor in self.moved}
-        return FlatGraph(self.nodes, moved)
+        return FlatGraph(self.nodes, moved, self.call_paths)
 
 
 def flatten(
@@ -345,5 +369,5 @@ def flatten(
         gate = []
         if has_tf1_flow and library.called_by(node):
             gate = flattener.gate_of_inputs(nodes, node)
-        flattener.add(node, gate, node.name)
+        flattener.add(node, gate, (node.name,))
     return flattener.finish()

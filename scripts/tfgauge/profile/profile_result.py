@@ -1,11 +1,9 @@
 """model_prof's result, which is what --json writes and the summary shows."""
 
-from tfgauge.base.shapes import byte_size
 from tfgauge.count import layers
 from tfgauge.count.records import Record, Table
 from tfgauge.graph import description
 from tfgauge.graph.job import Job
-from tfgauge.graphdef.nodes import declared_dtype
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.profile_keys import OpRow, ProfileResult
 
@@ -28,14 +26,6 @@ def _op_row(record: Record, layer: str) -> OpRow:
     return row
 
 
-def _weight_bytes(job: Job, table: Table) -> int:
-    return sum(
-        byte_size(declared_dtype(job.nodes[record.name]), record.shape)
-        for record in table.needed
-        if record.params
-    )
-
-
 def make_result(job: Job, table: Table) -> ProfileResult:
     layer_of = layers.layer_names(table)
     return {
@@ -46,11 +36,12 @@ def make_result(job: Job, table: Table) -> ProfileResult:
         **description.run_settings(job),
         "counted_from": table.counted_from,
         "totals": table.totals(),
-        "weight_bytes": _weight_bytes(job, table),
+        "weight_bytes": sum(op.param_bytes for op in table.needed),
         "uncounted": [
             {"name": op.name, "type": op.type, "reason": op.uncounted}
             for op in table.uncounted
         ],
+        "untimed": table.untimed,
         "layers": layers.roll_up(table, layer_of),
         "ops": [_op_row(op, layer_of[op.name]) for op in table.needed],
     }

@@ -46,6 +46,7 @@ class ProfileResult(Result, Computation, RunSettings):
     totals: Totals
     weight_bytes: int
     uncounted: list[UncountedOp]
+    untimed: list[str]  # products that ran, and that the trace has no time for
     layers: list[LayerRow]
     ops: list[OpRow]
     latency_ms: NotRequired[Timing]

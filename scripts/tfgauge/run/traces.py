@@ -4,11 +4,12 @@ import dataclasses
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape, shape_of
+from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import canonical, tensor_name
 from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors
 
@@ -26,12 +27,13 @@ _FEED_NAMES = (
 class TracedRun(NamedTuple):
     run_meta: RunMetadata
     values: dict[str, Array]  # of the tensors that were asked for
+    is_as_given: bool = False  # the job's own graph ran, with no rewrite
 
 
 class Execution(NamedTuple):
     """One run of one op."""
 
-    name: str  # as the graph has it
+    name: str  # as the trace has it; see trace_names.py
     device: str
     stats: NodeExecStats
 
@@ -41,6 +43,9 @@ class OpShapes(NamedTuple):
 
     inputs: tuple[Shape, ...]
     outputs: tuple[Shape, ...]
+
+
+Executions = Counter[OpShapes]  # how often an op ran with which shapes
 
 
 @dataclasses.dataclass
@@ -75,13 +80,9 @@ class Usage:
         )
 
 
-def _graph_name(stats: NodeExecStats) -> str:
-    """The graph's name for a record: no ':Type', and a feed's own name."""
+def _traced_name(stats: NodeExecStats) -> str:
+    """A record's name with no ':Type'; for a feed, the tensor that it is."""
     name = str(stats.node_name).partition(":")[0]
-    # Grappler's names for what inline.py calls 'x' and 'while/x'.
-    name = re.sub(r"(Stateful)?PartitionedCall(_\d+)?/", "", name)
-    if "/body/_" in name:
-        name = re.sub(r"(^|/)(.+)/body/_\d+/\2/", r"\1\2/", name)
     for pattern in _FEED_NAMES:
         if fed := pattern.fullmatch(name):
             return tensor_name(fed["node"], int(fed["slot"]))
@@ -101,11 +102,13 @@ def executions(run_meta: RunMetadata) -> list[Execution]:
         device = listing.device
         if re.search(r"[cg]pu:\d+$", device, re.I) and "host:" not in device:
             for stats in listing.node_stats:
-                found.append(Execution(_graph_name(stats), device, stats))
+                found.append(Execution(_traced_name(stats), device, stats))
     return sorted(found, key=_start_ns)
 
 
-def replay(run_meta: RunMetadata, nodes: Nodes) -> dict[str, Counter[OpShapes]]:
+def replay(
+    run_meta: RunMetadata, nodes: Nodes, node_named: Callable[[str], str | None]
+) -> dict[str, Executions]:
     """For each op that ran, how often it did with which shapes.
 
     A record holds only outputs. Its inputs are the latest outputs of their
@@ -118,14 +121,22 @@ def replay(run_meta: RunMetadata, nodes: Nodes) -> dict[str, Counter[OpShapes]]:
         outputs_of[name] = output_tensors(node)
 
     latest: dict[str, Shape] = {}
-    seen: dict[str, Counter[OpShapes]] = defaultdict(Counter)
-    for name, _, stats in executions(run_meta):
+    seen: dict[str, Executions] = defaultdict(Executions)
+
+    def latest_shape(tensor: str) -> Shape:
+        """Rewrites remove identities, whose shape is that of their input."""
+        if tensor not in latest:
+            tensor = walk.origin(nodes, tensor, op_types.IDENTITIES)
+        return latest.get(tensor)
+
+    for traced, _, stats in executions(run_meta):
+        name = node_named(traced) or traced
         for output in stats.output:
             shape = shape_of(output.tensor_description.shape)
             latest[tensor_name(name, output.slot)] = shape
         if name in nodes:
             shapes = OpShapes(
-                tuple(latest.get(tensor) for tensor in inputs_of[name]),
+                tuple(latest_shape(tensor) for tensor in inputs_of[name]),
                 tuple(latest.get(tensor) for tensor in outputs_of[name]),
             )
             seen[name][shapes] += 1
@@ -184,7 +195,7 @@ def usage_by_op(run_meta: RunMetadata) -> dict[str, Usage]:
         if name not in ("_SOURCE", "_SINK") and not name.startswith("_retval_"):
             _add_execution(usages[name], execution)
     for stats in _gpu_kernels(run_meta):
-        name = _graph_name(stats)
+        name = _traced_name(stats)
         if name in usages:
             usages[name].accelerator_us += _duration_us(stats)
     return dict(usages)

@@ -1,0 +1,66 @@
+"""Apply the rules to one op's executions."""
+
+from tfgauge.base.shapes import byte_size
+
+# Importing the rules registers them.
+from tfgauge.count import linalg_rules, other_rules, product_rules, rules  # noqa: F401
+from tfgauge.count.records import Record
+from tfgauge.count.rules import Op, Unknown
+from tfgauge.count.trip_counts import ValueOf
+from tfgauge.graphdef.nodes import Node, Nodes, input_dtypes, output_dtypes
+from tfgauge.run.traces import Executions
+
+
+def _set_shapes(record: Record, node: Node, executions: Executions) -> None:
+    record.executions = executions
+    if executions:
+        usual = max(executions, key=lambda shapes: executions[shapes])
+        record.input_shapes = usual.inputs
+        record.output_shapes = usual.outputs
+    dtypes = output_dtypes(node)
+    record.output_bytes = 0
+    for shapes, times in executions.items():
+        record.output_bytes += times * sum(
+            map(byte_size, dtypes, shapes.outputs)
+        )
+
+
+def price(
+    record: Record, nodes: Nodes, executions: Executions, value_of: ValueOf
+) -> bool:
+    """Fill in a record from its executions. True if a trace could say more."""
+    node = nodes[record.name]
+    _set_shapes(record, node, executions)
+    record.macs = 0
+    record.flops = 0
+    record.uncounted = ""
+    if record.runs == 0:
+        return False
+    try:
+        dtypes = input_dtypes(nodes, node) + output_dtypes(node)
+        formula = rules.formula_for(node, dtypes)
+    except Unknown as reason:
+        record.uncounted = str(reason)
+        return record.runs is None  # it may turn out never to run
+    if formula is None:
+        return False
+    if record.runs is None:
+        record.uncounted = "how often it runs is known only at run time"
+        return True
+
+    macs = 0
+    flops = 0
+    try:
+        for shapes, times in executions.items():
+            cost = formula(Op(node, shapes.inputs, shapes.outputs, value_of))
+            macs += times * int(cost.macs)
+            flops += times * int(cost.flops)
+    except Unknown as reason:
+        record.uncounted = str(reason)
+        return True
+    except Exception as error:  # a user's rule, or a malformed op
+        record.uncounted = f"its rule failed: {error!r}"
+        return False
+    record.macs = macs
+    record.flops = flops
+    return False
