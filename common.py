@@ -15,8 +15,8 @@ common.py of your own.
 
 import os
 
-from tfgauge.base import files, tf_logs
-from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.base import devices, files, tf_logs
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import (
     KERAS_KINDS,
@@ -33,12 +33,12 @@ from tfgauge.graph import (
     given_inputs,
     outputs,
     table_init,
+    unknown_ops,
     weights,
 )
 from tfgauge.graph.job import Job, Request
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import has_variables
-from tfgauge.graphdef.op_types import op_def
 from tfgauge.run.session import ConfigProto
 
 
@@ -60,6 +60,8 @@ def session_config(
         intra_op_parallelism_threads=request.intra_op_threads,
         operation_timeout_in_ms=max(1, round(request.timeout * 1000)),
     )
+    if request.cpu_only:
+        config.device_count["GPU"] = 0
     config.gpu_options.allow_growth = True
     if not rewrite:
         options = config.graph_options
@@ -70,6 +72,8 @@ def session_config(
 
 def _start_tensorflow(request: Request) -> None:
     """Fix the thread pools before Keras can, and load custom ops."""
+    if request.cpu_only:
+        devices.hide_gpus()
     tf_logs.import_tensorflow()
     import tensorflow as tf
 
@@ -172,17 +176,6 @@ def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:
     return parsed
 
 
-def _check_ops_are_known(job: Job) -> None:
-    ops = {node.op for node in job.nodes.values()}
-    unknown = sorted(op for op in ops if not op_def(op))
-    if unknown:
-        raise UserError(
-            f"The outputs need {name_a_few(unknown)}, which this TensorFlow "
-            "does not have.\nPass the library that defines it as --op_library "
-            "FILE.so, or choose outputs or inputs that avoid it."
-        )
-
-
 def prepare(model: Model, request: Request) -> Job:
     """Settle the outputs, inputs and weights of one computation."""
     key = endpoints.choose_signature(model, request)
@@ -198,6 +191,7 @@ def prepare(model: Model, request: Request) -> Job:
         fetches=endpoints.resolve_outputs(chosen.names, signature, flat),
         call_paths=flat.call_paths,
         outputs_note=chosen.note,
+        device=devices.chosen(request.cpu_only),
         warnings=list(model.warnings),
     )
     given = given_inputs.collect(
@@ -208,7 +202,7 @@ def prepare(model: Model, request: Request) -> Job:
     )
     feeds.attach(job, flat, signature, given)
     if request.must_be_runnable:
-        _check_ops_are_known(job)
+        unknown_ops.refuse(job)
     job.compiled = any(
         inline.FROM_XLA in node.attr for node in job.nodes.values()
     )

@@ -91,6 +91,8 @@ def why_unfair(old: Figures, new: Figures) -> list[str]:
 
 
 def why_not_gate_timings(old: Figures, new: Figures) -> str | None:
+    if old.hardware["device"] != new.hardware["device"]:
+        return "different devices"
     if old.hardware != new.hardware:
         return "different machines"
     if old.threads != new.threads:

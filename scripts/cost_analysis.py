@@ -29,8 +29,16 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, console, files, machine, tf_logs
-    from tfgauge.base.errors import UserError, name_a_few
+    from tfgauge.base import (
+        cli,
+        console,
+        devices,
+        files,
+        machine,
+        processes,
+        tf_logs,
+    )
+    from tfgauge.base.errors import UserError, gist, name_a_few
     from tfgauge.base.units import parse_size, show_size
     from tfgauge.cost import (
         analysis,
@@ -68,6 +76,8 @@ except ImportError as missing:
         file=sys.stderr,
     )
     sys.exit(2)
+
+MOST_CORRECTIONS = 3  # of a batch size that a run shows to be too large
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -139,7 +149,8 @@ class Measurement:
 
     latency: Timing | None = None  # of the rewritten graph
     original_ms: float | None = None
-    allocator_peak: int | None = None
+    allocator_peak: int | None = None  # of the device that holds the tensors
+    peak_by_device: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def rewritten_ms(self) -> float | None:
@@ -168,8 +179,28 @@ def measure(original: Job, job: Job, table: Table) -> Measurement:
         traced = timing.trace_runs(runner, FLAGS.steps)
         ratio = timing.latency_ratio(other, runner, FLAGS.warmup, FLAGS.steps)
     op_times.charge(table, job, traced.usages)
-    allocated = max(traces.allocator_peak(run) for run in traced.all_runs)
-    return Measurement(latency, ratio * latency["median"], allocated)
+    fullest = max(
+        traced.all_runs, key=lambda run: traces.allocator_peak(run, job.device)
+    )
+    return Measurement(
+        latency,
+        original_ms=ratio * latency["median"],
+        allocator_peak=traces.allocator_peak(fullest, job.device),
+        peak_by_device=traces.allocator_peaks(fullest),
+    )
+
+
+def follow_device_file(request: Request) -> None:
+    """A graph is rewritten and measured on the kind of device that it is
+    predicted for."""
+    about = device_files.load(FLAGS.device)["machine"]
+    if not devices.is_gpu(machine.device_of(about)):
+        request.cpu_only = True
+    elif not FLAGS.static and not devices.is_gpu(devices.chosen(FLAGS.cpu)):
+        raise UserError(
+            f"{FLAGS.device} is of a GPU, and this run would be on the CPU. "
+            "Pass --static to predict without measuring."
+        )
 
 
 def find_device(request: Request, notes: list[str]) -> Device | None:
@@ -194,24 +225,29 @@ def run_once(request: Request, config_text: str, held: int) -> Confirmation:
 
     `held` is the bytes of weights and feeds, which the allocator does not see.
     """
+    processes.end_with_parent()
     tf_logs.silence()
     job = common.prepare(common.load_model(request), request)
     job = rewritten(job, config_text)
     with Runner(job, common.session_config(request, rewrite=False)) as runner:
-        allocated = traces.allocator_peak(runner.trace().run_meta)
+        allocated = traces.allocator_peak(runner.trace().run_meta, job.device)
     return {
         "tensor_bytes": held + allocated,
         "peak_rss_bytes": machine.peak_rss(),
     }
 
 
-def why_not_confirm(fit: Fit, limit: int) -> str:
+def why_not_confirm(fit: Fit, limit: int, device: str) -> str:
     if not fit.batch_size:
         return "not even one sample fits"
     if FLAGS.static:
         return "--static never runs"
     tensorflow_itself = 2**30
-    if 1.5 * limit + tensorflow_itself > machine.free_memory():
+    on_host = fit.weights_and_feeds if devices.is_gpu(device) else limit
+    free = machine.free_memory()
+    if free is None:
+        return "this system does not say how much memory is free"
+    if 1.5 * on_host + tensorflow_itself > free:
         return "this machine has too little free memory"
     return ""
 
@@ -223,7 +259,7 @@ def confirm(job: Job, fit: Fit, limit: int) -> BatchSearch:
         "fixed_bytes": fit.fixed_bytes,
         "bytes_per_sample": fit.bytes_per_sample,
         "confirmation": None,
-        "not_confirmed": why_not_confirm(fit, limit),
+        "not_confirmed": why_not_confirm(fit, limit, job.device),
     }
     if search["not_confirmed"]:
         return search
@@ -234,7 +270,7 @@ def confirm(job: Job, fit: Fit, limit: int) -> BatchSearch:
                 run_once, request, FLAGS.rewriter_config, fit.weights_and_feeds
             ).result()
         except (UserError, BrokenExecutor) as error:
-            search["not_confirmed"] = str(error).splitlines()[0].rstrip(".")
+            search["not_confirmed"] = gist(error)
     return search
 
 
@@ -258,6 +294,17 @@ def fit_batch(model: Model, job: Job, limit: int) -> tuple[int, BatchSearch]:
     from_shapes = functools.partial(peak_at, may_run=False)
     fit = batch_search.largest_batch(peak_at, from_shapes, limit)
     search = confirm(job, fit, limit)
+    for _ in range(MOST_CORRECTIONS):
+        run = search["confirmation"]
+        if not run or not memory.is_much_more(run["tensor_bytes"], limit):
+            break
+        job.warnings.append(
+            f"A run at a batch of {fit.batch_size} held "
+            f"{show_size(run['tensor_bytes'])}, much more than was simulated, "
+            "so the batch is taken from runs."
+        )
+        fit = batch_search.corrected(fit, run["tensor_bytes"], limit)
+        search = confirm(job, fit, limit)
     if fit.batch_size == batch_search.MAX_BATCH:
         job.warnings.append(
             f"The search ends at {fit.batch_size:,}; a larger batch may fit."
@@ -279,15 +326,38 @@ def graph_cost(job: Job, table: Table, latency_ms: float | None) -> GraphCost:
     return {
         "nodes": len(job.nodes),
         "flops": table.totals()["flops"],
+        "partial": bool(table.uncounted),
         "latency_ms": latency_ms,
     }
+
+
+def doubt_unconfirmed_batch(
+    search: BatchSearch, job: Job, table: Table, measured: Measurement
+) -> None:
+    """No batch is promised on a simulation that a run has belied."""
+    if run := search["confirmation"]:
+        seen, simulated = run["tensor_bytes"], search["limit_bytes"]
+    else:
+        seen = measured.allocator_peak or 0
+        simulated = memory.find_peak(job, table)["peak_by_kind"]["activations"]
+    search["is_upper_bound"] = memory.is_much_more(seen, simulated)
+    if search["is_upper_bound"]:
+        job.warnings.append(
+            "The allocator saw much more than was simulated, so the largest "
+            "batch is only an upper bound."
+        )
 
 
 def add_peak(
     result: CostResult, job: Job, table: Table, measured: Measurement
 ) -> None:
-    result.update(memory.find_peak(job, table))
+    peak = memory.find_peak(job, table)
+    result.update(peak)
     result["allocator_peak_bytes"] = measured.allocator_peak
+    if measured.allocator_peak is not None:
+        result["allocator_peak_by_device"] = measured.peak_by_device
+        if note := memory.disagreement(peak, measured.allocator_peak):
+            job.warnings.append(note)
     if result["unsized"]:
         job.warnings.append(
             "The peak is partial: no size is known for "
@@ -316,6 +386,9 @@ def report(job: Job, result: CostResult) -> str:
 
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     original = common.prepare(model, request)
+    files.check_outputs(
+        [FLAGS.json, FLAGS.save_device], [*model.files, FLAGS.device]
+    )
     if not FLAGS.static and not request.allow_side_effects:
         safety.check(original.nodes.values(), model.graph)
     original_table = count(original, as_it_runs=False)
@@ -327,11 +400,15 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
             "The model asks for XLA; this is its graph without it."
         )
     device = find_device(request, job.warnings)
+    if device and devices.is_gpu(machine.device_of(device["machine"])):
+        job.warnings.append(
+            "The estimator is made for CPUs. Its accuracy on a GPU is unknown."
+        )
     if FLAGS.device and not FLAGS.static:
         job.warnings.append(f"Measured here, but predicted for {FLAGS.device}.")
 
     result: CostResult = {
-        **new_result("cost_analysis", model.path, warnings=[]),
+        **new_result("cost_analysis", model.path, [], job.device),
         **description.computation(job),
         **description.run_settings(job),
         **analysis.analyse(job, table, device),
@@ -350,6 +427,7 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
         result["max_batch_size"], result["batch_search"] = fit_batch(
             model, job, limit
         )
+        doubt_unconfirmed_batch(result["batch_search"], job, table, measured)
     every_warning = job.warnings + original_table.warnings()
     result["warnings"] = list(dict.fromkeys(every_warning))
     json_files.emit(result, report(job, result), FLAGS.json)
@@ -368,13 +446,12 @@ def analyse(paths: list[str]) -> int:
             "--device is for the calibrated estimator, not Grappler's."
         )
 
-    outputs = [FLAGS.json, FLAGS.save_device]
+    files.check_outputs([FLAGS.json, FLAGS.save_device], [FLAGS.device])
     if request.path:
-        model = common.load_model(request)
-        files.check_outputs(outputs, [*model.files, FLAGS.device])
-        analyse_model(model, request, limit)
+        if FLAGS.device:
+            follow_device_file(request)
+        analyse_model(common.load_model(request), request, limit)
     else:
-        files.check_outputs(outputs, [FLAGS.device])
         notes: list[str] = []
         find_device(request, notes)
         for note in notes:

@@ -100,7 +100,7 @@ def write_page(paths: list[str]) -> int:
     sections = [read_section(path) for path in paths]
     page = make_page(FLAGS.title or sections[0]["model"], sections)
     if FLAGS.output == "-":
-        print(page)
+        console.write(page + "\n")
     else:
         files.write(FLAGS.output, page)
         console.say(f"Wrote {FLAGS.output} ({show_size(len(page))}).")

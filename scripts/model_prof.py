@@ -33,7 +33,7 @@ try:
     from tfgauge import common
     from tfgauge.base import cli, console, files, flag_syntax, shared_flags
     from tfgauge.base.errors import UserError, first_line
-    from tfgauge.count import counting, op_times
+    from tfgauge.count import counting, op_times, rules
     from tfgauge.count.records import Table
     from tfgauge.formats import python_models
     from tfgauge.formats.model import Model
@@ -166,9 +166,6 @@ def print_model_analysis(
         model = common.load_model(request)
     else:
         model = python_models.from_object(graph)
-    files.check_outputs(
-        {options.output_path, options.dump_to_file}, model.files
-    )
     if run_meta is not None and not run_meta.step_stats.dev_stats:
         run_meta = None
     if run_meta is not None:
@@ -177,6 +174,9 @@ def print_model_analysis(
         raise UserError("A timeline needs the run_meta of a traced run.")
 
     job = common.prepare(model, request)
+    files.check_outputs(
+        {options.output_path, options.dump_to_file}, model.files
+    )
     table = counting.count(job, run_meta=run_meta)
     if run_meta is not None:
         op_times.charge(table, job, traces.usage_by_op(run_meta))
@@ -236,7 +236,7 @@ def wants_timing(asked: list[AskedView]) -> bool:
 def load_rules(path: str) -> None:
     try:
         runpy.run_path(files.tidy(path))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UserError(
             f"--rules {path} failed: {first_line(error)}."
         ) from None
@@ -289,7 +289,8 @@ def write_trace(run_meta: RunMetadata) -> None:
 
 def report(job: Job, result: ProfileResult, texts: list[str]) -> None:
     """Print the views and the summary, and write what was asked for."""
-    heading = description.heading(job)
+    is_timed = "latency_ms" in result or bool(FLAGS.run_meta)
+    heading = description.heading(job, with_device=is_timed)
     blocks = [profile_report.summary(heading, result, FLAGS.format, FLAGS.top)]
     if FLAGS.dump_to_file:
         files.write(FLAGS.dump_to_file, "\n\n".join(texts) + "\n")
@@ -298,12 +299,22 @@ def report(job: Job, result: ProfileResult, texts: list[str]) -> None:
     json_files.emit(result, "\n\n".join(blocks), FLAGS.json)
 
 
+def check_outputs(model: Model) -> None:
+    files.check_outputs(
+        [FLAGS.json, FLAGS.timeline, FLAGS.save_run_meta, FLAGS.dump_to_file],
+        [*model.files, FLAGS.run_meta, FLAGS.op_log, FLAGS.rules],
+    )
+
+
 def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
     run_meta = None
     if FLAGS.run_meta:
         run_meta = recorded_runs.read_run_meta(FLAGS.run_meta)
         request = recorded_runs.as_recorded(request, model, run_meta)
     job = common.prepare(model, request)
+    check_outputs(model)  # again: the job may read a vocabulary
+    if run_meta is not None:
+        job.device = recorded_runs.device_of(run_meta)
     table = count(job, run_meta)
 
     measurement = None
@@ -336,10 +347,7 @@ def profile(paths: list[str]) -> int:
     if FLAGS.rules:
         load_rules(FLAGS.rules)
     model = common.load_model(request)
-    files.check_outputs(
-        [FLAGS.json, FLAGS.timeline, FLAGS.save_run_meta, FLAGS.dump_to_file],
-        [*model.files, FLAGS.run_meta, FLAGS.op_log, FLAGS.rules],
-    )
+    check_outputs(model)
     if FLAGS.list_io:
         listing = list_io.make_result(model)
         json_files.emit(listing, list_io.report(listing), FLAGS.json)
@@ -349,7 +357,8 @@ def profile(paths: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, and return its exit status."""
-    return cli.run(profile, FLAGS, __doc__, argv, guard=True)
+    with rules.temporary():
+        return cli.run(profile, FLAGS, __doc__, argv, guard=True)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ from absl import flags
 try:
     from tfgauge import common
     from tfgauge.base import cli, files, machine, shared_flags
-    from tfgauge.base.errors import UserError
+    from tfgauge.base.errors import UserError, gist
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.graph.model_flags import MOST_THREADS
@@ -71,6 +71,10 @@ TIMELINE = "timeline.json"
 LARGEST_NUMBER = 2**16  # of a batch size or a core
 LARGEST_TUNED_BATCH = 256
 MOST_SETTINGS = 10_000
+POOL_VARIABLES = {
+    "TF_NUM_INTEROP_THREADS": "inter_op_threads",
+    "TF_NUM_INTRAOP_THREADS": "intra_op_threads",
+}
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_integer(
@@ -169,24 +173,34 @@ def numbers(flag: str, least: int, most: int) -> list[int]:
 
 
 def environments() -> list[Environment]:
-    """Each combination of the values that --env gives its variables."""
+    """Each combination of the values that --env gives its variables.
+
+    One that sizes a pool sets that pool's flag, since a session's config would
+    override it.
+    """
     choices = defaultdict(list)
     for spec in FLAGS.env:
         name, equals, value = spec.partition("=")
         if not equals or not name.isidentifier():
             raise UserError(f"--env {spec}: write it as NAME=VALUE.")
         choices[name].append((name, value))
+    for name, flag in POOL_VARIABLES.items():
+        if values := [value for _, value in choices.pop(name, [])]:
+            if FLAGS[flag].present:
+                raise UserError(f"Pass --{flag} or --env {name}, not both.")
+            FLAGS[flag].parse(",".join(values))
     return list(itertools.product(*choices.values()))
 
 
 def asked_axes() -> Axes:
+    env = environments()
     return Axes(
         inter_op_threads=numbers("inter_op_threads", 0, MOST_THREADS),
         intra_op_threads=numbers("intra_op_threads", 0, MOST_THREADS),
         batch_size=numbers("batch_size", 1, LARGEST_NUMBER),
         clients=numbers("clients", 1, MOST_THREADS),
         xla=[False, True] if FLAGS.xla else [False],
-        env=environments(),
+        env=env,
     )
 
 
@@ -284,7 +298,7 @@ def warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
     largest_pool = 0
     for row in rows:
         if row["error"]:
-            cause = row["error"].splitlines()[0].rstrip(".")
+            cause = gist(row["error"])
             found.append(f"{setting_label(row)} failed: {cause}.")
         largest_pool = max(
             largest_pool, row["inter_op_threads"], row["intra_op_threads"]
@@ -359,6 +373,7 @@ def setting_to_trace(trials: Trials, result: ThreadsResult) -> Setting:
 
 def bench(paths: list[str]) -> int:
     request = model_flags.read_request(FLAGS, paths)
+    request.cpu_only = True
     request.ones = True
     request.keep_compiled = True
     axes = asked_axes()

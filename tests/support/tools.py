@@ -39,6 +39,7 @@ def error(tool, *args):
     done = run(tool, *args)
     assert done.status == 2, done.out
     assert len(done.err.splitlines()) <= 4
+    assert "Unexpected" not in done.err  # so a check of ours foresaw it
     return done.err
 
 

@@ -1,20 +1,18 @@
 """What makes a script a command: parsing its flags, and its exit status."""
 
-import functools
+import contextlib
 import math
 import os
 import re
-import signal
 import sys
-import threading
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 
 from absl import flags
 
 from tfgauge import __version__
-from tfgauge.base import console, files, flag_syntax
-from tfgauge.base.console import printable
-from tfgauge.base.errors import UserError
+from tfgauge.base import console, files, flag_syntax, processes, tf_logs
+from tfgauge.base.errors import UserError, first_line
 
 Command = Callable[[list[str]], int]  # takes the paths, returns the status
 
@@ -52,67 +50,56 @@ def _execute(
     docstring: str,
     argv: Sequence[str],
 ) -> int:
-    try:
-        words = defined.read_flags_from_files(list(argv))
-        if _HELP_FLAGS.intersection(words):
-            console.say(flag_syntax.help_text(defined, docstring))
-            return DONE
-        if "--version" in words:
-            console.say(f"tfgauge {__version__}")
-            return DONE
-        paths = _parse_flags(defined, words)
-        _protect_flagfiles(argv, defined)
-        status = command(paths)
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:  # the reader, such as head, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    words = defined.read_flags_from_files(list(argv))
+    if _HELP_FLAGS.intersection(words):
+        console.say(flag_syntax.help_text(defined, docstring))
         return DONE
-    except (UserError, flags.Error, OSError, MemoryError) as error:
-        message = printable(str(error) or "Out of memory.", keep="\n")
-        print("error:", message, file=sys.stderr)
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    if "--version" in words:
+        console.say(f"tfgauge {__version__}")
+        return DONE
+    paths = _parse_flags(defined, words)
+    _protect_flagfiles(argv, defined)
+    return command(paths)
 
 
-def _wait_for(child: int) -> int:
-    """The child's exit status; a message if a signal ended it."""
-    try:
-        _, wait_status = os.waitpid(child, 0)
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    status = os.waitstatus_to_exitcode(wait_status)
-    if status >= 0:
-        return status
-    cause = signal.Signals(-status).name
-    print(
-        f"error: TensorFlow's native code ended with {cause} on this input, "
-        "which may be damaged or too large for memory.\n--tf_logs may say "
-        "why. For a graph, try --static, smaller inputs or other outputs.",
-        file=sys.stderr,
+def _unexpected(error: Exception, defined: flags.FlagValues) -> str:
+    """The message for an error that no check foresaw."""
+    message = (
+        f"Unexpected {type(error).__name__}: {first_line(error)}.\n"
+        "The input may be damaged."
     )
+    if "tf_logs" not in defined:
+        return message
+    if defined["tf_logs"].value:
+        traceback.print_exc()
+        return message
+    return f"{message} --tf_logs shows where it failed."
+
+
+def _status_of(work: Callable[[], int], defined: flags.FlagValues) -> int:
+    """No error may end as Python's status 1, which means a failed check."""
+    try:
+        return work()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (UserError, flags.Error, OSError, MemoryError) as error:
+        console.error(str(error) or "Out of memory.")
+    except Exception as error:
+        console.error(_unexpected(error, defined))
     return BAD_INPUT
 
 
-def _in_child_process(work: Callable[[], int]) -> int:
-    """Do the work in a child, so that a native abort becomes a message."""
-    import resource
-
-    # Nothing is written to this pipe. A read of it ends when the parent does.
-    read_end, write_end = os.pipe()
-    child = os.fork()
-    if child:
-        return _wait_for(child)
-
-    def end_with_parent() -> None:
-        os.read(read_end, 1)
-        os._exit(INTERRUPTED)
-
-    os.close(write_end)
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    return work()
+@contextlib.contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """For a calling program: put its environment and its logging back."""
+    environment = dict(os.environ)
+    try:
+        with tf_logs.restored():
+            yield
+    finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
 
 
 def run(
@@ -127,15 +114,18 @@ def run(
     With no argv this is the process's own command line, and the process is
     set up for it. `guard` then turns an abort of native code into an error.
     """
+
+    def work() -> int:
+        words = sys.argv[1:] if argv is None else argv
+        return _status_of(
+            lambda: _execute(command, defined, docstring, words), defined
+        )
+
     if argv is not None:
-        return _execute(command, defined, docstring, argv)
+        with _leaving_no_trace():
+            return work()
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    work = functools.partial(
-        _execute, command, defined, docstring, sys.argv[1:]
-    )
-    if guard and sys.platform == "linux":
-        return _in_child_process(work)
-    return work()
+    return _status_of(lambda: processes.run_as_main(work, guard), defined)

@@ -2,8 +2,12 @@
 
 import contextlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterator
+from typing import TextIO
+
+from tfgauge.base.errors import UserError
 
 Advance = Callable[[float], None]  # moves a progress bar on by an amount
 
@@ -24,14 +28,42 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(characters)
 
 
+def _discard_the_rest(stream: TextIO) -> None:
+    """Or Python would try again at its exit, and change the exit status."""
+    with contextlib.suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def write(text: str) -> None:
+    """Print text as it is. A reader such as head may stop when it likes."""
+    if sys.stdout is None or sys.stdout.closed:
+        raise UserError("Standard output is closed.")
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as failure:
+        _discard_the_rest(sys.stdout)
+        if not isinstance(failure, BrokenPipeError):
+            raise
+
+
 def say(text: str = "") -> None:
     """Print a report."""
-    print(printable(text, keep="\n\t"))
+    write(printable(text, keep="\n\t") + "\n")
 
 
-def note(text: str) -> None:
+def note(text: str, keep: str = "") -> None:
     """Print a line that is no part of the report."""
-    print(printable(text), file=sys.stderr)
+    if sys.stderr is None:
+        return
+    try:
+        print(printable(text, keep), file=sys.stderr, flush=True)
+    except OSError:
+        _discard_the_rest(sys.stderr)
+
+
+def error(text: str) -> None:
+    note(f"error: {text}", keep="\n")
 
 
 def warn(text: str) -> None:
@@ -45,7 +77,8 @@ def no_progress(amount: float) -> None:
 @contextlib.contextmanager
 def progress(label: str, total: float) -> Iterator[Advance]:
     """A function that moves a bar, shown on a terminal if rich is there."""
-    if not sys.stderr.isatty() or not importlib.util.find_spec("rich"):
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    if not is_terminal or not importlib.util.find_spec("rich"):
         yield no_progress
         return
     from rich.console import Console

@@ -14,6 +14,7 @@ class DataType(NamedTuple):
     width: int  # the bytes of an element; 0 where that varies
 
 
+UNKNOWN = 0
 FLOAT = 1
 INT32 = 3
 STRING = 7

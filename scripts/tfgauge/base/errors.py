@@ -12,6 +12,11 @@ class UserError(ValueError):
     """Bad usage or bad input: a few lines, no traceback, exit status 2."""
 
 
+def gist(message: object) -> str:
+    """One of our own messages without its advice, to quote in a sentence."""
+    return str(message).splitlines()[0].rstrip(".")
+
+
 def name_a_few(names: Iterable[str], most: int = 5) -> str:
     """A list that stays short: 'a, b, c and 7 more'."""
     names = list(names)

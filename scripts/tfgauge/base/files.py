@@ -7,6 +7,7 @@ import codecs
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, cast
@@ -155,6 +156,8 @@ def write(path: str, content: str | bytes) -> None:
         with tempfile.TemporaryDirectory(dir=os.path.dirname(real)) as folder:
             with open(os.path.join(folder, "part"), "wb") as part:
                 part.write(content)
+            if os.path.exists(real):
+                shutil.copymode(real, part.name)
             os.replace(part.name, real)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None

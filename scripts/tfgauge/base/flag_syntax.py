@@ -42,6 +42,14 @@ def _take_value(typed: str, is_boolean: bool, rest: list[str]) -> str:
     return rest.pop(0)
 
 
+def _is_a_path(word: str) -> bool:
+    """A checkpoint's prefix is one, though no file has that name."""
+    path = os.path.expanduser(word)
+    return "://" in word or any(
+        os.path.exists(path + suffix) for suffix in ("", ".index", ".meta")
+    )
+
+
 def _is_another_value(word: str, first_value: str, have_path: bool) -> bool:
     """Is this word one more value of a list flag, or the model's path?"""
     if word.startswith("-"):
@@ -49,7 +57,7 @@ def _is_another_value(word: str, first_value: str, have_path: bool) -> bool:
     takes_assignments = re.match(r"[^(]*=", first_value)
     if takes_assignments:
         return "=" in word and not os.path.exists(word)
-    return have_path or not os.path.exists(word)
+    return have_path or not _is_a_path(word)
 
 
 def _take_list(first_value: str, rest: list[str], have_path: bool) -> list[str]:

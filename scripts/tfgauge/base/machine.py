@@ -3,14 +3,19 @@
 Functions that take a `root` read /proc and /sys under it.
 """
 
+from __future__ import annotations
+
 import os
 import platform
 import re
 import sys
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
-_ASSUMED_FREE_MEMORY = 8 * 2**30  # where the system does not say
+from tfgauge.base import devices
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
 
 
 class Machine(TypedDict):
@@ -18,6 +23,7 @@ class Machine(TypedDict):
 
     cpu: str
     cores: float
+    device: NotRequired[str]  # that ran the graph; read it with device_of()
     system: str
     python: str
     tensorflow: str | None  # None if it was never imported
@@ -76,27 +82,31 @@ def usable_cores(pinned: list[int] | None = None) -> float:
 
 
 def _room_in_cgroup(folder: str) -> int | None:
-    """The bytes left under a cgroup's limit, if it has one."""
-    limit = read_system_file(f"{folder}/memory.max")
-    if not limit:
-        limit = read_system_file(f"{folder}/memory.limit_in_bytes")
-    if not limit.strip().isdigit():
+    """The bytes left under a cgroup's tightest limit, if it has one."""
+    limits = []
+    for name in "memory.max", "memory.high", "memory.limit_in_bytes":
+        text = read_system_file(f"{folder}/{name}").strip()
+        if text.isdigit():
+            limits.append(int(text))
+    if not limits:
         return None
+    # Files in the page cache give way; those in shared memory do not.
     usage = read_system_file(f"{folder}/memory.stat")
-    used = re.search(r"^(?:anon|total_rss) (\d+)", usage, re.MULTILINE)
-    return int(limit) - (int(used[1]) if used else 0)
+    held = "total_rss|total_shmem" if "total_rss" in usage else "anon|shmem"
+    used = re.findall(rf"^(?:{held}) (\d+)", usage, re.MULTILINE)
+    return min(limits) - sum(map(int, used))
 
 
-def free_memory(root: str = "") -> int:
-    """Bytes that can still be had, within any cgroup limit."""
+def free_memory(root: str = "") -> int | None:
+    """Bytes that can still be had; None where the system does not say."""
     meminfo = read_system_file(f"{root}/proc/meminfo")
-    kilobytes = re.search(r"MemAvailable: +(\d+)", meminfo)
-    free = 1024 * int(kilobytes[1]) if kilobytes else _ASSUMED_FREE_MEMORY
+    kilobytes = re.findall(r"MemAvailable: +(\d+)", meminfo)
+    amounts = [1024 * int(amount) for amount in kilobytes]
     for folder in _cgroup_folders("memory", root):
         room = _room_in_cgroup(folder)
         if room is not None:
-            free = min(free, room)
-    return max(0, free)
+            amounts.append(max(0, room))
+    return min(amounts, default=None)
 
 
 def peak_rss() -> int | None:
@@ -117,11 +127,17 @@ def _cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def describe() -> Machine:
+def device_of(about: Machine) -> str:
+    """A stored result or device file that names no device is of a CPU."""
+    return about.get("device", devices.CPU)
+
+
+def describe(device: str = devices.CPU) -> Machine:
     tensorflow = sys.modules.get("tensorflow")
     return {
         "cpu": _cpu_name(),
         "cores": usable_cores(),
+        "device": device,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         "tensorflow": getattr(tensorflow, "__version__", None),

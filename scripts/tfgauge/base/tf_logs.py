@@ -1,12 +1,15 @@
 """Keep TensorFlow's log noise out of the reports."""
 
+import contextlib
 import gc
 import importlib
 import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 
+_LOGGERS = ("tensorflow", "absl")
 _STDERR = 2  # the file descriptor, to which native code writes
 
 
@@ -14,8 +17,21 @@ def silence() -> None:
     """Ask for quiet. It must come before TensorFlow's import."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.simplefilter("ignore")
-    for name in "tensorflow", "absl":
+    for name in _LOGGERS:
         logging.getLogger(name).disabled = True
+
+
+@contextlib.contextmanager
+def restored() -> Iterator[None]:
+    """Undo silence() in Python's warnings and logs when the block ends."""
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
+    were_disabled = [logger.disabled for logger in loggers]
+    try:
+        with warnings.catch_warnings():
+            yield
+    finally:
+        for logger, disabled in zip(loggers, were_disabled, strict=True):
+            logger.disabled = disabled
 
 
 def import_tensorflow() -> None:

@@ -20,6 +20,10 @@ def show_count(number: float) -> str:
     return f"{number:g}"
 
 
+def show_known_size(size: int | None) -> str:
+    return "unknown" if size is None else show_size(size)
+
+
 def show_size(number: float) -> str:
     """1572864 as '1.50 MiB'."""
     for unit, scale in _SIZE_UNITS.items():

@@ -15,7 +15,12 @@ from tfgauge.base.data_types import Array, numpy_dtype
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints.encoding import Damaged
 from tfgauge.checkpoints.file_kinds import pickle_error
-from tfgauge.checkpoints.store import Store, piece_elements
+from tfgauge.checkpoints.store import (
+    Run,
+    Store,
+    check_can_be_spelled_out,
+    piece_elements,
+)
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError)
 # What zipfile, numpy and h5py raise on a damaged file.
@@ -92,24 +97,59 @@ class H5Store(Store):
         if scope and (layer := item.parent.attrs.get("name")):
             tensor.label = f"{layer}/{number}"
 
-    def _read(self, name: str, rows: slice | tuple[()]) -> Array:
+    def _read(self, name: str, rows: slice | tuple[slice, ...]) -> Array:
         try:
             value = np.asarray(self.file[name][rows])
         except READ_ERRORS as error:
             raise Damaged(first_line(error)) from None
+        return self._typed(name, value)
+
+    def _typed(self, name: str, value: Array) -> Array:
         dtype = self.tensors[name].dtype
         if value.dtype.kind == "V" and dtype in data_types.WIDTHS:
             return value.view(numpy_dtype(dtype))
         return value
 
     def array(self, name: str) -> Array:
+        check_can_be_spelled_out(self._unwritten_elements(name))
         return self._read(name, ())
+
+    def _written_chunks(self, name: str) -> list[tuple[slice, ...]]:
+        dataset = self.file[name]
+        chunks = []
+        for number in range(dataset.id.get_num_chunks()):
+            corner = dataset.id.get_chunk_info(number).chunk_offset
+            sides = zip(corner, dataset.chunks, strict=True)
+            chunks.append(tuple(slice(at, at + size) for at, size in sides))
+        return chunks
+
+    def _unwritten_elements(self, name: str) -> int:
+        """At least so many take no room, and read as the fill value."""
+        dataset = self.file[name]
+        if dataset.chunks is None:
+            return 0 if self.tensors[name].bytes else int(dataset.size)
+        room = dataset.id.get_num_chunks() * math.prod(dataset.chunks)
+        return max(0, int(dataset.size - room))
+
+    def runs(self, name: str) -> Iterator[Run]:
+        if not self._unwritten_elements(name):
+            yield from super().runs(name)
+            return
+        dataset = self.file[name]
+        unwritten = math.prod(dataset.shape)
+        for chunk in self._written_chunks(name) if dataset.chunks else []:
+            values = self._read(name, chunk).reshape(-1)
+            unwritten -= values.size
+            yield Run(values)
+        fill = np.array([dataset.fillvalue], dataset.dtype)
+        yield Run(self._typed(name, fill), unwritten)
 
     def pieces(self, name: str) -> Iterator[Array]:
         shape = self.tensors[name].shape
         if not shape:
             yield from super().pieces(name)
             return
+        check_can_be_spelled_out(self._unwritten_elements(name))
         row_elements = max(1, math.prod(shape[1:]))
         rows = max(1, piece_elements() // row_elements)
         for start in range(0, shape[0], rows):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import (
@@ -14,13 +15,19 @@ from tfgauge.base.data_types import (
 )
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints.encoding import Damaged
-from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.checkpoints.store import (
+    Run,
+    Store,
+    Tensor,
+    check_can_be_spelled_out,
+)
 from tfgauge.graphdef import op_types, proto_files, walk
 from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
     by_name,
     constant_array,
+    copy_node,
     declared_dtype,
     declared_shape,
     has_variables,
@@ -98,6 +105,14 @@ def weight_constants(nodes: Nodes) -> set[str]:
     return found
 
 
+def _value_of(node: Node, dtype: str) -> Array:
+    try:
+        value = constant_array(node)
+    except (ValueError, TypeError) as error:
+        raise Damaged(first_line(error)) from None
+    return value if dtype == "string" else value.view(numpy_dtype(dtype))
+
+
 class ConstantStore(Store):
     """The constants of a frozen graph, those in its functions included."""
 
@@ -138,8 +153,27 @@ class ConstantStore(Store):
         dtype = self.tensors[name].dtype
         if dtype in ("variant", "resource"):
             return np.array(node.SerializeToString(), object)
-        try:
-            value = constant_array(node)
-        except (ValueError, TypeError) as error:
-            raise Damaged(first_line(error)) from None
-        return value if dtype == "string" else value.view(numpy_dtype(dtype))
+        check_can_be_spelled_out(self._implied_elements(name))
+        return _value_of(node, dtype)
+
+    def _implied_elements(self, name: str) -> int:
+        """A constant may list its first values only; the last one repeats."""
+        value = self.nodes[name].attr["value"].tensor
+        if value.tensor_content:
+            return 0
+        most_listed = value.ByteSize()  # each takes a byte at least
+        return max(0, math.prod(self.tensors[name].shape) - most_listed)
+
+    def runs(self, name: str) -> Iterator[Run]:
+        implied = self._implied_elements(name)
+        if not implied:
+            yield from super().runs(name)
+            return
+        tensor = self.tensors[name]
+        shortened = copy_node(self.nodes[name])
+        shape = shortened.attr["value"].tensor.tensor_shape
+        shape.Clear()
+        shape.dim.add(size=math.prod(tensor.shape) - implied)
+        values = _value_of(shortened, tensor.dtype)
+        yield Run(values)
+        yield Run(values[-1:], implied)

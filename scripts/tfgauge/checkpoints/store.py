@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from tfgauge.base import files
 from tfgauge.base.data_types import Array
+from tfgauge.checkpoints.encoding import Damaged
 from tfgauge.checkpoints.file_kinds import is_lfs_pointer
 
 PIECE_BYTES = 2**20  # how much of a tensor is read at a time
+_MOST_IMPLIED_ELEMENTS = 2**26
 
 
 @dataclasses.dataclass(slots=True)
@@ -18,6 +21,19 @@ class Tensor:
     bytes: int  # as stored
     label: str = ""  # the variable's own name, where the key is not
     role: str = "weights"  # one of roles.ROLES
+
+
+class Run(NamedTuple):
+    """Elements that a tensor holds, a number of times over."""
+
+    values: Array
+    times: int = 1
+
+
+def check_can_be_spelled_out(implied: int) -> None:
+    """A small file can declare terabytes of one repeated value."""
+    if implied > _MOST_IMPLIED_ELEMENTS:
+        raise Damaged(f"it repeats one value {implied:,} times")
 
 
 def piece_elements() -> int:
@@ -70,6 +86,10 @@ class Store:
         step = piece_elements()
         for start in range(0, flat.size, step):
             yield flat[start : start + step]
+
+    def runs(self, name: str) -> Iterator[Run]:
+        """A tensor's elements in any order, with no repeat spelled out."""
+        return map(Run, self.pieces(name))
 
     def text(self, name: str) -> bytes:
         """The value of a scalar string."""

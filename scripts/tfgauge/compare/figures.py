@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import NamedTuple, cast
 
+from tfgauge.base import machine
 from tfgauge.base.shapes import Shape
 from tfgauge.results.common_keys import Computation, Result
 from tfgauge.results.cost_keys import CostResult
@@ -48,7 +49,9 @@ def _parts(
     parts = []
     for row in rows:
         amounts = {metric: cast(int, row.get(metric, 0)) for metric in metrics}
-        parts.append(Part(str(row["name"]), amounts))
+        if not isinstance(name := row["name"], str):
+            raise TypeError(f"{name} is no name")
+        parts.append(Part(name, amounts))
     return parts
 
 
@@ -83,8 +86,8 @@ def _add_profile(figures: Figures, result: ProfileResult) -> None:
 
 def _add_cost(figures: Figures, result: CostResult) -> None:
     _add_run(figures, result)
-    if "rewrite" in result:
-        figures.counts["flops"] = result["rewrite"]["after"]["flops"]
+    if rewritten := result.get("rewrite", {}).get("after"):
+        figures.counts["flops"] = rewritten.get("flops")
     if "peak_bytes" in result:
         figures.counts["bytes"] = result["peak_bytes"]
     figures.parts = _parts(result.get("ops", []), ["flops", "bytes"])
@@ -122,6 +125,7 @@ def figures_of(result: Result) -> Figures:
         for key, value in result["machine"].items()
         if key not in ("python", "tensorflow")
     }
+    hardware["device"] = machine.device_of(result["machine"])
     figures = Figures(result["model"], hardware)
     if result["tool"] == "model_prof":
         _add_profile(figures, cast(ProfileResult, result))
@@ -131,4 +135,9 @@ def figures_of(result: Result) -> Figures:
         _add_sizes(figures, cast(SizesResult, result))
     else:
         _add_threads(figures, cast(ThreadsResult, result))
+    figures.counts = {  # a figure that is null is not compared
+        metric: count
+        for metric, count in figures.counts.items()
+        if count is not None
+    }
     return figures

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tfgauge.base import devices, machine
 from tfgauge.base.errors import name_a_few
+from tfgauge.base.machine import Machine
 from tfgauge.cost import grappler, prediction
 from tfgauge.cost.device_files import Device
 from tfgauge.cost.prediction import Estimate, Prediction
@@ -129,6 +131,21 @@ def _beyond_grappler(table: Table, predicted: Prediction) -> list[str]:
     return in_loops + unpriced
 
 
+def _hardware(about: Machine) -> str:
+    if devices.is_gpu(machine.device_of(about)):
+        return f"the {machine.device_of(about)}"
+    return f"{about['cpu']}, {about['cores']:g} cores"
+
+
+def _outside_the_graph_us(table: Table, nodes: Nodes) -> float:
+    """The time of copies between devices, and of ops that the runtime adds."""
+    return sum(
+        op.usage.time_us
+        for op in table.needed
+        if op.usage and op.name not in nodes
+    )
+
+
 def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
     """Predict from the device file, or without one by Grappler's model."""
     unknown = [
@@ -140,10 +157,7 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
     if device:
         predicted = prediction.predict(table, job.nodes, device)
         roofline = prediction.roofline(device)
-        about = device["machine"]
-        estimator = (
-            f"kernels calibrated on {about['cpu']}, {about['cores']:g} cores"
-        )
+        estimator = f"kernels calibrated on {_hardware(device['machine'])}"
     else:
         predicted = grappler.predict(job)
         unknown += _beyond_grappler(table, predicted)
@@ -162,6 +176,8 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
     types = _by_type(ops)
     upper_us = sum(row["compute_us"] + row["memory_us"] for row in types)
     serialized_us = _measured_total(types)
+    if serialized_us is not None:
+        serialized_us += _outside_the_graph_us(table, job.nodes)
     return {
         "predicted_ms": predicted.latency_ms,
         "partial": bool(unknown),

@@ -6,6 +6,7 @@ model can grow faster than a line.
 """
 
 import bisect
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -35,7 +36,11 @@ class Fit(NamedTuple):
     batch_size: int
     fixed_bytes: int  # these two are of the step that limits it
     bytes_per_sample: int
-    weights_and_feeds: int  # their bytes at that batch size
+    held: _Line  # the bytes of weights and feeds
+
+    @property
+    def weights_and_feeds(self) -> int:
+        return self.held.fixed + int(self.held.per_sample * self.batch_size)
 
 
 def _limiting_line(
@@ -71,6 +76,13 @@ def _weights_and_feeds(peak: PeakMemory) -> int:
     return peak["peak_by_kind"]["weights"] + peak["peak_by_kind"]["feeds"]
 
 
+def corrected(fit: Fit, seen_bytes: int, limit: int) -> Fit:
+    """A smaller batch, given what a run at this one held."""
+    per_sample = math.ceil((seen_bytes - fit.fixed_bytes) / fit.batch_size)
+    batch_size = max(0, (limit - fit.fixed_bytes) // per_sample)
+    return fit._replace(batch_size=batch_size, bytes_per_sample=per_sample)
+
+
 def largest_batch(peak_at: PeakAt, from_shapes: PeakAt, limit: int) -> Fit:
     """`peak_at` may run the model, and is asked only for small batches."""
     at_two = peak_at(2)
@@ -78,7 +90,7 @@ def largest_batch(peak_at: PeakAt, from_shapes: PeakAt, limit: int) -> Fit:
     if at_two["unsized"]:
         raise UserError(
             f"--memory_limit needs the size of {at_two['unsized'][0]}, which "
-            "only a run can tell. Leave --static out."
+            "is not known. If you passed --static, leave it out."
         )
     line = _limiting_line(at_two, at_four, limit)
     batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
@@ -87,5 +99,4 @@ def largest_batch(peak_at: PeakAt, from_shapes: PeakAt, limit: int) -> Fit:
     held = _Line.through(
         _weights_and_feeds(at_two), _weights_and_feeds(at_four)
     )
-    held_bytes = held.fixed + int(held.per_sample * batch_size)
-    return Fit(batch_size, line.fixed, round(line.per_sample), held_bytes)
+    return Fit(batch_size, line.fixed, round(line.per_sample), held)

@@ -13,8 +13,9 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
-from tfgauge.base import console, machine
+from tfgauge.base import console, devices, machine
 from tfgauge.base.errors import UserError
+from tfgauge.base.machine import Machine
 from tfgauge.cost import device_files, kernel_families
 from tfgauge.cost.device_files import Device, KernelTime
 from tfgauge.cost.kernel_families import Kernel, Sizes
@@ -30,7 +31,6 @@ _ENVIRONMENT = (
     "OMP_NUM_THREADS",
     "TF_NUM_INTRAOP_THREADS",
     "TF_NUM_INTEROP_THREADS",
-    "CUDA_VISIBLE_DEVICES",
 )
 
 
@@ -83,6 +83,12 @@ def _time_in_rounds(benchmarks: list[_Benchmark], config: ConfigProto) -> None:
                 advance(1)
 
 
+def _machine(config: ConfigProto) -> Machine:
+    """This machine, with the device that a session of this config uses."""
+    cpu_only = config.device_count.get("GPU") == 0
+    return machine.describe(devices.chosen(cpu_only))
+
+
 def measure(config: ConfigProto) -> Device:
     """Time every family at each of its sizes, under this config."""
     from tfgauge.cost import kernel_benchmarks as graphs
@@ -110,7 +116,7 @@ def measure(config: ConfigProto) -> Device:
     return {
         "tool": "device",
         "format_version": FORMAT_VERSION,
-        "machine": machine.describe(),
+        "machine": _machine(config),
         "inter_op_threads": config.inter_op_parallelism_threads,
         "intra_op_threads": config.intra_op_parallelism_threads,
         "families": families,
@@ -122,9 +128,9 @@ def measure(config: ConfigProto) -> Device:
 
 
 def cache_path(config: ConfigProto) -> str:
-    """One file for each machine, TensorFlow version and thread setting."""
+    """One file for each machine, device, TensorFlow and thread setting."""
     circumstances = [
-        machine.describe(),
+        _machine(config),
         config.inter_op_parallelism_threads,
         config.intra_op_parallelism_threads,
         *(os.environ.get(name) for name in _ENVIRONMENT),

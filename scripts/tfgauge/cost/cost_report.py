@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tfgauge.base import tables
+from tfgauge.base import devices, machine, tables
 from tfgauge.base.console import printable
 from tfgauge.base.shapes import Shape
 from tfgauge.base.tables import Cell
-from tfgauge.base.units import show_share, show_size
-from tfgauge.cost import grappler
+from tfgauge.base.units import show_known_size, show_share, show_size
 from tfgauge.cost.analysis import best_known_us
 from tfgauge.graphdef.nodes import Nodes, dtype_of
 from tfgauge.results.cost_keys import CostResult, OpCost
@@ -167,9 +166,11 @@ def by_node_verbose(result: CostResult, nodes: Nodes) -> str:
 def rewrite(result: CostResult) -> str:
     before = result["rewrite"]["before"]
     after = result["rewrite"]["after"]
+    is_partial = before.get("partial") or after.get("partial")
+    flops = "FLOPs (partial)" if is_partial else "FLOPs"
     rows: list[list[Cell]] = [
         ["Nodes", before["nodes"], after["nodes"]],
-        ["FLOPs", before["flops"], after["flops"]],
+        [flops, before["flops"], after["flops"]],
         ["Latency (ms)", before["latency_ms"], after["latency_ms"]],
     ]
     return tables.render(["Grappler's rewrite", "Before", "After"], rows)
@@ -177,7 +178,8 @@ def rewrite(result: CostResult) -> str:
 
 def peak(result: CostResult, top: int | None) -> str:
     peak_bytes = result["peak_bytes"]
-    lines = [f"Peak usage for device {grappler.CPU}: {peak_bytes} bytes"]
+    device = devices.full_name(machine.device_of(result["machine"]))
+    lines = [f"Peak usage for device {device}: {peak_bytes} bytes"]
     for tensor in result["live_at_peak"][:top]:
         lines.append(
             f"  {printable(tensor['name'])} uses {tensor['bytes']} bytes"
@@ -194,14 +196,22 @@ def peak(result: CostResult, top: int | None) -> str:
             f"The allocator saw {show_size(allocated)} of activations and "
             "scratch space."
         )
+    by_device = result.get("allocator_peak_by_device", {})
+    if len(by_device) > 1:
+        sizes = [
+            f"{name} {show_size(size)}" for name, size in by_device.items()
+        ]
+        lines.append(f"By device: {', '.join(sizes)}.")
     return "\n".join(lines)
 
 
 def largest_batch(result: CostResult) -> str:
     search = result["batch_search"]
+    at_most = "at most " if search.get("is_upper_bound") else ""
     lines = [
         "Largest batch whose tensors fit in "
-        f"{show_size(search['limit_bytes'])}: {result['max_batch_size']}",
+        f"{show_size(search['limit_bytes'])}: "
+        f"{at_most}{result['max_batch_size']}",
         f"  {show_size(search['fixed_bytes'])} fixed, and "
         f"{show_size(search['bytes_per_sample'])} a sample.",
     ]
@@ -209,7 +219,7 @@ def largest_batch(result: CostResult) -> str:
         lines.append(
             f"  A run at that batch held {show_size(run['tensor_bytes'])} of "
             "tensors and scratch space, in a process of "
-            f"{show_size(run['peak_rss_bytes'] or 0)} (RSS)."
+            f"{show_known_size(run['peak_rss_bytes'])} (RSS)."
         )
     elif search["not_confirmed"]:
         lines.append(f"  Not confirmed by a run: {search['not_confirmed']}.")

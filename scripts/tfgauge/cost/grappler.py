@@ -3,10 +3,12 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from tfgauge.base import devices
 from tfgauge.base.errors import UserError, did_you_mean, first_line
 from tfgauge.cost.prediction import Estimate, Prediction
 from tfgauge.graph import table_init
@@ -21,7 +23,6 @@ from tfgauge.run.session import ConfigProto
 
 RewriterConfig = Any
 
-CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _OPTIMIZERS = """
     arithmetic auto_mixed_precision auto_mixed_precision_cpu
     auto_mixed_precision_mkl auto_mixed_precision_onednn_bfloat16 autoparallel
@@ -68,14 +69,22 @@ def parse_config(text: str, has_plugins: bool) -> RewriterConfig:
     return config
 
 
+@functools.cache
+def _has_gpu_kernel(op: str) -> bool:
+    from tensorflow.python.framework import kernels
+
+    registered = kernels.get_registered_kernels_for_op(op).kernel
+    return any(each.device_type in ("GPU", "DEFAULT") for each in registered)
+
+
 def _meta_graph(job: Job, nodes: Nodes) -> MetaGraphDef:
     """What Grappler takes: the graph, and as its train_op what must stay."""
     import tensorflow as tf
 
     graph = graph_of(nodes.values(), job.model.graph)
-    has_gpu = bool(tf.config.list_physical_devices("GPU"))
-    for node in graph.node:
-        node.device = "" if has_gpu else CPU  # it fuses only what is placed
+    for node in graph.node:  # it fuses only what is placed
+        on_gpu = devices.is_gpu(job.device) and _has_gpu_kernel(node.op)
+        node.device = devices.full_name(job.device if on_gpu else devices.CPU)
     keep = [node_of(tensor) for tensor in job.fetches]
     keep += [name for name in nodes if table_init.holds_state(nodes[name])]
     meta = tf.compat.v1.MetaGraphDef(graph_def=graph)
@@ -84,15 +93,17 @@ def _meta_graph(job: Job, nodes: Nodes) -> MetaGraphDef:
 
 
 @contextlib.contextmanager
-def _virtual_cluster() -> Iterator[Any]:
+def _virtual_cluster(job: Job) -> Iterator[Any]:
     """This machine's devices as Grappler rates them. Nothing runs on them."""
     import tensorflow as tf
     from tensorflow.python.grappler import cluster
 
     try:
         with cluster.Provision() as real:
-            devices = real.ListDevices()
-        with cluster.Provision(devices=devices) as virtual:
+            rated = real.ListDevices()
+        if not devices.is_gpu(job.device):
+            rated = [each for each in rated if each.properties.type == "CPU"]
+        with cluster.Provision(devices=rated) as virtual:
             yield virtual
     except (tf.errors.OpError, ValueError, RuntimeError) as error:
         raise UserError(
@@ -112,7 +123,7 @@ def optimize(
         safety.check(foldable, job.model.graph)
     config = copy.deepcopy(session_config)
     config.graph_options.rewrite_options.CopyFrom(rewriter)
-    with _virtual_cluster() as cluster:
+    with _virtual_cluster(job) as cluster:
         graph = tf_optimizer.OptimizeGraph(
             config, _meta_graph(job, nodes), cluster=cluster, verbose=False
         )
@@ -133,7 +144,7 @@ def predict(job: Job) -> Prediction:
             nodes[feed.node] = make_placeholder(
                 feed.node, feed.dtype, feed.shape
             )
-    with _virtual_cluster() as cluster:
+    with _virtual_cluster(job) as cluster:
         costs, seconds, _ = cluster.MeasureCosts(
             item.Item(_meta_graph(job, nodes))
         )

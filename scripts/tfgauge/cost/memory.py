@@ -10,7 +10,9 @@ from collections import defaultdict, deque
 
 from tfgauge.base.data_types import is_float
 from tfgauge.base.shapes import byte_size
-from tfgauge.count import op_lists
+from tfgauge.base.units import show_size
+from tfgauge.cost import list_memory
+from tfgauge.count import op_lists, rules
 from tfgauge.count.records import Record, Table
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
@@ -22,7 +24,6 @@ from tfgauge.graphdef.nodes import (
     data_inputs,
     declared_dtype,
     declared_shape,
-    input_dtypes,
     output_dtypes,
     output_tensors,
 )
@@ -30,6 +31,7 @@ from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.cost_keys import PeakMemory
 
 KINDS = ("weights", "feeds", "activations")
+_TOLERANCE = 0.2
 
 _STORED = {"Const", "Placeholder", *op_types.VARIABLES}
 # Ops that hand on their input's buffer,
@@ -52,12 +54,6 @@ _IN_PLACE = {
     *"AddN Select SelectV2 ZerosLike Snapshot".split(),
     *"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3".split(),
 }
-_APPENDS_TO_LIST = any_of(
-    r"TensorList(SetItem|PushBack) TensorArrayWrite\w* StackPush\w*"
-)
-_FILLS_LIST = any_of(
-    r"TensorList(FromTensor|Scatter\w*) TensorArray(Scatter|Split)\w*"
-)
 _UPDATES_VARIABLE = any_of(
     r"(Ref|Resource)?(Sparse)?Apply\w* Scatter(Add|Sub|Update)\w*"
 )
@@ -144,30 +140,24 @@ def _needing_loop_state(nodes: Nodes, order: list[str]) -> set[str]:
     return found
 
 
-def _list_bytes(record: Record, nodes: Nodes) -> int:
-    """What an op that writes to a list adds to it over all turns."""
-    node = nodes[record.name]
-    item = max(map(byte_size, input_dtypes(nodes, node), record.input_shapes))
-    if _FILLS_LIST.fullmatch(node.op):
-        return item
-    if node.op == "TensorListSetItem":
-        always_same_place = walk.const_value(nodes, node.input[1]) is not None
-        if always_same_place:
-            return 0
-    # The item of the last turn is still an activation of its own.
-    return item * ((record.runs or 1) - 1)
+def _largest_outputs(record: Record, node: Node) -> list[int]:
+    """The bytes of each output, in the execution that makes the most."""
+    dtypes = output_dtypes(node)
+    every = [shapes.outputs for shapes in record.executions]
+    sizes = [list(map(byte_size, dtypes, outputs)) for outputs in every]
+    return max(sizes, key=sum, default=[0] * len(record.output_shapes))
 
 
-def _output_sizes(record: Record, nodes: Nodes) -> list[int]:
+def _output_sizes(record: Record, table: Table, nodes: Nodes) -> list[int]:
     """The bytes that an op which is no view allocates for each output."""
     node = nodes[record.name]
     if node.op in op_types.VARIABLES:
         return [byte_size(declared_dtype(node), declared_shape(node))]
-    if _APPENDS_TO_LIST.fullmatch(node.op) or _FILLS_LIST.fullmatch(node.op):
-        return [_list_bytes(record, nodes)]
+    if list_memory.writes_list(node.op):
+        return [list_memory.added_bytes(record, table, nodes)]
     if _UPDATES_VARIABLE.fullmatch(node.op):  # its output is the variable
         return [0] * len(record.output_shapes)
-    return list(map(byte_size, output_dtypes(node), record.output_shapes))
+    return _largest_outputs(record, node)
 
 
 class _Simulation:
@@ -175,6 +165,7 @@ class _Simulation:
 
     def __init__(self, job: Job, table: Table) -> None:
         self.nodes = job.nodes
+        self.table = table
         self.records = table.records
         self.order = [
             name
@@ -221,11 +212,26 @@ class _Simulation:
                 self._held[tensor] = list(dict.fromkeys(taken))
             else:
                 self._held[tensor] = inputs[_viewed_input(node.op, slot)]
+        if control_flow.back_edge(self.nodes, node):
+            self._let_variable_grow(node, step)
+
+    def _let_variable_grow(self, merge: Node, step: int) -> None:
+        """In its last turn, a loop variable that grows holds what the turn
+        before made, and not what it started with."""
+        record = self.records[merge.name]
+        dtype = attr(merge, "T")
+        sizes = [byte_size(dtype, run.outputs[0]) for run in record.executions]
+        if len(set(sizes)) > 1:
+            grown = Buffer(merge.name, 0, max(sizes), "activations", step, step)
+            self.buffers.append(grown)
+            self._held[merge.name] = [grown]
 
     def _allocate(self, record: Record, step: int, taken: list[Buffer]) -> None:
         if record.name in self._needs_state:
             self._computed_ahead.update(filter(self._can_be_ahead, taken))
-        for slot, size in enumerate(_output_sizes(record, self.nodes)):
+        for slot, size in enumerate(
+            _output_sizes(record, self.table, self.nodes)
+        ):
             buffer = Buffer(record.name, slot, size, "activations", step, step)
             if record.type in _STORED:
                 is_fed = record.type == "Placeholder"
@@ -234,7 +240,7 @@ class _Simulation:
                 buffer.last_step = self._last_step
             self.buffers.append(buffer)
             held = [buffer]
-            if _APPENDS_TO_LIST.fullmatch(record.type):  # with what it had
+            if list_memory.APPENDS.fullmatch(record.type):  # with what it had
                 held += taken
             self._held[tensor_name(record.name, slot)] = held
             if record.type in _IN_PLACE and slot == 0:
@@ -245,7 +251,7 @@ class _Simulation:
         return (
             buffer.kind == "activations"
             and buffer.op not in self._needs_state
-            and not _APPENDS_TO_LIST.fullmatch(self.nodes[buffer.op].op)
+            and not list_memory.APPENDS.fullmatch(self.nodes[buffer.op].op)
         )
 
     def _reuse_inputs(self) -> None:
@@ -297,7 +303,30 @@ def _keep_until(step: int, buffers: list[Buffer]) -> None:
 def _is_unsized(record: Record, nodes: Nodes) -> bool:
     if record.name not in nodes or record.runs == 0 or is_view(record, nodes):
         return False
+    if rules.hides_work(nodes[record.name]):  # and so tensors too
+        return True
     return record.runs is None or None in record.output_shapes[:1]
+
+
+def is_much_more(seen: int, simulated: int) -> bool:
+    return seen - simulated > _TOLERANCE * seen
+
+
+def disagreement(peak: PeakMemory, allocated: int) -> str:
+    """A sentence if the allocator saw a peak that the simulation did not."""
+    simulated = peak["peak_by_kind"]["activations"]
+    gap = abs(simulated - allocated)
+    if gap <= _TOLERANCE * allocated:
+        return ""
+    if allocated > simulated:
+        cause = "Kernels take scratch space, and ops that overlap hold more"
+    else:
+        cause = "This run reused or freed its buffers sooner"
+    return (
+        f"The simulated activations ({show_size(simulated)}) are not within "
+        f"{_TOLERANCE:.0%} of the allocator's peak ({show_size(allocated)}). "
+        f"{cause}."
+    )
 
 
 def find_peak(job: Job, table: Table) -> PeakMemory:

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
+from tfgauge.base import devices, machine
 from tfgauge.base.shapes import byte_size
 from tfgauge.cost import kernel_families, memory
 from tfgauge.cost.device_files import Device
@@ -158,7 +159,12 @@ def _longest_path_us(
 
 
 def _ops_at_once(device: Device) -> float:
-    """Ops overlap only on cores that one op's own threads leave idle."""
+    """Ops overlap only on cores that one op's own threads leave idle.
+
+    A GPU takes its kernels from one stream, one after another.
+    """
+    if devices.is_gpu(machine.device_of(device["machine"])):
+        return 1
     cores = device["machine"]["cores"]
     inter_op_threads = device["inter_op_threads"] or cores
     intra_op_threads = device["intra_op_threads"] or cores

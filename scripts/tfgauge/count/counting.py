@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from tfgauge.base.shapes import byte_size, element_count, is_known
-from tfgauge.count import inference, params, pricing, recount
+from tfgauge.count import inference, lookups, params, pricing, recount
 from tfgauge.count.inference import Inference
 from tfgauge.count.records import Record, Table
 from tfgauge.formats.model import Model
@@ -131,6 +131,7 @@ def count(
     run count from the trace, to check the one way by the other.
     """
     inferred = inference.infer(job)
+    job.warnings += lookups.warnings_about(inferred)
     table = Table({})
     needs_trace = trace_all
     for node in control_flow.in_order(job.nodes):

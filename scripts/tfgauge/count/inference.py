@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections.abc import Iterable
 
 from tfgauge.base import data_types
@@ -60,9 +61,10 @@ class Inference:
         self._feeds = {feed.node: feed for feed in job.feeds}
         self._lists = ListTracker(self.value)
         self._trip_counts: dict[str, int | None] = {}  # by loop
-        # Both go by tensor, and the second also by '^node'. What is on a branch
-        # that is not taken is dead, and is in neither.
-        self._tensors: dict[str, SymbolicTensor] = {}
+
+        # What is on a branch that is not taken is dead, and in neither map.
+        self._tensors: dict[str, SymbolicTensor] = {}  # by tensor
+        # By tensor, and by '^node' for the node itself.
         self._conditions: dict[str, Conditions] = {}
 
         self._graph = tf.Graph()
@@ -219,7 +221,8 @@ class Inference:
         except (ValueError, TypeError, tf.errors.OpError):
             return
         shapes = [show_shape(known_shape(tensor)) for tensor in inputs[:4]]
-        cause = first_line(error).partition(" for ")[0]  # less the scratch op
+        # TensorFlow goes on to describe the scratch op, which is called `op`.
+        cause = re.split(r" for '?op(?:_\d+)?\b", first_line(error))[0]
         raise UserError(
             f"{node.name} ({node.op}) cannot take {' and '.join(shapes)}: "
             f"{cause}.\n{description.input_advice(self.job, node)}"

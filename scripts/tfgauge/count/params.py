@@ -80,6 +80,11 @@ class _Roles:
     def is_optimized(self, name: str) -> bool:
         return any("Apply" in write.op for write in self.writes.get(name, []))
 
+    def is_slot(self, name: str) -> bool:
+        """Does only an optimizer's op take it, beside the weight it updates?"""
+        uses = walk.final_uses(self.users, name, _READS)
+        return any("Apply" in user.op and place > 0 for user, place in uses)
+
     def serves_another_update(self, name: str) -> bool:
         own = {write.name for write in self.writes.get(name, [])}
         return any(
@@ -117,7 +122,7 @@ class _Roles:
             return is_trainable or not (is_state or is_sum)
         if name not in self.writes:
             is_setting = rank == 0 and self.serves_another_update(name)
-            return not is_setting
+            return not is_setting and not self.is_slot(name)
         if is_overwritten and self.serves_another_update(name):
             return False
         return is_trainable or self.is_statistic(name)

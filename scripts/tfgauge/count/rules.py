@@ -5,10 +5,11 @@ tfgauge's own are in the files that end in _rules.py.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tfgauge.base.data_types import (
@@ -110,6 +111,17 @@ def rule(
     return register
 
 
+@contextlib.contextmanager
+def temporary() -> Iterator[None]:
+    """Rules that are registered in this block end with it."""
+    before = dict(RULES)
+    try:
+        yield
+    finally:
+        RULES.clear()
+        RULES.update(before)
+
+
 def _is_arithmetic_type(dtype: int) -> bool:
     return is_float_or_complex(dtype) or is_quantized(dtype)
 
@@ -127,6 +139,15 @@ def classify(op_type: str) -> str:
     return "free" if op_type in free_ops.FREE else "unknown"
 
 
+def hides_work(node: Node) -> bool:
+    """Does the op run a function, or other code that is not in the graph?"""
+    calls = any(
+        value.HasField("func") or value.list.func
+        for value in node.attr.values()
+    )
+    return calls or op_lists.OPAQUE.fullmatch(node.op) is not None
+
+
 def formula_for(node: Node, dtypes: list[int]) -> Formula | None:
     """The op's formula; None if it is free. Raises Unknown if it is neither.
 
@@ -138,10 +159,8 @@ def formula_for(node: Node, dtypes: list[int]) -> Formula | None:
         return found.formula
     if node.op in free_ops.FREE:
         return None
-    definition = op_def(node.op)
-    if not definition:
+    if not op_def(node.op):
         raise Unknown("this TensorFlow does not have the op")
-    calls = any("func" in attribute.type for attribute in definition.attr)
-    if calls or op_lists.OPAQUE.fullmatch(node.op):
+    if hides_work(node):
         raise Unknown("it runs code that is not in the graph")
     raise Unknown("there is no rule for this op")

@@ -41,7 +41,7 @@ def _input_lines(job: Job) -> list[str]:
     return lines or ["none"]
 
 
-def heading(job: Job) -> str:
+def heading(job: Job, with_device: bool = True) -> str:
     """The lines that state what was assumed."""
     first_input, *other_inputs = _input_lines(job)
     outputs = name_a_few((name.lstrip("^") for name in job.outputs), 6)
@@ -54,6 +54,8 @@ def heading(job: Job) -> str:
         *(f"          {line}" for line in other_inputs),
         f"Outputs:  {outputs}",
     ]
+    if with_device:
+        lines.append(f"Device:   {job.device}")
     return "\n".join(printable(line) for line in lines)
 
 

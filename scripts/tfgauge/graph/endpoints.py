@@ -73,7 +73,7 @@ def resolve(name: str, keys: dict[str, str], flat: FlatGraph) -> str:
         raise UserError(
             f"There is no {name}: {node_name} has {count} output(s)."
         )
-    return tensor if count else "^" + node_name
+    return tensor if count or not op_def(node.op) else "^" + node_name
 
 
 def resolve_outputs(

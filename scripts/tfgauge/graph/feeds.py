@@ -16,12 +16,13 @@ from tfgauge.base.shapes import (
     show_shape,
 )
 from tfgauge.formats.model import Signature
-from tfgauge.graph import endpoints, inputs, made_up_values
+from tfgauge.graph import batches, endpoints, inputs, made_up_values
 from tfgauge.graph.given_inputs import GivenInput
 from tfgauge.graph.job import Feed, Job, Request
 from tfgauge.graph.made_up_values import always, inference_setting
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.inline import FlatGraph
+from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, declared_dtype, declared_shape
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.graphdef.walk import Use
@@ -49,16 +50,25 @@ class _Planner:
         self.users = walk.find_users(nodes)
         self.request = request
         self.batch_size = batch_size
+        self.placeholders: dict[str, str] = {}  # by the user's name for each
 
     def uses(self, feed: Feed) -> list[Use]:
         return walk.final_uses(self.users, feed.node, made_up_values.MOVES)
+
+    def is_one_sample(self, tensor: str, shape: Shape) -> bool:
+        """Is its first dimension no batch? If that alone is free, it is what
+        --batch_size varies, whatever the graph makes of it."""
+        if not shape or (shape[0] == FREE and FREE not in shape[1:]):
+            return False
+        name = self.placeholders.get(tensor, node_of(tensor))
+        return batches.is_one_sample(self.nodes, self.users, name, len(shape))
 
     def template(self, name: str, shape: Shape) -> str:
         """An input as -i takes it, with N for each size that is not known."""
         if shape is None:
             return f"{name}=SHAPE"
         sizes = ["N" if size == FREE else str(size) for size in shape]
-        if shape and shape[0] == FREE:
+        if shape and shape[0] == FREE and not self.is_one_sample(name, shape):
             sizes[0] = str(self.batch_size)
         return f"{name}={','.join(sizes)}"
 
@@ -112,7 +122,10 @@ class _Planner:
                 f"{show_shape(given)} is the wrong {wrong}. Pass "
                 f"-i {self.template(name, declared)}."
             )
-        return tuple(map(max, given, declared))
+        return tuple(
+            own if size == FREE else size
+            for size, own in zip(given, declared, strict=True)
+        )
 
     def settle_shape(self, feed: Feed, given: GivenInput, sparse: bool) -> None:
         """Set feed.shape and feed.batched."""
@@ -129,7 +142,8 @@ class _Planner:
         if shape is None:
             declared = self.assumed_shape(feed, sparse)
         shape = self.checked_shape(feed.name, shape, declared)
-        if shape and not is_exact:
+        feed.is_one_sample = self.is_one_sample(feed.name, declared or shape)
+        if shape and not is_exact and not feed.is_one_sample:
             feed.batched = _has_free_batch(declared)
             is_forced = feed.batched and self.request.batch_size
             if shape[0] == FREE or is_forced:
@@ -153,6 +167,7 @@ class _Planner:
         """A Feed with its shape, and with its values unless they are free."""
         node = self.nodes[placeholder]
         feed = Feed(given.name, placeholder, declared_dtype(node))
+        self.placeholders[feed.name] = placeholder
         if given.value is not None:
             feed.note = given.source
             feed.draw = always(given.value)
@@ -198,7 +213,11 @@ class _Planner:
         return " ".join(templates) or "A_LATER_TENSOR=SHAPE"
 
     def question(self, feed: Feed) -> _Question | None:
-        if feed.dtype in (0, data_types.RESOURCE, data_types.VARIANT):
+        if feed.dtype in (
+            data_types.UNKNOWN,
+            data_types.RESOURCE,
+            data_types.VARIANT,
+        ):
             reason = f"{feed.name} can't be made up"
             return _Question(reason, self.feed_first_layers(feed))
         if feed.dtype == data_types.STRING and not feed.fixed:
@@ -211,6 +230,12 @@ class _Planner:
             if self.leads_to_file_reader(feed):
                 reason = f"{feed.name} leads to files that are decoded"
                 return _Question(reason, self.feed_first_layers(feed))
+        if feed.shape is None:
+            reason = (
+                f"{feed.name} has the shape ? (if it is a scalar, pass --set "
+                f"{feed.name}=VALUE)"
+            )
+            return _Question(reason, self.template(feed.name, None))
         if not is_known(feed.shape):
             reason = f"{feed.name} has the shape {show_shape(feed.shape)}"
             return _Question(reason, self.template(feed.name, feed.shape))

@@ -13,9 +13,8 @@ from tfgauge.base.data_types import Array, dtype_name, is_float_or_complex
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import FREE, Shape
 from tfgauge.formats.model import Signature
-from tfgauge.graph import endpoints
+from tfgauge.graph import endpoints, inputs
 from tfgauge.graphdef.inline import FlatGraph
-from tfgauge.graphdef.nodes import dtype_of
 
 
 @dataclasses.dataclass
@@ -107,7 +106,7 @@ def collect(
         tensor = endpoints.resolve(name, signature.inputs, flat)
         entry = given.setdefault(tensor, GivenInput(name))
         entry.name = name.removesuffix(":0")
-        return entry, dtype_of(flat.nodes, tensor)
+        return entry, inputs.dtype_to_feed(flat.nodes, tensor)
 
     for name, text in feeds.items():
         entry, dtype = entry_for(name)
@@ -118,6 +117,6 @@ def collect(
             entry.shape = parse_shape(text)
     for name, text in values.items():
         entry, dtype = entry_for(name)
-        entry.source = text
+        entry.source = text or "empty"
         entry.value = parse_value(name, text, dtype)
     return given

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from tfgauge.base import data_types
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import FREE, Shape, shape_of, shapes_fit
 from tfgauge.graphdef import control_flow, op_types, walk
@@ -16,6 +17,7 @@ from tfgauge.graphdef.names import (
 from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
+    arg_dtypes,
     attr,
     data_inputs,
     declared_shape,
@@ -24,6 +26,7 @@ from tfgauge.graphdef.nodes import (
     output_dtypes,
     rewired,
 )
+from tfgauge.graphdef.op_types import op_def
 
 # Ops that wait for an input pipeline. Their outputs are fed instead.
 PIPELINE = re.compile(
@@ -127,6 +130,21 @@ def stated_shape(nodes: Nodes, tensor: str) -> Shape:
     return None
 
 
+def dtype_to_feed(nodes: Nodes, tensor: str) -> int:
+    """A tensor's dtype. If its op is unknown, the ops that take it may say."""
+    if dtype := dtype_of(nodes, tensor):
+        return dtype
+    for user, position in walk.find_users(nodes)[node_of(tensor)]:
+        definition = op_def(user.op)
+        if definition and canonical(user.input[position]) == tensor:
+            dtypes = []
+            for arg in definition.input_arg:
+                dtypes += arg_dtypes(user, arg)
+            if position < len(dtypes):
+                return dtypes[position]
+    return data_types.UNKNOWN
+
+
 def _check_can_be_fed(nodes: Nodes, tensors: list[str]) -> None:
     names = {node_of(tensor) for tensor in tensors}
     inner = {
@@ -172,7 +190,9 @@ def cut(
             shape = None
         if len(output_dtypes(node)) != 1:  # the node stays, for its others
             name = f"{name}/fed_{slot}"
-        nodes[name] = make_placeholder(name, dtype_of(nodes, tensor), shape)
+        nodes[name] = make_placeholder(
+            name, dtype_to_feed(nodes, tensor), shape
+        )
         placeholders[tensor] = name
     renamed = {old: new for old, new in placeholders.items() if old != new}
     if renamed:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import TYPE_CHECKING
 
+from tfgauge.base import devices
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
 from tfgauge.formats.model import Model, ReadWeight
@@ -36,6 +37,7 @@ class Request:
     allow_side_effects: bool = False
     inter_op_threads: int = 0
     intra_op_threads: int = 0
+    cpu_only: bool = False
     seed: int = 0
     timeout: float = 120
 
@@ -64,6 +66,7 @@ class Feed:
     draw: Draw | None = None
     fixed: bool = False  # they are meant, not made up: counts may rely on them
     batched: bool = False  # its first dimension follows --batch_size
+    is_one_sample: bool = False  # the graph adds the batch axis to it
 
     def make(self, rng: Generator | None = None) -> Array:
         """Its values. Those that are made up are drawn from `rng`."""
@@ -95,6 +98,7 @@ class Job:
     weights: dict[str, ReadWeight] = field(default_factory=dict)  # by variable
     weights_note: str = ""  # where they come from, for the report
     outputs_note: str = ""  # how they were chosen
+    device: str = devices.CPU  # that runs it
     compiled: bool = False  # the model hands some of this work to XLA
     warnings: list[str] = field(default_factory=list)
 
@@ -103,6 +107,8 @@ class Job:
         """The first dimension of the inputs, of a batched one if there is."""
         batched = [feed for feed in self.feeds if feed.batched]
         for feed in batched + self.feeds:
+            if feed.is_one_sample:
+                return 1
             if feed.shape:
                 return feed.shape[0]
         return 1

@@ -28,6 +28,9 @@ MOVES = {
     """.split(),
 }
 
+# Keras 3 wraps negative ids around with a select.
+_KEEP_IDS = MOVES | {"Select", "SelectV2"}
+
 
 class MadeUp(NamedTuple):
     note: str  # for the report
@@ -196,7 +199,8 @@ def make_up(
     if feed.dtype == data_types.BOOL:
         is_mask = bool(feed.shape)  # and else a switch
         return MadeUp("all true" if is_mask else "all false", always(is_mask))
-    if vocabulary_size := _vocabulary_size(nodes, uses):
+    lookups = walk.final_uses(users, feed.node, _KEEP_IDS)
+    if vocabulary_size := _vocabulary_size(nodes, lookups):
         return _ids(feed, vocabulary_size)
     is_real = is_float_or_complex(feed.dtype)
     if "mask" in feed.name.lower() or (is_real and ones):

@@ -112,6 +112,12 @@ def define_run_settings(into: flags.FlagValues) -> None:
             upper_bound=MOST_THREADS,
             flag_values=into,
         )
+    flags.DEFINE_bool(
+        "cpu",
+        False,
+        "Run on the CPU, even if there is a GPU.",
+        flag_values=into,
+    )
     flags.DEFINE_integer(
         "steps",
         None,
@@ -164,6 +170,7 @@ def read_request(
 
 def read_run_settings(given: flags.FlagValues, request: Request) -> None:
     """Add what the flags of define_run_settings() ask for."""
+    request.cpu_only = given.cpu
     request.batch_size = given.batch_size
     request.inter_op_threads = given.inter_op_threads
     request.intra_op_threads = given.intra_op_threads

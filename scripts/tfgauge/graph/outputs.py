@@ -26,6 +26,7 @@ from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
     attr,
+    by_name,
     constant_array,
     data_inputs,
     declared_dtype,
@@ -150,6 +151,17 @@ class _Stages:
                 or (self.trains and _reduces_over_batch(nodes, node))
             ):
                 self.losses.add(name)
+        if self.trains:
+            self._add_what_serves_chores(flow)
+
+    def _add_what_serves_chores(self, flow: Flow) -> None:
+        """A gradient starts with ops that take only forward values."""
+        users = walk.find_users(flow.nodes)
+        for name in reversed(flow.nodes):
+            after = {use.node.name for use in users.get(name, [])}
+            is_placed = name in flow.model or name in self.losses
+            if after and after <= self.chores and not is_placed:
+                self.chores.add(name)
 
 
 def _back_to_head(flow: Flow, start: str, enclosed: set[str]) -> str:
@@ -265,6 +277,21 @@ def choose(
     raise UserError("No output stands out in this graph. Name one with -o.")
 
 
+def _behind_layers(nodes: Nodes) -> set[str]:
+    """The nodes whose values reach a layer, or a call that may hold one."""
+
+    def sources(name: str) -> list[str]:
+        return [n for n in map(node_of, data_inputs(nodes[name])) if n in nodes]
+
+    layers = [
+        name
+        for name, node in nodes.items()
+        if op_types.is_layer_or_lookup(node.op)
+        or any(value.HasField("func") for value in node.attr.values())
+    ]
+    return walk.reach(layers, sources)
+
+
 def warn_of_unused_weights(job: Job) -> None:
     """Outputs that were chosen for the user may leave part of the model out."""
     trainable = job.model.trainable
@@ -275,10 +302,12 @@ def warn_of_unused_weights(job: Job) -> None:
         for node in job.nodes.values()
         if node.op in op_types.VARIABLES
     }
+    of_layers = _behind_layers(by_name(job.model.graph))
     unused = [
         node.name
         for node in job.model.graph.node
         if node.name in trainable
+        and node.name in of_layers  # Keras 2 calls its optimizer's trainable
         and node.name not in job.nodes
         and (attr(node, "shared_name") or node.name) not in handles
         and is_weight_type(declared_dtype(node))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, cast
 
+from tfgauge.base import devices, machine
 from tfgauge.base.units import show_count, show_size
 from tfgauge.results.common_keys import Computation, Result
 from tfgauge.results.cost_keys import CostResult, Roofline
@@ -76,6 +77,8 @@ def _section(result: Result, figures: dict[str, str]) -> Section:
     facts = [f"{name} {shape}" for name, shape in inputs.items()][:4]
     about = result["machine"]
     facts.append(f"{about.get('cpu')}, {about.get('cores')} cores")
+    if machine.device_of(about) != devices.CPU:
+        facts.append(f"on the {machine.device_of(about)}")
     return {
         "tool": result["tool"],
         "model": str(result["model"]),

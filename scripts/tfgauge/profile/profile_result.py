@@ -30,7 +30,10 @@ def make_result(job: Job, table: Table) -> ProfileResult:
     layer_of = layers.layer_names(table)
     return {
         **new_result(
-            "model_prof", job.model.path, job.warnings + table.warnings()
+            "model_prof",
+            job.model.path,
+            job.warnings + table.warnings(),
+            job.device,
         ),
         **description.computation(job),
         **description.run_settings(job),

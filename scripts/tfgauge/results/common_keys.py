@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from tfgauge import __version__
-from tfgauge.base import machine
+from tfgauge.base import devices, machine
 from tfgauge.base.machine import Machine
 from tfgauge.base.shapes import Shape
 from tfgauge.base.statistics import Summary
@@ -50,12 +50,14 @@ class Timing(Summary):
     probe_ms: list[float]  # the time of a fixed product, after each sample
 
 
-def new_result(tool: str, model: str, warnings: Iterable[str]) -> Result:
+def new_result(
+    tool: str, model: str, warnings: Iterable[str], device: str = devices.CPU
+) -> Result:
     return {
         "tool": tool,
         "format_version": FORMAT_VERSION,
         "tfgauge_version": __version__,
         "model": model,
-        "machine": machine.describe(),
+        "machine": machine.describe(device),
         "warnings": list(dict.fromkeys(warnings)),
     }

@@ -72,6 +72,7 @@ class Analysis(TypedDict):
 class GraphCost(TypedDict):
     nodes: int
     flops: int
+    partial: NotRequired[bool]  # the FLOPs are
     latency_ms: float | None
 
 
@@ -113,13 +114,14 @@ class BatchSearch(TypedDict):
     bytes_per_sample: int
     confirmation: Confirmation | None
     not_confirmed: str  # why there is none
+    is_upper_bound: NotRequired[bool]  # runs hold much more than is simulated
 
 
 class CostResult(Result, Computation, RunSettings, Analysis):
     measured_ms: float | None
     latency_ms: Timing | None
     rewrite: Rewrite
-    # With --memory_report: the keys of PeakMemory, and one more.
+    # With --memory_report: the keys of PeakMemory, and two more.
     peak_bytes: NotRequired[int]
     peak_op: NotRequired[str | None]
     peak_by_kind: NotRequired[dict[str, int]]
@@ -127,6 +129,7 @@ class CostResult(Result, Computation, RunSettings, Analysis):
     memory_timeline: NotRequired[list[MemoryStep]]
     unsized: NotRequired[list[str]]
     allocator_peak_bytes: NotRequired[int | None]
+    allocator_peak_by_device: NotRequired[dict[str, int]]
     # With --memory_limit.
     max_batch_size: NotRequired[int]
     batch_search: NotRequired[BatchSearch]

@@ -42,7 +42,7 @@ def emit(result: Result, report: str, json_path: str | None) -> None:
     for warning in result["warnings"]:
         console.warn(warning)
     if json_path == "-":
-        print(dumps(result), end="")
+        console.write(dumps(result))
     else:
         console.say(report)
 

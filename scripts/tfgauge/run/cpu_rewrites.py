@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tfgauge.base import data_types
+from tfgauge.base import data_types, devices
 from tfgauge.base.shapes import FREE
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import inline
@@ -115,11 +115,9 @@ def _rewrite_each(nodes: Nodes, rewrite: Callable[[Node], list[Node]]) -> Nodes:
 
 def runnable_nodes(job: Job) -> Nodes:
     """The job's nodes, fit to run here. Each keeps its name and its value."""
-    import tensorflow as tf
-
     nodes = _rewrite_each(job.nodes, _kept_from_fusing)
     transposed = _rewrite_each(nodes, _with_channels_last)
-    if len(transposed) == len(nodes) or tf.config.list_physical_devices("GPU"):
+    if len(transposed) == len(nodes) or devices.is_gpu(job.device):
         return nodes
     job.warnings.append(
         "This CPU runs the graph's NCHW ops as NHWC between transposes, "

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfgauge.base import data_types, machine
 from tfgauge.base.data_types import Array, dtype_width
-from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.errors import UserError, first_line, gist
 from tfgauge.base.shapes import byte_size, element_count
 from tfgauge.base.units import show_size
 from tfgauge.graph.job import Job
@@ -41,7 +41,7 @@ def _check_memory(job: Job) -> None:
         if node.op in op_types.VARIABLES:
             held += byte_size(declared_dtype(node), declared_shape(node))
     free = machine.free_memory()
-    if 2 * fed + held > free:
+    if free is not None and 2 * fed + held > free:
         raise UserError(
             f"The inputs ({show_size(fed)}, and a copy) and weights "
             f"({show_size(held)}) exceed the {show_size(free)} of free "
@@ -170,8 +170,7 @@ class Runner:
             try:
                 self._run(op, {})
             except UserError as error:
-                cause = str(error).splitlines()[0]
-                self._init_failures.append(f"An init op failed. {cause}")
+                self._init_failures.append(f"An init op failed. {gist(error)}.")
         self.job.warnings += self._init_failures
 
     def _has_kernels(self) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from tfgauge.base import devices
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape, shape_of
 from tfgauge.graphdef import op_types, walk
@@ -17,6 +18,7 @@ RunMetadata = Any
 NodeExecStats = Any
 
 MAX_RECORDS = 2**20  # TensorFlow drops what comes after, without a word
+COPY = "Memcpy"  # stands for the op type of a copy between devices
 
 _FEED_NAMES = (
     re.compile(r"_arg_(?P<node>.*)_(?P<slot>\d+)_\d+"),
@@ -187,6 +189,22 @@ def _gpu_kernels(run_meta: RunMetadata) -> Iterator[NodeExecStats]:
         yield from stream.node_stats
 
 
+def _add_copies(usages: dict[str, Usage], run_meta: RunMetadata) -> None:
+    """Copies to and from a GPU are no op's, so they go by their direction."""
+    for listing in run_meta.step_stats.dev_stats:
+        if not listing.device.endswith("/memcpy"):
+            continue
+        for stats in listing.node_stats:
+            way = re.search(
+                "[HDP]to[HDP]", stats.node_name + stats.timeline_label
+            )
+            usage = usages[f"memcpy/{way[0] if way else 'other'}"]
+            usage.type = COPY
+            usage.device = listing.device.removesuffix("/memcpy").lower()
+            usage.runs += 1
+            usage.accelerator_us += _duration_us(stats)
+
+
 def usage_by_op(run_meta: RunMetadata) -> dict[str, Usage]:
     """Time and memory, with the meanings that tfprof gives them."""
     usages: dict[str, Usage] = defaultdict(Usage)
@@ -198,18 +216,40 @@ def usage_by_op(run_meta: RunMetadata) -> dict[str, Usage]:
         name = _traced_name(stats)
         if name in usages:
             usages[name].accelerator_us += _duration_us(stats)
+    _add_copies(usages, run_meta)
     return dict(usages)
 
 
-def allocator_peak(run_meta: RunMetadata) -> int:
-    """The most that the run had allocated: no weights and no feeds."""
-    changes = []
+def _device_of_allocator(name: str) -> str:
+    """Pinned memory, such as gpu_host_bfc, is the host's."""
+    gpu = re.match(r"gpu_(?:async_)?(\d+)", name, re.I)
+    return f"GPU:{gpu[1]}" if gpu else "CPU:0"
+
+
+def allocator_peaks(run_meta: RunMetadata) -> dict[str, int]:
+    """The most that the run had allocated on each device, as 'CPU:0'.
+
+    Weights and feeds were there before it, and are not in this.
+    """
+    changes = defaultdict(list)
     for execution in executions(run_meta):
         for allocator in execution.stats.memory:
+            device = _device_of_allocator(allocator.allocator_name)
             for change in allocator.allocation_records:
-                changes.append((change.alloc_micros, change.alloc_bytes))
-    sizes = [size for _, size in sorted(changes)]
-    return max(itertools.accumulate(sizes), default=0)
+                changes[device].append(
+                    (change.alloc_micros, change.alloc_bytes)
+                )
+    peaks = {}
+    for device, timed_sizes in changes.items():
+        sizes = [size for _, size in sorted(timed_sizes)]
+        peaks[device] = max(itertools.accumulate(sizes))
+    return peaks
+
+
+def allocator_peak(run_meta: RunMetadata, device: str = devices.CPU) -> int:
+    """The peak of the device that holds the model's tensors."""
+    own = "GPU:0" if devices.is_gpu(device) else "CPU:0"
+    return allocator_peaks(run_meta).get(own, 0)
 
 
 def chrome_trace(run_meta: RunMetadata) -> str:

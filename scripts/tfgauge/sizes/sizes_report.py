@@ -197,7 +197,7 @@ def _diff_summary(result: SizesResult) -> str:
     return f"From {result['model']} to {result['other']}: {', '.join(counts)}"
 
 
-def _check_verdict(checked: list[CheckedFile]) -> str:
+def _check_verdict(checked: list[CheckedFile], form: str) -> str:
     """`checked` has the newest checkpoint first."""
     lines = []
     for entry in checked:
@@ -208,6 +208,8 @@ def _check_verdict(checked: list[CheckedFile]) -> str:
         oldest = checked[-1]
         last_clean = "none" if oldest["problems"] else oldest["path"]
         lines.append(f"Last clean checkpoint: {last_clean}")
+    if form == "markdown":
+        return "  \n".join(tables.escape_markdown(line) for line in lines)
     return "\n".join(lines)
 
 
@@ -236,5 +238,5 @@ def report(result: SizesResult, form: str, with_stats: bool) -> str:
     if "diff" in result:
         blocks += [_diff_summary(result), _diff_table(result, form)]
     if "checked" in result:
-        blocks.append(_check_verdict(result["checked"]))
+        blocks.append(_check_verdict(result["checked"], form))
     return "\n\n".join(blocks)

@@ -54,6 +54,15 @@ class Moments:
         self.nan += other.nan
         self.inf += other.inf
 
+    def repeated(self, times: int) -> Moments:
+        return dataclasses.replace(
+            self,
+            count=times * self.count,
+            zeros=times * self.zeros,
+            nan=times * self.nan,
+            inf=times * self.inf,
+        )
+
     def as_stats(self) -> TensorStats:
         return {
             "min": self.min if self.count else None,
@@ -139,8 +148,8 @@ def _read_in_order(source: Store, tensor: Tensor) -> Moments | None:
         return None
     total = Moments()
     with np.errstate(all="ignore"):
-        for piece in source.pieces(tensor.name):
-            total.merge(moments_of(piece))
+        for values, times in source.runs(tensor.name):
+            total.merge(moments_of(values).repeated(times))
     return total
 
 

@@ -72,6 +72,13 @@ def as_recorded(
     )
 
 
+def device_of(run_meta: RunMetadata) -> str:
+    """A trace tells the kind of device, and not which."""
+    ran_on = {execution.device for execution in traces.executions(run_meta)}
+    has_gpu = any("gpu:" in device.lower() for device in ran_on)
+    return f"{'GPU' if has_gpu else 'CPU'} (of the recorded run)"
+
+
 def _logged_stack(entry: Any, strings: Mapping[int, str]) -> Stack:
     """Old logs spell out files and functions, and new ones number them."""
     frames = []

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from tfgauge.count.records import Record, Table
+from tfgauge.run import traces
 from tfgauge.tfprof import view_rows
 from tfgauge.tfprof.view_options import ONE_OP_A_ROW, Options
 from tfgauge.tfprof.view_rows import Amounts, Row, add_up, amounts_of, types_of
@@ -165,7 +166,8 @@ class _View:
 
 def build(table: Table, kind: str, options: Options) -> Row:
     """The root of a view."""
-    records = list(table.records.values())
+    # tfprof's views have no row for a copy between devices.
+    records = [r for r in table.records.values() if r.type != traces.COPY]
     view = _View(kind, options)
     if kind == "op":
         return view.chain_by_type(records)

@@ -114,7 +114,7 @@ def slowdown(
             row["worker_median_ms"], other["worker_median_ms"], strict=False
         )
     ratios = [top / bottom for top, bottom in pairs]
-    exactly_one = [1, 1]
+    exactly_one = [1, 1]  # a spread, here of none, takes two samples
     factor, noise = estimate_ratio(ratios, exactly_one)
     return Slowdown(factor, max(factor, 1 / factor) <= max(noise, _LEAST_GAIN))
 

@@ -20,6 +20,8 @@ ROUNDS = 5
 _LONGEST_SLICE_MS = 50
 _FEWEST_SLICES = 4  # in a round, so that the settings do take turns
 
+_WORKERS_IN_UNKNOWN_MEMORY = 4
+
 
 @dataclasses.dataclass(eq=False)
 class Trial:
@@ -83,7 +85,11 @@ def _interleave(live: dict[Trial, Worker], allowance: Allowance) -> None:
 def _workers_to_start(todo: list[Trial], live: dict[Trial, Worker]) -> int:
     """How many to start now; 0 if memory is too short for more."""
     sizes = [t.workers[0].rss or 0 for t in [*live, *todo] if t.workers]
-    fitting = machine.free_memory() // max(1, 2 * max(sizes, default=0))
+    free = machine.free_memory()
+    if free is None:
+        fitting = _WORKERS_IN_UNKNOWN_MEMORY - len(live)
+    else:  # room for twice its size, since a worker grows as it runs
+        fitting = free // max(1, 2 * max(sizes, default=0))
     # A setting's first worker loads alone, since its load time is reported.
     at_once = 1
     if all(trial.workers for trial in todo):

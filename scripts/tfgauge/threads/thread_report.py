@@ -5,7 +5,7 @@ from typing import cast
 
 from tfgauge.base import tables
 from tfgauge.base.tables import Cell
-from tfgauge.base.units import show_size
+from tfgauge.base.units import show_known_size
 from tfgauge.results.threads_keys import (
     SettingRow,
     ThreadsResult,
@@ -79,15 +79,22 @@ def _lines_to_paste(best: SettingRow) -> list[str]:
     }
     if best["xla"]:
         env["TF_XLA_FLAGS"] = "--tf_xla_auto_jit=1 --tf_xla_cpu_global_jit"
+    serving = [
+        f"--tensorflow_inter_op_parallelism={inter}",
+        f"--tensorflow_intra_op_parallelism={intra}",
+    ]
+    if best["xla"]:
+        serving.append("--xla_cpu_compilation_enabled=true")
     lines = [
+        f"# Measured with batches of {best['batch_size']}, from "
+        f"{best['clients']} client(s) at once.",
         "# In Python, before TensorFlow runs anything:",
         f"tf.config.threading.set_inter_op_parallelism_threads({inter})",
         f"tf.config.threading.set_intra_op_parallelism_threads({intra})",
         "# In the environment:",
         *(f"export {name}={shlex.quote(value)}" for name, value in env.items()),
         "# For TensorFlow Serving:",
-        f"--tensorflow_inter_op_parallelism={inter} "
-        f"--tensorflow_intra_op_parallelism={intra}",
+        " ".join(serving),
     ]
     return [f"    {line}" for line in lines]
 
@@ -103,7 +110,7 @@ def _verdict(result: ThreadsResult) -> list[str]:
         return [
             f"Load {best['load_ms']:.0f} ms, first run "
             f"{best['first_run_ms']:.1f} ms, peak RSS "
-            f"{show_size(best['peak_rss_bytes'] or 0)}."
+            f"{show_known_size(best['peak_rss_bytes'])}."
         ]
     lines = [f"Best for {result['objective']}: {setting_label(best)}."]
     if ties := [row for row in compared if row["tie"]]:

@@ -6,6 +6,7 @@ import time
 from tfgauge.base import console
 from tfgauge.base.errors import UserError
 from tfgauge.results.threads_keys import SettingRow
+from tfgauge.run import timing
 from tfgauge.threads import grid_search, ranking, sweeps
 from tfgauge.threads.axes import Axes
 from tfgauge.threads.grid_search import Point
@@ -50,8 +51,12 @@ class Tuner:
             raise UserError(trial.error)
         ready = trial.workers[0]
         # A worker starts, loads, warms up, and is timed for at least four runs.
-        working_ms = ready.load_ms + ready.first_run_ms + 9 * ready.run_ms
-        self.look_seconds = 0.1 + _ONE_LOOK.seconds + working_ms / 1000
+        start_seconds = 0.1
+        runs = timing.USUAL_WARMUP + 4
+        working_ms = ready.load_ms + ready.first_run_ms + runs * ready.run_ms
+        self.look_seconds = (
+            start_seconds + _ONE_LOOK.seconds + working_ms / 1000
+        )
         return ready
 
     def search(self, axes: Axes) -> Setting:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
-from tfgauge.base import machine, tf_logs
+from tfgauge.base import devices, machine, processes, tf_logs
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.graph import description
 from tfgauge.graph.job import Job, Request
@@ -207,6 +207,8 @@ def _serve(
 def work(parent: Connection, plan: Plan, setting: Setting, load: Load) -> None:
     """All that a worker process does. Any failure is sent to the parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    processes.end_with_parent()
+    devices.hide_gpus()
     if sys.platform != "win32":
         import resource
 

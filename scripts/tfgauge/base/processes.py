@@ -1,0 +1,104 @@
+"""End cleanly: no worker and no temporary file outlives a command."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+
+from tfgauge.base.errors import UserError
+
+_TERMINATED = 128 + signal.SIGTERM
+
+
+def _when_done(wait: Callable[[], object], then: Callable[[], object]) -> None:
+    """A thread for this, since native code may hold the main one for long."""
+
+    def watch() -> None:
+        wait()
+        then()
+        os._exit(_TERMINATED)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def end_with_parent() -> None:
+    """For a worker that multiprocessing started."""
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        _when_done(parent.join, then=lambda: None)
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[str | None]:
+    """The folder for temporary files of each process that this one starts."""
+    try:
+        folder = tempfile.mkdtemp(prefix="tfgauge-")
+    except OSError:  # most commands can do without
+        yield None
+        return
+    owner = os.getpid()
+    os.environ["TMPDIR"] = folder
+    try:
+        yield folder
+    finally:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _wait_for(child: int) -> int:
+    """The child's exit status. It is ended if the wait is cut short."""
+    try:
+        _, wait_status = os.waitpid(child, 0)
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        raise
+    status = os.waitstatus_to_exitcode(wait_status)
+    if status == -signal.SIGTERM:
+        return _TERMINATED
+    if status < 0:
+        cause = signal.Signals(-status).name
+        raise UserError(
+            f"TensorFlow's native code ended with {cause} on this input, which "
+            "may be damaged or too large for memory.\n--tf_logs may say why. "
+            "For a graph, try --static, smaller inputs or other outputs."
+        )
+    return status
+
+
+def _in_child_process(work: Callable[[], int], scratch: str | None) -> int:
+    import resource
+
+    # Nothing is written to this pipe. A read of it ends when the parent does.
+    read_end, write_end = os.pipe()
+    child = os.fork()
+    if child:
+        return _wait_for(child)
+
+    def clean_up() -> None:
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    os.close(write_end)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _when_done(lambda: os.read(read_end, 1), then=clean_up)
+    tempfile.tempdir = scratch
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    return work()
+
+
+def run_as_main(work: Callable[[], int], guard: bool) -> int:
+    """Do a process's whole work, and leave nothing behind, even on SIGTERM.
+
+    With `guard` a child does it, so that a native abort is a UserError.
+    """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+    with _scratch_folder() as scratch:
+        if guard and sys.platform == "linux":
+            return _in_child_process(work, scratch)
+        return work()

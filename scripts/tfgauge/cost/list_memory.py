@@ -1,0 +1,62 @@
+"""The bytes that a loop's lists hold: its results, and what gradients need."""
+
+from tfgauge.base.shapes import byte_size
+from tfgauge.count.records import Record, Table
+from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef.nodes import Node, Nodes, input_dtypes
+from tfgauge.graphdef.op_types import any_of
+
+APPENDS = any_of(
+    r"TensorList(SetItem|PushBack) TensorArrayWrite\w* StackPush\w*"
+)
+_FILLS = any_of(
+    r"TensorList(FromTensor|Scatter\w*) TensorArray(Scatter|Split)\w*"
+)
+_READS = op_types.IDENTITIES | {"ReadVariableOp"}
+
+
+def writes_list(op: str) -> bool:
+    return bool(APPENDS.fullmatch(op) or _FILLS.fullmatch(op))
+
+
+def _is_same_each_turn(nodes: Nodes, tensor: str) -> bool:
+    """A list holds such a tensor many times, but its bytes once."""
+    source = control_flow.source_in_turn(
+        nodes, walk.origin(nodes, tensor, _READS)
+    )
+    if source.op in op_types.ENTERS or source.op == "Const":
+        return True
+    return control_flow.is_loop_invariant(nodes, source)
+
+
+def _lists_made(write: Node, table: Table, nodes: Nodes) -> int:
+    """An inner loop starts a new list in each turn of the outer one."""
+    source = control_flow.source_in_turn(nodes, write.input[0])
+    if control_flow.back_edge(nodes, source):
+        source = control_flow.loop_entry(nodes, source)
+    maker = walk.origin_node(nodes, source.name)
+    is_handed_on = maker.op in op_types.MERGES  # by the outer loop
+    return 1 if is_handed_on else table.records[maker.name].runs or 1
+
+
+def added_bytes(record: Record, table: Table, nodes: Nodes) -> int:
+    """What an op that writes to a list adds to it over all turns."""
+    node = nodes[record.name]
+    dtypes = input_dtypes(nodes, node)
+    items = {
+        shapes: max(map(byte_size, dtypes, shapes.inputs))
+        for shapes in record.executions
+    }
+    largest = max(items.values(), default=0)
+    if _FILLS.fullmatch(node.op):
+        return largest
+    if node.op == "TensorListSetItem":
+        always_same_place = walk.const_value(nodes, node.input[1]) is not None
+        if always_same_place:
+            return 0
+    item = node.input[1 if "Push" in node.op else 2]
+    if _is_same_each_turn(nodes, item):
+        return 0
+    total = sum(items[run] * times for run, times in record.executions.items())
+    # The item of the last turn is still an activation of its own.
+    return max(0, total // _lists_made(node, table, nodes) - largest)
