@@ -19,6 +19,11 @@ def writes_list(op: str) -> bool:
     return bool(APPENDS.fullmatch(op) or _FILLS.fullmatch(op))
 
 
+def _item_of(write: Node) -> str:
+    """The tensor that an op appends."""
+    return str(write.input[1 if "Push" in write.op else 2])
+
+
 def _is_same_each_turn(nodes: Nodes, tensor: str) -> bool:
     """A list holds such a tensor many times, but its bytes once."""
     source = control_flow.source_in_turn(
@@ -27,6 +32,21 @@ def _is_same_each_turn(nodes: Nodes, tensor: str) -> bool:
     if source.op in op_types.ENTERS or source.op == "Const":
         return True
     return control_flow.is_loop_invariant(nodes, source)
+
+
+def _is_in_another_list(nodes: Nodes, tensor: str) -> bool:
+    """A gradient keeps each turn's state and each turn's result. These are the
+    same tensors, one turn apart."""
+    merge = control_flow.source_in_turn(nodes, tensor)
+    back_edge = control_flow.back_edge(nodes, merge)
+    if back_edge is None:
+        return False
+    result = walk.origin(nodes, back_edge.input[0], op_types.IDENTITIES)
+    return any(
+        walk.origin(nodes, _item_of(node), op_types.IDENTITIES) == result
+        for node in nodes.values()
+        if APPENDS.fullmatch(node.op)
+    )
 
 
 def _lists_made(write: Node, table: Table, nodes: Nodes) -> int:
@@ -54,8 +74,8 @@ def added_bytes(record: Record, table: Table, nodes: Nodes) -> int:
         always_same_place = walk.const_value(nodes, node.input[1]) is not None
         if always_same_place:
             return 0
-    item = node.input[1 if "Push" in node.op else 2]
-    if _is_same_each_turn(nodes, item):
+    item = _item_of(node)
+    if _is_same_each_turn(nodes, item) or _is_in_another_list(nodes, item):
         return 0
     total = sum(items[run] * times for run, times in record.executions.items())
     # The item of the last turn is still an activation of its own.

@@ -41,7 +41,7 @@ _VIEWS = {
     *"""
     Reshape Squeeze ExpandDims Bitcast EnsureShape IdentityN ReadVariableOp
     CheckNumerics NoOp TensorListGetItem TensorArrayReadV3 Assign AssignAdd
-    AssignSub
+    AssignSub TensorListPopBack
     """.split(),
 }
 # and ops that do when their output has as many elements.
@@ -316,7 +316,7 @@ def disagreement(peak: PeakMemory, allocated: int) -> str:
     """A sentence if the allocator saw a peak that the simulation did not."""
     simulated = peak["peak_by_kind"]["activations"]
     gap = abs(simulated - allocated)
-    if gap <= _TOLERANCE * allocated:
+    if peak["unsized"] or gap <= _TOLERANCE * allocated:
         return ""
     if allocated > simulated:
         cause = "Kernels take scratch space, and ops that overlap hold more"

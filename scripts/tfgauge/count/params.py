@@ -212,12 +212,16 @@ def _baked_params(job: Job) -> dict[str, Param]:
     """The weights of the job's layers that its graph has only as constants."""
     if not job.model.baked_weights:
         return {}
-    scopes = {scope for name in job.nodes for scope in name.split("/")[:-1]}
+    scopes = {}  # the whole scope of each layer, by the layer's own name
+    for name in job.nodes:
+        parts = name.split("/")
+        for depth in range(1, len(parts)):
+            scopes[parts[depth - 1]] = "/".join(parts[:depth])
     params = {}
     for name, node in job.model.baked_weights.items():
-        layer = name.rpartition("/")[0].rpartition("/")[2]
-        if layer in scopes or f"{layer}_1" in scopes:
-            params[name] = Param(
+        *_, layer, weight = ["", *name.split("/")]
+        if scope := scopes.get(layer) or scopes.get(f"{layer}_1"):
+            params[f"{scope}/stored_{weight}"] = Param(
                 declared_shape(node), declared_dtype(node), False
             )
     return params

@@ -28,6 +28,10 @@ _RANDOM_OP = any_of(
     r"Random\w+ Stateful\w*(Uniform|Normal)\w* \w*Multinomial "
     r"(Parameterized)?TruncatedNormal Rng\w+ \w*CandidateSampler Timestamp"
 )
+_RUNS_FUNCTIONS = any_of(
+    r"_?(Stateless)?(While|If|Case) For (Stateful)?PartitionedCall "
+    r"_XlaRun XlaLaunch\w*"
+)
 
 
 def tensors_that_rules_read(nodes: Nodes) -> list[str]:
@@ -58,6 +62,8 @@ def _why_silence_is_unknown(traced: TracedRun, names: TraceNames) -> str | None:
     if traced.is_as_given:
         return None
     for name, usage in traces.usage_by_op(traced.run_meta).items():
+        if _RUNS_FUNCTIONS.fullmatch(usage.type):
+            return f"the trace has {name} as one op, and not what it ran"
         is_work = usage.type not in free_ops.FREE
         if is_work and names.node_named(node_of(name)) is None:
             return f"the trace lacks it, but has {name}, which the graph lacks"

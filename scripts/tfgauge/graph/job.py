@@ -37,9 +37,9 @@ class Request:
     allow_side_effects: bool = False
     inter_op_threads: int = 0
     intra_op_threads: int = 0
-    cpu_only: bool = False
     seed: int = 0
     timeout: float = 120
+    cpu_only: bool = False
 
     ones: bool = False  # made-up floats are 1, not random
     train_op: bool = False  # with no outputs given, prefer the training op

@@ -1,0 +1,128 @@
+"""A damaged file gives a result or a short error, soon and in little memory."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import keras
+import pytest
+
+from support.builders import checkpoint, dense, needs_keras_3
+from support.random_models import Program, seeds, write
+from support.tools import ROOT
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+
+MOST_KILOBYTES = 1500 * 1024
+
+
+def mutated(data, rng):
+    data = bytearray(data)
+    if rng.random() < 0.1:
+        return data[: rng.randrange(len(data))]
+    for _ in range(rng.randint(1, 3)):
+        place = rng.randrange(len(data))
+        data[place] = rng.choice([0, 255, data[place] ^ 1, rng.randrange(256)])
+    return data
+
+
+def mutated_copy(path, copy, rng):
+    Path(copy).write_bytes(mutated(Path(path).read_bytes(), rng))
+    return copy
+
+
+def with_a_wrong_node(graph, rng):
+    """Damage that still parses: an edge, an op type or an attribute."""
+    damaged = type(graph).FromString(graph.SerializeToString())
+    bodies = [damaged.node, *(f.node_def for f in damaged.library.function)]
+    nodes = rng.choice([body for body in bodies if body])
+    node, other = rng.choice(nodes), rng.choice(nodes)
+    kind = rng.choice(["edge", "op", "attribute"])
+    if kind == "edge" and node.input:
+        node.input[rng.randrange(len(node.input))] = other.name
+    elif kind == "attribute" and node.attr:
+        node.attr[rng.choice(sorted(node.attr))].i = rng.choice([-1, 2**40])
+    else:
+        node.op = other.op
+    return damaged
+
+
+def check(commands):
+    done = subprocess.run(
+        [sys.executable, ROOT / "tests/support/capped_runs.py"],
+        input=json.dumps(commands),
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONPATH": str(ROOT / "scripts")},
+    )
+    assert "Traceback" not in done.stderr
+    outcomes = json.loads(done.stdout)
+    for words, (status, kilobytes) in zip(commands, outcomes, strict=True):
+        allowed = (0, 1, 2) if "--check" in words else (0, 2)
+        assert status in allowed, words
+        assert kilobytes < MOST_KILOBYTES, words
+    assert any(status for status, _ in outcomes)  # the damage does tell
+
+
+@seeds(1, 8)
+def test_graphs(seed):
+    rng = random.Random(seed)
+    graph = Program(seed).freeze(lowered=seed % 2 == 0)
+    write(graph, "whole.pb")
+    commands = []
+    for n in range(8):
+        for path in (
+            mutated_copy("whole.pb", f"bytes{n}.pb", rng),
+            write(with_a_wrong_node(graph, rng), f"node{n}.pb"),
+        ):
+            commands.append(["model_prof", path, "--timeout", "5"])
+            commands.append(["checkpoint_sizes", path, "--check"])
+    check(commands)
+
+
+@seeds(1, 8)
+def test_indexes(seed):
+    rng = random.Random(seed)
+    checkpoint(dense)
+    commands = []
+    for n in range(12):
+        for suffix in ".meta", ".data-00000-of-00001":
+            shutil.copy(f"model.ckpt{suffix}", f"copy{n}{suffix}")
+        mutated_copy("model.ckpt.index", f"copy{n}.index", rng)
+        commands.append(["checkpoint_sizes", f"copy{n}", "--check"])
+        commands.append(["model_prof", f"copy{n}.meta"])
+    check(commands)
+
+
+def with_a_mutated_member(path, copy, rng):
+    """An archive whose own checksums are right."""
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
+        target = rng.choice(["config.json", "model.weights.h5"])
+        for name in old.namelist():
+            data = old.read(name)
+            new.writestr(name, mutated(data, rng) if name == target else data)
+    return copy
+
+
+@needs_keras_3
+@seeds(1, 8)
+def test_keras_files(seed):
+    rng = random.Random(seed)
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+    model.save("model.keras")
+    model.save("model.h5")
+    commands = []
+    for n in range(4):
+        for path in (
+            mutated_copy("model.keras", f"bytes{n}.keras", rng),
+            with_a_mutated_member("model.keras", f"member{n}.keras", rng),
+            mutated_copy("model.h5", f"bytes{n}.h5", rng),
+        ):
+            commands.append(["model_prof", path])
+            commands.append(["checkpoint_sizes", path, "--check"])
+    check(commands)
