@@ -31,3 +31,17 @@ def test_cgroup_quota(entry, files):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
     assert machine.cpu_quota(".") == 1.5
+
+
+def test_free_memory_is_within_the_tightest_limit_or_unknown():
+    assert machine.free_memory(".") is None
+    for name, text in {
+        "proc/meminfo": "MemAvailable:   100 kB",
+        "proc/self/cgroup": "0::/a",
+        "sys/fs/cgroup/a/memory.max": "9000",
+        "sys/fs/cgroup/a/memory.high": "8000",
+        "sys/fs/cgroup/a/memory.stat": "anon 1000\nfile 5000\nshmem 200",
+    }.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text + "\n")
+    assert machine.free_memory(".") == 8000 - 1000 - 200

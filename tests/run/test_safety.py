@@ -109,3 +109,19 @@ def test_limits(monkeypatch):
     assert "the limit" in error("model_prof", path)
     monkeypatch.setattr(functions, "MAX_NESTING", 1)
     assert "nest more than" in error("model_prof", path)
+
+
+@pytest.mark.parametrize(
+    ("op", "attribute"),
+    [
+        ("FixedUnigramCandidateSampler", "vocab_file"),
+        ("DecodeProtoV2", "descriptor_source"),
+        ("EncodeProto", "descriptor_source"),
+        ("Skipgram", "filename"),
+    ],
+)
+def test_a_remote_path_in_an_attribute_is_refused_by_the_check(op, attribute):
+    """Only the check is called. TensorFlow never sees this node."""
+    node = make_node("reader", op, [], **{attribute: {"s": b"gs://b/file"}})
+    with pytest.raises(UserError, match="reader"):
+        safety.check([node], v1.GraphDef())

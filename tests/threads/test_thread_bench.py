@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from support.builders import checkpoint, dense
+from support.builders import checkpoint, dense, graph_file
 from support.tools import command, error, result, run
 from tfgauge.base import machine
-from tfgauge.threads import workers
+from tfgauge.threads import thread_report, workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -204,3 +204,19 @@ def test_ctrl_c_prints_what_there_is_and_leaves_nothing():
 )
 def test_bad_usage(args, words):
     assert words in error("thread_bench", checkpoint(dense), *args.split())
+
+
+def test_a_variable_that_sizes_a_pool_is_what_gets_measured():
+    path = graph_file(dense)
+    args = path, "--env", "TF_NUM_INTRAOP_THREADS=2", "--steps", 2
+    (row,) = result("thread_bench", *args)["results"]
+    assert (row["intra_op_threads"], row["env"]) == (2, {})
+    assert "not both" in error("thread_bench", *args, "--intra_op_threads", 1)
+
+
+def test_the_lines_to_paste_have_the_batch_size_and_xla():
+    best = {"inter_op_threads": 1, "intra_op_threads": 2, "env": {}}
+    best |= {"batch_size": 32, "clients": 4, "xla": True}
+    lines = "\n".join(thread_report._lines_to_paste(best))
+    assert "batches of 32, from 4 client" in lines
+    assert "--xla_cpu_compilation_enabled=true" in lines

@@ -77,13 +77,16 @@ def _has_gpu_kernel(op: str) -> bool:
     return any(each.device_type in ("GPU", "DEFAULT") for each in registered)
 
 
-def _meta_graph(job: Job, nodes: Nodes) -> MetaGraphDef:
+def _meta_graph(job: Job, nodes: Nodes, cluster: Any) -> MetaGraphDef:
     """What Grappler takes: the graph, and as its train_op what must stay."""
     import tensorflow as tf
 
     graph = graph_of(nodes.values(), job.model.graph)
+    has_gpu = any(
+        each.properties.type == "GPU" for each in cluster.ListDevices()
+    )
     for node in graph.node:  # it fuses only what is placed
-        on_gpu = devices.is_gpu(job.device) and _has_gpu_kernel(node.op)
+        on_gpu = has_gpu and _has_gpu_kernel(node.op)
         node.device = devices.full_name(job.device if on_gpu else devices.CPU)
     keep = [node_of(tensor) for tensor in job.fetches]
     keep += [name for name in nodes if table_init.holds_state(nodes[name])]
@@ -125,7 +128,10 @@ def optimize(
     config.graph_options.rewrite_options.CopyFrom(rewriter)
     with _virtual_cluster(job) as cluster:
         graph = tf_optimizer.OptimizeGraph(
-            config, _meta_graph(job, nodes), cluster=cluster, verbose=False
+            config,
+            _meta_graph(job, nodes, cluster),
+            cluster=cluster,
+            verbose=False,
         )
     return dataclasses.replace(
         job,
@@ -146,7 +152,7 @@ def predict(job: Job) -> Prediction:
             )
     with _virtual_cluster(job) as cluster:
         costs, seconds, _ = cluster.MeasureCosts(
-            item.Item(_meta_graph(job, nodes))
+            item.Item(_meta_graph(job, nodes, cluster))
         )
     estimates = {
         cost.node: Estimate(cost.compute_time / 1000, cost.memory_time / 1000)

@@ -1,5 +1,7 @@
 """Warn of a lookup that a run would fail at, though its shapes fit."""
 
+import math
+
 from tfgauge.count.inference import Inference
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import (
@@ -37,6 +39,12 @@ def _largest_index(inferred: Inference, tensor: str) -> int | None:
     if source is not None and source.op == "SelectV2":
         # Keras wraps negative indices around, and leaves the others.
         return _largest_index(inferred, source.input[2])
+    if source is not None and source.op == "StridedSlice":
+        whole = inferred.shape(source.input[0])
+        part = inferred.shape(source.name)
+        if whole is None or part is None or math.prod(whole) != math.prod(part):
+            return None
+        return _largest_index(inferred, source.input[0])  # it only adds an axis
     if source is None or source.op not in ("Range", "Const"):
         return None
     if source.op == "Const":
