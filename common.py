@@ -152,6 +152,7 @@ def load_model(request: Request) -> Model:
 
     model.warnings += notes
     model.files = locate.companions(path) + request.op_libraries
+    model.files += table_init.vocabularies(model)
     if weights_path:
         model.files += locate.companions(weights_path)
     for spec in request.feeds:

@@ -77,7 +77,7 @@ except ImportError as missing:
     )
     sys.exit(2)
 
-MOST_CORRECTIONS = 3  # of a batch size that a run shows to be too large
+MOST_CORRECTIONS = 4  # of a batch size that a run shows to be too large
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -274,6 +274,35 @@ def confirm(job: Job, fit: Fit, limit: int) -> BatchSearch:
     return search
 
 
+def confirm_or_correct(
+    job: Job, fit: Fit, limit: int
+) -> tuple[Fit, BatchSearch]:
+    """Where a run holds much more than the limit, go by runs from there on."""
+    search = confirm(job, fit, limit)
+    seen: dict[int, int] = {}  # the bytes that a run held, by batch size
+    while (run := search["confirmation"]) and len(seen) < MOST_CORRECTIONS:
+        held = run["tensor_bytes"]
+        is_too_large = memory.is_much_more(held, limit)
+        is_too_small = seen and memory.is_much_more(limit, held)
+        if not is_too_large and not is_too_small:
+            break
+        if not seen:
+            job.warnings.append(
+                f"A run at a batch of {fit.batch_size} held {show_size(held)}, "
+                "much more than was simulated, so the batch is taken from runs."
+            )
+        seen[fit.batch_size] = held
+        fit = batch_search.corrected(fit, seen, limit)
+        search = confirm(job, fit, limit)
+    if not fit.is_checked and not search["confirmation"] and fit.batch_size:
+        search["is_upper_bound"] = True
+        job.warnings.append(
+            "The largest batch is extrapolated from small ones, so it is only "
+            "an upper bound."
+        )
+    return fit, search
+
+
 def fit_batch(model: Model, job: Job, limit: int) -> tuple[int, BatchSearch]:
     """The largest batch whose tensors fit, and how it was found."""
     if not any(feed.batched for feed in job.feeds):
@@ -293,18 +322,7 @@ def fit_batch(model: Model, job: Job, limit: int) -> tuple[int, BatchSearch]:
 
     from_shapes = functools.partial(peak_at, may_run=False)
     fit = batch_search.largest_batch(peak_at, from_shapes, limit)
-    search = confirm(job, fit, limit)
-    for _ in range(MOST_CORRECTIONS):
-        run = search["confirmation"]
-        if not run or not memory.is_much_more(run["tensor_bytes"], limit):
-            break
-        job.warnings.append(
-            f"A run at a batch of {fit.batch_size} held "
-            f"{show_size(run['tensor_bytes'])}, much more than was simulated, "
-            "so the batch is taken from runs."
-        )
-        fit = batch_search.corrected(fit, run["tensor_bytes"], limit)
-        search = confirm(job, fit, limit)
+    fit, search = confirm_or_correct(job, fit, limit)
     if fit.batch_size == batch_search.MAX_BATCH:
         job.warnings.append(
             f"The search ends at {fit.batch_size:,}; a larger batch may fit."
@@ -340,8 +358,9 @@ def doubt_unconfirmed_batch(
     else:
         seen = measured.allocator_peak or 0
         simulated = memory.find_peak(job, table)["peak_by_kind"]["activations"]
-    search["is_upper_bound"] = memory.is_much_more(seen, simulated)
-    if search["is_upper_bound"]:
+    search.setdefault("is_upper_bound", False)
+    if memory.is_much_more(seen, simulated):
+        search["is_upper_bound"] = True
         job.warnings.append(
             "The allocator saw much more than was simulated, so the largest "
             "batch is only an upper bound."

@@ -66,3 +66,14 @@ def test_iterator_state_and_moving_averages():
 
     by_role = sizes_result(checkpoint(build))["bytes_by_role"]
     assert (by_role["weights"], by_role["moving_averages"]) == (12 + 8, 12)
+
+
+@pytest.mark.parametrize("counter", ["iter", "iterations"])
+def test_a_model_that_counts_its_steps_is_no_optimizer(counter):
+    block = tf.Module()
+    block.w = tf.Variable(tf.ones([3, 5]), name="net/w")
+    setattr(block, counter, tf.Variable(0, name=f"net/{counter}"))
+    tf.train.Checkpoint(model=block).write("./objects")
+    np.savez("arrays.npz", **{"net/w": block.w.numpy(), f"net/{counter}": 0})
+    for path in "./objects", "arrays.npz":
+        assert sizes_result(path)["inference_bytes"] == 4 * 15

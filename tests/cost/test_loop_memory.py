@@ -96,3 +96,13 @@ def test_a_batch_is_lowered_where_its_run_holds_much_more():
     found = cost_result(graph_file(build), "--memory_limit", "16MiB")
     assert found["max_batch_size"] < 0.6 * 2**24 / (32 * 32 * 8 * 4)
     assert found["batch_search"]["confirmation"]["tensor_bytes"] <= 1.25 * 2**24
+
+
+def test_runs_find_the_batch_where_memory_grows_by_a_square():
+    def build():
+        x = placeholder([None, 4])
+        kept = tf.boolean_mask(x, x[:, 0] > -1)
+        return tf.reduce_sum(tf.matmul(kept, kept, transpose_b=True))
+
+    found = cost_result(graph_file(build), "--memory_limit", "4MiB")
+    assert found["max_batch_size"] == pytest.approx(1024, rel=0.15)

@@ -10,6 +10,7 @@ from support.builders import (
     needs_keras_3,
     placeholder,
     saved_model_v1,
+    v1,
     variable,
 )
 from support.tools import result, totals
@@ -53,3 +54,18 @@ def test_outputs_that_leave_weights_unused_are_warned_of():
 
     (warning,) = result("model_prof", saved_model_v1(build))["warnings"]
     assert "other_head" in warning
+
+
+def test_a_statistic_of_any_rank_is_a_param_and_a_cache_is_not():
+    def build():
+        h = placeholder([2, 3]) @ variable("w", [3, 4])
+        mean = variable("m", [1, 4], trainable=False)
+        cache = variable("c", [8, 4], trainable=False)
+        writes = [
+            mean.assign(0.9 * mean + 0.1 * tf.reduce_mean(h, 0, keepdims=True)),
+            v1.scatter_update(cache, [0, 1], h),
+        ]
+        with tf.control_dependencies(writes):
+            return tf.matmul(h - mean, cache, transpose_b=True)
+
+    assert totals(checkpoint(build), "-o", "y").params == 3 * 4 + 4

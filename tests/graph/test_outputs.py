@@ -9,8 +9,9 @@ from support.builders import (
     placeholder,
     trained,
     v1,
+    variable,
 )
-from support.tools import error, restored, run
+from support.tools import error, restored, run, totals
 
 
 def test_unknown_op_matters_only_where_it_is_needed():
@@ -36,3 +37,34 @@ def test_outputs_of_a_training_graph():
 
     checkpoint(build)
     assert "Outputs:  probabilities (picked" in run("model_prof", ".").out
+
+
+def train_on(scores, labels):
+    loss = tf.nn.softmax_cross_entropy_with_logits(labels, scores)
+    v1.train.AdamOptimizer().minimize(tf.reduce_mean(loss))
+
+
+def test_ones_in_the_forward_pass_start_no_gradient():
+    def build():
+        scores = placeholder([None, 3]) @ variable("w", [3, 5])
+        train_on(scores, tf.ones_like(scores) / 5)
+
+    found = totals(checkpoint(build))
+    assert (found.macs, found.params) == (15, 15)
+
+
+def test_an_input_that_a_late_product_takes_is_no_label():
+    def build():
+        query = placeholder([None, 3]) @ variable("w", [3, 5])
+        scores = query @ placeholder([5, 100], "candidates")
+        train_on(scores, placeholder([None, 100], "labels"))
+
+    assert totals(checkpoint(build)).macs == 3 * 5 + 5 * 100
+
+
+def test_a_scale_after_the_last_layer_is_part_of_the_model():
+    def build():
+        y = placeholder([None, 3]) @ variable("w", [3, 5]) * variable("g", [5])
+        train_on(y, placeholder([None, 5], "labels"))
+
+    assert totals(checkpoint(build)).params == 15 + 5

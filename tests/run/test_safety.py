@@ -17,7 +17,7 @@ from support.builders import (
     saved_model_v1,
     v1,
 )
-from support.tools import error, run
+from support.tools import computed, error, run
 from tfgauge.base.errors import UserError
 from tfgauge.graphdef import functions
 from tfgauge.graphdef.nodes import make_constant, make_node
@@ -125,3 +125,27 @@ def test_a_remote_path_in_an_attribute_is_refused_by_the_check(op, attribute):
     node = make_node("reader", op, [], **{attribute: {"s": b"gs://b/file"}})
     with pytest.raises(UserError, match="reader"):
         safety.check([node], v1.GraphDef())
+
+
+def test_a_saved_model_may_read_its_vocabulary():
+    Path("vocab.txt").write_text("a\nb\n")
+    module = tf.Module()
+    reader = tf.lookup.TextFileInitializer(
+        "vocab.txt", tf.string, -2, tf.int64, -1
+    )
+    module.table = tf.lookup.StaticHashTable(reader, -1)
+    module.call = tf.function(
+        lambda x: module.table.lookup(x),
+        input_signature=[tf.TensorSpec([1], tf.string, "x")],
+    )
+    tf.saved_model.save(module, "saved", module.call)
+    (ids,), _ = computed("saved", values=["x=b"])
+    assert list(ids) == [1]
+
+
+def test_a_path_that_is_put_together_is_refused():
+    def build():
+        return tf.io.read_file(placeholder([], dtype=tf.string) + ".txt")
+
+    args = graph_file(build), "-o", "y", "--set", "x=a", "--steps", 1
+    assert "only at run time" in error("model_prof", *args)

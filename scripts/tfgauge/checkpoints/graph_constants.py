@@ -28,6 +28,7 @@ from tfgauge.graphdef.nodes import (
     by_name,
     constant_array,
     copy_node,
+    data_inputs,
     declared_dtype,
     declared_shape,
     has_variables,
@@ -40,6 +41,7 @@ _WEIGHT_INPUTS = {
     r"Gather(V2)?": (0,),
     r"FusedBatchNorm\w*": (1, 2, 3, 4),
 }
+_SHIFTS_OR_SCALES = {"Add", "AddV2", "BiasAdd", "Sub", "Mul"}
 # What may stand between a weight and its layer.
 _WEIGHT_CARRIERS = {
     *op_types.ALIASES,
@@ -86,6 +88,29 @@ def _looks_like_a_weight(name: str, node: Node, users: Users) -> bool:
     return not is_repeated or _feeds_a_layer(name, users)
 
 
+def _biases(nodes: Nodes, users: Users, kernels: set[str]) -> set[str]:
+    """The constants that shift or scale what a constant kernel's layer made."""
+
+    def next_steps(name: str) -> list[str]:
+        after = [use.node for use in users.get(name, [])]
+        return [node.name for node in after if node.op in _SHIFTS_OR_SCALES]
+
+    layers = [
+        use.node.name
+        for name in kernels
+        for use in walk.final_uses(users, name, _WEIGHT_CARRIERS)
+    ]
+    found = set()
+    for name in walk.reach(layers, next_steps).difference(layers):
+        for tensor in data_inputs(nodes[name]):
+            source = walk.origin_node(nodes, tensor)
+            if source is not None and source.op == "Const":
+                is_vector = len(declared_shape(source) or ()) == 1
+                if is_vector and is_weight_type(declared_dtype(source)):
+                    found.add(source.name)
+    return found
+
+
 def weight_constants(nodes: Nodes) -> set[str]:
     """The constants that are a model's weights, not its epsilons or shapes."""
     is_frozen = not has_variables(nodes.values())
@@ -102,7 +127,7 @@ def weight_constants(nodes: Nodes) -> set[str]:
             )
         if is_weight or _was_a_variable(name, users):
             found.add(name)
-    return found
+    return found if is_frozen else found | _biases(nodes, users, found)
 
 
 def _value_of(node: Node, dtype: str) -> Array:

@@ -23,6 +23,10 @@ _AVERAGE_SUFFIX = re.compile(
 )
 _PARTITION = re.compile(r"/(t|part)_\d+$")
 _STEP_COUNTER = re.compile(r"_?iter(ations?)?(_\d+)?")
+RATES = """
+    lr decay learning_rate _learning_rate current_learning_rate
+    _current_learning_rate
+""".split()
 _SETTING = re.compile(
     r"_?(global_step|step|epoch|beta_?[12](_power)?|lr|decay"
     r"|(current_)?learning_rate|(current_)?loss_scale|good_steps)(_\d+)?"
@@ -51,15 +55,29 @@ def is_table_part(key: str) -> bool:
     return key.endswith(("-keys", "-values"))
 
 
+def _is_an_optimizer(scope: str, named: dict[str, Tensor]) -> bool:
+    """A model may count steps too. An optimizer also has its learning rate, or
+    else nothing but copies of weights that are outside it."""
+    inside: set[tuple[int, ...]] = set()
+    outside: set[tuple[int, ...]] = set()
+    for name, tensor in named.items():
+        is_inside = name.startswith(scope + "/")
+        if is_inside and name[len(scope) + 1 :] in RATES:
+            return True
+        if tensor.shape:
+            (inside if is_inside else outside).add(tensor.shape)
+    return inside <= outside
+
+
 def optimizer_scopes(named: dict[str, Tensor]) -> set[str]:
-    """The scopes that hold a Keras optimizer's count of steps."""
+    """The scopes of Keras's optimizers, each of which counts its steps."""
     scopes = set()
     for name, tensor in named.items():
         scope, _, last = name.rpartition("/")
         is_counter = is_integer(tensor) and not tensor.shape
         if scope and is_counter and _STEP_COUNTER.fullmatch(last):
             scopes.add(scope)
-    return scopes
+    return {scope for scope in scopes if _is_an_optimizer(scope, named)}
 
 
 def is_in_scope(name: str, scopes: set[str]) -> bool:

@@ -30,6 +30,7 @@ _SLOT_MARK = "/.OPTIMIZER_SLOT/"
 _STEP_COUNTERS = ("iter", "iterations", "_iterations")
 _TRAINED_LISTS = ("_trainable_variables", "_trainable_variables_indices")
 _METRIC_LISTS = ("metrics", "_metrics", "layer_metrics", "_compile_metrics")
+_KERAS_METRICS = re.compile(r"keras_api/|_metrics/")
 _AVERAGE_SLOTS = re.compile(
     r"/(average|ExponentialMovingAverage)/\.ATTRIBUTES/"
 )
@@ -108,7 +109,11 @@ class _ObjectGraph:
             t for counter in counters for t in self.objects[counter].tensors
         ]
         counts_steps = any(roles.is_integer(t) and not t.shape for t in tensors)
-        return self.objects[place].has_slots or (counts_steps and place != 0)
+        # A model may count steps too, but it has no rate and trains nothing.
+        trains = self.children(place, [*roles.RATES, *_TRAINED_LISTS])
+        return self.objects[place].has_slots or (
+            counts_steps and bool(trains) and place != 0
+        )
 
     def optimizer_state(self) -> set[str]:
         """What optimizers hold, less the model's weights that they list."""
@@ -131,9 +136,18 @@ class _ObjectGraph:
         )
 
     def _is_list(self, place: int) -> bool:
-        """Does it hold objects, and no variables of its own?"""
+        """Does it hold objects, and no variables of its own? In a list that is
+        not Keras's, a matrix is a layer's."""
         members = self.children(place, self.objects[place].children)
-        return not any(self.objects[member].tensors for member in members)
+        if any(self.objects[member].tensors for member in members):
+            return False
+        for member in members:
+            for child in self.children(member, self.objects[member].children):
+                for tensor in self.objects[child].tensors:
+                    is_of_keras = _KERAS_METRICS.search(tensor.name)
+                    if len(tensor.shape) > 1 and not is_of_keras:
+                        return False
+        return True
 
 
 def assign_in_tf2_checkpoint(store: Store) -> None:
@@ -148,7 +162,16 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
     # An export keeps only a flat list. There, an optimizer's variables share
     # the scope of its count of steps.
     labelled = {t.label: t for t in store.tensors.values() if t.label}
-    scopes = roles.optimizer_scopes(labelled)
+    scopes = set() if in_optimizers else roles.optimizer_scopes(labelled)
+
+    def is_in_an_optimizers_scope(label: str) -> bool:
+        """A layer may share that scope. Its weights have slots, named after
+        them."""
+        scope = label.rpartition("/")[0]
+        slot = f"{scope}/{label.replace('/', '_')}_"
+        return scope in scopes and not any(
+            other.startswith(slot) for other in labelled
+        )
 
     def role_of(key: str, tensor: Tensor) -> str:
         if tensor.dtype == "variant" and "iterator" in key.lower():
@@ -161,7 +184,7 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
             return (
                 "moving_averages" if _AVERAGE_SLOTS.search(key) else "optimizer"
             )
-        if key in in_optimizers or tensor.label.rpartition("/")[0] in scopes:
+        if key in in_optimizers or is_in_an_optimizers_scope(tensor.label):
             return roles.role_in_optimizer(tensor)
         return "bookkeeping" if key in in_metrics else "weights"
 

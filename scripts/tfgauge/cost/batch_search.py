@@ -37,6 +37,7 @@ class Fit(NamedTuple):
     fixed_bytes: int  # these two are of the step that limits it
     bytes_per_sample: int
     held: _Line  # the bytes of weights and feeds
+    is_checked: bool  # by a simulation at that batch size
 
     @property
     def weights_and_feeds(self) -> int:
@@ -76,10 +77,23 @@ def _weights_and_feeds(peak: PeakMemory) -> int:
     return peak["peak_by_kind"]["weights"] + peak["peak_by_kind"]["feeds"]
 
 
-def corrected(fit: Fit, seen_bytes: int, limit: int) -> Fit:
-    """A smaller batch, given what a run at this one held."""
-    per_sample = math.ceil((seen_bytes - fit.fixed_bytes) / fit.batch_size)
-    batch_size = max(0, (limit - fit.fixed_bytes) // per_sample)
+def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:
+    """The batch to try next, given the bytes that runs held, by batch size.
+
+    Between one that fits and one that does not, bytes are taken to follow a
+    power of the batch size. With none that fits, they follow a line.
+    """
+    large = min(batch for batch, size in seen.items() if size > limit)
+    small = max((b for b, size in seen.items() if size <= limit), default=0)
+    if small:
+        share = math.log(limit / seen[small]) / math.log(
+            seen[large] / seen[small]
+        )
+        batch_size = int(small * (large / small) ** share)
+    else:
+        room = max(0, limit - fit.fixed_bytes)
+        batch_size = large * room // max(1, seen[large] - fit.fixed_bytes)
+    per_sample = max(0, limit - fit.fixed_bytes) // max(1, batch_size)
     return fit._replace(batch_size=batch_size, bytes_per_sample=per_sample)
 
 
@@ -94,9 +108,12 @@ def largest_batch(peak_at: PeakAt, from_shapes: PeakAt, limit: int) -> Fit:
         )
     line = _limiting_line(at_two, at_four, limit)
     batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
-    if not from_shapes(2)["unsized"]:
+    shapes_settle_it = not from_shapes(2)["unsized"]
+    if shapes_settle_it:
         batch_size = _checked(batch_size, from_shapes, limit)
     held = _Line.through(
         _weights_and_feeds(at_two), _weights_and_feeds(at_four)
     )
-    return Fit(batch_size, line.fixed, round(line.per_sample), held)
+    return Fit(
+        batch_size, line.fixed, round(line.per_sample), held, shapes_settle_it
+    )

@@ -53,6 +53,11 @@ def bincount(op: Op) -> Cost:
     return Cost(other=op.size(0))
 
 
+@rule("RaggedBincount SparseBincount", floats_only=True)
+def bincount_of_rows(op: Op) -> Cost:
+    return Cost(other=op.size(1))
+
+
 @rule("Sum Prod Max Min ArgMax ArgMin BiasAddGrad", floats_only=True)
 def reduction(op: Op) -> Cost:
     return Cost(other=max(0, op.size(0) - op.out_size()))

@@ -80,6 +80,28 @@ class _Roles:
     def is_optimized(self, name: str) -> bool:
         return any("Apply" in write.op for write in self.writes.get(name, []))
 
+    def is_a_cache(self, name: str) -> bool:
+        """Does each run write some of its rows?"""
+        writes = self.writes.get(name, [])
+        return any(re.search("Scatter(Nd)?Update", op.op) for op in writes)
+
+    def follows_a_mean(self, name: str) -> bool:
+        """Is it written from a mean over the batch, as a statistic is?"""
+
+        def sources(later: str) -> list[str]:
+            node = self.nodes[later]
+            if node.op == "Mean" or op_types.is_layer_or_lookup(node.op):
+                return []
+            return self._value_sources(later)
+
+        values = [node_of(write.input[1]) for write in self.writes[name]]
+        for source in walk.reach(values, sources):
+            if self.nodes[source].op == "Mean":
+                axes = walk.const_value(self.nodes, self.nodes[source].input[1])
+                if axes is not None and 0 in axes.flat:
+                    return True
+        return False
+
     def is_slot(self, name: str) -> bool:
         """Does only an optimizer's op take it, beside the weight it updates?"""
         uses = walk.final_uses(self.users, name, _READS)
@@ -115,7 +137,9 @@ class _Roles:
         if self.is_optimized(name):
             return True
         if name in self.forward:
-            is_state = is_overwritten and rank != 1
+            is_state = self.is_a_cache(name) or (
+                is_overwritten and rank != 1 and not self.follows_a_mean(name)
+            )
             is_sum = self.is_written_by(
                 name, ("AssignAdd", "AssignAddVariableOp")
             )

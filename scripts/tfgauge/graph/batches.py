@@ -4,12 +4,6 @@ from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import Nodes, attr
 from tfgauge.graphdef.walk import Use, Users
 
-# Ops that may scale an image before it gets its batch axis.
-_KEEP_THE_RANK = {
-    *op_types.ALIASES,
-    *"Cast EnsureShape Add AddV2 Sub Mul Div RealDiv Pad ReverseV2".split(),
-}
-
 
 def _adds_leading_axis(nodes: Nodes, use: Use, rank: int) -> bool:
     node = use.node
@@ -23,17 +17,28 @@ def _adds_leading_axis(nodes: Nodes, use: Use, rank: int) -> bool:
     if value is None:
         return False
     if node.op == "ExpandDims":
-        return value.size == 1 and value.item() in (0, -rank - 1)
+        return value.size == 1 and value.item() == 0
     return bool(value.size == rank + 1 and value.flat[0] == 1)
 
 
 def is_one_sample(nodes: Nodes, users: Users, name: str, rank: int) -> bool:
-    """Does the graph itself give this input a batch axis, at every use?"""
-    uses = [
-        use
-        for use in walk.final_uses(users, name, _KEEP_THE_RANK)
-        if use.node.op not in op_types.SHAPE_ONLY
-    ]
-    return bool(uses) and all(
-        _adds_leading_axis(nodes, use, rank) for use in uses
+    """Does the graph give this input a batch axis on each way to a layer?"""
+
+    def still_unbatched(source: str) -> list[str]:
+        if op_types.is_layer_or_lookup(nodes[source].op):
+            return []
+        return [
+            use.node.name
+            for use in users.get(source, [])
+            if use.node.op not in op_types.SHAPE_ONLY
+            and not _adds_leading_axis(nodes, use, rank)
+        ]
+
+    reached = walk.reach([name], still_unbatched)
+    if any(op_types.is_layer_or_lookup(nodes[each].op) for each in reached):
+        return False
+    return any(
+        _adds_leading_axis(nodes, use, rank)
+        for each in reached
+        for use in users.get(each, [])
     )

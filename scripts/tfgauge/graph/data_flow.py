@@ -18,26 +18,21 @@ class Flow:
         # By node: what its value depends on.
         self.inputs: dict[str, int] = {}
         self.layers: dict[str, int] = {}
-        self._weights: dict[str, int] = {}
+        self.weights: dict[str, int] = {}
 
         self._next_bits = (1 << place for place in itertools.count())
         self._input_bits: dict[str, int] = {}  # by tensor
-        self._non_scalar_inputs = 0
+        self.non_scalar_inputs = 0
         self._weight_constants = weight_constants(nodes)
-        self._new_layers: list[str] = []  # those that bring in new weights
+        self.new_layers: list[str] = []  # those that bring in new weights
         for node in self.nodes.values():
             if inputs.is_source_op(node.op):
                 self._visit_input(node)
             else:
                 self._visit(node)
 
-        features = 0
-        for name in self._new_layers:
-            features |= self.inputs[name]
-        # The inputs that no such layer takes, if there are any that one does.
-        self.labels = self._non_scalar_inputs & ~features if features else 0
         # The nodes that are part of the model for certain.
-        self.model = walk.reach(self._new_layers, self._sources)
+        self.model = walk.reach(self.new_layers, self.sources)
 
     def tensors_taken(self, node: Node) -> list[str]:
         """Its data inputs. A loop's result also depends on the loop's body."""
@@ -48,7 +43,7 @@ class Flow:
                 tensors.append(back_edge.name)
         return tensors
 
-    def _sources(self, name: str) -> list[str]:
+    def sources(self, name: str) -> list[str]:
         sources = map(node_of, self.tensors_taken(self.nodes[name]))
         return [source for source in sources if source in self.nodes]
 
@@ -56,10 +51,10 @@ class Flow:
         for tensor in output_tensors(node):
             self._input_bits[tensor] = next(self._next_bits)
             if inputs.stated_shape(self.nodes, tensor):
-                self._non_scalar_inputs |= self._input_bits[tensor]
+                self.non_scalar_inputs |= self._input_bits[tensor]
         self.inputs[node.name] = self._input_bits.get(node.name, 0)
         self.layers[node.name] = 0
-        self._weights[node.name] = 0
+        self.weights[node.name] = 0
 
     def _visit(self, node: Node) -> None:
         name = node.name
@@ -77,16 +72,16 @@ class Flow:
                 )
                 input_bits |= behind
                 layer_bits |= self.layers.get(source, 0)
-                weight_bits |= self._weights.get(source, 0)
+                weight_bits |= self.weights.get(source, 0)
                 if behind:
-                    weights_in_data |= self._weights.get(source, 0)
+                    weights_in_data |= self.weights.get(source, 0)
 
         is_embedding = "Gather" in node.op and weight_bits and not layer_bits
         if is_embedding or op_types.LAYER.fullmatch(node.op):
             layer_bits |= next(self._next_bits)
             # A gradient's products only use weights that were used before.
             if input_bits and weight_bits & ~weights_in_data:
-                self._new_layers.append(name)
+                self.new_layers.append(name)
         self.inputs[name] = input_bits
         self.layers[name] = layer_bits
-        self._weights[name] = weight_bits
+        self.weights[name] = weight_bits

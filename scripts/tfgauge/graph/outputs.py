@@ -1,9 +1,8 @@
 """Choose a graph's outputs: its predictions, not its losses or chores.
 
 This goes by structure alone, since people call their layers `cost` and `save`.
-Whatever leads to a layer that brings in new weights is part of the model.
-Past the last such layer, the model ends where a loss, a gradient or a chore
-begins.
+Whatever leads to a product that is no gradient is part of the model. Past the
+last one, the model ends where a loss, a gradient or a chore begins.
 """
 
 import re
@@ -11,14 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfgauge.base.data_types import is_float
 from tfgauge.base.errors import UserError, name_a_few
-from tfgauge.base.shapes import element_count
 from tfgauge.checkpoints.graph_constants import is_weight_type
 from tfgauge.formats.model import Model
 from tfgauge.graph import inputs
 from tfgauge.graph.data_flow import Flow
 from tfgauge.graph.job import Job, Request
+from tfgauge.graph.stages import Stages
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.inline import FlatGraph
 from tfgauge.graphdef.names import node_of
@@ -27,7 +25,6 @@ from tfgauge.graphdef.nodes import (
     Nodes,
     attr,
     by_name,
-    constant_array,
     data_inputs,
     declared_dtype,
     declared_shape,
@@ -36,10 +33,6 @@ from tfgauge.graphdef.trace_names import TraceNames
 
 _STORED = {"Const", "ReadVariableOp", *op_types.VARIABLES}
 _SAVER_OP = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
-_CHORE_OP = re.compile(
-    r"\w*(Summary|Apply|Queue|Iterator|Dataset|Assign|Initiali[sz]e|Save|Restore"
-    r"|TableImport|Sharded|Grad$|BackpropFilter)\w*|Assert|NoOp|\w*ScatterAdd"
-)
 # Ops that can be the last of a prediction.
 _HEAD_OP = re.compile(
     r"Add(V2|N)?|BiasAdd|(Log)?Softmax|Sigmoid|Tanh|Relu6?|FusedBatchNorm\w*"
@@ -80,90 +73,6 @@ def housekeeping(nodes: Nodes) -> set[str]:
     return found
 
 
-def _is_one(nodes: Nodes, tensor: str) -> bool:
-    source = walk.origin_node(nodes, tensor, op_types.IDENTITIES | {"Reshape"})
-    if source is None or source.op != "Const":
-        return False
-    if element_count(declared_shape(source)) != 1 or not is_float(
-        declared_dtype(source)
-    ):
-        return False
-    return bool(constant_array(source) == 1)
-
-
-def _may_seed_gradients(nodes: Nodes, node: Node) -> bool:
-    """A backward pass starts from ones, shaped like what is differentiated."""
-    if node.op == "Fill":
-        return _is_one(nodes, node.input[1])
-    if node.op in ("Tile", "BroadcastTo"):
-        return _is_one(nodes, node.input[0])
-    return bool(node.op == "OnesLike")
-
-
-def _reduces_over_batch(nodes: Nodes, node: Node) -> bool:
-    if node.op == "L2Loss":
-        return True
-    if node.op not in ("Mean", "Sum"):
-        return False
-    axes = walk.const_value(nodes, node.input[1])
-    return axes is None or 0 in axes.flat
-
-
-def _is_training_op(flow: Flow, node: Node, setup: set[str]) -> bool:
-    """Is this op a gradient, or does it move a weight by one?"""
-    is_gradient = node.op.endswith(("Grad", "BackpropFilter"))
-    if is_gradient or "Apply" in node.op:
-        return node.name not in flow.model
-    if node.name in setup or node.op in op_types.ASSIGNS:
-        return False
-    writes = op_types.WRITES_VARIABLE.fullmatch(node.op)
-    return bool(writes and flow.layers[node.name])
-
-
-class _Stages:
-    """Which nodes are chores, such as the backward pass, and which losses."""
-
-    def __init__(self, flow: Flow, setup: set[str]) -> None:
-        nodes = flow.nodes
-        self.chores: set[str] = set()
-        self.losses: set[str] = set()
-        self.trains = any(
-            _is_training_op(flow, node, setup) for node in nodes.values()
-        )
-        has_loss = self.trains or any(
-            "CrossEntropy" in node.op for node in nodes.values()
-        )
-        labels = flow.labels if has_loss else 0
-        for name, node in nodes.items():
-            if name in flow.model or inputs.is_source_op(node.op):
-                continue
-            sources = {node_of(tensor) for tensor in flow.tensors_taken(node)}
-            if (
-                _CHORE_OP.fullmatch(node.op)
-                or sources & self.chores
-                or (self.trains and _may_seed_gradients(nodes, node))
-            ):
-                self.chores.add(name)
-            elif (
-                "CrossEntropy" in node.op
-                or sources & self.losses
-                or flow.inputs[name] & labels
-                or (self.trains and _reduces_over_batch(nodes, node))
-            ):
-                self.losses.add(name)
-        if self.trains:
-            self._add_what_serves_chores(flow)
-
-    def _add_what_serves_chores(self, flow: Flow) -> None:
-        """A gradient starts with ops that take only forward values."""
-        users = walk.find_users(flow.nodes)
-        for name in reversed(flow.nodes):
-            after = {use.node.name for use in users.get(name, [])}
-            is_placed = name in flow.model or name in self.losses
-            if after and after <= self.chores and not is_placed:
-                self.chores.add(name)
-
-
 def _back_to_head(flow: Flow, start: str, enclosed: set[str]) -> str:
     """From the first steps of a loss back to the prediction that it takes."""
     name = start
@@ -182,10 +91,13 @@ def _back_to_head(flow: Flow, start: str, enclosed: set[str]) -> str:
         ]
         if not flow.layers[name] or not with_same_layers:
             return start
+        adds_weights = flow.weights[name] != flow.weights[with_same_layers[0]]
+        if adds_weights and name not in enclosed:
+            return name
         name = with_same_layers[0]
 
 
-def _forward_ends(flow: Flow, stages: _Stages, setup: set[str]) -> list[str]:
+def _forward_ends(flow: Flow, stages: Stages, setup: set[str]) -> list[str]:
     """Where the forward pass ends: at nothing, at a loss, or at a chore."""
     nodes = flow.nodes
     users = walk.find_users(nodes)
@@ -215,6 +127,8 @@ def _best_ends(flow: Flow, ends: list[str], picky: bool) -> list[str]:
     """Of the forward pass's ends, those that carry the model's work."""
     nodes = flow.nodes
     ops = {name: walk.origin_node(nodes, name).op for name in ends}
+    if picky:
+        ends = [name for name in ends if ops[name] not in op_types.SHAPE_ONLY]
     ends = _prefer(ends, lambda name: ops[name] not in _STORED)
     if picky:
         ends = _prefer(ends, lambda name: flow.layers[name])
@@ -236,9 +150,11 @@ def likely(nodes: Nodes) -> list[str]:
     """What the model predicts: no loss, gradient, summary or saver."""
     flow = Flow(nodes)
     setup = housekeeping(nodes)
-    stages = _Stages(flow, setup)
+    stages = Stages(flow, setup)
     ends = _forward_ends(flow, stages, setup)
     picky = stages.trains or len(ends) > _FEW_ENDS
+    if stages.trains and not any(flow.layers[name] for name in ends):
+        ends = flow.new_layers  # they lead straight into a loss
     best = set(_best_ends(flow, ends, picky))
     return [name for name in flow.nodes if name in best]
 

@@ -12,6 +12,7 @@ from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
     attr,
+    by_name,
     make_constant,
     make_node,
     output_dtypes,
@@ -67,6 +68,19 @@ def _find_vocabulary(model: Model, written: str) -> str | None:
     if not files.has_scheme(written):
         places.insert(0, written)
     return next(filter(files.is_file, places), None)
+
+
+def vocabularies(model: Model) -> list[str]:
+    """The files that the model's tables are filled from, if they exist."""
+    nodes = by_name(model.graph)
+    found = []
+    for filler in _table_fillers(nodes):
+        if "TextFile" not in filler.op:
+            continue
+        value = walk.const_value(nodes, filler.input[1])
+        if value is not None and value.size == 1:
+            found.append(_find_vocabulary(model, os.fsdecode(value.item())))
+    return [path for path in found if path]
 
 
 def _fill_from_here(job: Job, nodes: Nodes, filler: Node) -> list[Node]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
+from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import Shape, shape_of
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import is_control, split_tensor, tensor_name
@@ -16,7 +17,7 @@ FunctionDef = Any
 Node = Any  # a NodeDef
 Nodes = dict[str, Node]  # by name
 
-_MOST_TENSORS = 100_000  # in one argument of an op, whatever a file claims
+_MOST_TENSORS = 100_000  # in one argument of an op
 
 
 def by_name(graph: GraphDef) -> Nodes:
@@ -173,7 +174,11 @@ def arg_dtypes(node: Node, arg: Any) -> list[int]:
     else:
         dtype = arg.type or attr(node, arg.type_attr, 0)
         count = attr(node, arg.number_attr, 0) if arg.number_attr else 1
-        dtypes = [dtype] * min(count, _MOST_TENSORS)
+        if count > _MOST_TENSORS:  # TensorFlow would fill the memory with them
+            raise UserError(
+                f"The graph is broken: {node.name} claims {count:,} tensors."
+            )
+        dtypes = [dtype] * count
     return [dtype % data_types.REFERENCE_OFFSET for dtype in dtypes]
 
 

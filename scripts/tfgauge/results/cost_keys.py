@@ -114,7 +114,7 @@ class BatchSearch(TypedDict):
     bytes_per_sample: int
     confirmation: Confirmation | None
     not_confirmed: str  # why there is none
-    is_upper_bound: NotRequired[bool]  # runs hold much more than is simulated
+    is_upper_bound: NotRequired[bool]  # the true batch may be much smaller
 
 
 class CostResult(Result, Computation, RunSettings, Analysis):

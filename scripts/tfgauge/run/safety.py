@@ -11,12 +11,15 @@ from collections.abc import Iterable, Iterator
 from tfgauge.base import data_types, files
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import (
     GraphDef,
     Node,
     Nodes,
     attr,
     constant_array,
+    data_inputs,
+    dtype_of,
     functions_of,
 )
 from tfgauge.graphdef.op_types import any_of, op_def
@@ -63,6 +66,18 @@ _PATH_INPUTS = {
     "FixedUnigramCandidateSampler": [],
     "DecodeProtoV2": [],
     "EncodeProto": [],
+}
+# Ops that hold a string or hand it on, and never change it.
+_KEEP_PATHS = {
+    *op_types.PLACEHOLDERS,
+    *op_types.VARIABLES,
+    *op_types.ASSIGNS,
+    *op_types.ALIASES,
+    *op_types.MERGES,
+    *"""
+    Const ReadVariableOp IdentityN Reshape Squeeze ExpandDims StridedSlice Pack
+    Unpack GatherV2 TensorListFromTensor TensorListGetItem
+    """.split(),
 }
 _OPAQUE_TYPES = (data_types.STRING, data_types.RESOURCE, data_types.VARIANT)
 
@@ -115,20 +130,42 @@ def _strings_of(node: Node) -> Iterator[bytes]:
         yield from value.tensor.string_val
 
 
+def _sources_of_paths(reader: Node, nodes: Nodes) -> list[Node] | None:
+    """The nodes that a reader's paths come from or pass through, or None if
+    one may be put together at run time."""
+    writes = walk.variable_writes(nodes)
+
+    def sources(name: str) -> list[str]:
+        if name not in nodes:
+            return []
+        carriers = [
+            node_of(tensor)
+            for tensor in data_inputs(nodes[name])
+            if node_of(tensor) not in nodes
+            or dtype_of(nodes, tensor) in _OPAQUE_TYPES
+        ]
+        return carriers + [write.name for write in writes.get(name, [])]
+
+    tensors = [reader.input[place] for place in _PATH_INPUTS[reader.op]]
+    names = walk.reach(map(node_of, tensors), sources)
+    if any(
+        name not in nodes or nodes[name].op not in _KEEP_PATHS for name in names
+    ):
+        return None
+    return [nodes[name] for name in names]
+
+
 def _why_not_read(node: Node, nodes: Nodes, fed: list[bytes]) -> str | None:
     """Why an op that reads files may not run, if it may not."""
+    sources = _sources_of_paths(node, nodes)
+    if sources is None:
+        return "reads a path that is known only at run time"
     paths = list(_strings_of(node))
-    for position in _PATH_INPUTS[node.op]:
-        tensor = node.input[position] if position < len(node.input) else ""
-        source = walk.origin_node(nodes, tensor)
-        if source is not None and source.op in op_types.PLACEHOLDERS:
+    for source in sources:
+        if source.op == "Const":
+            paths += constant_array(source).flat
+        elif source.op in op_types.PLACEHOLDERS | op_types.VARIABLES:
             paths += fed
-        elif source is not None and source.op == "Const":
-            paths += source.attr["value"].tensor.string_val
-            if source.attr["value"].tensor.tensor_content:
-                paths += constant_array(source).flat
-        else:
-            return "reads a path that is known only at run time"
     for path in paths:
         text = path[:200].decode(errors="replace")
         is_inline = text.startswith(("local://", "bytes://"))  # of a descriptor
@@ -148,7 +185,8 @@ def check(
 ) -> None:
     """Refuse these nodes unless they and their functions are harmless.
 
-    `graph` has the functions, and `fed` the strings that will be fed.
+    `graph` has the functions, and `fed` the strings that will be fed, or
+    loaded into variables.
     """
     named = {node.name: node for node in nodes}
     functions = functions_of(named.values(), graph)

@@ -116,7 +116,9 @@ class Runner:
         _check_memory(job)
         self.feed = self._make_feed(nodes)
         if not job.request.allow_side_effects:
-            safety.check(nodes.values(), job.model.graph, self._fed_strings())
+            safety.check(
+                nodes.values(), job.model.graph, self._given_strings(nodes)
+            )
 
         graph_def = graph_of(nodes.values(), job.model.graph)
         loaders = {
@@ -149,10 +151,19 @@ class Runner:
             if feed.node in nodes
         }
 
-    def _fed_strings(self) -> Iterator[bytes]:
+    def _given_strings(self, nodes: Nodes) -> Iterator[bytes]:
+        """Those of the feeds and the variables, any of which may be a path."""
+        import numpy as np
         import tensorflow as tf
 
-        for array in self.feed.values():
+        arrays = list(self.feed.values())
+        for name, read in self.job.weights.items():
+            if (
+                name in nodes
+                and declared_dtype(nodes[name]) == data_types.STRING
+            ):
+                arrays.append(np.asarray(read(), object))
+        for array in arrays:
             if array.dtype == object:
                 yield from map(tf.compat.as_bytes, array.flat)
 

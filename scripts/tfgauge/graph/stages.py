@@ -1,0 +1,156 @@
+"""Which nodes of a graph are its model, which its losses, and which chores."""
+
+import re
+
+from tfgauge.base.data_types import is_float
+from tfgauge.base.shapes import element_count
+from tfgauge.graph import inputs
+from tfgauge.graph.data_flow import Flow
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    constant_array,
+    declared_dtype,
+    declared_shape,
+)
+
+_CHORE_OP = re.compile(
+    r"\w*(Summary|Apply|Queue|Iterator|Dataset|Assign|Initiali[sz]e|Save|Restore"
+    r"|TableImport|Sharded|Grad$|BackpropFilter)\w*|Assert|NoOp|\w*ScatterAdd"
+)
+
+
+def _is_one(nodes: Nodes, tensor: str) -> bool:
+    source = walk.origin_node(nodes, tensor, op_types.IDENTITIES | {"Reshape"})
+    if source is None or source.op != "Const":
+        return False
+    if element_count(declared_shape(source)) != 1 or not is_float(
+        declared_dtype(source)
+    ):
+        return False
+    return bool(constant_array(source) == 1)
+
+
+def _may_seed_gradients(nodes: Nodes, node: Node) -> bool:
+    """A backward pass starts from ones, shaped like what is differentiated."""
+    if node.op == "Fill":
+        return _is_one(nodes, node.input[1])
+    if node.op in ("Tile", "BroadcastTo"):
+        return _is_one(nodes, node.input[0])
+    return bool(node.op == "OnesLike")
+
+
+def _gradient_seeds(flow: Flow) -> set[str]:
+    """A forward pass makes ones too, for masks and labels, but no scalar."""
+    nodes = flow.nodes
+    seeds = {
+        name
+        for name, node in nodes.items()
+        if name not in flow.model and _may_seed_gradients(nodes, node)
+    }
+    scalars = set()
+    for name in seeds:
+        if nodes[name].op == "Fill":
+            shape = walk.const_value(nodes, nodes[name].input[0])
+            if shape is not None and not shape.size:
+                scalars.add(name)
+    losses = [name for name in nodes if "CrossEntropy" in nodes[name].op]
+    return scalars or seeds - walk.reach(losses, flow.sources)
+
+
+def _reduces_over_batch(nodes: Nodes, node: Node) -> bool:
+    if node.op == "L2Loss":
+        return True
+    if node.op not in ("Mean", "Sum"):
+        return False
+    axes = walk.const_value(nodes, node.input[1])
+    return axes is None or 0 in axes.flat
+
+
+def _is_training_op(flow: Flow, node: Node, setup: set[str]) -> bool:
+    """Is this op a gradient, or does it move a weight by one?"""
+    is_gradient = node.op.endswith(("Grad", "BackpropFilter"))
+    if is_gradient or "Apply" in node.op:
+        return node.name not in flow.model
+    if node.name in setup or node.op in op_types.ASSIGNS:
+        return False
+    writes = op_types.WRITES_VARIABLE.fullmatch(node.op)
+    return bool(writes and flow.layers[node.name])
+
+
+class Stages:
+    """The backward pass is among the chores. What is neither is the model."""
+
+    def __init__(self, flow: Flow, setup: set[str]) -> None:
+        self._flow = flow
+        self.trains = any(
+            _is_training_op(flow, node, setup) for node in flow.nodes.values()
+        )
+        self.chores: set[str] = set()
+        self.losses: set[str] = set()
+        self._find_chores()
+        self._find_losses()
+        if self.trains:
+            self._add_what_serves_chores()
+
+    def _find_chores(self) -> None:
+        flow = self._flow
+        seeds = _gradient_seeds(flow) if self.trains else set()
+        for name, node in flow.nodes.items():
+            if name in flow.model or inputs.is_source_op(node.op):
+                continue
+            before = [node_of(tensor) for tensor in flow.tensors_taken(node)]
+            follows_a_chore = not self.chores.isdisjoint(before)
+            if follows_a_chore or name in seeds or _CHORE_OP.fullmatch(node.op):
+                self.chores.add(name)
+
+    def _find_losses(self) -> None:
+        """A loss starts past the last product, where the labels come in."""
+        flow = self._flow
+        products = flow.new_layers + [
+            name
+            for name, node in flow.nodes.items()
+            if op_types.LAYER.fullmatch(node.op) and name not in self.chores
+        ]
+        model = walk.reach(products, flow.sources)
+        features = 0
+        for name in products:
+            features |= flow.inputs[name]
+        labels = flow.non_scalar_inputs & ~features if features else 0
+        rest = [
+            node
+            for name, node in flow.nodes.items()
+            if name not in model
+            and name not in self.chores
+            and not inputs.is_source_op(node.op)
+        ]
+        if not self.trains and not self._scores_any(rest, labels):
+            labels = 0  # they are inputs that come in late
+        for node in rest:
+            if (
+                "CrossEntropy" in node.op
+                or not self.losses.isdisjoint(flow.sources(node.name))
+                or flow.inputs[node.name] & labels
+                or (self.trains and _reduces_over_batch(flow.nodes, node))
+            ):
+                self.losses.add(node.name)
+
+    def _scores_any(self, nodes: list[Node], labels: int) -> bool:
+        flow = self._flow
+        for node in nodes:
+            takes_labels = flow.inputs[node.name] & labels
+            if takes_labels and _reduces_over_batch(flow.nodes, node):
+                return True
+        return any("CrossEntropy" in node.op for node in nodes)
+
+    def _add_what_serves_chores(self) -> None:
+        """A gradient starts with ops that take only forward values."""
+        flow = self._flow
+        users = walk.find_users(flow.nodes)
+        for name in reversed(flow.nodes):
+            after = {use.node.name for use in users.get(name, [])}
+            is_placed = name in flow.model or name in self.losses
+            if after and after <= self.chores and not is_placed:
+                self.chores.add(name)
