@@ -237,19 +237,25 @@ def run_once(request: Request, config_text: str, held: int) -> Confirmation:
     }
 
 
-def why_not_confirm(fit: Fit, limit: int, device: str) -> str:
-    if not fit.batch_size:
-        return "not even one sample fits"
+def why_not_run(host_bytes: int) -> str:
+    """Why no run can be made whose tensors take this much of the host."""
     if FLAGS.static:
         return "--static never runs"
     tensorflow_itself = 2**30
-    on_host = fit.weights_and_feeds if devices.is_gpu(device) else limit
     free = machine.free_memory()
     if free is None:
         return "this system does not say how much memory is free"
-    if 1.5 * on_host + tensorflow_itself > free:
+    if 1.5 * host_bytes + tensorflow_itself > free:
         return "this machine has too little free memory"
     return ""
+
+
+def why_not_confirm(fit: Fit, limit: int, device: str) -> str:
+    if not fit.batch_size:
+        return "not even one sample fits"
+    return why_not_run(
+        fit.weights_and_feeds if devices.is_gpu(device) else limit
+    )
 
 
 def confirm(job: Job, fit: Fit, limit: int) -> BatchSearch:
@@ -282,14 +288,16 @@ def confirm_or_correct(
     seen: dict[int, int] = {}  # the bytes that a run held, by batch size
     while (run := search["confirmation"]) and len(seen) < MOST_CORRECTIONS:
         held = run["tensor_bytes"]
-        is_too_large = memory.is_much_more(held, limit)
+        is_too_large = held > limit
+        if fit.is_checked and not seen:  # a little scratch space is no fault
+            is_too_large = memory.is_much_more(held, limit)
         is_too_small = seen and memory.is_much_more(limit, held)
         if not is_too_large and not is_too_small:
             break
         if not seen:
             job.warnings.append(
                 f"A run at a batch of {fit.batch_size} held {show_size(held)}, "
-                "much more than was simulated, so the batch is taken from runs."
+                "more than was simulated, so the batch is taken from runs."
             )
         seen[fit.batch_size] = held
         fit = batch_search.corrected(fit, seen, limit)
@@ -321,7 +329,8 @@ def fit_batch(model: Model, job: Job, limit: int) -> tuple[int, BatchSearch]:
         return memory.find_peak(sized, table)
 
     from_shapes = functools.partial(peak_at, may_run=False)
-    fit = batch_search.largest_batch(peak_at, from_shapes, limit)
+    has_room = not why_not_run(limit)
+    fit = batch_search.largest_batch(peak_at, from_shapes, limit, has_room)
     fit, search = confirm_or_correct(job, fit, limit)
     if fit.batch_size == batch_search.MAX_BATCH:
         job.warnings.append(

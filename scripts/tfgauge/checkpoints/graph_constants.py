@@ -41,7 +41,9 @@ _WEIGHT_INPUTS = {
     r"Gather(V2)?": (0,),
     r"FusedBatchNorm\w*": (1, 2, 3, 4),
 }
-_SHIFTS_OR_SCALES = {"Add", "AddV2", "BiasAdd", "Sub", "Mul"}
+_AFTER_A_PRODUCT = set(
+    "Add AddV2 BiasAdd Sub Mul Relu Relu6 Tanh Sigmoid".split()
+)
 # What may stand between a weight and its layer.
 _WEIGHT_CARRIERS = {
     *op_types.ALIASES,
@@ -93,7 +95,7 @@ def _biases(nodes: Nodes, users: Users, kernels: set[str]) -> set[str]:
 
     def next_steps(name: str) -> list[str]:
         after = [use.node for use in users.get(name, [])]
-        return [node.name for node in after if node.op in _SHIFTS_OR_SCALES]
+        return [node.name for node in after if node.op in _AFTER_A_PRODUCT]
 
     layers = [
         use.node.name

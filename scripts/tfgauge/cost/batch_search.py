@@ -2,7 +2,8 @@
 
 Each step's bytes are a line in the batch size, which two small batches give.
 Where shapes alone settle a large batch, the answer is then checked, since a
-model can grow faster than a line.
+model can grow faster than a line. Where only runs tell the shapes, the batch is
+raised step by step, so that no run is far beyond the limit.
 """
 
 import bisect
@@ -18,6 +19,11 @@ MAX_BATCH = 2**31 - 1
 PeakAt = Callable[[int], PeakMemory]  # takes a batch size
 
 
+class _Sample(NamedTuple):
+    batch_size: int
+    peak: PeakMemory
+
+
 class _Line(NamedTuple):
     """Bytes as a line in the batch size."""
 
@@ -25,8 +31,10 @@ class _Line(NamedTuple):
     per_sample: float
 
     @classmethod
-    def through(cls, at_two: int, at_four: int) -> "_Line":
-        return cls(2 * at_two - at_four, (at_four - at_two) / 2)
+    def through(cls, small: tuple[int, int], large: tuple[int, int]) -> "_Line":
+        """Each point is a batch size and its bytes."""
+        per_sample = (large[1] - small[1]) / (large[0] - small[0])
+        return cls(round(small[1] - per_sample * small[0]), per_sample)
 
     def batch_within(self, limit: int) -> float:
         return (limit - self.fixed) / self.per_sample
@@ -44,13 +52,19 @@ class Fit(NamedTuple):
         return self.held.fixed + int(self.held.per_sample * self.batch_size)
 
 
-def _limiting_line(
-    at_two: PeakMemory, at_four: PeakMemory, limit: int
-) -> _Line:
+def _limiting_line(small: _Sample, large: _Sample, limit: int) -> _Line:
     steps = zip(
-        at_two["memory_timeline"], at_four["memory_timeline"], strict=False
+        small.peak["memory_timeline"],
+        large.peak["memory_timeline"],
+        strict=False,
     )
-    lines = [_Line.through(two["bytes"], four["bytes"]) for two, four in steps]
+    lines = [
+        _Line.through(
+            (small.batch_size, before["bytes"]),
+            (large.batch_size, after["bytes"]),
+        )
+        for before, after in steps
+    ]
     growing = [line for line in lines if line.per_sample > 0]
     if not growing:
         raise UserError(
@@ -73,8 +87,9 @@ def _checked(batch_size: int, from_shapes: PeakAt, limit: int) -> int:
     return bisect.bisect(range(1, batch_size), False, key=is_too_large)
 
 
-def _weights_and_feeds(peak: PeakMemory) -> int:
-    return peak["peak_by_kind"]["weights"] + peak["peak_by_kind"]["feeds"]
+def _weights_and_feeds(sample: _Sample) -> tuple[int, int]:
+    by_kind = sample.peak["peak_by_kind"]
+    return sample.batch_size, by_kind["weights"] + by_kind["feeds"]
 
 
 def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:
@@ -97,23 +112,29 @@ def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:
     return fit._replace(batch_size=batch_size, bytes_per_sample=per_sample)
 
 
-def largest_batch(peak_at: PeakAt, from_shapes: PeakAt, limit: int) -> Fit:
-    """`peak_at` may run the model, and is asked only for small batches."""
-    at_two = peak_at(2)
-    at_four = peak_at(4)
-    if at_two["unsized"]:
+def largest_batch(
+    peak_at: PeakAt, from_shapes: PeakAt, limit: int, has_room: bool
+) -> Fit:
+    """`peak_at` may run the model: at small batches only, unless the machine
+    `has_room` for the limit."""
+    small = _Sample(2, peak_at(2))
+    large = _Sample(4, peak_at(4))
+    if small.peak["unsized"]:
         raise UserError(
-            f"--memory_limit needs the size of {at_two['unsized'][0]}, which "
-            "is not known. If you passed --static, leave it out."
+            f"--memory_limit needs the size of {small.peak['unsized'][0]}, "
+            "which is not known. If you passed --static, leave it out."
         )
-    line = _limiting_line(at_two, at_four, limit)
-    batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
     shapes_settle_it = not from_shapes(2)["unsized"]
+    while True:
+        line = _limiting_line(small, large, limit)
+        batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
+        stretch = batch_size / large.batch_size
+        if shapes_settle_it or not has_room or stretch <= 2:
+            break
+        next_size = large.batch_size * (8 if stretch > 64 else 2)
+        small, large = large, _Sample(next_size, peak_at(next_size))
     if shapes_settle_it:
         batch_size = _checked(batch_size, from_shapes, limit)
-    held = _Line.through(
-        _weights_and_feeds(at_two), _weights_and_feeds(at_four)
-    )
-    return Fit(
-        batch_size, line.fixed, round(line.per_sample), held, shapes_settle_it
-    )
+    held = _Line.through(_weights_and_feeds(small), _weights_and_feeds(large))
+    per_sample = round(line.per_sample)
+    return Fit(batch_size, line.fixed, per_sample, held, shapes_settle_it)

@@ -212,9 +212,14 @@ def largest_batch(result: CostResult) -> str:
         "Largest batch whose tensors fit in "
         f"{show_size(search['limit_bytes'])}: "
         f"{at_most}{result['max_batch_size']}",
-        f"  {show_size(search['fixed_bytes'])} fixed, and "
-        f"{show_size(search['bytes_per_sample'])} a sample.",
     ]
+    if search["fixed_bytes"] < 0:
+        lines.append("  Memory grows faster than the batch size.")
+    else:
+        lines.append(
+            f"  {show_size(search['fixed_bytes'])} fixed, and "
+            f"{show_size(search['bytes_per_sample'])} a sample."
+        )
     if run := search["confirmation"]:
         lines.append(
             f"  A run at that batch held {show_size(run['tensor_bytes'])} of "
