@@ -132,9 +132,9 @@ def test_a_random_trip_count_is_said_to_vary():
 
 @needs_keras_3
 def test_work_that_only_tells_a_shape_is_not_counted():
-    layers = [keras.layers.Masking(), keras.layers.SimpleRNN(4)]
+    layers = [keras.layers.Masking(), keras.layers.LSTM(4)]
     keras.Sequential([keras.Input((6, 3)), *layers]).save("model.keras")
-    assert totals("model.keras").macs == 6 * (3 + 4) * 4
+    assert totals("model.keras").macs == 6 * (3 + 4) * 4 * 4
 
 
 def test_an_op_with_a_function_hides_work_even_on_integers():

@@ -83,9 +83,10 @@ def _status_of(work: Callable[[], int], defined: flags.FlagValues) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except (UserError, flags.Error, OSError, MemoryError) as error:
-        console.error(str(error) or "Out of memory.")
+        message = str(error) or "Out of memory."
     except Exception as error:
-        console.error(_unexpected(error, defined))
+        message = _unexpected(error, defined)
+    console.error(message)  # only now is the failed work's memory free again
     return BAD_INPUT
 
 

@@ -293,7 +293,7 @@ class Inference:
     def _visit_branch_switch(
         self, node: Node, data: SymbolicTensor, conditions: Conditions
     ) -> None:
-        side_count = attr(node, "num_outs", 2)
+        side_count = len(output_dtypes(node))
         value = self.value(node.input[1])
         if value is None:
             predicate = self._tensors[canonical(node.input[1])].name
