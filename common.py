@@ -18,14 +18,9 @@ import os
 from tfgauge.base import devices, files, tf_logs
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints import locate
-from tfgauge.checkpoints.file_kinds import (
-    KERAS_KINDS,
-    FileKind,
-    LfsPointerError,
-    kind_of,
-)
+from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
 from tfgauge.checkpoints.opening import open_store
-from tfgauge.formats import graph_files, keras_files, locate_graph
+from tfgauge.formats import graph_files, locate_graph
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import (
     endpoints,
@@ -39,6 +34,10 @@ from tfgauge.graph import (
 from tfgauge.graph.job import Job, Request
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import has_variables
+from tfgauge.keras_files.containers import MODEL_KINDS
+from tfgauge.keras_layers import user_code
+from tfgauge.keras_models import loading
+from tfgauge.keras_models.loading import Options
 from tfgauge.run.session import ConfigProto
 
 
@@ -92,15 +91,13 @@ def _start_tensorflow(request: Request) -> None:
             raise UserError(f"--op_library: {first_line(error)}.") from None
 
 
-def _is_keras_file(path: str | None) -> bool:
-    if path is None or not files.is_file(path):
-        return False
-    return kind_of(path) in KERAS_KINDS
-
-
 def _weights_beside(model: Model, notes: list[str]) -> str | None:
     """The checkpoint that comes with the model, if it needs one and has one."""
-    if model.live_weights or not has_variables(model.graph.node):
+    if (
+        model.layers
+        or model.live_weights
+        or not has_variables(model.graph.node)
+    ):
         return None
     if model.is_saved_model:
         return locate.saved_model_weights(model.path)
@@ -118,40 +115,58 @@ def _open_weights(model: Model, path: str, notes: list[str]) -> None:
         notes.append(str(error))
 
 
-def load_model(request: Request) -> Model:
-    """Read request.path, in any format, and find its weights."""
-    notes: list[str] = []
-    path, weights_path = locate_graph.find_graph(
-        files.tidy(request.path), notes
+def _keras_options(request: Request, weights_path: str | None) -> Options:
+    return Options(
+        user_code.load(request.imports, request.allow_code),
+        weights_path,
+        parse_feeds(request.feeds, "-i"),
+        parse_feeds(request.layer_outputs, "--layer_output"),
+        request.batch_size,
     )
-    if request.weights:
-        weights_path = locate.find_weights(files.tidy(request.weights), notes)
-    kind = kind_of(path)
-    if kind is not FileKind.PROTO and kind not in KERAS_KINDS:
+
+
+def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
+    is_code = loading.names_an_object(path)
+    kind = None if is_code else kind_of(path)
+    if kind and kind is not FileKind.PROTO and kind not in MODEL_KINDS:
         raise UserError(
             f"{path} holds weights but no graph. Pass it as --model."
         )
+    if request.layer_outputs and kind in (None, FileKind.PROTO):
+        raise UserError(
+            "--layer_output is only for the layers of a Keras file."
+        )
     _start_tensorflow(request)
-
-    keras_weights = None
-    if kind is FileKind.PROTO:
+    options = _keras_options(request, weights_path)
+    if kind is None:
+        model = loading.from_code(path, options)
+    elif kind is FileKind.PROTO:
         model = graph_files.load(path, request.tags)
     else:
-        if _is_keras_file(weights_path):  # Keras itself loads those
-            keras_weights = weights_path
-        model = keras_files.load(
-            path, kind is FileKind.KERAS_ZIP, keras_weights
-        )
+        model = loading.from_file(path, kind, options)
+    model.files += options.code.files
+    return model
+
+
+def load_model(request: Request) -> Model:
+    """Read request.path, in any format, and find its weights."""
+    notes: list[str] = []
+    path = files.tidy(request.path)
+    weights_path = None
+    if not loading.names_an_object(path):
+        path, weights_path = locate_graph.find_graph(path, notes)
+    if request.weights:
+        weights_path = locate.find_weights(files.tidy(request.weights), notes)
+    model = _read_model(request, path, weights_path)
+
     weights_path = weights_path or _weights_beside(model, notes)
-    if weights_path and not keras_weights:
+    is_read_already = model.layers and loading.reads_weights(weights_path)
+    if weights_path and not is_read_already:
         model.store_given = bool(request.weights)
         _open_weights(model, weights_path, notes)
-    if kind in KERAS_KINDS:  # which may have gone through an export
-        model.path = path
-        model.format = "Keras model"
 
     model.warnings += notes
-    model.files = locate.companions(path) + request.op_libraries
+    model.files += locate.companions(path) + request.op_libraries
     model.files += table_init.vocabularies(model)
     if weights_path:
         model.files += locate.companions(weights_path)
@@ -191,6 +206,7 @@ def prepare(model: Model, request: Request) -> Job:
         outputs=chosen.names,
         fetches=endpoints.resolve_outputs(chosen.names, signature, flat),
         call_paths=flat.call_paths,
+        moved=flat.moved,
         outputs_note=chosen.note,
         device=devices.chosen(request.cpu_only),
         warnings=list(model.warnings),
@@ -202,6 +218,8 @@ def prepare(model: Model, request: Request) -> Job:
         flat,
     )
     feeds.attach(job, flat, signature, given)
+    if model.layers:
+        job.is_whole = endpoints.are_whole(job, signature, flat)
     if request.must_be_runnable:
         unknown_ops.refuse(job)
     job.compiled = any(

@@ -35,10 +35,10 @@ try:
     from tfgauge.base.errors import UserError, first_line
     from tfgauge.count import counting, op_times, rules
     from tfgauge.count.records import Table
-    from tfgauge.formats import python_models
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
+    from tfgauge.keras_models import loading
     from tfgauge.profile import list_io, profile_report, profile_result
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Timing
@@ -165,7 +165,7 @@ def print_model_analysis(
         request.path = os.fspath(graph)
         model = common.load_model(request)
     else:
-        model = python_models.from_object(graph)
+        model = loading.from_object(graph)
     if run_meta is not None and not run_meta.step_stats.dev_stats:
         run_meta = None
     if run_meta is not None:

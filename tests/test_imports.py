@@ -13,7 +13,10 @@ from support.tools import ROOT, TOOLS
 SCRIPTS = ROOT / "scripts"
 PACKAGE = SCRIPTS / "tfgauge"
 # Each may import only from those before it.
-SHARED = "base results graphdef checkpoints formats graph run count".split()
+SHARED = """
+    base results graphdef checkpoints formats graph
+    keras_files keras_layers keras_models run count
+""".split()
 OWNERS = {
     "profile": "model_prof",
     "tfprof": "model_prof",

@@ -44,7 +44,7 @@ def _take_value(typed: str, is_boolean: bool, rest: list[str]) -> str:
 
 def _is_a_path(word: str) -> bool:
     """A checkpoint's prefix is one, though no file has that name."""
-    path = os.path.expanduser(word)
+    path = os.path.expanduser(re.sub(r"(\.py):[\w.]+$", r"\1", word))
     return "://" in word or any(
         os.path.exists(path + suffix) for suffix in ("", ".index", ".meta")
     )

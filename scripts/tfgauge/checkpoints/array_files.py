@@ -1,7 +1,9 @@
 """Files of arrays: numpy's .npz, and Keras's .h5, .weights.h5 and .keras."""
 
+import io
 import math
 import shutil
+import struct
 import tempfile
 import zipfile
 import zlib
@@ -68,15 +70,54 @@ def _unzip_weights(path: str) -> BinaryIO:
     return unzipped
 
 
+class _Window(io.RawIOBase):
+    """A stretch of a file, as a file of its own."""
+
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        self.file = file
+        self.start = start
+        self.size = size
+        self.position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_CUR: self.position, io.SEEK_END: self.size}
+        self.position = origins.get(whence, 0) + offset
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        wanted = max(0, min(len(target), self.size - self.position))
+        self.file.seek(self.start + self.position)
+        data = self.file.read(wanted)
+        target[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+
+def _weights_in_place(path: str) -> BinaryIO | _Window:
+    """Keras does not compress its weights, so they can be read where they lie,
+    though without the archive's checksum."""
+    file = files.open_binary(path)
+    member = zipfile.ZipFile(file).getinfo("model.weights.h5")
+    if member.compress_type != zipfile.ZIP_STORED:
+        return _unzip_weights(path)
+    # The member's header has 30 bytes, and ends with two more lengths.
+    header = files.read(path, 30, member.header_offset).ljust(30, b"\0")
+    start = member.header_offset + 30 + sum(struct.unpack("<HH", header[26:]))
+    return _Window(file, start, member.file_size)
+
+
 class H5Store(Store):
     """The arrays of a Keras file. No model is built."""
 
-    def __init__(self, path: str, zipped: bool) -> None:
+    def __init__(self, path: str, zipped: bool, in_place: bool = False) -> None:
         import h5py
 
         super().__init__(path, "Keras archive" if zipped else "HDF5", [path])
-        source: str | BinaryIO = path
-        if zipped:
+        source: str | BinaryIO | _Window = path
+        if zipped and in_place:
+            source = _weights_in_place(path)
+        elif zipped:
             source = _unzip_weights(path)
         elif files.has_scheme(path):
             source = files.open_binary(path)

@@ -1,8 +1,10 @@
 """Tell what a file is from its content. Suffixes are often wrong."""
 
 import enum
+import json
 import re
 import zipfile
+from typing import Any
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError
@@ -11,12 +13,19 @@ TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a LevelDB table
 TABLE_FOOTER_SIZE = 48
 
 _LFS_START = b"version https://git-lfs"
+# An ONNX file starts with its version, and then a field of a ModelProto.
+_ONNX_START = re.compile(rb"\x08[\x03-\x14][\x12\x1a\x22\x28\x32\x3a]")
+_SAFETENSORS_START = re.compile(rb'.{4}\0{4}\{\s*"', re.DOTALL)
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\]{]|"[\[{])')
+_YAML_START = re.compile(r"(backend: \w+\n)?class_name: \w+\n")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n")
 
 
 class FileKind(enum.Enum):
     KERAS_ZIP = enum.auto()  # .keras
     HDF5 = enum.auto()  # .h5 or .weights.h5
+    KERAS_JSON = enum.auto()  # an architecture, or a TF.js layers model
+    KERAS_SHARDS = enum.auto()  # .weights.json, which names its shards
     NPZ = enum.auto()
     TABLE = enum.auto()  # a V1 checkpoint, or a V2 checkpoint's .index
     STATE = enum.auto()  # the file `checkpoint`, which names the newest
@@ -55,6 +64,68 @@ def _kind_of_zip(path: str) -> FileKind:
     raise UserError(f"{path} is a zip archive. Unpack it, and pass the model.")
 
 
+def read_json(path: str) -> Any:
+    """People pass what to_json() returns through json.dump() once more."""
+    try:
+        content = json.loads(files.decode(files.read(path)))
+        return json.loads(content) if isinstance(content, str) else content
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+
+
+def _is_keras_config(content: Any) -> bool:
+    """A model's entry, or only its config, or only its list of layers."""
+    if isinstance(content, dict):
+        content = content.get("layers", [content])
+    if not isinstance(content, list) or not content:
+        return False
+    first = content[0]
+    return isinstance(first, dict) and {"class_name", "config"} <= first.keys()
+
+
+def _kind_of_json(path: str) -> FileKind:
+    content = read_json(path)
+    keys = content if isinstance(content, dict) else {}
+    topology = keys.get("modelTopology")
+    if isinstance(topology, dict) and "node" in topology:
+        raise UserError(
+            f"{path} is a TF.js graph model, which is not read. Pass the "
+            "SavedModel or Keras file that it was converted from."
+        )
+    if isinstance(topology, dict) or _is_keras_config(content):
+        return FileKind.KERAS_JSON
+    if isinstance(keys.get("weight_map"), dict):
+        return FileKind.KERAS_SHARDS
+    raise UserError(f"{path} is JSON, but not a Keras or TF.js model.")
+
+
+def _refuse_other_formats(path: str, start: bytes) -> None:
+    if _PICKLE_START.match(start):
+        raise pickle_error(path)
+    if start[4:8] == b"TFL3":
+        raise UserError(
+            f"{path} is a TFLite model. Pass what it was made from."
+        )
+    if start.startswith(b"\x1f\x8b"):
+        raise UserError(f"{path} is a gzip archive. Unpack it first.")
+    if _SAFETENSORS_START.match(start):
+        raise UserError(
+            f"{path} is a safetensors file, which is not read. It holds "
+            "weights but no model."
+        )
+    if _YAML_START.match(files.decode(start)):
+        raise UserError(
+            f"{path} is a Keras architecture in YAML, which can run code and "
+            "is not read. Convert it to JSON."
+        )
+    # A SavedModel starts with its version too, but that is 1.
+    if _ONNX_START.match(start):
+        raise UserError(
+            f"{path} is an ONNX model, which is not read. Pass the TensorFlow "
+            "or Keras model that it was made from."
+        )
+
+
 def _ends_like_a_table(path: str) -> bool:
     size = files.size(path)
     if size < TABLE_FOOTER_SIZE:
@@ -77,14 +148,11 @@ def kind_of(path: str) -> FileKind:
         return FileKind.HDF5
     if _ends_like_a_table(path):
         return FileKind.TABLE
-    if _PICKLE_START.match(start):
-        raise pickle_error(path)
-    if start[4:8] == b"TFL3":
-        raise UserError(
-            f"{path} is a TFLite model. Pass what it was made from."
-        )
-    if start.startswith(b"\x1f\x8b"):
-        raise UserError(f"{path} is a gzip archive. Unpack it first.")
+    _refuse_other_formats(path, start)
+    # A GraphDef starts with a line feed and a length, which may read as '{'.
+    is_binary = start.startswith(b"\n") and re.search(rb"[\0-\x08\x12]", start)
+    if _JSON_START.match(files.decode(start)) and not is_binary:
+        return _kind_of_json(path)
     if "model_checkpoint_path" in files.decode(start):
         return FileKind.STATE
     return FileKind.PROTO

@@ -43,6 +43,13 @@ def open_store(path: str) -> Store:
         store = _open_checkpoint(path)
     elif kind is FileKind.PROTO:
         store = ConstantStore(path)  # which has its roles from the graph
+    elif kind is FileKind.KERAS_JSON:
+        raise UserError(
+            f"{path} is a model's architecture, or a TF.js model. Pass a file "
+            "of Keras weights; model_prof reads this one."
+        )
+    elif kind is FileKind.KERAS_SHARDS:
+        raise UserError(f"{path} is an index of shards. Pass one of those.")
     else:
         store = _open_array_file(path, kind)
     if not store.tensors:

@@ -104,6 +104,18 @@ def _add_params(table: Table, job: Job) -> None:
             record.uncounted = "the shape of this variable is unknown"
 
 
+def _add_stand_ins(table: Table, job: Job) -> None:
+    """A record under the layer's own name, for the work that is not seen."""
+    for layer in job.stand_ins:
+        name = layer.name
+        while name in table.records:
+            name += "_layer"
+        table.records[name] = Record(
+            name, layer.type, [], runs=layer.calls, uncounted=layer.left_out
+        )
+        table.stand_ins[name] = layer.name
+
+
 def _add_what_views_show(table: Table, model: Model) -> None:
     """The nodes that are not needed, and each node's stack and device."""
     for node in model.graph.node:
@@ -160,5 +172,6 @@ def count(
         _drop_shape_only_work(table, inferred)
     _undo_dilation_padding(table, job.nodes)
     _add_params(table, job)
+    _add_stand_ins(table, job)
     _add_what_views_show(table, job.model)
     return table

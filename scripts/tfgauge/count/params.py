@@ -22,7 +22,6 @@ from tfgauge.graphdef.nodes import (
     data_inputs,
     declared_dtype,
     declared_shape,
-    has_variables,
 )
 
 # What stands between a variable and the op that computes with it.
@@ -215,8 +214,6 @@ def _variable_params(job: Job) -> dict[str, Param]:
 
 def _constant_params(job: Job) -> dict[str, Param]:
     """A function that is called twice has its constants once."""
-    if job.model.lists_its_weights and has_variables(job.model.graph.node):
-        return {}
     weights = weight_constants(job.nodes)
     params = {}
     originals = set()
@@ -232,25 +229,27 @@ def _constant_params(job: Job) -> dict[str, Param]:
     return params
 
 
-def _baked_params(job: Job) -> dict[str, Param]:
-    """The weights of the job's layers that its graph has only as constants."""
-    if not job.model.baked_weights:
-        return {}
-    scopes = {}  # the whole scope of each layer, by the layer's own name
-    for name in job.nodes:
-        parts = name.split("/")
-        for depth in range(1, len(parts)):
-            scopes[parts[depth - 1]] = "/".join(parts[:depth])
+def _listed_params(job: Job) -> dict[str, Param]:
+    """A Keras model lists its weights, so no constant of its graph is one, and
+    each is one whether the graph reads it or not."""
+    trainable = job.model.trainable or set()
+    used = {} if job.is_whole else _variable_params(job)
+    in_job = {id(layer) for layer in job.layers if not layer.is_model}
     params = {}
-    for name, node in job.model.baked_weights.items():
-        *_, layer, weight = ["", *name.split("/")]
-        if scope := scopes.get(layer) or scopes.get(f"{layer}_1"):
-            params[f"{scope}/stored_{weight}"] = Param(
-                declared_shape(node), declared_dtype(node), False
-            )
+    for layer in job.model.layers:
+        for name, node in layer.weights.items():
+            is_elsewhere = name not in job.nodes and id(layer) in in_job
+            if job.is_whole or name in used or is_elsewhere:
+                params[name] = Param(
+                    declared_shape(node),
+                    declared_dtype(node),
+                    name in trainable,
+                )
     return params
 
 
 def find_params(job: Job) -> dict[str, Param]:
     """The weights that the outputs depend on, by name."""
-    return _constant_params(job) | _variable_params(job) | _baked_params(job)
+    if job.model.layers:
+        return _listed_params(job)
+    return _constant_params(job) | _variable_params(job)

@@ -46,6 +46,7 @@ class Table:
     records: dict[str, Record]  # by name; inputs come before their users
     counted_from: str = "shapes"
     untimed: list[str] = field(default_factory=list)  # ops that a trace missed
+    stand_ins: dict[str, str] = field(default_factory=dict)  # records' layers
 
     @property
     def needed(self) -> list[Record]:

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError
+from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 from tfgauge.checkpoints.locate import MODEL_SUFFIXES
@@ -15,11 +15,37 @@ class Location(NamedTuple):
     weights: str | None = None  # a checkpoint, if the path named one
 
 
+def _is_architecture(path: str) -> bool:
+    try:
+        return kind_of(path) is FileKind.KERAS_JSON
+    except UserError:
+        return False
+
+
+def _only_architecture(folder: str) -> str | None:
+    """The JSON of an unzipped .keras file, of TF.js, or of model.to_json(), in
+    a folder that has no other model."""
+    paths = locate.files_ending(folder, (".json",))
+    for path in paths:
+        if os.path.basename(path) == "model.json":
+            if not locate.files_ending(folder, MODEL_SUFFIXES):
+                return path  # if it is of another kind, the error names that
+    architectures = list(filter(_is_architecture, paths))
+    if locate.files_ending(folder, (".meta", ".pb", ".pbtxt", ".keras")):
+        return None
+    if len(architectures) > 1:
+        names = name_a_few(os.path.basename(path) for path in architectures)
+        raise UserError(f"{folder} holds {names}. Pass one of them.")
+    return architectures[0] if architectures else None
+
+
 def _graph_of_checkpoint(
     given: str, folder: str, prefix: str | None
 ) -> Location:
     """The checkpoint's own .meta, or else the one graph in its folder."""
     if not prefix:
+        if architecture := _only_architecture(folder):
+            return Location(architecture)
         return Location(locate.only_file(folder, MODEL_SUFFIXES, "model"))
     if files.is_file(prefix + ".meta"):
         weights = prefix if locate.is_checkpoint(prefix) else None
@@ -46,6 +72,11 @@ def find_graph(path: str, notes: list[str]) -> Location:
     if not files.is_file(path):
         if not locate.is_checkpoint(path) and not files.is_file(path + ".meta"):
             raise locate.not_found(path)
+    elif path.endswith(".py"):
+        raise UserError(
+            f"Name the model in {path}, or a function that returns one, as in "
+            f"{path}:build_model."
+        )
     elif path.endswith(".meta"):
         return Location(path)
     elif prefix == path:  # its name is not that of a checkpoint's file

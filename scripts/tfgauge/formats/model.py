@@ -32,6 +32,26 @@ class Signature:
 
 
 @dataclasses.dataclass
+class Layer:
+    """One of the user's layers, in a model that lists them: a Keras model."""
+
+    name: str
+    type: str
+    is_model: bool = False  # then this is what it has outside its layers
+    nodes: list[str] = field(default_factory=list)  # that it added to the graph
+    weights: Nodes = field(default_factory=dict)  # also those that it lacks
+    calls: int = 0
+    outputs: list[str] = field(default_factory=list)  # of all its calls
+    shape: Shape = None  # of its first output, as far as the model fixes it
+
+    # Where its code cannot be seen.
+    left_out: str = ""  # why it is not counted
+    assumption: str = ""  # about its output, for the report
+    shape_is_guessed: bool = False
+    lacks_weights: bool = False  # it may have some, and no file lists them
+
+
+@dataclasses.dataclass
 class Model:
     """A graph as its file has it, and what the file says about it."""
 
@@ -49,11 +69,10 @@ class Model:
     store: Store | None = None
     store_given: bool = False  # the user named that file
     live_weights: dict[str, ReadWeight] = field(default_factory=dict)
-    # A Keras model lists its weights, so no constant of its graph is one. Some
-    # layers bake theirs into constants; these are their variables, by name.
-    lists_its_weights: bool = False
-    baked_weights: Nodes = field(default_factory=dict)
+    weights_from: str = ""  # the file behind live_weights, if not its own
+    why_no_weights: str = ""  # though that file lists them
 
+    layers: list[Layer] = field(default_factory=list)
     stacks: dict[str, Stack] = field(default_factory=dict)  # by node
     devices: dict[str, str] = field(default_factory=dict)  # as the file pins
     files: list[str] = field(default_factory=list)  # never to be overwritten

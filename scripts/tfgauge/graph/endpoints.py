@@ -3,7 +3,7 @@
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import table_init
-from tfgauge.graph.job import Request
+from tfgauge.graph.job import Job, Request
 from tfgauge.graphdef import inline, walk
 from tfgauge.graphdef.inline import FlatGraph
 from tfgauge.graphdef.names import canonical, node_of, split_tensor
@@ -87,3 +87,12 @@ def resolve_outputs(
         if node_of(old) in named:
             fetches.append(new)
     return list(dict.fromkeys(fetches))
+
+
+def are_whole(job: Job, signature: Signature, flat: FlatGraph) -> bool:
+    """Does the job compute all the signature's outputs, from its inputs?"""
+    outputs = resolve_outputs(list(signature.outputs), signature, flat)
+    inputs = {node_of(tensor) for tensor in signature.inputs.values()}
+    return set(outputs) <= set(job.fetches) and all(
+        feed.node in inputs for feed in job.feeds
+    )

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from tfgauge.base import devices
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
-from tfgauge.formats.model import Model, ReadWeight
+from tfgauge.formats.model import Layer, Model, ReadWeight
 from tfgauge.graphdef.inline import CallPath
+from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import Nodes
 
 if TYPE_CHECKING:
@@ -46,6 +47,11 @@ class Request:
     whole_graph: bool = False  # with no outputs to go by, take every node
     keep_compiled: bool = False  # leave XLA's functions uninlined
     recorded: set[str] | None = None  # the ops of a recorded run
+
+    # The flags for Keras models.
+    imports: list[str] = field(default_factory=list)
+    allow_code: bool = False
+    layer_outputs: list[str] = field(default_factory=list)  # NAME=SHAPE
 
     @property
     def must_be_runnable(self) -> bool:
@@ -101,6 +107,38 @@ class Job:
     device: str = devices.CPU  # that runs it
     compiled: bool = False  # the model hands some of this work to XLA
     warnings: list[str] = field(default_factory=list)
+    moved: dict[str, str] = field(default_factory=dict)  # see inline.FlatGraph
+    is_whole: bool = False  # from all the model's inputs to all its outputs
+
+    def tensors_of(self, layer: Layer) -> list[str]:
+        """Those of the layer's outputs that are computed."""
+        tensors = [canonical(tensor) for tensor in layer.outputs]
+        tensors = [self.moved.get(tensor, tensor) for tensor in tensors]
+        return [tensor for tensor in tensors if node_of(tensor) in self.nodes]
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Those of a Keras model's layers that the outputs need."""
+        if self.is_whole:
+            return self.model.layers
+        fed = {feed.node for feed in self.feeds}
+        return [
+            layer
+            for layer in self.model.layers
+            if layer.is_model
+            or any(
+                name in self.nodes
+                and name not in fed
+                and self.nodes[name].op not in ("ReadVariableOp", "Const")
+                for name in layer.nodes
+            )
+            or (not layer.weights and self.tensors_of(layer))
+        ]
+
+    @property
+    def stand_ins(self) -> list[Layer]:
+        """The layers that do not run as the model has them."""
+        return [layer for layer in self.layers if layer.left_out]
 
     @property
     def batch_size(self) -> int:

@@ -49,6 +49,28 @@ def _define_what_to_compute(into: flags.FlagValues) -> None:
     flags.DEFINE_list("tags", None, "A SavedModel's tags.", flag_values=into)
 
 
+def _define_code(into: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "import",
+        [],
+        "A Python file or module with a Keras model's own classes and "
+        "functions. It is run.",
+        flag_values=into,
+    )
+    flags.DEFINE_bool(
+        "allow_code",
+        False,
+        "Run the Lambda layers of a Keras file that you trust.",
+        flag_values=into,
+    )
+    flags.DEFINE_multi_string(
+        "layer_output",
+        [],
+        "NAME=1,125,80 is the output shape of a layer whose code is not there.",
+        flag_values=into,
+    )
+
+
 def _define_how_to_run(into: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "op_library", [], "A shared library with custom ops.", flag_values=into
@@ -86,6 +108,7 @@ def _define_how_to_run(into: flags.FlagValues) -> None:
 def define(into: flags.FlagValues) -> None:
     """The flags that read_request() reads."""
     _define_what_to_compute(into)
+    _define_code(into)
     _define_how_to_run(into)
     shared_flags.define_json(into)
     shared_flags.define_tf_logs(into)
@@ -165,6 +188,9 @@ def read_request(
         allow_side_effects=given.allow_side_effects,
         seed=given.seed,
         timeout=given.timeout,
+        imports=given["import"].value,
+        allow_code=given.allow_code,
+        layer_outputs=given.layer_output,
     )
 
 

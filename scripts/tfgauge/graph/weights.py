@@ -190,24 +190,37 @@ def _stand_in(nodes: Nodes, variable: Node, seed: int) -> ReadWeight:
     return functools.partial(_random_weight, variable, seed)
 
 
+def _listed(model: Model) -> list[str]:
+    return [name for layer in model.layers for name in layer.weights]
+
+
 def _note_source(job: Job, has_variables: bool, made_up: list[str]) -> None:
     """Set job.weights_note, and warn of made-up weights."""
-    store = job.model.store
+    model = job.model
+    store = model.store
+    source = ""
     if store and not store.why_absent:
-        job.weights_note = store.path
+        source = store.path
+    elif made_up and not model.live_weights.keys().isdisjoint(_listed(model)):
+        source = model.weights_from or model.path
+
+    if source:
+        job.weights_note = source
         if made_up:
             job.weights_note += f" ({len(made_up)} made up)"
             job.warnings.append(
-                f"Missing from {store.path}, so made up: {name_a_few(made_up)}."
+                f"Missing from {source}, so made up: {name_a_few(made_up)}."
             )
     elif made_up:
-        why = "none were found; --model names them"
+        why = model.why_no_weights or "none were found; --model names them"
         if store:
             why = store.why_absent
         job.weights_note = "made up"
         job.warnings.append(f"The weights are made up: {why}.")
     elif has_variables:
-        job.weights_note = job.request.weights or "in the model"
+        job.weights_note = (
+            job.request.weights or model.weights_from or "in the model"
+        )
     else:
         job.weights_note = "constants in the graph"
 

@@ -1,0 +1,246 @@
+"""A Block is one layer of a file, in a form that can be called on tensors.
+
+Keras is never asked to rebuild a file's model: it would import and run what
+the file names, and it refuses most files of other versions.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tfgauge.keras_files.network import Call, LayerSpec
+from tfgauge.keras_layers.recorder import Recorder
+
+
+class Unreadable(Exception):
+    """A layer cannot be made. The message says why, as in 'it is a Lambda'."""
+
+
+@dataclasses.dataclass
+class Context:
+    """What all the calls of one trace share."""
+
+    recorder: Recorder
+    training: bool = False
+
+
+def is_keras_3() -> bool:
+    import keras
+
+    return not keras.__version__.startswith("2.")
+
+
+def mask_of(tensor: Any) -> Any:
+    """Keras hands a mask from layer to layer as an attribute of the tensor."""
+    return getattr(tensor, "_keras_mask", None)
+
+
+def with_mask(tensor: Any, mask: Any) -> Any:
+    if mask is not None:
+        tensor._keras_mask = mask
+    return tensor
+
+
+class Block:
+    """As it is, this one does nothing: it is an input layer."""
+
+    def __init__(self, spec: LayerSpec) -> None:
+        self.spec = spec
+        self.path = spec.name  # after the nested models that it is in
+        self.left_out = ""  # why some or all of its work is not counted
+        self.call_number = 0  # of the call under way, in its own network
+        self.is_called = False
+
+    def call(self, call: Call, context: Context) -> Any:
+        import tensorflow as tf
+
+        with tf.name_scope(scope_name(self.spec.name)):
+            return tf.nest.map_structure(tf.identity, call.args[0])
+
+    def inner_blocks(self) -> list[Block]:
+        """Those that it calls."""
+        return []
+
+    def members(self) -> list[Block]:
+        """If it is a model, its layers."""
+        return []
+
+    def weights(self) -> list[Any]:
+        """Its variables, which exist once it has been called."""
+        return [w for block in self.inner_blocks() for w in block.weights()]
+
+    def trainable_weights(self) -> list[Any]:
+        if not self.spec.trainable:
+            return []
+        blocks = self.inner_blocks()
+        return [w for block in blocks for w in block.trainable_weights()]
+
+    def walk(self) -> Iterator[Block]:
+        yield self
+        for block in self.inner_blocks():
+            yield from block.walk()
+
+
+def scope_name(name: str) -> str:
+    """A layer's name as TensorFlow takes it. Keras took any."""
+    plain = "".join(
+        char if char.isascii() and char.isalnum() or char in ".-" else "_"
+        for char in name
+    )
+    return plain if plain[:1].isalnum() else f"layer{plain}"
+
+
+def _swap_time_and_batch(tensor: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.transpose(tensor, [1, 0, *range(2, tensor.shape.rank)])
+
+
+class KerasBlock(Block):
+    """A layer of the installed Keras, or of the user's own class."""
+
+    def __init__(self, spec: LayerSpec, layer: Any) -> None:
+        super().__init__(spec)
+        self.layer = layer
+        self._members: dict[int, Block] = {}
+
+    def weights(self) -> list[Any]:
+        # An operation has none, and Keras 2 lists a vocabulary among them.
+        weights = getattr(self.layer, "weights", [])
+        return [weight for weight in weights if hasattr(weight, "handle")]
+
+    def trainable_weights(self) -> list[Any]:
+        if not self.spec.trainable:
+            return []
+        return list(getattr(self.layer, "trainable_weights", []))
+
+    def members(self) -> list[Block]:
+        if not hasattr(self.layer, "summary"):
+            return []
+        layers = self.layer.layers
+        if hasattr(self.layer, "_operations_by_depth"):  # a Keras 3 Functional
+            layers = self.layer._operations
+        for layer in layers:  # a model may make more of them when it is built
+            if id(layer) not in self._members:
+                self._members[id(layer)] = of_layer(layer)
+        return [self._members[id(layer)] for layer in layers]
+
+    def _keywords(self, call: Call, context: Context) -> dict[str, Any]:
+        taken = inspect.signature(self.layer.call).parameters
+        kwargs = {
+            key: value
+            for key, value in call.kwargs.items()
+            if key in taken or not key.endswith("mask")
+        }
+        # Keras 3 stores `training` whether it was passed or not, and overrides
+        # it. Before that, a stored True kept dropout on for good.
+        is_pinned = self.spec.era < 3 and kwargs.get("training") is not None
+        if not is_pinned:
+            kwargs["training"] = context.training
+        return kwargs
+
+    def call(self, call: Call, context: Context) -> Any:
+        return self.layer(*call.args, **self._keywords(call, context))
+
+
+def of_layer(layer: Any) -> KerasBlock:
+    """The block of a layer or a model that exists already."""
+    kind = type(layer).__name__
+    block = KerasBlock(LayerSpec(layer.name, kind, kind, {}, era=3), layer)
+    block.is_called = True
+    return block
+
+
+class RecurrentBlock(KerasBlock):
+    """An RNN, with what Keras 3 dropped: time_major, and states as inputs."""
+
+    def call(self, call: Call, context: Context) -> Any:
+        kwargs = self._keywords(call, context)
+        sequence, *more = call.args
+        if isinstance(sequence, list | tuple):
+            sequence, *kwargs["initial_state"] = sequence
+        inner = self.spec.settings.get("layer", {}).get("config", {})
+        settings = inner or self.spec.settings
+        if not settings.get("time_major"):
+            return self.layer(sequence, *more, **kwargs)
+
+        result = self.layer(_swap_time_and_batch(sequence), *more, **kwargs)
+        if not settings.get("return_sequences"):
+            return result
+        if isinstance(result, list | tuple):
+            return [_swap_time_and_batch(result[0]), *result[1:]]
+        return _swap_time_and_batch(result)
+
+
+class NormalizationBlock(KerasBlock):
+    """The layer copies its variables when it is built, before they have their
+    values. Here it reads them in the graph instead."""
+
+    def call(self, call: Call, context: Context) -> Any:
+        import tensorflow as tf
+
+        if not self.layer.built:
+            with tf.name_scope(self.layer.name):
+                self.layer.build(tuple(call.args[0].shape))
+            self.layer.built = True
+        with tf.name_scope(self.layer.name):
+            self.layer.finalize_state()
+        return super().call(call, context)
+
+
+class FunctionBlock(Block):
+    """A layer without weights that is one function of its arguments."""
+
+    def __init__(self, spec: LayerSpec, function: Callable[..., Any]) -> None:
+        super().__init__(spec)
+        self.function = function
+
+    def call(self, call: Call, context: Context) -> Any:
+        import tensorflow as tf
+
+        kwargs = dict(call.kwargs)
+        kwargs.pop("name", None)
+        with tf.name_scope(scope_name(self.spec.name)):
+            return self.function(*call.args, **kwargs)
+
+
+class TimeDistributedBlock(Block):
+    """Any block on each step of a sequence, with the steps as one batch."""
+
+    def __init__(self, spec: LayerSpec, inner: Block) -> None:
+        super().__init__(spec)
+        self.inner = inner
+
+    def inner_blocks(self) -> list[Block]:
+        return [self.inner]
+
+    def call(self, call: Call, context: Context) -> Any:
+        import tensorflow as tf
+
+        first = tf.nest.flatten(call.args[0])[0]
+
+        def fold(sequence: Any) -> Any:
+            return tf.reshape(sequence, [-1, *sizes_of(sequence)[2:]])
+
+        def unfold(steps: Any) -> Any:
+            sizes = [*sizes_of(first)[:2], *sizes_of(steps)[1:]]
+            return with_mask(tf.reshape(steps, sizes), mask_of(first))
+
+        with tf.name_scope(scope_name(self.spec.name)):
+            folded = tf.nest.map_structure(fold, call.args[0])
+            self.inner.is_called = True
+            result = self.inner.call(Call([folded]), context)
+            return tf.nest.map_structure(unfold, result)
+
+
+def sizes_of(tensor: Any) -> list[Any]:
+    """Each size as a number if it is known, and else as a tensor."""
+    import tensorflow as tf
+
+    return [
+        tf.shape(tensor)[axis] if size is None else size
+        for axis, size in enumerate(tensor.shape)
+    ]

@@ -1,0 +1,242 @@
+"""Choose and make the Block for each layer of a file."""
+
+import inspect
+import re
+from typing import Any
+
+from tfgauge.base.errors import first_line
+from tfgauge.keras_files import values
+from tfgauge.keras_files.configs import ConfigReader
+from tfgauge.keras_files.network import LayerSpec, Network, Settings, refs_in
+from tfgauge.keras_layers import (
+    activations,
+    blocks,
+    formulas,
+    lambdas,
+    op_layers,
+    settings,
+    user_code,
+)
+from tfgauge.keras_layers.activations import Activation
+from tfgauge.keras_layers.blocks import Block, KerasBlock, Unreadable
+from tfgauge.keras_layers.networks import NetworkBlock
+from tfgauge.keras_layers.stand_ins import StandIn
+from tfgauge.keras_layers.user_code import UserCode
+
+# Keras's own classes that load or run something that the file names.
+_RUNS_CODE = re.compile(r"Lambda|TFSMLayer|TorchModuleWrapper|(Jax|Flax)Layer")
+# In inference these hand their input on. Not every Keras has all of them.
+_DOES_NOTHING = re.compile(
+    r"""InputLayer | AddLoss | AddMetric | AlphaDropout | AutoAugment | AugMix
+    | CutMix | MixUp | RandAugment
+    | Random(Brightness|Color\w+|Contrast|ElasticTransform|Erasing|Flip
+      |GaussianBlur|Grayscale|Height|Hue|Invert|Perspective|Posterization
+      |Rotation|Saturation|Sharpness|Shear|Translation|Width|Zoom)
+    """,
+    re.VERBOSE,
+)
+_INNER_LAYER_KEYS = ("layer", "backward_layer", "cell", "cells", "layers")
+_IS_LAMBDA = "its code is in the file, and is not run"
+
+
+def _is_entry(value: Any) -> bool:
+    return isinstance(value, dict) and {"class_name", "config"} <= value.keys()
+
+
+def _keras_class(spec: LayerSpec) -> Any:
+    import keras
+
+    if _RUNS_CODE.fullmatch(spec.kind) or spec.kind == "Layer":
+        return None
+    # Keras 3 exports this class under another name than its own.
+    name = spec.kind.replace("GroupedQuery", "GroupQuery")
+    found = getattr(keras.layers, name, None)
+    is_layer = inspect.isclass(found) and issubclass(found, keras.layers.Layer)
+    return found if is_layer else None
+
+
+class Builder:
+    """Makes the blocks of one file. Variables come when they are called."""
+
+    def __init__(self, reader: ConfigReader, code: UserCode) -> None:
+        self.reader = reader
+        self.code = code
+        self._shared: dict[int, Block] = {}
+        self._unknown_activations: list[str] = []  # of the layer in the making
+
+    # Functions.
+
+    def _function(self, stored: Any, is_code: bool, era: int) -> Activation:
+        """A function that is stored as its name, or else as its bytecode."""
+        if is_code or values.holds_code(stored):
+            if not self.code.runs_lambdas:
+                raise Unreadable(_IS_LAMBDA)
+            return lambdas.load(stored, self.code)
+        name = stored["config"] if _is_entry(stored) else stored
+        module = stored.get("module") if _is_entry(stored) else None
+        function: Activation | None = self.code.find(name)
+        may_be_of_keras = module in (None, "builtins") or (
+            settings.is_keras_module(module)
+        )
+        if function is None and may_be_of_keras:
+            function = activations.by_name(name, era)
+        if function is None:
+            raise Unreadable(f"its function {name} is not in the file")
+        return function
+
+    def _activation(self, stored: Any, era: int) -> Activation:
+        """One that is unknown keeps its shape, as they all do, so the rest of
+        its layer can still be counted."""
+        try:
+            if _is_entry(stored) and "name" in stored["config"]:  # a layer
+                layer: Activation = self._inner_layer(stored)
+                return layer
+            if isinstance(stored, str) and stored.endswith(("ReLU", "ELU")):
+                # Keras 2 stored a layer as the name of its class.
+                return self._activation(_entry_of_class(stored), era)
+            return self._function(stored or "linear", False, era)
+        except Unreadable as reason:
+            self._unknown_activations.append(str(reason))
+            return self._activation("linear", era)
+
+    def _lambda(self, spec: LayerSpec) -> Block:
+        import keras
+
+        is_code = spec.settings.get("function_type") == "lambda"
+        function = self._function(spec.settings["function"], is_code, spec.era)
+        layer = keras.layers.Lambda(
+            function,
+            arguments=spec.settings.get("arguments") or None,
+            name=blocks.scope_name(spec.name),
+        )
+        return KerasBlock(spec, layer)
+
+    # Layers.
+
+    def _inner_layer(self, stored: Any) -> Any:
+        """The Keras layer, or the list of them, in another's settings."""
+        if isinstance(stored, list | tuple):
+            return [self._inner_layer(entry) for entry in stored]
+        if not _is_entry(stored):
+            return stored
+        block = self._make(self.reader.layer(stored))
+        if not isinstance(block, KerasBlock):
+            raise Unreadable(f"it cannot hold its {block.spec.type} here")
+        return block.layer
+
+    def _keras_layer(self, layer_class: Any, spec: LayerSpec) -> Any:
+        import keras
+
+        arguments = settings.for_class(layer_class, spec)
+        for key, value in arguments.items():
+            if key.endswith("activation"):
+                arguments[key] = self._activation(value, spec.era)
+            elif key in _INNER_LAYER_KEYS:
+                arguments[key] = self._inner_layer(value)
+            elif _is_entry(value):  # such as how to split a text
+                arguments[key] = self._function(value, False, spec.era)
+        known = activations.own_functions() | self.code.custom_objects()
+        try:
+            with keras.utils.custom_object_scope(known):
+                return layer_class(**arguments)
+        except Exception as error:  # Keras raises every kind
+            cause = first_line(error)
+            raise Unreadable(f"Keras cannot make it: {cause}") from None
+
+    def _users_layer(self, layer_class: Any, spec: LayerSpec) -> Any:
+        import keras
+
+        if values.holds_code(spec.settings) and not self.code.runs_lambdas:
+            raise Unreadable(_IS_LAMBDA)
+        config = dict(spec.settings)
+        config.pop("batch_input_shape", None)
+        if "dtype" in config:
+            config["dtype"] = settings.dtype_setting(config["dtype"])
+        known = self.code.custom_objects() | {spec.type: layer_class}
+        entry = {"class_name": spec.type, "config": config}
+        with user_code.running(f"Making {spec.name} ({spec.type})"):
+            return keras.saving.deserialize_keras_object(
+                entry, known, safe_mode=not self.code.runs_lambdas
+            )
+
+    def _time_distributed(self, spec: LayerSpec) -> Block:
+        import keras
+
+        inner = self._make(self.reader.layer(spec.settings["layer"]))
+        if type(inner) is KerasBlock and spec.era >= 3 and blocks.is_keras_3():
+            name = blocks.scope_name(spec.name)  # as the live model does it
+            layer = keras.layers.TimeDistributed(inner.layer, name=name)
+            return KerasBlock(spec, layer)
+        return blocks.TimeDistributedBlock(spec, inner)
+
+    def _built_in(self, layer_class: Any, spec: LayerSpec) -> Block:
+        import keras
+
+        layer = self._keras_layer(layer_class, spec)
+        if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional):
+            return blocks.RecurrentBlock(spec, layer)
+        if isinstance(layer, keras.layers.Normalization):
+            return blocks.NormalizationBlock(spec, layer)
+        return KerasBlock(spec, layer)
+
+    def _of_keras(self, spec: LayerSpec) -> Block | None:
+        if _DOES_NOTHING.fullmatch(spec.kind):
+            return Block(spec)
+        if spec.kind == "Lambda":
+            return self._lambda(spec)
+        if spec.kind == "TimeDistributed":
+            return self._time_distributed(spec)
+        if function := op_layers.function_of(spec):
+            return blocks.FunctionBlock(spec, function)
+        if layer_class := _keras_class(spec):
+            return self._built_in(layer_class, spec)
+        if spec.kind in formulas.FORMULAS:
+            formulas.check_settings(spec)
+            stored = spec.settings.get("activation")
+            activation = self._activation(stored, spec.era)
+            return formulas.FormulaBlock(spec, activation)
+        return None
+
+    def _network(self, spec: LayerSpec, network: Network) -> Block:
+        members = {layer.name: self.block(layer) for layer in network.layers}
+        calls = [layer.calls for layer in network.layers]
+        for ref in refs_in([calls, network.outputs]):
+            block = members[ref.layer]
+            if isinstance(block, StandIn):
+                block.output_count = max(block.output_count, ref.output + 1)
+        return NetworkBlock(spec, network, members)
+
+    def _make(self, spec: LayerSpec) -> Block:
+        if spec.network:
+            return self._network(spec, spec.network)
+        users_class = self.code.find(spec.registered_name)
+        is_surely_keras = settings.is_keras_module(spec.module)
+        if inspect.isclass(users_class) and not is_surely_keras:
+            return KerasBlock(spec, self._users_layer(users_class, spec))
+        if settings.may_be_keras_class(spec):
+            if block := self._of_keras(spec):
+                return block
+        if values.holds_code(spec.settings) and spec.kind == "Merge":
+            raise Unreadable(_IS_LAMBDA)
+        raise Unreadable(f"the class {spec.type} is not in the file")
+
+    def block(self, spec: LayerSpec) -> Block:
+        """The block for a layer or a model: a stand-in, if nothing better."""
+        if spec.shared_id in self._shared:
+            return self._shared[spec.shared_id]
+        self._unknown_activations = []
+        try:
+            block = self._make(spec)
+            if self._unknown_activations and not spec.network:
+                reason = self._unknown_activations[0]
+                block.left_out = f"its activation is left out: {reason}"
+        except Unreadable as reason:
+            block = StandIn(spec, str(reason))
+        self._unknown_activations = []
+        if spec.shared_id is not None:
+            self._shared[spec.shared_id] = block
+        return block
+
+
+def _entry_of_class(name: str) -> Settings:
+    return {"class_name": name, "config": {"name": name.lower()}}

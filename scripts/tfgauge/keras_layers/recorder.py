@@ -1,0 +1,77 @@
+"""Note which layer makes which ops, while a model is traced.
+
+Scopes cannot tell: TensorFlow renames them, and a layer may be called
+`einsum` or `while`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import field
+from typing import Any
+
+
+@dataclasses.dataclass
+class RecordedCall:
+    layer: object  # a Block or a Keras layer
+    ops: range = range(0)  # their places in the graph's list of operations
+    outputs: list[Any] = field(default_factory=list)  # tensors
+    inner: list[RecordedCall] = field(default_factory=list)
+
+
+class Recorder:
+    def __init__(self, graph: Any) -> None:
+        self.graph = graph
+        self.top = RecordedCall(None)
+        self._under_way = [self.top]
+
+    def _is_a_rehearsal(self) -> bool:
+        """Keras calls a layer in a graph of its own, to learn its shapes."""
+        import tensorflow as tf
+
+        graph = tf.compat.v1.get_default_graph()
+        while graph is not None and graph is not self.graph:
+            if getattr(graph, "name", "").startswith("scratch_graph"):
+                return True
+            graph = getattr(graph, "outer_graph", None)
+        return graph is None
+
+    def call(self, layer: object, function: Callable[[], Any]) -> Any:
+        """Return what `function` does, which is to call this layer."""
+        import tensorflow as tf
+
+        if self._under_way[-1].layer is layer or self._is_a_rehearsal():
+            return function()
+        recorded = RecordedCall(layer)
+        first = self.graph.num_operations()
+        self._under_way.append(recorded)
+        try:
+            result = function()
+        finally:
+            self._under_way.pop()
+        recorded.ops = range(first, self.graph.num_operations())
+        returned = tf.nest.flatten(result)
+        recorded.outputs = [item for item in returned if tf.is_tensor(item)]
+        if recorded.outputs:
+            self._under_way[-1].inner.append(recorded)
+        return result
+
+    @contextlib.contextmanager
+    def watching(self, base_class: Any) -> Iterator[None]:
+        """Record the calls of every instance of a class of Keras."""
+        original = base_class.__call__
+
+        # With Keras's module as its own, AutoGraph leaves it alone.
+        @functools.wraps(original)
+        def watched(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            function = functools.partial(original, layer, *args, **kwargs)
+            return self.call(layer, function)
+
+        base_class.__call__ = watched
+        try:
+            yield
+        finally:
+            base_class.__call__ = original

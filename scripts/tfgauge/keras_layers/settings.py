@@ -1,0 +1,146 @@
+"""From a layer's stored arguments to those that the installed class takes."""
+
+import inspect
+import re
+from typing import Any
+
+from tfgauge.keras_files.network import LayerSpec, Settings
+from tfgauge.keras_layers.blocks import Unreadable, is_keras_3, scope_name
+
+# These never change what a layer computes in inference, or which weights it
+# has. They are left out, and so no class that they name is ever looked up.
+_IDLE = re.compile(
+    r"""\w*_?(initializer|regularizer|constraint)
+    | batch_input_shape | batch_shape | input_shape | input_(length|dtype)
+    | dynamic
+    | (query|key|value)_shape | time_major | fused | renorm_\w+ | synchronized
+    | seed | implementation | enable_caching_device | use_cudnn | rng_type
+    | force_generator | unit_forget_bias | weights | flash_attention
+    """,
+    re.VERBOSE,
+)
+# What a class takes without naming it in its signature.
+_TAKEN_UNNAMED = {
+    "IntegerLookup": {"vocabulary_size", "has_input_vocabulary"},
+    "StringLookup": {"vocabulary_size", "has_input_vocabulary"},
+    "TextVectorization": {"vocabulary_size"},
+}
+# Keras's own classes always store these. People wrote layers of the same names
+# before Keras had them, and an .h5 file does not say whose a class is.
+_ALWAYS_STORED = {
+    "AdditiveAttention": "use_scale",
+    "Attention": "use_scale",
+    "GroupNormalization": "groups",
+    "LayerNormalization": "axis",
+    "MultiHeadAttention": "key_dim",
+    "Normalization": "axis",
+}
+_KERAS_MODULE = re.compile(r"(keras|tf_keras|tensorflow|keras_core)(\..+)?")
+_QUANTIZATION_CLASS = re.compile(
+    r"\w*DTypePolicy|\w+QuantizationConfig|\w+Quantizer"
+)
+_PLAIN_POLICY = re.compile(r"(Float)?(DType)?Policy(V1)?")
+
+
+def is_keras_module(module: str) -> bool:
+    return bool(_KERAS_MODULE.fullmatch(module))
+
+
+def may_be_keras_class(spec: LayerSpec) -> bool:
+    """Could the layer be Keras's own of that name, and not someone else's?"""
+    if spec.module:
+        return is_keras_module(spec.module)
+    has_package = ">" in spec.registered_name
+    always_stored = _ALWAYS_STORED.get(spec.kind)
+    return not has_package and (
+        always_stored is None or always_stored in spec.settings
+    )
+
+
+def _quantization_object(entry: Any) -> Any:
+    """A policy or a quantizer, made only from Keras's own classes."""
+    import keras
+
+    if not isinstance(entry, dict) or "class_name" not in entry:
+        return entry
+    name = entry["class_name"]
+    found = None
+    if is_keras_3() and _QUANTIZATION_CLASS.fullmatch(name):
+        found = getattr(keras.dtype_policies, name, None)
+        found = found or getattr(keras.quantizers, name, None)
+    if found is None:
+        raise Unreadable(f"this Keras lacks its {name}")
+    config = entry["config"]
+    return found(**{key: _quantization_object(config[key]) for key in config})
+
+
+def dtype_setting(stored: Any) -> Any:
+    """The name of a dtype or of a mixed policy, or a quantizing policy."""
+    if not isinstance(stored, dict):
+        return stored
+    if _PLAIN_POLICY.fullmatch(stored.get("class_name", "Policy")):
+        return stored.get("config", stored)["name"]
+    return _quantization_object(stored)
+
+
+def _parameters(layer_class: type) -> set[str]:
+    names = {"name", "dtype", "trainable", "autocast"}
+    for ancestor in layer_class.__mro__:
+        if constructor := vars(ancestor).get("__init__"):
+            names.update(inspect.signature(constructor).parameters)
+    return names - {"self", "args", "kwargs"}
+
+
+def _respell(kind: str, settings: Settings, taken: set[str]) -> None:
+    """Where versions name or wrap the same value differently."""
+    for one, other in [
+        ("alpha", "negative_slope"),
+        ("negative_slope", "alpha"),
+    ]:
+        if kind == "LeakyReLU" and one in settings and one not in taken:
+            settings[other] = settings.pop(one)
+    axis = settings.get("axis")
+    is_batch_norm = kind == "BatchNormalization"
+    if is_batch_norm and isinstance(axis, list | tuple) and len(axis) == 1:
+        settings["axis"] = axis[0]
+    if isinstance(settings.get("ngrams"), list):
+        settings["ngrams"] = tuple(settings["ngrams"])
+    if isinstance(settings.get("vocabulary"), str):  # its author's file
+        del settings["vocabulary"]
+        settings.pop("has_input_vocabulary", None)
+    if "data_format" in taken:  # never what keras.json says
+        settings["data_format"] = settings.get("data_format") or "channels_last"
+
+
+def _is_idle(key: str, value: Any, spec: LayerSpec) -> bool:
+    """Does an argument that the class lacks have the value that does nothing?"""
+    if key == "groups":
+        return bool(value == 1)
+    if key == "mode":  # of Keras 1's batch norm
+        return bool(value == 0)
+    is_for_training = (
+        spec.kind.startswith("Batch") and key == "virtual_batch_size"
+    )
+    is_input_size = key == "input_dim"  # which Keras 1 and 2 took everywhere
+    return is_for_training or is_input_size or value in (None, False, [], {})
+
+
+def for_class(layer_class: type, spec: LayerSpec) -> Settings:
+    """The arguments for one of Keras's classes. Those that are layers or
+    activations are still as stored."""
+    taken = _parameters(layer_class) | _TAKEN_UNNAMED.get(spec.kind, set())
+    settings = {
+        key: value
+        for key, value in spec.settings.items()
+        if not _IDLE.fullmatch(key)
+    }
+    settings["name"] = scope_name(spec.name)
+    _respell(spec.kind, settings, taken)
+    for key in settings.keys() - taken:
+        if not _is_idle(key, settings.pop(key), spec):
+            raise Unreadable(f"this Keras's {spec.kind} has no argument {key}")
+    if dtype := dtype_setting(settings.pop("dtype", None)):
+        settings["dtype"] = dtype
+    if entry := settings.get("quantization_config"):
+        settings["quantization_config"] = _quantization_object(entry)
+    return settings

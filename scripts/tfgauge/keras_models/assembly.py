@@ -1,0 +1,181 @@
+"""Make a Model of a trace: its graph, its layers and their weights."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tfgauge.base.data_types import Array
+from tfgauge.base.errors import name_a_few
+from tfgauge.formats import python_models
+from tfgauge.formats.model import Layer, Model, ReadWeight
+from tfgauge.formats.python_models import KnownWeight
+from tfgauge.graphdef.names import node_of
+from tfgauge.keras_files.stored import StoredArray
+from tfgauge.keras_layers.blocks import (
+    Block,
+    KerasBlock,
+    is_keras_3,
+    scope_name,
+)
+from tfgauge.keras_layers.networks import NetworkBlock
+from tfgauge.keras_models import hollow_variables, rows
+from tfgauge.keras_models.binding import Binding, short_name
+from tfgauge.keras_models.tracing import Trace
+
+
+def _read_as(array: StoredArray, dtype: Any) -> Array:
+    return array.read().astype(dtype.as_numpy_dtype, copy=False)
+
+
+def _zeros(shape: Any, dtype: Any) -> Array:
+    import numpy as np
+
+    return np.zeros(shape, dtype.as_numpy_dtype)
+
+
+def _inner_layers(block: Block) -> Iterator[Any]:
+    for each in block.walk():
+        if isinstance(each, KerasBlock) and hasattr(each.layer, "weights"):
+            yield from each.layer._flatten_layers()
+
+
+class _Weights:
+    """Names each weight, and says where its values are."""
+
+    def __init__(self, root: Block, binding: Binding, is_live: bool) -> None:
+        self.root = root
+        self.binding = binding
+        self.is_live = is_live
+        self.trainable = {id(weight) for weight in root.trainable_weights()}
+        self.of_lookups = {
+            id(weight)
+            for layer in _inner_layers(root)
+            if hasattr(layer, "set_vocabulary")
+            for weight in layer.weights
+        }
+
+    def _name(self, variable: Any, block: Block) -> str:
+        """As Keras calls it, once it has loaded the file."""
+        name = node_of(getattr(variable, "path", variable.name))
+        if self.is_live:
+            return name
+        own = f"{scope_name(block.spec.name)}/"
+        _, found, inside = f"/{name}".partition(f"/{own}")
+        name = own + (inside if found else short_name(name))
+        root = self.root
+        if isinstance(root, NetworkBlock) and root.network.is_sequential:
+            if is_keras_3():
+                return f"{scope_name(root.spec.name)}/{name}"
+        return name
+
+    def _reader(self, variable: Any, dtype: Any) -> ReadWeight | None:
+        if array := self.binding.arrays.get(id(variable)):
+            return functools.partial(_read_as, array, dtype)
+        if self.binding.arrays and short_name(variable.name).startswith(
+            "lora_"
+        ):
+            # Keras adds them into the kernel when it saves.
+            return functools.partial(_zeros, variable.shape, dtype)
+        if self.is_live or id(variable) in self.of_lookups:
+            read: ReadWeight = variable.numpy
+            return read
+        return None
+
+    def of_variable(self, variable: Any, block: Block) -> KnownWeight:
+        import tensorflow as tf
+
+        # Keras wraps a variable, and may cast it when it is read.
+        plain = getattr(variable, "_value", variable)
+        dtype = tf.as_dtype(getattr(plain, "_variable", plain).dtype)
+        shape = tf.TensorShape(variable.shape)
+        if not shape.is_fully_defined():
+            shape = tf.TensorShape(variable.numpy().shape)
+        return KnownWeight(
+            self._name(variable, block),
+            shape,
+            dtype,
+            trainable=id(variable) in self.trainable,
+            read=self._reader(variable, dtype),
+            handle=variable.handle,
+        )
+
+    def of_array(self, array: StoredArray, block: Block) -> KnownWeight:
+        """Only its name can tell whether it is trained."""
+        import tensorflow as tf
+
+        name = re.sub(r".*/vars/", "", node_of(array.name))
+        is_statistic = re.search("moving_|running_", name)
+        dtype = getattr(tf.dtypes, array.dtype, tf.float32)
+        return KnownWeight(
+            f"{scope_name(block.spec.name)}/{short_name(name)}",
+            tf.TensorShape(array.shape),
+            dtype,
+            trainable=block.spec.trainable
+            and dtype.is_floating
+            and not is_statistic,
+        )
+
+    def by_block(self, blocks: list[Block]) -> dict[Block, list[KnownWeight]]:
+        """A weight that two layers share is the first one's."""
+        seen = set()
+        found: dict[Block, list[KnownWeight]] = {}
+        for block in blocks:
+            found[block] = []
+            for variable in block.weights():
+                if id(variable) not in seen:
+                    seen.add(id(variable))
+                    found[block].append(self.of_variable(variable, block))
+            for inner in block.walk():
+                for array in self.binding.spare.get(inner, []):
+                    if id(array) not in seen:
+                        seen.add(id(array))
+                        found[block].append(self.of_array(array, block))
+        return found
+
+
+def _warn_of_packed_weights(model: Model, layers: dict[Block, Layer]) -> None:
+    packed = [
+        row.name
+        for block, row in layers.items()
+        if not row.is_model
+        and any(
+            getattr(layer, "quantization_mode", None) in ("int4", "gptq", "awq")
+            for layer in _inner_layers(block)
+        )
+    ]
+    if packed:
+        model.warnings.append(
+            "Params counts as Keras does, so two 4-bit weights that are packed "
+            f"in a byte count as one, in {name_a_few(packed, 3)}."
+        )
+
+
+def assemble(
+    trace: Trace, binding: Binding, is_live: bool
+) -> tuple[Model, dict[Block, Layer]]:
+    """A live model's variables have their values; a file's are empty."""
+    layers = rows.make_rows(trace)
+    known = _Weights(trace.root, binding, is_live).by_block(list(layers))
+    listed = [weight for weights in known.values() for weight in weights]
+
+    graph = trace.function.graph
+    handles = {id(weight.handle) for weight in listed}
+    states = []  # such as an RNN's, or a random generator's
+    for variable in graph.variables:
+        if id(variable.handle) not in handles:
+            state = python_models.known_weight(variable)
+            state.trainable = False
+            if hollow_variables.is_hollow(variable):
+                state.read = functools.partial(_zeros, state.shape, state.dtype)
+            states.append(state)
+
+    captured = trace.function.captured_inputs
+    model = python_models.from_function(graph, captured, listed + states)
+    model.path = trace.root.spec.name
+    model.format = "Keras model"
+    for block, row in layers.items():
+        row.weights = {weight.name: weight.node() for weight in known[block]}
+    model.layers = list(layers.values())
+    _warn_of_packed_weights(model, layers)
+    return model, layers

@@ -1,0 +1,252 @@
+"""Pair each variable of a traced model with its array in a file of weights."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any, NamedTuple
+
+from tfgauge.base.shapes import show_shape
+from tfgauge.keras_files import old_weights
+from tfgauge.keras_files.configs import ConfigReader
+from tfgauge.keras_files.network import LayerSpec
+from tfgauge.keras_files.stored import Group, StoredArray, StoredWeights
+from tfgauge.keras_layers.blocks import Block, KerasBlock, TimeDistributedBlock
+from tfgauge.keras_layers.stand_ins import StandIn
+from tfgauge.keras_models import groups
+
+Arrays = list[StoredArray]
+
+
+class Misfit(NamedTuple):
+    block: Block
+    what: str
+
+
+@dataclasses.dataclass
+class Binding:
+    arrays: dict[int, StoredArray] = field(default_factory=dict)  # by id()
+    spare: dict[Block, Arrays] = field(default_factory=dict)  # no variable's
+    strays: Arrays = field(default_factory=list)  # no layer's
+    misfits: list[Misfit] = field(default_factory=list)
+
+
+def short_name(name: str) -> str:
+    """'kernel' of 'dense/kernel:0'."""
+    return name.rpartition("/")[2].partition(":")[0]
+
+
+def _shape(variable: Any) -> tuple[int, ...]:
+    return tuple(variable.shape) if variable.shape != None else ()  # noqa: E711
+
+
+def _has_same_name(variable: Any, array: StoredArray) -> bool:
+    return short_name(variable.name) == short_name(array.name)
+
+
+def _has_same_dtype(variable: Any, array: StoredArray) -> bool:
+    return bool(getattr(variable.dtype, "name", variable.dtype) == array.dtype)
+
+
+def _own_variables(layer: Any) -> list[Any]:
+    """As the layer stores them: without those of the layers inside it."""
+    kind = "variables" if hasattr(layer, "_trainable_variables") else "weights"
+    own = [
+        *getattr(layer, f"_trainable_{kind}", []),
+        *getattr(layer, f"_non_trainable_{kind}", []),
+    ]
+    return [variable for variable in own if hasattr(variable, "handle")]
+
+
+def _leaves(block: Block) -> list[Block]:
+    """The layers of a model, through all the models that are nested in it."""
+    if isinstance(block, TimeDistributedBlock) and block.inner.members():
+        block = block.inner
+    members = block.members()
+    if not members:
+        return [block]
+    leaves = [leaf for member in members for leaf in _leaves(member)]
+    return list(dict.fromkeys(leaves))
+
+
+def _may_have_weights(block: Block) -> bool:
+    return any(
+        isinstance(each, StandIn) and each.may_have_weights
+        for each in block.walk()
+    )
+
+
+def _owner(array: StoredArray, leaves: dict[str, Block]) -> Block | None:
+    """The layer in an array's name: 'conv/kernel:0', or 'conv_W' in Keras 1."""
+    *scopes, last = array.name.split("/")
+    names = scopes + [re.sub(r"_\d+$", "", scope) for scope in scopes]
+    parts = last.removeprefix("forward_").removeprefix("backward_").split("_")
+    names += ["_".join(parts[:end]) for end in range(len(parts), 0, -1)]
+    return next((leaves[name] for name in names if name in leaves), None)
+
+
+class _Binder:
+    def __init__(self, stored: StoredWeights, reader: ConfigReader) -> None:
+        self.stored = stored
+        self.reader = reader
+        self.binding = Binding()
+
+    def _unbound(self, variables: list[Any]) -> list[Any]:
+        return [
+            each for each in variables if id(each) not in self.binding.arrays
+        ]
+
+    def _pair(self, variables: list[Any], arrays: Arrays) -> Arrays:
+        """Pair in order those of one shape, and return the arrays left over.
+        The order alone won't do: versions and quantized layers differ in it."""
+        left = list(arrays)
+        tests: list[Callable[[Any, StoredArray], bool]] = [
+            _has_same_name,
+            _has_same_dtype,
+            lambda variable, array: array.dtype != "string",
+        ]
+        for goes_with in tests:
+            for variable in self._unbound(variables):
+                for array in left:
+                    fits = array.shape == _shape(variable)
+                    if fits and goes_with(variable, array):
+                        self.binding.arrays[id(variable)] = array
+                        left.remove(array)
+                        break
+        return left
+
+    def _bind(self, block: Block, arrays: Arrays) -> None:
+        spare = self._pair(block.weights(), arrays)
+        spare = [array for array in spare if array.dtype != "string"]
+        if not spare:
+            return
+        if unbound := self._unbound(block.weights()):
+            what = (
+                f"{block.path}/{short_name(unbound[0].name)} is "
+                f"{show_shape(_shape(unbound[0]))} in the model but "
+                f"{show_shape(spare[0].shape)} in {self.stored.path}"
+            )
+            self.binding.misfits.append(Misfit(block, what))
+        else:
+            self.binding.spare.setdefault(block, []).extend(spare)
+
+    # The layout of .keras and .weights.h5.
+
+    def by_tree(self, root: Block, tree: Group) -> None:
+        strays = dict.fromkeys(groups.weights_in(tree))
+        for block, place in groups.of_blocks(root, tree):
+            arrays = groups.weights_in(place)
+            for array in place.all_arrays():
+                strays.pop(array, None)
+            if isinstance(block, KerasBlock):
+                arrays = self._by_attributes(block.layer, place, arrays)
+            self._bind(block, arrays)
+        self.binding.strays += strays
+
+    def _by_attributes(self, top: Any, place: Group, arrays: Arrays) -> Arrays:
+        """Bind what the tree leads to, and return the other arrays."""
+        settled = set()
+        for layer, group in groups.of_objects(top, place):
+            is_layer = hasattr(layer, "trainable_weights")
+            is_metric = hasattr(layer, "update_state") and hasattr(
+                layer, "result"
+            )
+            if hasattr(layer, "set_vocabulary") or is_metric or not is_layer:
+                settled.update(group.all_arrays())
+            else:
+                left = self._pair(_own_variables(layer), group.arrays)
+                settled.update(set(group.arrays) - set(left))
+        return [array for array in arrays if array not in settled]
+
+    # The older layout, and that of TF.js.
+
+    def _converted(self, spec: LayerSpec, arrays: Arrays) -> Arrays:
+        inner = spec.settings.get("layer")
+        if spec.kind == "TimeDistributed" and inner:
+            return self._converted(self.reader.layer(inner), arrays)
+        if spec.kind == "Bidirectional" and inner:
+            half = len(arrays) // 2
+            inner_spec = self.reader.layer(inner)
+            forward = self._converted(inner_spec, arrays[:half])
+            return forward + self._converted(inner_spec, arrays[half:])
+        return old_weights.convert(spec, arrays, self.stored.backend)
+
+    def _bind_layer(self, block: Block, arrays: Arrays) -> None:
+        leaves = _leaves(block)
+        if leaves != [block]:
+            if not self._in_order(block, leaves, arrays):
+                self.by_names(block, arrays)
+        elif isinstance(block, StandIn):
+            self._bind(block, arrays)
+        else:
+            self._bind(block, self._converted(block.spec, arrays))
+
+    def _in_order(
+        self, model: Block, leaves: list[Block], arrays: Arrays
+    ) -> bool:
+        """A nested model is stored as one list. Most versions put its trainable
+        weights first, and some went layer by layer."""
+        by_layer = [weight for leaf in leaves for weight in leaf.weights()]
+        by_layer = list({id(weight): weight for weight in by_layer}.values())
+        trainable = {
+            id(weight) for leaf in leaves for weight in leaf.trainable_weights()
+        }
+        trainable_first = sorted(by_layer, key=lambda w: id(w) not in trainable)
+        if model.spec.era == 1 or self.stored.backend == "theano":
+            return False  # each layer's need converting
+        for variables in trainable_first, by_layer:
+            if list(map(_shape, variables)) == [a.shape for a in arrays]:
+                pairs = zip(map(id, variables), arrays, strict=True)
+                self.binding.arrays.update(pairs)
+                return True
+        return False
+
+    def by_names(self, model: Block, arrays: Arrays) -> None:
+        leaves = {leaf.spec.name: leaf for leaf in _leaves(model)}
+        owned: dict[Block, Arrays] = {}
+        for array in arrays:
+            if owner := _owner(array, leaves):
+                owned.setdefault(owner, []).append(array)
+            else:
+                self.binding.strays.append(array)
+        for leaf, own in owned.items():
+            own.sort(key=lambda array: "backward_" in array.name)
+            self._bind_layer(leaf, own)
+
+    def by_layer(self, root: Block, stored: dict[str, Arrays]) -> None:
+        """By name if that finds every stored layer, and else in order, as Keras
+        does: layers are numbered anew each time that a model is made."""
+        stored = {name: arrays for name, arrays in stored.items() if arrays}
+        own = stored.pop("top_level_model_weights", [])
+        members = {member.spec.name: member for member in root.members()}
+        if not members:  # a stand-in for all of it
+            self._bind(root, own + sum(stored.values(), []))
+            return
+        surely = [m for m in members.values() if m.weights()]
+        maybe = [
+            m for m in members.values() if m in surely or _may_have_weights(m)
+        ]
+        owners = [members.get(name) for name in stored]
+        if not all(
+            owner in maybe or owner and not owner.is_called for owner in owners
+        ):
+            for weighted in surely, maybe:
+                if len(weighted) == len(stored):
+                    owners = list(weighted)
+        for owner, arrays in zip(owners, stored.values(), strict=True):
+            if owner is None:
+                self.binding.strays += arrays
+            else:
+                self._bind_layer(owner, arrays)
+        self.binding.strays += self._pair(root.weights(), own)
+
+
+def bind(root: Block, stored: StoredWeights, reader: ConfigReader) -> Binding:
+    binder = _Binder(stored, reader)
+    if stored.tree is not None:
+        binder.by_tree(root, stored.tree)
+    elif stored.by_layer is not None:
+        binder.by_layer(root, stored.by_layer)
+    else:
+        binder.by_names(root, stored.named or [])
+    return binder.binding

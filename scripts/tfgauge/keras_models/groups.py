@@ -1,0 +1,133 @@
+"""Find each layer in the tree of a .keras or .weights.h5 file.
+
+That tree mirrors the Python objects that were saved: a group for each
+attribute, and in a list, one for each item, named after its class.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tfgauge.keras_files.stored import Group, StoredArray
+from tfgauge.keras_layers.blocks import Block, KerasBlock, TimeDistributedBlock
+from tfgauge.keras_layers.networks import NetworkBlock
+
+# The attributes under which the versions of Keras store a model's layers.
+_LAYER_LISTS = (
+    "layers",
+    "_layers",
+    "_layer_checkpoint_dependencies",
+    "operations",
+    "_operations",
+    "_self_tracked_trackables",
+)
+
+
+class Placed(NamedTuple):
+    layer: Any  # of Keras
+    group: Group
+
+
+def _plain(name: str) -> str:
+    """The versions of Keras differ in where they put a class's underscores."""
+    return name.replace("_", "").lower()
+
+
+def _item_groups(classes: list[str], container: Group) -> list[Group | None]:
+    """The group of each item of a list: dense, dense_1, conv2d, dense_2."""
+    groups = {_plain(name): group for name, group in container.children.items()}
+    seen: Counter[str] = Counter()
+    found = []
+    for name in map(_plain, classes):
+        found.append(groups.get(f"{name}{seen[name] or ''}"))
+        seen[name] += 1
+    return found
+
+
+def _member_groups(block: NetworkBlock, group: Group) -> list[Group | None]:
+    members = block.inner_blocks()
+    container = Group()
+    for name in reversed(_LAYER_LISTS):
+        container.children |= group.children.get(name, Group()).children
+    found = _item_groups([member.spec.type for member in members], container)
+    # A subclass of Functional has some layers under its own attributes.
+    by_name = {child.layer_name: child for child in group.children.values()}
+    return [
+        place or by_name.get(member.spec.name)
+        for member, place in zip(members, found, strict=True)
+    ]
+
+
+def of_blocks(block: Block, group: Group) -> Iterator[tuple[Block, Group]]:
+    """Each block that has no blocks inside, with its group if it has one."""
+    if isinstance(block, NetworkBlock):
+        places = _member_groups(block, group)
+        for member, place in zip(block.inner_blocks(), places, strict=True):
+            if place is not None:
+                yield from of_blocks(member, place)
+    elif isinstance(block, TimeDistributedBlock):
+        yield from of_blocks(block.inner, group.children.get("layer", group))
+    else:
+        yield block, group
+
+
+def of_objects(thing: Any, group: Group) -> Iterator[Placed]:
+    """A Keras object and all that is inside it, each with its group."""
+    if isinstance(thing, dict):
+        thing = list(thing.values())
+    if isinstance(thing, list | tuple):
+        items = [item for item in thing if hasattr(item, "save_own_variables")]
+        classes = [type(item).__name__ for item in items]
+        lists = [item for item in thing if isinstance(item, list | dict)]
+        classes += ["container"] * len(lists)
+        places = _item_groups(classes, group)
+        for item, place in zip(items + lists, places, strict=True):
+            if place is not None:
+                yield from of_objects(item, place)
+        return
+    yield Placed(thing, group)
+    for name, child in group.children.items():
+        attribute = "layers" if name in _LAYER_LISTS else name.lstrip("_")
+        for spelling in name, attribute, f"_{attribute}":
+            if (inner := getattr(thing, spelling, None)) is not None:
+                yield from of_objects(inner, child)
+                break
+
+
+def _is_training_state(group: Group) -> bool:
+    """A metric has a total and a count; an optimizer starts with its step."""
+    first_two = group.arrays[:2]
+    if len(first_two) < 2 or any(array.shape for array in first_two):
+        return False
+    is_optimizer = "int" in first_two[0].dtype
+    return is_optimizer or (len(group.arrays) == 2 and not group.children)
+
+
+def weights_in(group: Group) -> list[StoredArray]:
+    """A group's arrays, less those of the metrics and optimizers inside it."""
+    arrays = list(group.arrays)
+    for child in group.children.values():
+        if not _is_training_state(child):
+            arrays += weights_in(child)
+    return arrays
+
+
+def _set_vocabulary(layer: Any, group: Group, text: str) -> None:
+    tokens: list[Any] = text.split("\n")
+    if type(layer).__name__ == "IntegerLookup":
+        tokens = [int(token) for token in tokens if token]
+    idf_weights = None
+    if group.arrays and layer.get_config()["output_mode"] == "tf_idf":
+        idf_weights = group.arrays[0].read()
+    layer.set_vocabulary(tokens, idf_weights)
+
+
+def restore_vocabularies(root: Block, tree: Group) -> None:
+    """A lookup layer needs its vocabulary before it can be called."""
+    for block, place in of_blocks(root, tree):
+        if not isinstance(block, KerasBlock):
+            continue
+        for layer, group in of_objects(block.layer, place):
+            if group.vocabulary and hasattr(layer, "set_vocabulary"):
+                if text := group.vocabulary().decode("utf-8", "replace"):
+                    _set_vocabulary(layer, group, text)

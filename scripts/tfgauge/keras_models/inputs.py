@@ -1,0 +1,210 @@
+"""What to call a Keras model with: what it declares, or else what -i says."""
+
+import inspect
+import io
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from tfgauge.base import files
+from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.shapes import FREE
+from tfgauge.graph.given_inputs import parse_shape
+from tfgauge.graphdef.names import node_of
+from tfgauge.keras_files import configs, values
+from tfgauge.keras_files.network import (
+    Call,
+    KerasShape,
+    LayerSpec,
+    TensorType,
+    refs_in,
+)
+from tfgauge.keras_layers.blocks import Block, KerasBlock, scope_name
+from tfgauge.keras_layers.networks import NetworkBlock
+
+Given = dict[str, TensorType]  # by the name after -i
+
+_MOST_GUESSED_DTYPES = 3  # of so many inputs, every mixture is tried
+
+
+def parse_keras_shape(text: str) -> KerasShape:
+    return tuple(None if size == FREE else size for size in parse_shape(text))
+
+
+def _type_of_file(path: str) -> TensorType:
+    import numpy as np
+
+    data = files.read(files.tidy(path))
+    if not data.startswith(b"\x93NUMPY"):
+        return TensorType((), "string")
+    try:
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except ValueError as error:
+        raise UserError(f"{path}: {first_line(error)}.") from None
+    if array.dtype.kind in "SU":
+        return TensorType(array.shape, "string")
+    # numpy makes float64 by default, which no model means.
+    return TensorType(array.shape, array.dtype.name.replace("t64", "t32"))
+
+
+def read_given(feeds: dict[str, str]) -> Given:
+    given = {}
+    for name, text in feeds.items():
+        if text.startswith("@"):
+            given[node_of(name)] = _type_of_file(text.removeprefix("@"))
+        else:
+            given[node_of(name)] = TensorType(parse_keras_shape(text))
+    return given
+
+
+def _with_free_batch(shape: KerasShape) -> KerasShape:
+    return (None, *shape[1:]) if shape else shape
+
+
+# Models that declare their inputs.
+
+
+def _spec_of_input_layer(spec: LayerSpec) -> Any:
+    import tensorflow as tf
+
+    shape = configs.declared_input_shape(spec.settings)
+    dtype = spec.settings.get("input_dtype") or spec.settings.get("dtype")
+    if not isinstance(dtype, str) or not hasattr(tf.dtypes, dtype):
+        dtype = "float32"  # it is a layer's policy
+    if spec.settings.get("sparse"):
+        return tf.SparseTensorSpec(shape, dtype)
+    return tf.TensorSpec(shape, dtype, scope_name(spec.name))
+
+
+def _spec_of_keras_input(keras_input: Any) -> Any:
+    import tensorflow as tf
+
+    shape = tuple(keras_input.shape)
+    if getattr(keras_input, "sparse", False):
+        return tf.SparseTensorSpec(shape, keras_input.dtype)
+    return tf.TensorSpec(shape, keras_input.dtype, node_of(keras_input.name))
+
+
+def _nested_inputs(keras_model: Any) -> Any:
+    """A functional model's inputs, nested as its call takes them."""
+    nested = getattr(keras_model, "_inputs_struct", None)  # Keras 3
+    if nested is None:
+        nested = getattr(keras_model, "_nested_inputs", None)  # Keras 2
+    is_list_of_one = isinstance(nested, list) and len(nested) == 1
+    if nested is not None and not is_list_of_one:
+        return nested
+    inputs = keras_model.inputs
+    return inputs if len(inputs) > 1 else inputs[0]
+
+
+def _declared(root: Block) -> Any:
+    """The specs of the model's first argument; None if it declares none."""
+    import tensorflow as tf
+
+    if isinstance(root, NetworkBlock):
+        refs = refs_in(root.network.inputs)
+        layers = {spec.name: spec for spec in root.network.layers}
+        return [_spec_of_input_layer(layers[ref.layer]) for ref in refs]
+    if isinstance(root, KerasBlock) and getattr(root.layer, "inputs", None):
+        nested = _nested_inputs(root.layer)
+        return tf.nest.map_structure(_spec_of_keras_input, nested)
+    return None
+
+
+def _with_given(declared: Any, given: Given, batch_is_free: bool) -> Any:
+    import tensorflow as tf
+
+    def settled(spec: Any) -> Any:
+        if getattr(spec, "name", None) not in given:
+            return spec
+        shape = given[spec.name].shape
+        if batch_is_free:
+            shape = _with_free_batch(shape)
+        if not spec.shape.is_compatible_with(shape):
+            return spec  # the job says what is wrong
+        shape = spec.shape.merge_with(shape)
+        return tf.TensorSpec(shape, spec.dtype, spec.name)
+
+    return tf.nest.map_structure(settled, declared)
+
+
+def _calls_as_declared(declared: Any, given: Given) -> Iterator[Call]:
+    """Free sizes stay free unless a layer cannot do without them."""
+    import tensorflow as tf
+
+    unknown = [s for s in tf.nest.flatten(declared) if s.shape.rank is None]
+    if len(unknown) == len(given) == 1:  # then it may go by any name
+        (name,) = given
+        declared = [tf.TensorSpec(None, unknown[0].dtype, name)]
+    elif any(spec.name not in given for spec in unknown):
+        raise UserError(
+            "This Keras model does not know the shape of its input. Pass it, "
+            f"as in -i {unknown[0].name}=1,224,224,3."
+        )
+    if not unknown:
+        yield Call([declared])
+    if given:
+        yield Call([_with_given(declared, given, batch_is_free=True)])
+        yield Call([_with_given(declared, given, batch_is_free=False)])
+
+
+# Subclassed models, which do not.
+
+
+def _built_for(root: Block) -> Given:
+    shape = root.spec.built_for
+    if shape is None and isinstance(root, KerasBlock):
+        config = root.layer.get_build_config() or {}
+        shape = values.as_shape(config.get("input_shape"))
+    if not shape:
+        raise UserError(
+            "This Keras model does not know its inputs. Pass each with -i, as "
+            "in -i x=1,224,224,3; from Python, call the model once first."
+        )
+    return {"inputs": TensorType(shape)}
+
+
+def _arrangements(root: Block, specs: dict[str, Any]) -> list[Call]:
+    """The ways in which a call() may take these inputs."""
+    parameters = []
+    if isinstance(root, KerasBlock):
+        parameters = list(inspect.signature(root.layer.call).parameters)
+    in_order = list(specs.values())
+    if len(specs) == 1:
+        return [Call(in_order), Call([specs])]
+    if parameters and parameters[0] in specs and specs.keys() <= {*parameters}:
+        kwargs = dict(specs)
+        return [Call([kwargs.pop(parameters[0])], kwargs)]
+    return [Call([in_order]), Call([specs]), Call(in_order)]
+
+
+def _dtype_choices(given: Given) -> list[tuple[str, ...]]:
+    choices = [
+        [known.dtype] if known.dtype else ["float32", "int32"]
+        for known in given.values()
+    ]
+    if len(given) > _MOST_GUESSED_DTYPES:
+        return [tuple(each[end] for each in choices) for end in (0, -1)]
+    return list(itertools.product(*choices))
+
+
+def _calls_from_shapes(root: Block, given: Given) -> Iterator[Call]:
+    import tensorflow as tf
+
+    for batch_is_free in True, False:
+        for dtypes in _dtype_choices(given):
+            specs = {}
+            for (name, known), dtype in zip(given.items(), dtypes, strict=True):
+                shape = known.shape
+                if batch_is_free:
+                    shape = _with_free_batch(shape)
+                specs[name] = tf.TensorSpec(shape, dtype, name)
+            yield from _arrangements(root, specs)
+
+
+def calls_to_try(root: Block, given: Given) -> list[Call]:
+    """Calls with specs for tensors, the likeliest first."""
+    declared = _declared(root)
+    if declared is not None:
+        return list(_calls_as_declared(declared, given))
+    return list(_calls_from_shapes(root, given or _built_for(root)))

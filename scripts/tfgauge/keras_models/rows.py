@@ -1,0 +1,103 @@
+"""The layers of a traced model, as model.summary() lists them, and which ops
+each one made. A nested model gives way to its own layers, as OUTER/INNER."""
+
+from typing import Any
+
+from tfgauge.base.shapes import Shape, shape_of
+from tfgauge.formats.model import Layer
+from tfgauge.keras_layers.blocks import Block, KerasBlock
+from tfgauge.keras_layers.networks import NetworkBlock
+from tfgauge.keras_layers.recorder import RecordedCall
+from tfgauge.keras_models.tracing import Trace
+
+
+def _listed_members(model: Block, is_nested: bool) -> list[Block]:
+    is_sequential = isinstance(model, NetworkBlock) and (
+        model.network.is_sequential
+    )
+    lists_inputs = not is_nested and not is_sequential
+    return [
+        member
+        for member in model.members()
+        if lists_inputs or member.spec.kind != "InputLayer"
+    ]
+
+
+def _key(block: Block) -> int:
+    return id(block.layer if isinstance(block, KerasBlock) else block)
+
+
+def _add_rows(model: Block, prefix: str, rows: dict[int, Block]) -> None:
+    for member in _listed_members(model, is_nested=bool(prefix)):
+        if _key(member) in rows:  # another model has this layer too
+            continue
+        member.path = prefix + member.spec.name
+        if member.members():
+            _add_rows(member, f"{member.path}/", rows)
+        rows[_key(member)] = member
+
+
+def listed_blocks(root: Block) -> list[Block]:
+    """Each model comes after its layers, for what it does or holds itself."""
+    rows: dict[int, Block] = {}
+    _add_rows(root, "", rows)
+    return [*rows.values(), root]
+
+
+def _static_shape(tensor: Any) -> Shape:
+    return shape_of(tensor.shape.as_proto())
+
+
+class _Owners:
+    """Gives each op to the innermost listed layer that was being called."""
+
+    def __init__(self, graph: Any, rows: dict[Block, Layer]) -> None:
+        self.graph = graph
+        self.ops = graph.get_operations()
+        self.rows = {_key(block): row for block, row in rows.items()}
+        self.owners = [list(rows.values())[-1]] * len(self.ops)
+
+    def _note_outputs(self, row: Layer, outputs: list[Any]) -> None:
+        if not row.calls:
+            row.shape = _static_shape(outputs[0])
+        row.calls += 1
+        for tensor in outputs:
+            tensor = getattr(tensor, "values", tensor)  # sparse or ragged
+            if getattr(tensor, "graph", None) is self.graph:  # not a loop's
+                row.outputs.append(tensor.name)
+
+    def add(self, call: RecordedCall, outer: Layer | None = None) -> None:
+        layer = call.layer
+        row = self.rows.get(
+            _key(layer) if isinstance(layer, Block) else id(layer)
+        )
+        if row is not None and row is not outer:
+            self._note_outputs(row, call.outputs)
+            for place in call.ops:
+                self.owners[place] = row
+        if row is None or row.is_model:
+            for inner in call.inner:
+                self.add(inner, row or outer)
+
+    def add_inputs(self) -> None:
+        rows = [row for row in self.rows.values() if row.type == "InputLayer"]
+        by_name = {row.name.lower(): row for row in rows}
+        for place, op in enumerate(self.ops):
+            if op.type == "Placeholder" and op.name.lower() in by_name:
+                self.owners[place] = by_name[op.name.lower()]
+                self._note_outputs(self.owners[place], op.outputs)
+
+
+def make_rows(trace: Trace) -> dict[Block, Layer]:
+    rows = {
+        block: Layer(
+            block.path, block.spec.type, is_model=bool(block.members())
+        )
+        for block in listed_blocks(trace.root)
+    }
+    owners = _Owners(trace.function.graph, rows)
+    owners.add(trace.calls)
+    owners.add_inputs()
+    for op, row in zip(owners.ops, owners.owners, strict=True):
+        row.nodes.append(op.name)
+    return rows

@@ -1,0 +1,153 @@
+"""Call a model once on placeholders, to get its graph."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.keras_files.network import Call, refs_in
+from tfgauge.keras_layers import user_code
+from tfgauge.keras_layers.blocks import Block, Context, KerasBlock
+from tfgauge.keras_layers.networks import LayerFailed, NetworkBlock
+from tfgauge.keras_layers.recorder import RecordedCall, Recorder
+from tfgauge.keras_layers.settings import is_keras_module
+from tfgauge.keras_layers.stand_ins import ShapeSource, StandIn
+from tfgauge.keras_models import hollow_variables, inputs
+
+
+@dataclasses.dataclass
+class Trace:
+    root: Block
+    function: Any  # a concrete function
+    calls: RecordedCall
+
+
+def _base_classes(root: Block) -> list[type]:
+    """Those of the root's own Keras, which may be tf_keras."""
+    if isinstance(root, KerasBlock):
+        ancestors = type(root.layer).__mro__
+    else:
+        import keras
+
+        ancestors = keras.layers.Layer.__mro__
+    return [
+        ancestor
+        for ancestor in ancestors
+        if ancestor.__name__ in ("Layer", "Operation")
+        and is_keras_module(ancestor.__module__)
+    ]
+
+
+def _named_outputs(root: Block, outputs: Any) -> Any:
+    names = []
+    if isinstance(root, NetworkBlock):
+        names = [ref.layer for ref in refs_in(root.network.outputs)]
+    elif isinstance(root, KerasBlock):
+        names = getattr(root.layer, "output_names", None) or []
+    if isinstance(outputs, list | tuple) and len(set(names)) == len(outputs):
+        return dict(zip(names, outputs, strict=False))
+    return outputs
+
+
+def _trace_once(root: Block, specs: Call, hollow: bool) -> Trace:
+    import tensorflow as tf
+
+    recorders = []
+
+    def call(args: list[Any], kwargs: dict[str, Any]) -> Any:
+        recorder = Recorder(tf.compat.v1.get_default_graph())
+        recorders.append(recorder)
+        root.is_called = True
+        with contextlib.ExitStack() as stack:
+            if hollow:
+                stack.enter_context(hollow_variables.scope())
+            for base_class in _base_classes(root):
+                stack.enter_context(recorder.watching(base_class))
+            outputs = recorder.call(
+                root, lambda: root.call(Call(args, kwargs), Context(recorder))
+            )
+        return _named_outputs(root, outputs)
+
+    # AutoGraph is to skip this code, and yet be on for the user's layers.
+    vars(call)["autograph_info__"] = None
+    function = tf.function(call).get_concrete_function(specs.args, specs.kwargs)
+    return Trace(root, function, recorders[-1].top)
+
+
+def guessed_stand_ins(root: Block) -> list[StandIn]:
+    return [
+        block
+        for block in root.walk()
+        if isinstance(block, StandIn)
+        and block.shape_source is ShapeSource.GUESS
+    ]
+
+
+def wrong_guess(guessed: list[StandIn], evidence: str) -> UserError:
+    names = name_a_few(block.path for block in guessed)
+    return UserError(
+        f"The file does not say what shape {names} gives, and it cannot be "
+        f"that of its input: {evidence}.\nPass --layer_output "
+        f"{guessed[-1].path}=SHAPE, or give its code with --import FILE.py or "
+        "--allow_code."
+    )
+
+
+def _cause(error: BaseException) -> str:
+    """Keras puts a line of its own before the one that matters."""
+    lines = str(error).splitlines()
+    while lines and (
+        not lines[0].strip()
+        or lines[0].startswith(("Exception encountered", "in user code", " "))
+    ):
+        lines.pop(0)
+    if not lines:
+        lines = str(error).strip().splitlines()[-1:]
+    line = first_line(ValueError("\n".join(lines).strip()))
+    return line + user_code.where(error)
+
+
+def _failure(root: Block, specs: Call, error: Exception) -> UserError:
+    import tensorflow as tf
+
+    if isinstance(error, LayerFailed):
+        block = error.block
+        shapes = error.shapes
+        cause = _cause(error.__cause__ or error)
+    else:
+        block = root
+        shapes = [s.shape for s in tf.nest.flatten([specs.args, specs.kwargs])]
+        cause = _cause(error)
+    taken = " and ".join(str(shape) for shape in shapes[:3])
+    problem = f"{block.path} ({block.spec.type}) fails on {taken}: {cause}"
+    if guessed := guessed_stand_ins(root):
+        return wrong_guess(guessed, problem)
+    advice = "If it needs other sizes, pass them with -i NAME=SHAPE."
+    if isinstance(error.__cause__, NameError):
+        advice = "Pass --import with a file that defines that name."
+    elif any(isinstance(each, StandIn) and each.given for each in root.walk()):
+        advice = "Check the shapes of --layer_output."
+    return UserError(f"{problem}.\n{advice}")
+
+
+def trace(
+    make_root: Callable[[], Block], given: inputs.Given, hollow: bool
+) -> Trace:
+    """Try each way of calling the model. A failed call can leave layers half
+    built, so each attempt asks for a new root."""
+    root = make_root()
+    failures: list[UserError] = []
+    for specs in inputs.calls_to_try(root, given):
+        if failures:
+            root = make_root()
+        try:
+            with user_code.kept_apart():
+                return _trace_once(root, specs, hollow)
+        except UserError:
+            raise
+        except Exception as error:  # Keras raises every kind
+            failures.append(_failure(root, specs, error))
+    # A file's model was last tried on all that is known, and a subclassed one
+    # first in the likeliest way.
+    raise failures[-1 if isinstance(root, NetworkBlock) else 0]

@@ -1,0 +1,135 @@
+"""Say what was assumed about the layers whose code cannot be seen."""
+
+from tfgauge.base.errors import UserError, did_you_mean, name_a_few
+from tfgauge.base.shapes import show_shape
+from tfgauge.formats.model import Layer, Model
+from tfgauge.graphdef import walk
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import by_name
+from tfgauge.keras_files.network import KerasShape
+from tfgauge.keras_layers.blocks import Block
+from tfgauge.keras_layers.stand_ins import ShapeSource, StandIn
+from tfgauge.keras_models import inputs, rows
+from tfgauge.keras_models.binding import Binding
+
+_BATCH_WORDS = ("batch", "b", "n")
+
+
+def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
+    """A first size of 1, or of the batch that is asked for, follows the batch."""
+    first, comma, rest = text.lstrip("([").partition(",")
+    if first.strip().lower() in _BATCH_WORDS:
+        text = f"None{comma}{rest}".rstrip(")]")
+    try:
+        shape = inputs.parse_keras_shape(text)
+    except UserError:
+        raise UserError(
+            f"--layer_output {name}={text}: write a shape with its batch size "
+            "first, as in 1,125,80."
+        ) from None
+    if 0 in shape:
+        raise UserError(f"--layer_output {name}={text} has a size of 0.")
+    return (None, *shape[1:]) if shape[:1] in [(1,), (batch,)] else shape
+
+
+def give_outputs(
+    root: Block, given: dict[str, str], batch: int | None
+) -> list[str]:
+    """Hand the shapes of --layer_output to their stand-ins. Returns warnings."""
+    blocks = rows.listed_blocks(root) + list(root.walk())
+    warnings = []
+    for key, text in given.items():
+        name, _, number = key.partition(":")
+        named = [block for block in blocks if block.path == name]
+        named = named or [block for block in blocks if block.spec.name == name]
+        if not named or not (number or "0").isdigit():
+            stand_ins = [b.path for b in blocks if isinstance(b, StandIn)]
+            hint = did_you_mean(name, stand_ins)
+            if stand_ins and not hint:
+                names = name_a_few(dict.fromkeys(stand_ins))
+                hint = f" The stand-ins are {names}."
+            raise UserError(f"--layer_output: there is no layer {key}.{hint}")
+        shape = _parse_output(key, text, batch)
+        for block in named:
+            if isinstance(block, StandIn):
+                block.given[int(number or 0)] = shape
+        if not any(isinstance(block, StandIn) for block in named):
+            warnings.append(
+                f"--layer_output {key} is not used: that layer is no stand-in."
+            )
+    return warnings
+
+
+class Flow:
+    """Which layers come after which."""
+
+    def __init__(self, model: Model, layers: dict[Block, Layer]) -> None:
+        self.layers = layers
+        self.users = walk.find_users(by_name(model.graph))
+
+    def row_of(self, block: Block) -> Layer:
+        return next(
+            row
+            for listed, row in self.layers.items()
+            if listed is block or block in listed.walk()
+        )
+
+    def after(self, block: Block) -> list[Block]:
+        """All the blocks of the rows that take what this block's row gives."""
+        own = self.row_of(block)
+        later = walk.reach(
+            map(node_of, own.outputs),
+            lambda name: [use.node.name for use in self.users.get(name, [])],
+        )
+        return [
+            inner
+            for listed, row in self.layers.items()
+            if not row.is_model and not later.isdisjoint(row.nodes)
+            for inner in listed.walk()
+        ]
+
+
+def _shape_note(block: StandIn, flow: Flow, binding: Binding) -> str:
+    shape = show_shape(flow.row_of(block).shape)
+    if block.shape_source is ShapeSource.FILE:
+        return f"gives {shape}, as the file records"
+    if block.shape_source is ShapeSource.FLAG:
+        return f"gives {shape}, from --layer_output"
+    is_checked = any(
+        id(weight) in binding.arrays
+        for later in flow.after(block)
+        for weight in later.weights()
+    )
+    check = (
+        "the weights that follow fit" if is_checked else "no weights confirm"
+    )
+    return f"is assumed to keep its shape and give {shape}, which {check}"
+
+
+def describe(flow: Flow, binding: Binding, has_weights: bool) -> None:
+    """Mark the rows that are not counted, or not all of them."""
+    for listed, row in flow.layers.items():
+        inside = [listed] if row.is_model else listed.walk()
+        for block in inside:
+            if not block.left_out or not block.is_called:
+                continue
+            row.left_out = block.left_out
+            if block is not listed:
+                row.left_out = f"in {block.spec.name}, {block.left_out}"
+            if isinstance(block, StandIn):
+                row.assumption = _shape_note(block, flow, binding)
+                row.shape_is_guessed |= block.shape_source is ShapeSource.GUESS
+                row.lacks_weights |= block.may_have_weights and not has_weights
+
+
+def advice(model: Model) -> list[str]:
+    unseen = [layer.name for layer in model.layers if layer.left_out]
+    if not unseen:
+        return []
+    return [
+        f"The work of {name_a_few(unseen, 3)} cannot be seen, so it is not "
+        "counted, and any time or memory figure is partial. --import FILE.py "
+        "loads your own classes and functions, --allow_code runs the Lambdas "
+        "of a file that you trust, and --layer_output NAME=SHAPE sets a "
+        "stand-in's shape."
+    ]
