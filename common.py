@@ -23,6 +23,7 @@ from tfgauge.checkpoints.opening import open_store
 from tfgauge.formats import graph_files, locate_graph
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import (
+    description,
     endpoints,
     feeds,
     given_inputs,
@@ -220,6 +221,7 @@ def prepare(model: Model, request: Request) -> Job:
     feeds.attach(job, flat, signature, given)
     if model.layers:
         job.is_whole = endpoints.are_whole(job, signature, flat)
+        job.warnings += description.stand_in_advice(job)
     if request.must_be_runnable:
         unknown_ops.refuse(job)
     job.compiled = any(

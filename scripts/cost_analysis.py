@@ -368,6 +368,8 @@ def doubt_unconfirmed_batch(
         seen = measured.allocator_peak or 0
         simulated = memory.find_peak(job, table)["peak_by_kind"]["activations"]
     search.setdefault("is_upper_bound", False)
+    if job.stand_ins:  # their own tensors and weights are not seen
+        search["is_upper_bound"] = True
     if memory.is_much_more(seen, simulated):
         search["is_upper_bound"] = True
         job.warnings.append(

@@ -95,7 +95,7 @@ flags.DEFINE_bool(
 flags.DEFINE_integer(
     "top",
     None,
-    "Layers to list; 0 is all (15 in text).",
+    "Layers to list, costliest first; 0 is all (15 in text, but all of Keras).",
     lower_bound=0,
     flag_values=FLAGS,
 )

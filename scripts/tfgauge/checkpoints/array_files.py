@@ -5,6 +5,7 @@ import math
 import shutil
 import struct
 import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -122,6 +123,8 @@ class H5Store(Store):
         elif files.has_scheme(path):
             source = files.open_binary(path)
         self.file = h5py.File(source, "r")
+        # HDF5 crashes if it is left to close a Python file when Python is gone.
+        weakref.finalize(self, self.file.close)
         self.file.visititems(self._add_item)
 
     def _add_item(self, name: str, item: Any) -> None:

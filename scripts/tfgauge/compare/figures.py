@@ -113,6 +113,7 @@ def _add_sizes(figures: Figures, result: SizesResult) -> None:
 def _add_threads(figures: Figures, result: ThreadsResult) -> None:
     _add_computation(figures, result)
     figures.batch_is_a_setting = True
+    figures.is_partial = bool(result.get("stand_ins"))
     for row in result["results"]:
         if row.get("samples_ms") and not row.get("searched"):
             title = f"latency ({setting_label(row)})"

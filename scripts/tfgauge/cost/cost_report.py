@@ -75,6 +75,8 @@ def totals(result: CostResult) -> str:
     if measured:
         error = result["predicted_ms"] / measured - 1
         latency += f"; measured {measured:.3f} ms ({error:+.0%})"
+        if result.get("stand_ins"):
+            latency += ", also partial"
     lines += ["", latency, f"Estimated by {result['estimator']}."]
     return "\n".join(lines)
 
@@ -188,7 +190,7 @@ def peak(result: CostResult, top: int | None) -> str:
         f"{kind} {show_size(size)}"
         for kind, size in result["peak_by_kind"].items()
     )
-    partial = _PARTIAL if result["unsized"] else ""
+    partial = _PARTIAL if result["unsized"] or result.get("stand_ins") else ""
     lines += ["", f"The peak is {show_size(peak_bytes)}{partial}: {kinds}."]
     allocated = result["allocator_peak_bytes"]
     if allocated is not None:

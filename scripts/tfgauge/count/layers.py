@@ -1,18 +1,20 @@
-"""Roll the table up by layer."""
+"""Roll the table up by layer, where only scopes tell the layers."""
 
 import re
 from collections import defaultdict
 
+from tfgauge.base.shapes import Shape, element_count
 from tfgauge.count.records import Record, Table
-from tfgauge.graphdef import op_types
-from tfgauge.graphdef.names import is_control, node_of
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.names import is_control, node_of, split_tensor
 from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.profile_keys import LayerRow
 
 # Scopes that TensorFlow's own functions open inside a layer.
 _INNER_SCOPE = re.compile(
     r"(batchnorm|moments|Tensordot|einsum|convolution|depthwise|Gelu|MatMul"
-    r"|BiasAdd|Conv[123]D|(lstm|gru|simple_rnn)_cell|embedding_lookup)(_\d+)?"
+    r"|BiasAdd|Conv[123]D|(lstm|gru|simple_rnn)_cell|embedding_lookup"
+    r"|separable_conv2d)(_\d+)?"
 )
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
 # Free ops that make a new tensor, and may be all that a layer is.
@@ -23,19 +25,49 @@ _COPYING_OP = any_of(r"""
 _READS = {*op_types.ALIASES, *op_types.MERGES, "ReadVariableOp", "Cast"}
 
 
-def _layer_scope(name: str) -> str:
+def without_number(scope: str) -> str:
+    """TensorFlow numbers a scope that is opened again."""
+    return re.sub(r"_\d+$", "", scope)
+
+
+def _model_scopes(records: list[Record]) -> set[str]:
+    """The scopes that hold layers. Whatever is right inside one is a layer, be
+    it called `einsum` or `cond`. A variable's name tells its layer's."""
+    layers = set()
+    for record in records:
+        if record.type in op_types.VARIABLES:
+            scopes = [s for s in record.name.split("/")[:-1] if "cell" not in s]
+            layers.update(scopes[-1:])
+    found = set()
+    for record in records:
+        if record.type in op_types.VARIABLES:
+            continue
+        scopes = record.name.split("/")[:-1]
+        for depth, scope in enumerate(scopes):
+            if scope in layers or without_number(scope) in layers:
+                found.add("/".join(scopes[:depth]))
+                break
+            if _CONTROL_FLOW_SCOPE.fullmatch(scope):
+                break
+    return found
+
+
+def _layer_scope(name: str, models: set[str]) -> str:
     """An op's scope, short of the loops and functions inside its layer."""
     scopes: list[str] = []
     for scope in name.split("/")[:-1]:
-        if scopes and _CONTROL_FLOW_SCOPE.fullmatch(scope):
+        is_in_a_layer = scopes and "/".join(scopes) not in models
+        if is_in_a_layer and _CONTROL_FLOW_SCOPE.fullmatch(scope):
             break
         scopes.append(scope)
     while len(scopes) > 1 and _INNER_SCOPE.fullmatch(scopes[-1]):
+        if "/".join(scopes[:-1]) in models:
+            break
         scopes.pop()
     return "/".join(scopes) or name
 
 
-def _stored_values(records: list[Record]) -> set[str]:
+def stored_values(records: list[Record]) -> set[str]:
     """Weights and constants, and the ops that merely read them."""
     stored = set()
     for record in records:
@@ -51,11 +83,13 @@ def _stored_values(records: list[Record]) -> set[str]:
 def layer_names(table: Table) -> dict[str, str]:
     """Each op's layer: its scope, or for a weight that of its first use."""
     records = table.needed
-    stored = _stored_values(records)
+    stored = stored_values(records)
+    models = _model_scopes(records)
     layers: dict[str, str] = {}
     for record in reversed(records):  # so that the first use has the last word
         is_unused_read = record.name in stored and record.name not in layers
-        layer = layers.setdefault(record.name, _layer_scope(record.name))
+        scope = _layer_scope(record.name, models)
+        layer = layers.setdefault(record.name, scope)
         for tensor in record.inputs:
             source = node_of(tensor)
             if is_control(tensor) or source not in stored:
@@ -79,36 +113,71 @@ def _working_ops(records: list[Record], stored: set[str]) -> list[Record]:
     ]
 
 
-def roll_up(table: Table, layers: dict[str, str]) -> list[LayerRow]:
+def fed_records(records: list[Record]) -> set[str]:
+    """The ops that work on data, and not on weights alone."""
+    users = defaultdict(list)
+    for record in records:
+        for tensor in record.inputs:
+            if not is_control(tensor):
+                users[node_of(tensor)].append(record.name)
+    inputs = [op.name for op in records if op.type in op_types.PLACEHOLDERS]
+    return walk.reach(inputs, lambda name: users[name])
+
+
+def summed_row(name: str, records: list[Record], stored: set[str]) -> LayerRow:
+    working = _working_ops(records, stored)
+    row: LayerRow = {
+        "name": name,
+        "params": sum(record.params for record in records),
+        "macs": sum(record.macs for record in records),
+        "flops": sum(record.flops for record in records),
+        "output_bytes": working[-1].output_bytes if working else 0,
+    }
+    if usages := [record.usage for record in records if record.usage]:
+        row["time_us"] = sum(usage.time_us for usage in usages)
+    return row
+
+
+def _output_shapes(table: Table, layers: dict[str, str]) -> dict[str, Shape]:
+    """A layer's output is its largest tensor that another layer takes."""
+    on_data = fed_records(table.needed)
+    shapes: dict[str, Shape] = {}
+    for record in table.needed:
+        for tensor in record.inputs:
+            source, slot = split_tensor(tensor)
+            if is_control(tensor) or source not in on_data:
+                continue
+            made = table.records[source].output_shapes
+            layer = layers[source]
+            if layer == layers[record.name] or slot >= len(made):
+                continue
+            if element_count(made[slot]) >= element_count(shapes.get(layer)):
+                shapes[layer] = made[slot]
+    return shapes
+
+
+def roll_up(
+    table: Table, layers: dict[str, str], with_shapes: bool = False
+) -> list[LayerRow]:
     """A row for each layer that has any cost, from inputs to outputs."""
     needed = table.needed
-    stored = _stored_values(needed)
+    stored = stored_values(needed)
+    on_data = fed_records(needed)
     members: dict[str, list[Record]] = defaultdict(list)
     # A layer takes its place by its first op that works on data. A file lists
     # variables, and arithmetic on them alone, in any order.
-    on_data: set[str] = set()
     for record in needed:
-        sources = [node_of(t) for t in record.inputs if not is_control(t)]
-        if record.type in op_types.PLACEHOLDERS or not on_data.isdisjoint(
-            sources
-        ):
-            on_data.add(record.name)
+        if record.name in on_data:
             members.setdefault(layers[record.name], [])
     for record in needed:
         members[layers[record.name]].append(record)
 
+    shapes = _output_shapes(table, layers) if with_shapes else {}
     rows = []
     for name, records in members.items():
-        working = _working_ops(records, stored)
-        row: LayerRow = {
-            "name": name,
-            "params": sum(record.params for record in records),
-            "macs": sum(record.macs for record in records),
-            "flops": sum(record.flops for record in records),
-            "output_bytes": working[-1].output_bytes if working else 0,
-        }
-        if usages := [record.usage for record in records if record.usage]:
-            row["time_us"] = sum(usage.time_us for usage in usages)
-        if row["params"] or working or row.get("time_us"):
+        row = summed_row(name, records, stored)
+        if with_shapes:
+            row["output_shape"] = shapes.get(name)
+        if row["params"] or _working_ops(records, stored) or row.get("time_us"):
             rows.append(row)
     return rows

@@ -22,6 +22,7 @@ from tfgauge.graphdef.nodes import (
     data_inputs,
     declared_dtype,
     declared_shape,
+    has_variables,
 )
 
 # What stands between a variable and the op that computes with it.
@@ -214,6 +215,8 @@ def _variable_params(job: Job) -> dict[str, Param]:
 
 def _constant_params(job: Job) -> dict[str, Param]:
     """A function that is called twice has its constants once."""
+    if job.model.lists_its_weights and has_variables(job.model.graph.node):
+        return {}
     weights = weight_constants(job.nodes)
     params = {}
     originals = set()
@@ -224,6 +227,25 @@ def _constant_params(job: Job) -> dict[str, Param]:
         if original not in originals:
             originals.add(original)
             params[name] = Param(
+                declared_shape(node), declared_dtype(node), False
+            )
+    return params
+
+
+def _baked_params(job: Job) -> dict[str, Param]:
+    """The weights of the job's layers that its graph has only as constants."""
+    if not job.model.baked_weights:
+        return {}
+    scopes = {}  # the whole scope of each layer, by the layer's own name
+    for name in job.nodes:
+        parts = name.split("/")
+        for depth in range(1, len(parts)):
+            scopes[parts[depth - 1]] = "/".join(parts[:depth])
+    params = {}
+    for name, node in job.model.baked_weights.items():
+        *_, layer, weight = ["", *name.split("/")]
+        if scope := scopes.get(layer) or scopes.get(f"{layer}_1"):
+            params[f"{scope}/stored_{weight}"] = Param(
                 declared_shape(node), declared_dtype(node), False
             )
     return params
@@ -252,4 +274,4 @@ def find_params(job: Job) -> dict[str, Param]:
     """The weights that the outputs depend on, by name."""
     if job.model.layers:
         return _listed_params(job)
-    return _constant_params(job) | _variable_params(job)
+    return _constant_params(job) | _variable_params(job) | _baked_params(job)

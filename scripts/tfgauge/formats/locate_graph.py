@@ -26,10 +26,9 @@ def _only_architecture(folder: str) -> str | None:
     """The JSON of an unzipped .keras file, of TF.js, or of model.to_json(), in
     a folder that has no other model."""
     paths = locate.files_ending(folder, (".json",))
-    for path in paths:
-        if os.path.basename(path) == "model.json":
-            if not locate.files_ending(folder, MODEL_SUFFIXES):
-                return path  # if it is of another kind, the error names that
+    of_tfjs = os.path.join(folder, "model.json")
+    if of_tfjs in paths and not locate.files_ending(folder, MODEL_SUFFIXES):
+        return of_tfjs  # if it is of another kind, the error names that
     architectures = list(filter(_is_architecture, paths))
     if locate.files_ending(folder, (".meta", ".pb", ".pbtxt", ".keras")):
         return None

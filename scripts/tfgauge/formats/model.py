@@ -71,6 +71,10 @@ class Model:
     live_weights: dict[str, ReadWeight] = field(default_factory=dict)
     weights_from: str = ""  # the file behind live_weights, if not its own
     why_no_weights: str = ""  # though that file lists them
+    # An export of Keras lists its weights, so no constant of its graph is one.
+    # Some layers bake theirs into constants; these are their variables.
+    lists_its_weights: bool = False
+    baked_weights: Nodes = field(default_factory=dict)
 
     layers: list[Layer] = field(default_factory=list)
     stacks: dict[str, Stack] = field(default_factory=dict)  # by node

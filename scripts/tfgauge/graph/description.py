@@ -13,13 +13,37 @@ _MOST_INPUT_LINES = 8
 
 
 def computation(job: Job) -> Computation:
-    return {
+    described: Computation = {
         "model_format": job.model.format,
         "weights": job.weights_note,
         "inputs": {feed.name: feed.shape for feed in job.feeds},
         "input_values": {feed.name: feed.note for feed in job.feeds},
         "outputs": job.outputs,
     }
+    if job.stand_ins:
+        described["stand_ins"] = [
+            {
+                "name": layer.name,
+                "type": layer.type,
+                "reason": layer.left_out,
+                "assumption": layer.assumption,
+                "shape_is_guessed": layer.shape_is_guessed,
+            }
+            for layer in job.stand_ins
+        ]
+    return described
+
+
+def stand_in_advice(job: Job) -> list[str]:
+    if not job.stand_ins:
+        return []
+    names = name_a_few((layer.name for layer in job.stand_ins), 3)
+    return [
+        f"The code of {names} cannot be seen, so counts, times and memory are "
+        "partial. --import FILE.py loads your own classes and functions, "
+        "--allow_code runs the Lambdas of a file that you trust, and "
+        "--layer_output NAME=SHAPE sets a stand-in's shape."
+    ]
 
 
 def run_settings(job: Job) -> RunSettings:
@@ -41,6 +65,19 @@ def _input_lines(job: Job) -> list[str]:
     return lines or ["none"]
 
 
+def _stand_in_lines(job: Job) -> list[str]:
+    lines = [
+        f"Stand-in: {layer.name} ({layer.type}) {layer.assumption}"
+        for layer in job.stand_ins
+        if layer.assumption
+    ]
+    if len(lines) > _MOST_INPUT_LINES:
+        shown = _MOST_INPUT_LINES - 1
+        more = f"and {len(lines) - shown} more, listed in --json"
+        lines[shown:] = [f"          {more}"]
+    return lines
+
+
 def heading(job: Job, with_device: bool = True) -> str:
     """The lines that state what was assumed."""
     first_input, *other_inputs = _input_lines(job)
@@ -53,6 +90,7 @@ def heading(job: Job, with_device: bool = True) -> str:
         f"Inputs:   {first_input}",
         *(f"          {line}" for line in other_inputs),
         f"Outputs:  {outputs}",
+        *_stand_in_lines(job),
     ]
     if with_device:
         lines.append(f"Device:   {job.device}")

@@ -110,9 +110,9 @@ class Job:
     moved: dict[str, str] = field(default_factory=dict)  # see inline.FlatGraph
     is_whole: bool = False  # from all the model's inputs to all its outputs
 
-    def tensors_of(self, layer: Layer) -> list[str]:
-        """Those of the layer's outputs that are computed."""
-        tensors = [canonical(tensor) for tensor in layer.outputs]
+    def computed(self, tensors: list[str]) -> list[str]:
+        """Those of the model's tensors that the job has, under its names."""
+        tensors = [canonical(tensor) for tensor in tensors]
         tensors = [self.moved.get(tensor, tensor) for tensor in tensors]
         return [tensor for tensor in tensors if node_of(tensor) in self.nodes]
 
@@ -132,7 +132,7 @@ class Job:
                 and self.nodes[name].op not in ("ReadVariableOp", "Const")
                 for name in layer.nodes
             )
-            or (not layer.weights and self.tensors_of(layer))
+            or (not layer.weights and self.computed(layer.outputs))
         ]
 
     @property

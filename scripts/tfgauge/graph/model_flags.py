@@ -188,7 +188,7 @@ def read_request(
         allow_side_effects=given.allow_side_effects,
         seed=given.seed,
         timeout=given.timeout,
-        imports=given["import"].value,
+        imports=given["import"].value or [],
         allow_code=given.allow_code,
         layer_outputs=given.layer_output,
     )

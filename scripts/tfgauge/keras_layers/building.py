@@ -213,9 +213,9 @@ class Builder:
         is_surely_keras = settings.is_keras_module(spec.module)
         if inspect.isclass(users_class) and not is_surely_keras:
             return KerasBlock(spec, self._users_layer(users_class, spec))
-        if settings.may_be_keras_class(spec):
-            if block := self._of_keras(spec):
-                return block
+        may_be_of_keras = settings.may_be_keras_class(spec)
+        if may_be_of_keras and (block := self._of_keras(spec)):
+            return block
         if values.holds_code(spec.settings) and spec.kind == "Merge":
             raise Unreadable(_IS_LAMBDA)
         raise Unreadable(f"the class {spec.type} is not in the file")

@@ -141,8 +141,8 @@ def _keras_3_op(spec: LayerSpec) -> Function:
     if not is_keras_3():
         return functools.partial(keras_3_ops.by_class(spec.kind), **settings)
     module = spec.module.replace("keras.ops", "keras.src.ops")
-    op_class = getattr(importlib.import_module(module), spec.kind, None)
-    if not inspect.isclass(op_class) or keras.Operation not in op_class.__mro__:
+    op_class: Any = getattr(importlib.import_module(module), spec.kind, None)
+    if keras.Operation not in getattr(op_class, "__mro__", ()):
         raise Unreadable(f"this Keras lacks the operation {spec.kind}")
     call: Function = op_class(**settings).call
     return call

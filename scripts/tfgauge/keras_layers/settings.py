@@ -113,7 +113,7 @@ def _respell(kind: str, settings: Settings, taken: set[str]) -> None:
 
 
 def _is_idle(key: str, value: Any, spec: LayerSpec) -> bool:
-    """Does an argument that the class lacks have the value that does nothing?"""
+    """Has an argument that the class lacks the value that does nothing?"""
     if key == "groups":
         return bool(value == 1)
     if key == "mode":  # of Keras 1's batch norm

@@ -78,7 +78,8 @@ class StandIn(Block):
             return recorded or self._declared(number)
         if self.shape_source is ShapeSource.FILE:
             self.shape_source = ShapeSource.FLAG
-        return TensorType(self.given[number], recorded and recorded.dtype)
+        dtype = recorded.dtype if recorded else None
+        return TensorType(self.given[number], dtype)
 
     def _sizes(self, wanted: KerasShape, like: Any) -> list[Any]:
         """A free size is taken from the same axis of the input."""

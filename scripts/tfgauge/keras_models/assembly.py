@@ -64,9 +64,11 @@ class _Weights:
         _, found, inside = f"/{name}".partition(f"/{own}")
         name = own + (inside if found else short_name(name))
         root = self.root
-        if isinstance(root, NetworkBlock) and root.network.is_sequential:
-            if is_keras_3():
-                return f"{scope_name(root.spec.name)}/{name}"
+        is_sequential = isinstance(root, NetworkBlock) and (
+            root.network.is_sequential
+        )
+        if is_sequential and is_keras_3():
+            return f"{scope_name(root.spec.name)}/{name}"
         return name
 
     def _reader(self, variable: Any, dtype: Any) -> ReadWeight | None:

@@ -37,7 +37,10 @@ def short_name(name: str) -> str:
 
 
 def _shape(variable: Any) -> tuple[int, ...]:
-    return tuple(variable.shape) if variable.shape != None else ()  # noqa: E711
+    import tensorflow as tf
+
+    shape = tf.TensorShape(variable.shape)
+    return tuple(shape) if shape.rank else ()
 
 
 def _has_same_name(variable: Any, array: StoredArray) -> bool:

@@ -112,8 +112,10 @@ def weights_in(group: Group) -> list[StoredArray]:
     return arrays
 
 
-def _set_vocabulary(layer: Any, group: Group, text: str) -> None:
-    tokens: list[Any] = text.split("\n")
+def _set_vocabulary(layer: Any, group: Group, text: bytes) -> None:
+    if not text:  # it was never adapted
+        return
+    tokens: list[Any] = text.decode("utf-8", "replace").split("\n")
     if type(layer).__name__ == "IntegerLookup":
         tokens = [int(token) for token in tokens if token]
     idf_weights = None
@@ -129,5 +131,4 @@ def restore_vocabularies(root: Block, tree: Group) -> None:
             continue
         for layer, group in of_objects(block.layer, place):
             if group.vocabulary and hasattr(layer, "set_vocabulary"):
-                if text := group.vocabulary().decode("utf-8", "replace"):
-                    _set_vocabulary(layer, group, text)
+                _set_vocabulary(layer, group, group.vocabulary())

@@ -160,7 +160,7 @@ def _finish(
     model, layers = assembly.assemble(trace, bound, is_live)
     stored = weights.stored
     unseen.describe(unseen.Flow(model, layers), bound, stored is not None)
-    model.warnings += weights.notes + unseen.advice(model)
+    model.warnings += weights.notes
     if stored:
         model.files += stored.files
         model.weights_from = stored.path

@@ -16,7 +16,7 @@ _BATCH_WORDS = ("batch", "b", "n")
 
 
 def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
-    """A first size of 1, or of the batch that is asked for, follows the batch."""
+    """A first size of 1, or of --batch_size, follows the batch."""
     first, comma, rest = text.lstrip("([").partition(",")
     if first.strip().lower() in _BATCH_WORDS:
         text = f"None{comma}{rest}".rstrip(")]")
@@ -35,7 +35,7 @@ def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
 def give_outputs(
     root: Block, given: dict[str, str], batch: int | None
 ) -> list[str]:
-    """Hand the shapes of --layer_output to their stand-ins. Returns warnings."""
+    """Hand each --layer_output to its stand-in, and return warnings."""
     blocks = rows.listed_blocks(root) + list(root.walk())
     warnings = []
     for key, text in given.items():
@@ -120,16 +120,3 @@ def describe(flow: Flow, binding: Binding, has_weights: bool) -> None:
                 row.assumption = _shape_note(block, flow, binding)
                 row.shape_is_guessed |= block.shape_source is ShapeSource.GUESS
                 row.lacks_weights |= block.may_have_weights and not has_weights
-
-
-def advice(model: Model) -> list[str]:
-    unseen = [layer.name for layer in model.layers if layer.left_out]
-    if not unseen:
-        return []
-    return [
-        f"The work of {name_a_few(unseen, 3)} cannot be seen, so it is not "
-        "counted, and any time or memory figure is partial. --import FILE.py "
-        "loads your own classes and functions, --allow_code runs the Lambdas "
-        "of a file that you trust, and --layer_output NAME=SHAPE sets a "
-        "stand-in's shape."
-    ]

@@ -72,6 +72,10 @@ def _at_least(figure: str, is_partial: bool) -> str:
     return f"at least {figure}" if is_partial else figure
 
 
+def _time(millis: float, result: Computation) -> str:
+    return _at_least(f"{millis:.2f} ms", bool(result.get("stand_ins")))
+
+
 def _section(result: Result, figures: dict[str, str]) -> Section:
     inputs = cast(Computation, result).get("inputs", {})
     facts = [f"{name} {shape}" for name, shape in inputs.items()][:4]
@@ -94,10 +98,12 @@ def _profile_section(result: ProfileResult) -> ProfileSection:
     figures = {
         "MACs": _at_least(show_count(totals["macs"]), is_partial),
         "FLOPs": _at_least(show_count(totals["flops"]), is_partial),
-        "Params": show_count(totals["params"]),
+        "Params": _at_least(
+            show_count(totals["params"]), bool(result.get("params_partial"))
+        ),
     }
     if latency := result.get("latency_ms"):
-        figures["Latency"] = f"{latency['median']:.2f} ms"
+        figures["Latency"] = _time(latency["median"], result)
     keys = ["name", "macs", "flops", "params", "output_bytes", "time_us"]
     return {
         **_section(result, figures),
@@ -136,12 +142,15 @@ def _cost_section(result: CostResult) -> CostSection:
     predicted = f"{result['predicted_ms']:.2f} ms"
     figures = {"Predicted": _at_least(predicted, bool(result.get("partial")))}
     if result["measured_ms"] is not None:
-        figures["Measured"] = f"{result['measured_ms']:.2f} ms"
+        figures["Measured"] = _time(result["measured_ms"], result)
     if "peak_bytes" in result:
         peak = show_size(result["peak_bytes"])
-        figures["Peak memory"] = _at_least(peak, bool(result.get("unsized")))
+        is_partial = bool(result.get("unsized") or result.get("stand_ins"))
+        figures["Peak memory"] = _at_least(peak, is_partial)
     if "max_batch_size" in result:
-        figures["Largest batch"] = f"{result['max_batch_size']:,}"
+        is_bound = result.get("batch_search", {}).get("is_upper_bound")
+        at_most = "at most " if is_bound else ""
+        figures["Largest batch"] = f"{at_most}{result['max_batch_size']:,}"
     working = [
         op for op in result.get("ops", []) if op["flops"] and op["bytes"]
     ]
@@ -188,6 +197,8 @@ def _threads_section(result: ThreadsResult) -> ThreadsSection:
         intra = best["intra_op_threads"]
         figures["Best threads"] = f"inter {inter}, intra {intra}"
         figures["Throughput"] = f"{best['throughput']:,.1f} /s"
+        if result.get("stand_ins"):
+            figures["Throughput"] = f"at most {figures['Throughput']}"
     return {
         **_section(result, figures),
         "rows": [_setting_item(row, best) for row in result["results"]],

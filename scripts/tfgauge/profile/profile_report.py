@@ -1,6 +1,7 @@
 """model_prof's summary as text, Markdown, LaTeX or CSV."""
 
 from tfgauge.base import tables
+from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_count
 from tfgauge.results.common_keys import Timing
@@ -43,7 +44,12 @@ def _totals(result: ProfileResult) -> str:
     largest = max(totals["macs"], totals["flops"], totals["params"])
     width = len(f"{largest:,}")
     partial = "partial: at least this" if result["uncounted"] else ""
+    stand_ins = result.get("stand_ins", [])
+    if any(layer["shape_is_guessed"] for layer in stand_ins):
+        partial = "partial, and on an assumed shape"
     trainable = f"{totals['trainable_params']:,} trainable"
+    if result.get("params_partial"):
+        trainable += "; partial: at least this"
     lines = [
         _total_line("MACs:", totals["macs"], width, partial),
         _total_line("FLOPs:", totals["flops"], width, partial),
@@ -52,6 +58,8 @@ def _totals(result: ProfileResult) -> str:
     if "latency_ms" in result:
         overhead = result["tracing_overhead"]
         lines.append(_latency_line(result["latency_ms"], overhead))
+        if stand_ins:
+            lines[-1] += " (partial: with stand-ins)"
     lines.append(f"Counted from {result['counted_from']}.")
     lines += _CONVENTION
     if result["uncounted"]:
@@ -79,17 +87,34 @@ def _cost_of(layer: LayerRow) -> tuple[float, int, int]:
     return layer.get("time_us", 0), layer["flops"], layer["params"]
 
 
+def _descriptions(layers: list[LayerRow], form: str) -> dict[str, list[Cell]]:
+    """The columns that only some formats of model can fill, by their titles."""
+    columns: dict[str, list[Cell]] = {}
+    if any("type" in layer for layer in layers):
+        columns["Type"] = [layer["type"] for layer in layers]
+    if any("output_shape" in layer for layer in layers):
+        shapes = [layer["output_shape"] for layer in layers]
+        columns["Output shape"] = [
+            None if shape is None else show_shape(shape) for shape in shapes
+        ]
+    is_shared = any(layer.get("calls", 1) > 1 for layer in layers)
+    if is_shared or ("Type" in columns and form == "csv"):
+        columns["Calls"] = [layer["calls"] for layer in layers]
+    return columns
+
+
 def _layer_table(result: ProfileResult, form: str, top: int | None) -> str:
     """The `top` costliest layers, the rest as one row, and the total."""
     layers = result["layers"]
-    if top is None and form == "text":
+    is_keras = any("type" in layer for layer in layers)
+    if top is None and form == "text" and not is_keras:
         top = _LAYERS_IN_TEXT
     if top:
         layers = sorted(layers, key=_cost_of, reverse=True)
     else:
         top = len(layers)
 
-    header = ["Layer", "Params", "MACs", "FLOPs", "Output bytes"]
+    header: list[str] = ["Layer", "Params", "MACs", "FLOPs", "Output bytes"]
     timed = any("time_us" in layer for layer in layers)
     if timed:
         header += ["Time (ms)", "GFLOP/s"]
@@ -100,7 +125,19 @@ def _layer_table(result: ProfileResult, form: str, top: int | None) -> str:
         rows.append(_summed_row(f"({len(rest)} more)", rest, timed))
     total = "Total (partial)" if result["uncounted"] else "Total"
     rows.append(_summed_row(total, layers, timed))
-    return tables.render(header, rows, form)
+
+    # They follow the name; in CSV they come last, so no figure changes place.
+    place = len(header) if form == "csv" else 1
+    columns = _descriptions(layers[:top], form)
+    header[place:place] = columns
+    for number, row in enumerate(rows):
+        row[place:place] = [
+            cells[number] if number < len(cells) else ""
+            for cells in columns.values()
+        ]
+    words = ("Layer", "Type", "Output shape")
+    left = [header.index(title) for title in words if title in header]
+    return tables.render(header, rows, form, left)
 
 
 def summary(

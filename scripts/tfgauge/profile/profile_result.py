@@ -1,6 +1,6 @@
 """model_prof's result, which is what --json writes and the summary shows."""
 
-from tfgauge.count import layers
+from tfgauge.count import keras_rows, layers
 from tfgauge.count.records import Record, Table
 from tfgauge.graph import description
 from tfgauge.graph.job import Job
@@ -27,14 +27,16 @@ def _op_row(record: Record, layer: str) -> OpRow:
 
 
 def make_result(job: Job, table: Table) -> ProfileResult:
-    layer_of = layers.layer_names(table)
-    return {
-        **new_result(
-            "model_prof",
-            job.model.path,
-            job.warnings + table.warnings(),
-            job.device,
-        ),
+    warnings = job.warnings + table.warnings()
+    if job.model.layers:
+        layer_of = keras_rows.layer_names(table, job)
+        rows = keras_rows.roll_up(table, job, layer_of)
+        warnings += keras_rows.warnings(table, layer_of)
+    else:
+        layer_of = layers.layer_names(table)
+        rows = layers.roll_up(table, layer_of, job.model.is_saved_model)
+    result: ProfileResult = {
+        **new_result("model_prof", job.model.path, warnings, job.device),
         **description.computation(job),
         **description.run_settings(job),
         "counted_from": table.counted_from,
@@ -45,6 +47,9 @@ def make_result(job: Job, table: Table) -> ProfileResult:
             for op in table.uncounted
         ],
         "untimed": table.untimed,
-        "layers": layers.roll_up(table, layer_of),
+        "layers": rows,
         "ops": [_op_row(op, layer_of[op.name]) for op in table.needed],
     }
+    if any(layer.lacks_weights for layer in job.stand_ins):
+        result["params_partial"] = True
+    return result

@@ -3,14 +3,19 @@
 Keys may be added, but none may change its meaning: people keep their results.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from tfgauge import __version__
 from tfgauge.base import devices, machine
 from tfgauge.base.machine import Machine
 from tfgauge.base.shapes import Shape
 from tfgauge.base.statistics import Summary
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
 
 FORMAT_VERSION = 1
 
@@ -26,6 +31,16 @@ class Result(TypedDict):
     warnings: list[str]
 
 
+class StandIn(TypedDict):
+    """A layer whose work is not seen. Any time or memory figure is partial."""
+
+    name: str
+    type: str
+    reason: str
+    assumption: str  # about its output
+    shape_is_guessed: bool  # so later layers' counts may be too high or low
+
+
 class Computation(TypedDict):
     """What was computed, in the result of a tool that loads a graph."""
 
@@ -34,6 +49,7 @@ class Computation(TypedDict):
     inputs: dict[str, Shape]
     input_values: dict[str, str]
     outputs: list[str]
+    stand_ins: NotRequired[list[StandIn]]
 
 
 class RunSettings(TypedDict):

@@ -24,7 +24,7 @@ class UncountedOp(TypedDict):
     reason: str
 
 
-class LayerRow(TypedDict):
+class Costs(TypedDict):
     name: str
     params: int
     macs: int
@@ -33,7 +33,13 @@ class LayerRow(TypedDict):
     time_us: NotRequired[float]
 
 
-class OpRow(LayerRow):
+class LayerRow(Costs):
+    output_shape: NotRequired[Shape]  # of a Keras model or a SavedModel
+    type: NotRequired[str]  # these two only of a Keras model
+    calls: NotRequired[int]
+
+
+class OpRow(Costs):
     type: str
     runs: int | None
     input_shapes: tuple[Shape, ...]
@@ -45,6 +51,7 @@ class ProfileResult(Result, Computation, RunSettings):
     counted_from: str
     totals: Totals
     weight_bytes: int
+    params_partial: NotRequired[bool]  # a stand-in's weights are not known
     uncounted: list[UncountedOp]
     untimed: list[str]  # products that ran, and that the trace has no time for
     layers: list[LayerRow]

@@ -136,6 +136,8 @@ def report(heading: str, result: ThreadsResult, form: str) -> str:
     if form == "text":
         blocks += [heading, _original_lines(result)]
     blocks.append(_table(result, form))
+    if form != "csv" and result.get("stand_ins"):
+        blocks.append("The figures are partial: stand-ins ran for some layers.")
     if form != "csv" and (verdict := _verdict(result)):
         blocks.append("\n".join(verdict))
     return "\n\n".join(blocks)

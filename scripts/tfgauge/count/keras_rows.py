@@ -1,0 +1,146 @@
+"""Roll the table up by the layers that a Keras model lists."""
+
+from collections import defaultdict
+
+from tfgauge.base.errors import name_a_few
+from tfgauge.base.shapes import FREE, Shape, byte_size, is_known
+from tfgauge.count import layers
+from tfgauge.count.records import Record, Table
+from tfgauge.formats.model import Layer
+from tfgauge.graph.job import Job
+from tfgauge.graphdef.names import node_of, split_tensor
+from tfgauge.graphdef.nodes import dtype_of
+from tfgauge.results.profile_keys import LayerRow
+
+
+class _Owners:
+    """Tracing noted the layer of each node. The nodes of loops and functions,
+    and those that the runtime adds, are named after such a node."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.top = job.model.layers[-1]
+        self.of_node: dict[str, Layer] = {}
+        self.of_scope: dict[str, Layer] = {}
+        self.by_own_name: dict[str, Layer] = {}
+        for layer in job.model.layers:
+            for name in layer.nodes:
+                self.of_node[name] = layer
+                self.of_scope.setdefault(name.rpartition("/")[0], layer)
+            self.by_own_name.setdefault(layer.name.rpartition("/")[2], layer)
+        for layer in job.model.layers:
+            self.of_node.update(dict.fromkeys(layer.weights, layer))
+
+    def _by_prefix(self, name: str) -> Layer:
+        while name:
+            if layer := self.of_node.get(name) or self.of_scope.get(name):
+                return layer
+            name = name.rpartition("/")[0]
+        return self.top
+
+    def _by_scopes(self, name: str) -> Layer | None:
+        """A subclassed model may call a layer inside a loop of its own."""
+        for scope in name.split("/")[1:-1]:
+            for own_name in scope, layers.without_number(scope):
+                layer = self.by_own_name.get(own_name)
+                if layer and layer.calls and not layer.nodes:
+                    return layer
+        return None
+
+    def of(self, name: str) -> Layer:
+        if name in self.of_node:
+            return self.of_node[name]
+        caller, *_ = self.job.call_paths.get(name) or [name]
+        layer = self._by_prefix(caller)
+        return (layer.is_model and self._by_scopes(name)) or layer
+
+
+def layer_names(table: Table, job: Job) -> dict[str, str]:
+    """Each op's layer."""
+    owners = _Owners(job)
+    layer_of = {op.name: owners.of(op.name) for op in table.needed}
+    costly = [op for op in table.needed if op.params or op.flops]
+    has_row = {layer_of[op.name].name for op in costly}
+    has_row.update(layer.name for layer in job.stand_ins)
+    has_row.update(layer.name for layer in job.layers if not layer.is_model)
+
+    # A model that only hands its layers' outputs on gets no row of its own.
+    names: dict[str, str] = {}
+    latest = next(iter(job.layers)).name
+    for op in table.needed:
+        name = layer_of[op.name].name
+        if name not in has_row and layer_of[op.name].is_model:
+            name = (
+                names.get(node_of(op.inputs[0]), latest)
+                if op.inputs
+                else latest
+            )
+        names[op.name] = latest = name
+    return names | table.stand_ins
+
+
+def _shape_of(tensor: str, table: Table) -> Shape:
+    name, slot = split_tensor(tensor)
+    shapes = table.records[name].output_shapes
+    return shapes[slot] if slot < len(shapes) else None
+
+
+def _output_shape(layer: Layer, table: Table, job: Job) -> Shape:
+    """That of its first output, at the job's sizes as far as they are known."""
+    first = layer.outputs[:1]
+    for tensor in job.computed(first):
+        if is_known(shape := _shape_of(tensor, table)):
+            return shape
+    if layer.shape and layer.shape[0] == FREE and first:
+        return (job.batch_size, *layer.shape[1:])
+    return layer.shape
+
+
+def _output_bytes(layer: Layer, table: Table, job: Job) -> int:
+    return sum(
+        byte_size(dtype_of(job.nodes, tensor), _shape_of(tensor, table))
+        for tensor in job.computed(layer.outputs)
+    )
+
+
+def roll_up(table: Table, job: Job, names: dict[str, str]) -> list[LayerRow]:
+    """A row for each layer. A model has one only for what it does itself."""
+    members: dict[str, list[Record]] = defaultdict(list)
+    for record in table.needed:
+        members[names[record.name]].append(record)
+    stored = layers.stored_values(table.needed)
+    is_timed = any(record.usage for record in table.needed)
+    needed = {id(layer) for layer in job.layers}
+
+    rows = []
+    for layer in job.model.layers:
+        records = members.pop(layer.name, [])
+        row = layers.summed_row(layer.name, records, stored)
+        if is_timed:
+            row.setdefault("time_us", 0)
+        if layer.is_model and not records:
+            continue
+        if id(layer) not in needed and not row["params"]:
+            continue
+        if row["output_bytes"] and not layer.is_model:
+            own_bytes = _output_bytes(layer, table, job)
+            row["output_bytes"] = own_bytes or row["output_bytes"]
+        row["type"] = layer.type
+        row["output_shape"] = _output_shape(layer, table, job)
+        row["calls"] = layer.calls
+        rows.append(row)
+    return rows
+
+
+def warnings(table: Table, names: dict[str, str]) -> list[str]:
+    """Of MACs that no input takes part in, as with LoRA before it is merged."""
+    on_data = layers.fed_records(table.needed)
+    idle = [op for op in table.needed if op.macs and op.name not in on_data]
+    if not idle:
+        return []
+    where = name_a_few(dict.fromkeys(names[op.name] for op in idle), 3)
+    macs = sum(op.macs for op in idle)
+    return [
+        f"{macs:,} of the MACs are arithmetic on weights alone, which an "
+        f"export would fold away, in {where}."
+    ]
