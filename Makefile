@@ -3,8 +3,8 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 RUN = $(VENV)/bin/python
-MODELS ?= ../shared/models
-BENCHES ?= counting views checkpoints prediction threads gate
+MODELS ?= ../shared/models ../shared/keras_models
+BENCHES ?= counting large_keras views checkpoints prediction threads gate
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
 	lint test test-all test-oldest bench corpus
@@ -71,8 +71,8 @@ test-all: $(VENV)/ready ## All tests, with large networks and installs
 		google-crc32c pytest selenium
 	touch $@
 
-test-oldest: .venv-oldest/ready ## The quick tests on Python 3.10 and TensorFlow 2.15
-	.venv-oldest/bin/python -m pytest -q $(ARGS)
+test-oldest: .venv-oldest/ready $(VENV)/ready ## The quick tests on Python 3.10 and TensorFlow 2.15
+	OTHER_KERAS_PYTHON="$(abspath $(RUN))" .venv-oldest/bin/python -m pytest -q $(ARGS)
 
 bench: $(VENV)/ready ## Speed, memory and accuracy targets: BENCHES='...'
 	@for name in $(BENCHES); do echo "== $$name"; $(RUN) tests/bench/$$name.py || exit; done

@@ -56,15 +56,8 @@ def test_keras_lookup_table_and_named_inputs():
     keras.Model(inputs, [ids, keras.layers.Dense(3)(inputs["size"])]).save(
         "model.keras"
     )
-    assert (
-        computed("model.keras")[0][0] == 2
-    )  # "1", after the unknown word and "0"
-
-
-@pytest.mark.parametrize("path", ["model.keras", "model.h5"])
-def test_keras_code_is_not_run(path):
-    networks.stack((3,), keras.layers.Lambda(lambda x: x)).save(path)
-    assert "safe mode" in error("model_prof", path)
+    (found,), _ = computed("model.keras", outputs=["output_0"])
+    assert found == 2  # "1", after the unknown word and "0"
 
 
 @pytest.mark.parametrize(
@@ -76,7 +69,14 @@ def test_keras_code_is_not_run(path):
         (LFS_POINTER.encode(), "git lfs pull"),
         (b"node { name: ", "cut off"),
         (b"PK\x03\x04", "cut-off"),
-        (b"\x89HDF\r\n\x1a\n", "Keras cannot"),
+        (b"\x89HDF\r\n\x1a\n", "cut off or damaged"),
+        (b"\x08\x07\x12\x07pytorch\x1a\x031.9", "an ONNX model"),
+        (b'\x40\0\0\0\0\0\0\0{"a": {"dtype": "F32"}}', "safetensors"),
+        (b'{"modelTopology": {"node": []}}', "TF.js graph model"),
+        (b"backend: tensorflow\nclass_name: Sequential\n", "YAML"),
+        (b'{"accuracy": 0.9}', "not a Keras or TF.js model"),
+        (b'{"class_name": "Sequential", "conf', "not valid JSON"),
+        (b'{"class_name": "Sequential", "config": []}', "has no layers"),
         (None, "cut off"),
     ],
 )

@@ -16,6 +16,7 @@ _INNER_SCOPE = re.compile(
     r"|BiasAdd|Conv[123]D|(lstm|gru|simple_rnn)_cell|embedding_lookup"
     r"|separable_conv2d)(_\d+)?"
 )
+_DIRECTION = re.compile("(for|back)ward_")
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
 # Free ops that make a new tensor, and may be all that a layer is.
 _COPYING_OP = any_of(r"""
@@ -30,39 +31,42 @@ def without_number(scope: str) -> str:
     return re.sub(r"_\d+$", "", scope)
 
 
-def _model_scopes(records: list[Record]) -> set[str]:
-    """The scopes that hold layers. Whatever is right inside one is a layer, be
-    it called `einsum` or `cond`. A variable's name tells its layer's."""
+def _keras_layers(records: list[Record]) -> set[str]:
+    """The layers that have weights, by the names of an export's variables."""
+    paths = [
+        record.name.split("/")
+        for record in records
+        if record.type in op_types.VARIABLES
+    ]
     layers = set()
-    for record in records:
-        if record.type in op_types.VARIABLES:
-            scopes = [s for s in record.name.split("/")[:-1] if "cell" not in s]
-            layers.update(scopes[-1:])
-    found = set()
-    for record in records:
-        if record.type in op_types.VARIABLES:
-            continue
-        scopes = record.name.split("/")[:-1]
-        for depth, scope in enumerate(scopes):
-            if scope in layers or without_number(scope) in layers:
-                found.add("/".join(scopes[:depth]))
-                break
-            if _CONTROL_FLOW_SCOPE.fullmatch(scope):
-                break
-    return found
+    parts = set()  # of a layer: its cell, and its two directions
+    for *scopes, weight in paths:
+        is_recurrent = weight.startswith("recurrent_kernel")
+        if is_recurrent and len(scopes) > 1 and "cell" in scopes[-1]:
+            parts.add(scopes.pop())
+        if is_recurrent and len(scopes) > 1 and _DIRECTION.match(scopes[-1]):
+            parts.add(scopes.pop())
+        if len(scopes) > 1 and scopes[-1] == "attention_output":
+            scopes.pop()
+        layers.update(scopes[-1:])
+    return layers - parts
 
 
-def _layer_scope(name: str, models: set[str]) -> str:
-    """An op's scope, short of the loops and functions inside its layer."""
+def _layer_scope(name: str, keras_layers: set[str]) -> str:
+    """An op's scope, short of the loops and functions inside its layer.
+
+    A layer that is known by its weights may be called `einsum` or `cond`.
+    """
     scopes: list[str] = []
     for scope in name.split("/")[:-1]:
-        is_in_a_layer = scopes and "/".join(scopes) not in models
-        if is_in_a_layer and _CONTROL_FLOW_SCOPE.fullmatch(scope):
+        if scopes and not keras_layers.isdisjoint(
+            [scope, without_number(scope)]
+        ):
+            return "/".join([*scopes, scope])
+        if scopes and _CONTROL_FLOW_SCOPE.fullmatch(scope):
             break
         scopes.append(scope)
     while len(scopes) > 1 and _INNER_SCOPE.fullmatch(scopes[-1]):
-        if "/".join(scopes[:-1]) in models:
-            break
         scopes.pop()
     return "/".join(scopes) or name
 
@@ -80,15 +84,15 @@ def stored_values(records: list[Record]) -> set[str]:
     return stored
 
 
-def layer_names(table: Table) -> dict[str, str]:
+def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
     """Each op's layer: its scope, or for a weight that of its first use."""
     records = table.needed
     stored = stored_values(records)
-    models = _model_scopes(records)
+    keras_layers = _keras_layers(records) if is_of_keras else set()
     layers: dict[str, str] = {}
     for record in reversed(records):  # so that the first use has the last word
         is_unused_read = record.name in stored and record.name not in layers
-        scope = _layer_scope(record.name, models)
+        scope = _layer_scope(record.name, keras_layers)
         layer = layers.setdefault(record.name, scope)
         for tensor in record.inputs:
             source = node_of(tensor)

@@ -29,6 +29,7 @@ class Signature:
     inputs: dict[str, str]  # the tensor of each key
     outputs: dict[str, str]
     shapes: dict[str, Shape] = field(default_factory=dict)  # by tensor
+    aliases: dict[str, str] = field(default_factory=dict)  # more keys, for -o
 
 
 @dataclasses.dataclass

@@ -18,6 +18,8 @@ def choose_signature(model: Model, request: Request) -> str | None:
     keys = list(model.signatures)
     if request.signature in keys:
         return request.signature
+    if model.layers and request.signature in _USUAL_SIGNATURES:
+        return keys[0]  # which is what an export of it would have
     if request.signature is not None:
         offer = f"It has {name_a_few(keys, 20)}." if keys else "It has none."
         raise UserError(
@@ -44,6 +46,7 @@ def flatten(model: Model, request: Request, signature: Signature) -> FlatGraph:
         roots = [
             *signature.outputs.values(),
             *signature.inputs.values(),
+            *(signature.aliases[n] for n in named if n in signature.aliases),
             *(tensor for tensor in named if node_of(tensor) in nodes),
             *table_init.possible_roots(nodes, model.init_ops),
         ]
@@ -80,7 +83,7 @@ def resolve_outputs(
     names: list[str], signature: Signature, flat: FlatGraph
 ) -> list[str]:
     """The tensors and ops to fetch. A call's name means all its outputs."""
-    keys = signature.inputs | signature.outputs
+    keys = signature.aliases | signature.inputs | signature.outputs
     fetches = [resolve(name, keys, flat) for name in names]
     named = set(names)
     for old, new in flat.moved.items():

@@ -1,5 +1,6 @@
 """Weights as Keras 1 and the CuDNN layers stored them, in today's layout."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,6 +10,8 @@ from tfgauge.keras_files.network import LayerSpec
 from tfgauge.keras_files.stored import StoredArray
 
 Arrays = list[StoredArray]
+
+SECOND_BIAS = "second_bias"  # of a CuDNNLSTM
 
 # Keras 1 could store W, U and b for each gate. These are the places of its
 # gates in today's order: an LSTM's were i, c, f, o, and are i, f, c, o.
@@ -95,16 +98,18 @@ def _from_cudnn(spec: LayerSpec, arrays: Arrays) -> Arrays:
         gates = np.hsplit(values, gate_count)
         return np.hstack([gate.reshape(gate.shape[::-1]).T for gate in gates])
 
+    matrices = [_changed(m, m.shape, untransposed) for m in (kernel, recurrent)]
     half = bias.shape[0] // 2
     if spec.kind == "GRU":
-        bias = _changed(bias, (2, half), lambda both: both.reshape(2, half))
-    else:
-        bias = _changed(bias, (half,), lambda both: both[:half] + both[half:])
-    return [
-        _changed(kernel, kernel.shape, untransposed),
-        _changed(recurrent, recurrent.shape, untransposed),
-        bias,
-    ]
+        return [
+            *matrices,
+            _changed(bias, (2, half), lambda b: b.reshape(2, -1)),
+        ]
+    biases = [_changed(bias, (half,), lambda both: both[:half] + both[half:])]
+    if spec.type == "CuDNNLSTM":
+        zeros = functools.partial(np.zeros, half)
+        biases.append(StoredArray(SECOND_BIAS, (half,), bias.dtype, zeros))
+    return matrices + biases
 
 
 def _has_cudnn_layout(spec: LayerSpec, arrays: Arrays) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfgauge.keras_files.network import Call, LayerSpec
+from tfgauge.keras_files.old_weights import SECOND_BIAS
 from tfgauge.keras_layers.recorder import Recorder
 
 
@@ -155,20 +156,40 @@ def of_layer(layer: Any) -> KerasBlock:
 
 
 class RecurrentBlock(KerasBlock):
-    """An RNN, with what Keras 3 dropped: time_major, and states as inputs."""
+    """An RNN, with what Keras 3 dropped: time_major, states as inputs, and the
+    second bias of a CuDNNLSTM, which counts though it is added to the first."""
+
+    def __init__(self, spec: LayerSpec, layer: Any) -> None:
+        import tensorflow as tf
+
+        super().__init__(spec, layer)
+        inner = spec.settings.get("layer")  # of a Bidirectional
+        self.settings = inner["config"] if inner else spec.settings
+        self.second_biases = []
+        if (inner["class_name"] if inner else spec.type) == "CuDNNLSTM":
+            zeros = tf.zeros([4 * self.settings["units"]])
+            self.second_biases = [
+                tf.Variable(zeros, name=SECOND_BIAS)
+                for _ in range(2 if inner else 1)
+            ]
+
+    def weights(self) -> list[Any]:
+        return super().weights() + self.second_biases
+
+    def trainable_weights(self) -> list[Any]:
+        trainable = super().trainable_weights()
+        return trainable + self.second_biases if trainable else []
 
     def call(self, call: Call, context: Context) -> Any:
         kwargs = self._keywords(call, context)
         sequence, *more = call.args
         if isinstance(sequence, list | tuple):
             sequence, *kwargs["initial_state"] = sequence
-        inner = self.spec.settings.get("layer", {}).get("config", {})
-        settings = inner or self.spec.settings
-        if not settings.get("time_major"):
+        if not self.settings.get("time_major"):
             return self.layer(sequence, *more, **kwargs)
 
         result = self.layer(_swap_time_and_batch(sequence), *more, **kwargs)
-        if not settings.get("return_sequences"):
+        if not self.settings.get("return_sequences"):
             return result
         if isinstance(result, list | tuple):
             return [_swap_time_and_batch(result[0]), *result[1:]]

@@ -147,7 +147,7 @@ def _locally_connected(block: FormulaBlock, x: Any) -> Any:
         padding="VALID",
     )
     _, rows, columns, depth = patches.shape
-    if is_first and rank == 4:  # then a patch is flattened channel by channel
+    if is_first:  # then a patch is flattened channel by channel
         patches = tf.reshape(patches, [-1, math.prod(window), x.shape[-1]])
         patches = tf.transpose(patches, [0, 2, 1])
     patches = tf.reshape(patches, [-1, rows * columns, depth])

@@ -61,6 +61,8 @@ def _op_lambda(spec: LayerSpec) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         window = kwargs.get("window_fn")  # a function, stored as its name
+        if isinstance(window, dict):
+            window = window["config"]
         if isinstance(window, str) and _WINDOW.fullmatch(window):
             kwargs["window_fn"] = _tensorflow_function(f"signal.{window}")
         return function(*args, **kwargs)

@@ -19,8 +19,15 @@ _IDLE = re.compile(
     """,
     re.VERBOSE,
 )
+_IDLE_VALUES = {"groups": 1, "oov_method": "floormod"}
+_PLAIN = (int, float, str, list, tuple, dict)
 # What a class takes without naming it in its signature.
 _TAKEN_UNNAMED = {
+    "GRU": {"zero_output_for_mask"},
+    "LSTM": {"zero_output_for_mask"},
+    "RNN": {"zero_output_for_mask"},
+    "SimpleRNN": {"zero_output_for_mask"},
+    "ConvLSTM2D": {"zero_output_for_mask"},
     "IntegerLookup": {"vocabulary_size", "has_input_vocabulary"},
     "StringLookup": {"vocabulary_size", "has_input_vocabulary"},
     "TextVectorization": {"vocabulary_size"},
@@ -112,17 +119,14 @@ def _respell(kind: str, settings: Settings, taken: set[str]) -> None:
         settings["data_format"] = settings.get("data_format") or "channels_last"
 
 
-def _is_idle(key: str, value: Any, spec: LayerSpec) -> bool:
+def _is_idle(key: str, value: Any) -> bool:
     """Has an argument that the class lacks the value that does nothing?"""
-    if key == "groups":
-        return bool(value == 1)
-    if key == "mode":  # of Keras 1's batch norm
-        return bool(value == 0)
-    is_for_training = (
-        spec.kind.startswith("Batch") and key == "virtual_batch_size"
-    )
-    is_input_size = key == "input_dim"  # which Keras 1 and 2 took everywhere
-    return is_for_training or is_input_size or value in (None, False, [], {})
+    if key in _IDLE_VALUES:
+        return bool(value == _IDLE_VALUES[key])
+    # Keras 1 and 2 took input_dim everywhere, and the other is for training.
+    if key in ("input_dim", "virtual_batch_size"):
+        return True
+    return value is None or (isinstance(value, _PLAIN) and not value)
 
 
 def for_class(layer_class: type, spec: LayerSpec) -> Settings:
@@ -136,8 +140,8 @@ def for_class(layer_class: type, spec: LayerSpec) -> Settings:
     }
     settings["name"] = scope_name(spec.name)
     _respell(spec.kind, settings, taken)
-    for key in settings.keys() - taken:
-        if not _is_idle(key, settings.pop(key), spec):
+    for key in sorted(settings.keys() - taken):
+        if not _is_idle(key, settings.pop(key)):
             raise Unreadable(f"this Keras's {spec.kind} has no argument {key}")
     if dtype := dtype_setting(settings.pop("dtype", None)):
         settings["dtype"] = dtype

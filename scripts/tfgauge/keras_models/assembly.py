@@ -19,7 +19,7 @@ from tfgauge.keras_layers.blocks import (
     scope_name,
 )
 from tfgauge.keras_layers.networks import NetworkBlock
-from tfgauge.keras_models import hollow_variables, rows
+from tfgauge.keras_models import hollow_variables, rows, tracing
 from tfgauge.keras_models.binding import Binding, short_name
 from tfgauge.keras_models.tracing import Trace
 
@@ -153,6 +153,18 @@ def _warn_of_packed_weights(model: Model, layers: dict[Block, Layer]) -> None:
         )
 
 
+def _add_aliases(model: Model, trace: Trace) -> None:
+    """-o takes a layer's name, and an output's number as an export has it."""
+    (signature,) = model.signatures.values()
+    nodes = {node.name for node in model.graph.node}
+    for layer in model.layers:
+        if layer.outputs and layer.name not in nodes:
+            signature.aliases[layer.name] = layer.outputs[0]
+    for number, name in enumerate(tracing.output_names(trace.root)):
+        if name in signature.outputs:
+            signature.aliases[f"output_{number}"] = signature.outputs[name]
+
+
 def assemble(
     trace: Trace, binding: Binding, is_live: bool
 ) -> tuple[Model, dict[Block, Layer]]:
@@ -179,5 +191,6 @@ def assemble(
     for block, row in layers.items():
         row.weights = {weight.name: weight.node() for weight in known[block]}
     model.layers = list(layers.values())
+    _add_aliases(model, trace)
     _warn_of_packed_weights(model, layers)
     return model, layers

@@ -244,7 +244,7 @@ def from_code(path: str, options: Options) -> Model:
     user_code.add_module(options.code, thing)
     for part in name.split("."):
         if not hasattr(thing, part):
-            hint = did_you_mean(part, dir(thing))
+            hint = did_you_mean(part, [n for n in dir(thing) if n[0] != "_"])
             raise UserError(f"{source} has no {name}.{hint}")
         thing = getattr(thing, part)
     is_traced = hasattr(thing, "captured_inputs") or (

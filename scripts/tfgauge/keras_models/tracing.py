@@ -39,12 +39,16 @@ def _base_classes(root: Block) -> list[type]:
     ]
 
 
-def _named_outputs(root: Block, outputs: Any) -> Any:
-    names = []
+def output_names(root: Block) -> list[str]:
     if isinstance(root, NetworkBlock):
-        names = [ref.layer for ref in refs_in(root.network.outputs)]
-    elif isinstance(root, KerasBlock):
-        names = getattr(root.layer, "output_names", None) or []
+        return [ref.layer for ref in refs_in(root.network.outputs)]
+    if isinstance(root, KerasBlock):
+        return list(getattr(root.layer, "output_names", None) or [])
+    return []
+
+
+def _named_outputs(root: Block, outputs: Any) -> Any:
+    names = output_names(root)
     if isinstance(outputs, list | tuple) and len(set(names)) == len(outputs):
         return dict(zip(names, outputs, strict=False))
     return outputs

@@ -33,7 +33,7 @@ def make_result(job: Job, table: Table) -> ProfileResult:
         rows = keras_rows.roll_up(table, job, layer_of)
         warnings += keras_rows.warnings(table, layer_of)
     else:
-        layer_of = layers.layer_names(table)
+        layer_of = layers.layer_names(table, job.model.lists_its_weights)
         rows = layers.roll_up(table, layer_of, job.model.is_saved_model)
     result: ProfileResult = {
         **new_result("model_prof", job.model.path, warnings, job.device),

@@ -1,0 +1,178 @@
+"""--import, and a PATH that names a model in the user's code."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.builders import flat_device
+from support.tools import computed, error, result, run, totals
+
+CODE = """
+import keras
+import tensorflow as tf
+
+print("a line of the user's own")
+
+
+def twice(x):
+    return 2 * x
+
+
+class Mixer(keras.layers.Layer):
+    def __init__(self, units, **kwargs):
+        super().__init__(**kwargs)
+        self.units = units
+        self.parts = [keras.layers.Dense(units), keras.layers.Dense(units)]
+
+    def build(self, shape):
+        self.mix = self.add_weight(name="mix", shape=(shape[-1], shape[-1]))
+
+    def call(self, x):
+        x = tf.matmul(x, self.mix)
+        return self.parts[0](x) - self.parts[1](x)
+
+    def get_config(self):
+        return {**super().get_config(), "units": self.units}
+
+
+@keras.saving.register_keras_serializable("lab", "Other")
+class Negate(keras.layers.Layer):
+    def call(self, x):
+        return -x
+
+
+def build():
+    return keras.Sequential([
+        keras.Input((4,)),
+        Mixer(3, name="mixer"),
+        Negate(),
+        keras.layers.Dense(2, activation=twice),
+    ])
+
+
+class Tagger(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.embed = keras.layers.Embedding(10, 4, name="embed")
+        self.step = keras.layers.Dense(4, name="step")
+
+    def call(self, ids, extra):
+        x = self.step(self.step(self.embed(ids & 7)))
+        return x * extra
+
+
+class Head(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.out = keras.layers.Dense(2, name="out")
+
+    def call(self, x):
+        return self.out(x)
+
+
+ready = build()
+"""
+MACS = 16 + 2 * 12 + 6
+
+
+@pytest.fixture
+def own():
+    """The user's file, whose classes are forgotten again afterwards."""
+    import keras
+
+    Path("own.py").write_text(CODE)
+    registered = keras.utils.get_custom_objects()
+    before = dict(registered)
+    yield runpy.run_path("own.py")
+    registered.clear()
+    registered.update(before)
+
+
+@pytest.mark.parametrize("path", ["model.keras", "model.h5"])
+def test_import_gives_the_whole_model_on_its_real_weights(own, path):
+    model = own["build"]()
+    model.save(path)
+    assert result("model_prof", path, "--layer_output", "mixer=1,3")[
+        "uncounted"
+    ]
+    found = totals(path, "--import", "own.py")
+    assert (found.macs, found.params) == (MACS, model.count_params())
+    (y,), job = computed(path, imports=["own"])
+    np.testing.assert_allclose(y, model(np.ones((1, 4))), rtol=1e-5)
+    assert job.warnings == []
+
+
+@pytest.mark.parametrize("path", ["own.py:build", "own.py:ready", "own:build"])
+def test_a_model_or_a_function_in_the_user_s_code(own, path):
+    assert (
+        totals("-o", "output_0", path.replace("own:", "own.py:")).macs == MACS
+    )
+    assert totals(path).macs == MACS
+
+
+def test_weights_for_a_model_in_code(own):
+    model = own["build"]()
+    model.save_weights("best.weights.h5")
+    (y,), job = computed("own.py:build", weights="best.weights.h5")
+    np.testing.assert_allclose(y, model(np.ones((1, 4))), rtol=1e-5)
+    assert job.weights_note == "best.weights.h5"
+
+
+def test_a_subclassed_model_takes_its_inputs_from_the_flag(own):
+    assert "-i" in error("model_prof", "own.py:Tagger")
+    found = result(
+        "model_prof", "own.py:Tagger", "-i", "ids=1,5", "extra=1,5,4"
+    )
+    rows = [(r["name"], r["calls"], r["macs"]) for r in found["layers"]]
+    assert rows[:2] == [("embed", 1, 0), ("step", 2, 2 * 5 * 16)]
+    own_work = found["layers"][2]
+    assert (own_work["type"], own_work["flops"]) == ("Tagger", 20)
+
+
+def test_a_subclassed_model_s_file(own):
+    model = own["Head"]()
+    expected = model(np.ones((1, 3), "float32"))
+    model.save("head.keras")
+    (y,), _ = computed("head.keras", imports=["own.py"], feeds=["x=1,3"])
+    np.testing.assert_allclose(y, expected, rtol=1e-5)
+    assert totals("head.keras", "--import", "own.py").macs == 6
+    found = result("model_prof", "head.keras")
+    assert (found["totals"]["params"], len(found["uncounted"])) == (8, 1)
+
+
+def test_workers_have_the_user_s_code_too(own):
+    own["build"]().save("model.keras")
+    flags = ["model.keras", "--import", "own.py", "--steps", 1, "--warmup", 0]
+    assert "stand_ins" not in result("thread_bench", *flags)
+    found = result(
+        "cost_analysis",
+        *["own.py:build", "--steps", 1, "--memory_limit", "1MB"],
+        *["--device", flat_device()],
+    )
+    assert found["batch_search"]["confirmation"]
+
+
+@pytest.mark.parametrize(
+    ("code", "path", "words"),
+    [
+        ("x = (", "bad.py:x", "SyntaxError"),
+        ("import sys\nsys.exit(1)", "bad.py:x", "bad.py, line 2"),
+        ("def build(): pass", "bad.py:built", "Did you mean build?"),
+        ("def build(): pass", "bad.py:build", "gives None"),
+        ("def build(size): pass", "bad.py:build", "size"),
+        ("x = 3", "bad.py:x", "Cannot analyse a"),
+        ("x = 3", "bad.py", "bad.py:build_model"),
+        ("x = 3", "worse.py:x", "no such file"),
+    ],
+)
+def test_code_that_gives_no_model(code, path, words):
+    Path("bad.py").write_text(code)
+    assert words in error("model_prof", path)
+
+
+def test_the_user_s_file_is_never_an_output(own):
+    done = run("model_prof", "own.py:build", "--json", "own.py")
+    assert done.status == 2
+    assert Path("own.py").read_text() == CODE
