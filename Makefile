@@ -3,7 +3,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 RUN = $(VENV)/bin/python
-MODELS ?= ../shared/models ../shared/keras_models
+CORPUS = ../shared/models ../shared/keras_models
 BENCHES ?= counting large_keras views checkpoints prediction threads gate
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
@@ -78,4 +78,4 @@ bench: $(VENV)/ready ## Speed, memory and accuracy targets: BENCHES='...'
 	@for name in $(BENCHES); do echo "== $$name"; $(RUN) tests/bench/$$name.py || exit; done
 
 corpus: $(VENV)/ready ## Every tool on a folder of real models: MODELS=dir
-	$(RUN) tests/corpus.py "$(MODELS)"
+	$(RUN) tests/corpus.py $(if $(MODELS),"$(MODELS)",$(CORPUS))

@@ -3,7 +3,8 @@
 
 Usage: model_prof.py PATH [flags]
 
-PATH is a SavedModel, a .meta or its checkpoint, a GraphDef, or a Keras file.
+PATH is a SavedModel, a .meta or its checkpoint, a GraphDef, a Keras file, or
+FILE.py:NAME for a model in your own code.
 From Python, call print_model_analysis.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
@@ -13,6 +14,8 @@ Examples:
   model_prof.py model.keras --batch_size 8 --print-timing --json result.json
   model_prof.py --meta model.ckpt.meta --model model.ckpt \\
       -i Input=1,32,32,3 -o add_1 --print-flops --print-params --print-timing
+  model_prof.py model.keras --import my_layers.py
+  model_prof.py models.py:build_model -i x=1,32,32,3
   model_prof.py frozen.pb --list_io
   model_prof.py saved_model/ --cmd scope --max_depth 3 --select params,float_ops
 """

@@ -1,8 +1,10 @@
-"""Every tool on a folder of real models: corpus.py FOLDER.
+"""Every tool on folders of real models: corpus.py FOLDER...
 
-The folder's models.json gives each model's `name` (its subfolder), `path`,
-`flags` (null if it has no graph), and where known its `macs`, `tensors` and
-`numeric_bytes`. Exits with 1 if any check fails.
+A folder's models.json gives each model's `name` (its subfolder), `path`,
+`flags` (null if it has no graph), and where known its `macs`, `params`,
+`tensors` and `numeric_bytes`. `opaque` names the layers whose code is not in
+the file: the count must be partial in just those. Exits with 1 if any check
+fails.
 """
 
 import hashlib
@@ -62,10 +64,20 @@ def check(root, entry):
     """One model's row of the table."""
 
     def counted(found):
-        macs = found["totals"]["macs"]
-        if found["uncounted"]:
-            return "FAIL partial"
-        return against_reference(f"{macs:,}", {"macs": macs}, entry)
+        totals = found["totals"]
+        left_out = {op["name"] for op in found["uncounted"]}
+        if left_out != set(entry.get("opaque", [])):
+            return f"FAIL partial in {sorted(left_out)[:3]}"
+        if "opaque" in entry and "made up" in found["weights"]:
+            return "FAIL made-up weights"
+        shown = f"{totals['macs']:,}{' (partial)' if left_out else ''}"
+        figures = {"macs": totals["macs"], "params": totals["params"]}
+        return against_reference(shown, figures, entry)
+
+    def ran(found):
+        stand_ins = {layer["name"] for layer in found.get("stand_ins", [])}
+        is_marked = stand_ins == set(entry.get("opaque", []))
+        return "ok" if is_marked else "FAIL unmarked"
 
     def listed(found):
         tensors = found["tensors"]
@@ -91,8 +103,8 @@ def check(root, entry):
         listing,
         cell(with_flags, counted),
         "report" if isinstance(bare, dict) else bare,
-        cell(cost, lambda found: "ok"),
-        cell(threads, lambda found: "ok"),
+        cell(cost, ran),
+        cell(threads, ran),
     ]
 
 
@@ -104,7 +116,7 @@ def fingerprint(root):
     }
 
 
-def main(root):
+def check_folder(root):
     before = fingerprint(root)
     rows = []
     entries = json.loads((root / "models.json").read_text())
@@ -118,11 +130,6 @@ def main(root):
             "cost_analysis",
             "thread_bench",
         )
-    )
-    subprocess.run(
-        [sys.executable, SCRIPTS / "cost_analysis.py", "--recalibrate"],
-        check=True,
-        capture_output=True,
     )
     with ThreadPoolExecutor(2) as pool:
         for row in pool.map(lambda entry: check(root, entry), entries):
@@ -141,5 +148,14 @@ def main(root):
     )
 
 
+def main(folders):
+    subprocess.run(
+        [sys.executable, SCRIPTS / "cost_analysis.py", "--recalibrate"],
+        check=True,
+        capture_output=True,
+    )
+    return max(check_folder(Path(folder).resolve()) for folder in folders)
+
+
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+    sys.exit(main(sys.argv[1:]))

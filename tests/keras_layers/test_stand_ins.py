@@ -206,10 +206,12 @@ def test_nothing_that_a_file_names_is_imported_or_called(entry, monkeypatch):
 
 
 def test_an_op_layer_passes_the_usual_safety_check():
-    logs = {"op": "DebugIdentity", "attr": {"T": {"type": "DT_FLOAT"}}}
+    floats = {"list": {"type": ["DT_FLOAT"]}}
+    attrs = {"Tin": floats, "Tout": floats, "token": {"s": "cHlmdW5jXzA="}}
+    callback = {"op": "PyFunc", "attr": attrs}
     config = functional(
         input_layer("x", 3),
-        layer("TensorFlowOpLayer", "log", ["x"], node_def=logs),
+        layer("TensorFlowOpLayer", "call", ["x"], node_def=callback),
     )
     message = error("model_prof", h5_file(config, {}), "--steps", 1)
     assert "--allow_side_effects" in message
