@@ -57,6 +57,16 @@ def test_weights_by_order_when_the_layers_were_named_anew(model):
     assert_restored(model, "net.json", weights="run/old.h5")
 
 
+def test_keras_2_13_numbered_its_layers_by_twos(model):
+    Path("net.json").write_text(model.to_json())
+    with h5py.File("net.weights.h5", "w") as file:
+        for layer, suffix in zip(model.layers, ["", "_2", "_4"], strict=True):
+            group = f"_layer_checkpoint_dependencies/dense{suffix}/vars"
+            for number, array in enumerate(layer.get_weights()):
+                file[f"{group}/{number}"] = array
+    assert_restored(model, "net.json")
+
+
 def test_weights_of_another_model(model):
     Path("net.json").write_text(model.to_json())
     other = networks.stack((3,), keras.layers.Dense(7, name="wide"))

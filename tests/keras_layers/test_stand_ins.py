@@ -78,6 +78,23 @@ def test_without_weights_nothing_confirms_the_shape_or_gives_the_params():
     assert re.search("MACs: .*assumed shape", out)
 
 
+def test_each_call_of_a_shared_stand_in_can_have_its_own_shape():
+    pool = layer("Pool", "pool", ["a"])
+    pool["inbound_nodes"].append([["b", 0, 0]])
+    both = layer("Concatenate", "both", ["pool"], axis=-1)
+    both["inbound_nodes"][0].append(["pool", 1, 0])
+    config = functional(
+        input_layer("a", 9, 3),
+        input_layer("b", 8, 4),
+        pool,
+        both,
+        layer("Dense", "out", ["both"], units=2),
+    )
+    flags = ["--layer_output", "pool=1,3", "pool@1=1,4"]
+    found = result("model_prof", h5_file(config, {}), *flags)
+    assert found["totals"]["macs"] == 7 * 2
+
+
 class Halves(keras.layers.Layer):
     def build(self, shape):
         self.scale = self.add_weight(name="scale", shape=(shape[-1],))

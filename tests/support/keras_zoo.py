@@ -115,6 +115,22 @@ def vocabulary():
     return keras.Model(ids, kl.Embedding(4, 2)(lookup(ids)))
 
 
+def shared_with_a_nested_model():
+    shared = kl.Dense(4)
+    x = keras.Input((4,), name="x")
+    y = stack((4,), shared, kl.SpectralNormalization(kl.Dense(4)))(x)
+    return keras.Model(x, shared(y))
+
+
+def two_way_states():
+    ids = keras.Input((5,), dtype="int32", name="ids")
+    words = kl.SpatialDropout1D(0.1)(kl.Embedding(4, 3, mask_zero=True)(ids))
+    first = kl.LSTM(2, return_sequences=True, return_state=True)
+    steps, *states = kl.Bidirectional(first)(words)
+    last = kl.Bidirectional(kl.LSTM(2))(steps, initial_state=states)
+    return keras.Model(ids, last)
+
+
 def removed_from_keras_3():
     return stack(
         (5, 6, 2),
@@ -157,15 +173,20 @@ BOTH = [
     normalized,
     frames,
     vocabulary,
+    shared_with_a_nested_model,
 ]
-KERAS_2 = [removed_from_keras_3, time_major, tensorflow_functions]
+KERAS_2 = [
+    two_way_states,
+    removed_from_keras_3,
+    time_major,
+    tensorflow_functions,
+]
 MODELS = BOTH + ([new_in_keras_3] if IS_KERAS_3 else KERAS_2)
 
 
 def suffixes_of(build):
-    """Keras cannot write all of them as .h5."""
-    has_keras_3_parts = IS_KERAS_3 and build in (operations, masks_and_states)
-    if build is vocabulary or has_keras_3_parts:
+    """An .h5 file holds no vocabulary, and repeats a layer for each model."""
+    if build in (vocabulary, shared_with_a_nested_model):
         return [".keras"]
     return [".keras", ".h5"]
 

@@ -217,6 +217,8 @@ def _note_source(job: Job, has_variables: bool, made_up: list[str]) -> None:
             why = store.why_absent
         job.weights_note = "made up"
         job.warnings.append(f"The weights are made up: {why}.")
+    elif _listed(model) and not has_variables:
+        job.weights_note = "none are used"
     elif has_variables:
         job.weights_note = (
             job.request.weights or model.weights_from or "in the model"

@@ -23,6 +23,7 @@ MODEL_KINDS = (FileKind.KERAS_ZIP, FileKind.HDF5, FileKind.KERAS_JSON)
 WEIGHT_KINDS = (*MODEL_KINDS, FileKind.KERAS_SHARDS)
 
 _WEIGHTS_MEMBER = "model.weights.h5"
+_MARKS_OF_WEIGHTS = {"vars", "layer_names", "model_weights", "nb_layers"}
 _VOCABULARY = "vocabulary.txt"
 _BAD_DATA = (*READ_ERRORS, IndexError, AttributeError)
 
@@ -76,9 +77,15 @@ def _config_of_hdf5(path: str) -> tuple[Any, str]:
     source = files.open_binary(path) if files.has_scheme(path) else path
     with h5py.File(source, "r") as hdf5:
         text = hdf5.attrs.get("model_config")
+        has_weights = not _MARKS_OF_WEIGHTS.isdisjoint([*hdf5, *hdf5.attrs])
         version = hdf5_weights.text_of(hdf5.attrs.get("keras_version", ""))
+    if text is None and has_weights:
+        raise _weights_alone(path)
     if text is None:
-        raise weights_alone(path)
+        raise UserError(
+            f"{path} is an HDF5 file with no Keras model. If it holds weights, "
+            "pass it as --model; checkpoint_sizes lists its arrays."
+        )
     return json.loads(hdf5_weights.text_of(text)), version
 
 
@@ -90,7 +97,7 @@ def _config_of_json(path: str) -> tuple[Any, str]:
     return outer.get("model_config", outer), str(outer.get("keras_version", ""))
 
 
-def weights_alone(path: str) -> UserError:
+def _weights_alone(path: str) -> UserError:
     return UserError(
         f"{path} holds weights but no model. Pass the model's file or code, "
         "and this as --model; checkpoint_sizes lists it."

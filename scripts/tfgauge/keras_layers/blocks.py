@@ -119,7 +119,7 @@ class KerasBlock(Block):
         return list(getattr(self.layer, "trainable_weights", []))
 
     def members(self) -> list[Block]:
-        if not hasattr(self.layer, "summary"):
+        if not hasattr(self.layer, "fit"):
             return []
         layers = self.layer.layers
         if hasattr(self.layer, "_operations_by_depth"):  # a Keras 3 Functional
@@ -134,7 +134,7 @@ class KerasBlock(Block):
         kwargs = {
             key: value
             for key, value in call.kwargs.items()
-            if key in taken or not key.endswith("mask")
+            if key in taken or not (value is None or key.endswith("mask"))
         }
         # Keras 3 stores `training` whether it was passed or not, and overrides
         # it. Before that, a stored True kept dropout on for good.
@@ -185,6 +185,9 @@ class RecurrentBlock(KerasBlock):
         sequence, *more = call.args
         if isinstance(sequence, list | tuple):
             sequence, *kwargs["initial_state"] = sequence
+        # Keras 3 overlooks the mask when there are states too.
+        if self.spec.era < 3 and kwargs.get("mask") is None:
+            kwargs["mask"] = mask_of(sequence)
         if not self.settings.get("time_major"):
             return self.layer(sequence, *more, **kwargs)
 

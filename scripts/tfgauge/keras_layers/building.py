@@ -174,6 +174,8 @@ class Builder:
 
         layer = self._keras_layer(layer_class, spec)
         if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional):
+            if spec.era < 3:  # a later Keras may drop the mask here
+                layer.supports_masking = True
             return blocks.RecurrentBlock(spec, layer)
         if isinstance(layer, keras.layers.Normalization):
             return blocks.NormalizationBlock(spec, layer)

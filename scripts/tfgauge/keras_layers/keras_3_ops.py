@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tfgauge.keras_layers.blocks import Unreadable, sizes_of
+from tfgauge.keras_layers.blocks import sizes_of
 
 Function = Callable[..., Any]
 
@@ -107,10 +107,7 @@ def _spelled_otherwise() -> dict[str, Function]:
     }
 
 
-def by_class(name: str) -> Function:
+def by_class(name: str) -> Function | None:
     if name in _of_two_operands():
         return _promoting(_of_two_operands()[name])
-    functions = _same_in_tensorflow() | _spelled_otherwise()
-    if name not in functions:
-        raise Unreadable(f"the operation {name} needs Keras 3")
-    return functions[name]
+    return (_same_in_tensorflow() | _spelled_otherwise()).get(name)

@@ -6,9 +6,9 @@ the safety check before anything runs.
 """
 
 import functools
-import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -38,9 +38,8 @@ _HARMLESS_FUNCTION = re.compile(
     re.VERBOSE,
 )
 _WINDOW = re.compile(r"[a-z_]+_window")
-_KERAS_3_OPS = re.compile(
-    r"keras\.(src\.)?ops\.(numpy|nn|math|core|image|linalg|einops)"
-)
+_KERAS_3_MODULES = ("numpy", "nn", "math", "core", "image", "linalg", "einops")
+_KERAS_3_OPS = re.compile(r"keras\.(src\.)?ops\.\w+")
 
 
 def _tensorflow_function(name: str) -> Function:
@@ -136,17 +135,31 @@ def _single_op(spec: LayerSpec) -> Function:
     return call
 
 
-def _keras_3_op(spec: LayerSpec) -> Function:
+def _operation_class(spec: LayerSpec) -> Any:
     import keras
 
+    stored_module = spec.module.rpartition(".")[2]
+    for name in _KERAS_3_MODULES:
+        module = sys.modules.get(f"keras.src.ops.{name}")
+        found = getattr(module, spec.kind, None)
+        is_operation = keras.Operation in getattr(found, "__mro__", ())
+        if is_operation and stored_module in (name, ""):
+            return found
+    return None
+
+
+def _keras_3_op(spec: LayerSpec) -> Function | None:
     settings = {k: v for k, v in spec.settings.items() if k != "name"}
     if not is_keras_3():
-        return functools.partial(keras_3_ops.by_class(spec.kind), **settings)
-    module = spec.module.replace("keras.ops", "keras.src.ops")
-    op_class: Any = getattr(importlib.import_module(module), spec.kind, None)
-    if keras.Operation not in getattr(op_class, "__mro__", ()):
-        raise Unreadable(f"this Keras lacks the operation {spec.kind}")
-    call: Function = op_class(**settings).call
+        function = keras_3_ops.by_class(spec.kind)
+        return function and functools.partial(function, **settings)
+    operation_class = _operation_class(spec)
+    if operation_class is None:
+        return None
+    try:
+        call: Function = operation_class(**settings).call
+    except TypeError:
+        raise Unreadable(f"this Keras's {spec.kind} is another") from None
     return call
 
 
@@ -159,5 +172,13 @@ def function_of(spec: LayerSpec) -> Function | None:
     if spec.kind == "TensorFlowOpLayer":
         return _single_op(spec)
     if _KERAS_3_OPS.fullmatch(spec.module):
+        if function := _keras_3_op(spec):
+            return function
+        raise Unreadable(f"this Keras lacks the operation {spec.kind}")
+    # An .h5 file names no modules. Of `Add` the layer and `Add` the operation,
+    # only the layer says whether it is trainable.
+    keys = spec.settings.keys()
+    is_bare = "name" in keys and "trainable" not in keys
+    if spec.era >= 3 and not spec.module and is_bare:
         return _keras_3_op(spec)
     return None

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from tfgauge.keras_files.network import LayerSpec, Settings
@@ -19,7 +20,12 @@ _IDLE = re.compile(
     """,
     re.VERBOSE,
 )
-_IDLE_VALUES = {"groups": 1, "oov_method": "floormod"}
+_IDLE_VALUES = {
+    "data_format": "channels_last",
+    "fill_mode": "constant",
+    "groups": 1,
+    "oov_method": "floormod",
+}
 _PLAIN = (int, float, str, list, tuple, dict)
 # What a class takes without naming it in its signature.
 _TAKEN_UNNAMED = {
@@ -42,6 +48,7 @@ _ALWAYS_STORED = {
     "MultiHeadAttention": "key_dim",
     "Normalization": "axis",
 }
+_GIVES_IDS = re.compile(r"\w+Lookup|Hashing|Discretization")
 _KERAS_MODULE = re.compile(r"(keras|tf_keras|tensorflow|keras_core)(\..+)?")
 _QUANTIZATION_CLASS = re.compile(
     r"\w*DTypePolicy|\w+QuantizationConfig|\w+Quantizer"
@@ -90,12 +97,20 @@ def dtype_setting(stored: Any) -> Any:
     return _quantization_object(stored)
 
 
-def _parameters(layer_class: type) -> set[str]:
+def _parameters(classes: Iterable[type]) -> set[str]:
     names = {"name", "dtype", "trainable", "autocast"}
-    for ancestor in layer_class.__mro__:
-        if constructor := vars(ancestor).get("__init__"):
+    for each in classes:
+        if constructor := vars(each).get("__init__"):
             names.update(inspect.signature(constructor).parameters)
     return names - {"self", "args", "kwargs"}
+
+
+def _add_backward_layer(settings: Settings) -> None:
+    """Keras 3 makes it too, but not from a layer that goes backwards itself."""
+    forward = settings["layer"]
+    if forward["config"].get("go_backwards"):
+        turned = forward["config"] | {"go_backwards": False}
+        settings["backward_layer"] = forward | {"config": turned}
 
 
 def _respell(kind: str, settings: Settings, taken: set[str]) -> None:
@@ -110,6 +125,12 @@ def _respell(kind: str, settings: Settings, taken: set[str]) -> None:
     is_batch_norm = kind == "BatchNormalization"
     if is_batch_norm and isinstance(axis, list | tuple) and len(axis) == 1:
         settings["axis"] = axis[0]
+    if _GIVES_IDS.fullmatch(kind) and settings.get("output_mode") == "int":
+        settings.pop("dtype", None)  # versions differ on whose dtype that is
+    if "rate" in settings:  # TF.js may leave it null
+        settings["rate"] = settings["rate"] or 0.0
+    if kind == "Bidirectional" and not settings.get("backward_layer"):
+        _add_backward_layer(settings)
     if isinstance(settings.get("ngrams"), list):
         settings["ngrams"] = tuple(settings["ngrams"])
     if isinstance(settings.get("vocabulary"), str):  # its author's file
@@ -129,10 +150,12 @@ def _is_idle(key: str, value: Any) -> bool:
     return value is None or (isinstance(value, _PLAIN) and not value)
 
 
-def for_class(layer_class: type, spec: LayerSpec) -> Settings:
+def for_class(layer_class: Any, spec: LayerSpec) -> Settings:
     """The arguments for one of Keras's classes. Those that are layers or
     activations are still as stored."""
-    taken = _parameters(layer_class) | _TAKEN_UNNAMED.get(spec.kind, set())
+    taken = _parameters(layer_class.__mro__) | _TAKEN_UNNAMED.get(
+        spec.kind, set()
+    )
     settings = {
         key: value
         for key, value in spec.settings.items()
@@ -143,6 +166,12 @@ def for_class(layer_class: type, spec: LayerSpec) -> Settings:
     for key in sorted(settings.keys() - taken):
         if not _is_idle(key, settings.pop(key)):
             raise Unreadable(f"this Keras's {spec.kind} has no argument {key}")
+    # A class may set an argument of its parent itself, and yet store it.
+    for key in settings.keys() - _parameters([layer_class]):
+        if settings[key] is None and "__init__" in vars(layer_class):
+            del settings[key]
+    if "kwargs" not in inspect.signature(layer_class.__init__).parameters:
+        settings.pop("trainable", None)  # it has no weights
     if dtype := dtype_setting(settings.pop("dtype", None)):
         settings["dtype"] = dtype
     if entry := settings.get("quantization_config"):

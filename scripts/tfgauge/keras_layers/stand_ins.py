@@ -53,7 +53,8 @@ class StandIn(Block):
     def __init__(self, spec: LayerSpec, reason: str) -> None:
         super().__init__(spec)
         self.left_out = reason
-        self.given: dict[int, KerasShape] = {}  # by the user, for each output
+        # From the user, by call (None is each) and by output.
+        self.given: dict[tuple[int | None, int], KerasShape] = {}
         self.output_count = 1
         self.shape_source = ShapeSource.FILE
 
@@ -74,12 +75,14 @@ class StandIn(Block):
 
     def _type_of_output(self, number: int) -> TensorType | None:
         recorded = self.spec.recorded.get((self.call_number, number))
-        if number not in self.given:
+        for_each_call = self.given.get((None, number))
+        given = self.given.get((self.call_number, number), for_each_call)
+        if given is None:
             return recorded or self._declared(number)
         if self.shape_source is ShapeSource.FILE:
             self.shape_source = ShapeSource.FLAG
         dtype = recorded.dtype if recorded else None
-        return TensorType(self.given[number], dtype)
+        return TensorType(given, dtype)
 
     def _sizes(self, wanted: KerasShape, like: Any) -> list[Any]:
         """A free size is taken from the same axis of the input."""

@@ -157,7 +157,10 @@ class _Binder:
             if hasattr(layer, "set_vocabulary") or is_metric or not is_layer:
                 settled.update(group.all_arrays())
             else:
-                left = self._pair(_own_variables(layer), group.arrays)
+                own = _own_variables(layer)
+                left = self._pair(own, group.arrays)
+                if len(own) == len(group.arrays) and not self._unbound(own):
+                    left = []  # a tied weight is stored with each of its layers
                 settled.update(set(group.arrays) - set(left))
         return [array for array in arrays if array not in settled]
 

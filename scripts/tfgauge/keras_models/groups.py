@@ -12,11 +12,12 @@ from tfgauge.keras_files.stored import Group, StoredArray
 from tfgauge.keras_layers.blocks import Block, KerasBlock, TimeDistributedBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 
+_REPEATING = "_layer_checkpoint_dependencies"  # up to Keras 2.13
 # The attributes under which the versions of Keras store a model's layers.
 _LAYER_LISTS = (
     "layers",
     "_layers",
-    "_layer_checkpoint_dependencies",
+    _REPEATING,
     "operations",
     "_operations",
     "_self_tracked_trackables",
@@ -33,23 +34,31 @@ def _plain(name: str) -> str:
     return name.replace("_", "").lower()
 
 
-def _item_groups(classes: list[str], container: Group) -> list[Group | None]:
-    """The group of each item of a list: dense, dense_1, conv2d, dense_2."""
+def _item_groups(
+    classes: list[str], container: Group, repeats: bool = False
+) -> list[Group | None]:
+    """The group of each item of a list: dense, dense_1, conv2d, dense_2.
+
+    A list that `repeats` has each layer with weights twice, so that layer uses
+    up two numbers.
+    """
     groups = {_plain(name): group for name, group in container.children.items()}
     seen: Counter[str] = Counter()
     found = []
     for name in map(_plain, classes):
-        found.append(groups.get(f"{name}{seen[name] or ''}"))
-        seen[name] += 1
+        group = groups.get(f"{name}{seen[name] or ''}")
+        found.append(group)
+        seen[name] += 2 if repeats and group and group.all_arrays() else 1
     return found
 
 
 def _member_groups(block: NetworkBlock, group: Group) -> list[Group | None]:
     members = block.inner_blocks()
-    container = Group()
-    for name in reversed(_LAYER_LISTS):
-        container.children |= group.children.get(name, Group()).children
-    found = _item_groups([member.spec.type for member in members], container)
+    classes = [member.spec.type for member in members]
+    found: list[Group | None] = [None] * len(members)
+    for name in group.children.keys() & _LAYER_LISTS:
+        places = _item_groups(classes, group.children[name], name == _REPEATING)
+        found = [one or other for one, other in zip(found, places, strict=True)]
     # A subclass of Functional has some layers under its own attributes.
     by_name = {child.layer_name: child for child in group.children.values()}
     return [
@@ -71,7 +80,22 @@ def of_blocks(block: Block, group: Group) -> Iterator[tuple[Block, Group]]:
         yield block, group
 
 
-def of_objects(thing: Any, group: Group) -> Iterator[Placed]:
+def join_shared_layers(root: Block, tree: Group) -> None:
+    """A layer of two nested models is in the config of each, often with no
+    mark. But its weights are stored only once."""
+    placed = dict(of_blocks(root, tree))
+    twins = {(block.spec.name, block.spec.type): block for block in placed}
+    for model in list(root.walk()):
+        if not isinstance(model, NetworkBlock):
+            continue
+        for name, block in model.blocks.items():
+            if block not in placed:
+                model.blocks[name] = twins.get((name, block.spec.type), block)
+
+
+def of_objects(
+    thing: Any, group: Group, repeats: bool = False
+) -> Iterator[Placed]:
     """A Keras object and all that is inside it, each with its group."""
     if isinstance(thing, dict):
         thing = list(thing.values())
@@ -80,17 +104,19 @@ def of_objects(thing: Any, group: Group) -> Iterator[Placed]:
         classes = [type(item).__name__ for item in items]
         lists = [item for item in thing if isinstance(item, list | dict)]
         classes += ["container"] * len(lists)
-        places = _item_groups(classes, group)
+        places = _item_groups(classes, group, repeats)
         for item, place in zip(items + lists, places, strict=True):
             if place is not None:
                 yield from of_objects(item, place)
         return
     yield Placed(thing, group)
     for name, child in group.children.items():
-        attribute = "layers" if name in _LAYER_LISTS else name.lstrip("_")
-        for spelling in name, attribute, f"_{attribute}":
+        spellings = [name, name.lstrip("_"), f"_{name}"]
+        if name == _REPEATING:
+            spellings = ["layers"]
+        for spelling in spellings:
             if (inner := getattr(thing, spelling, None)) is not None:
-                yield from of_objects(inner, child)
+                yield from of_objects(inner, child, name == _REPEATING)
                 break
 
 

@@ -181,11 +181,12 @@ def _make_root(file: KerasFile, options: Options, weights: _Weights) -> Block:
             "--import FILE.py with its code, and its inputs with -i; "
             "checkpoint_sizes lists its weights as it is."
         )
-    batch = options.batch_size
-    weights.notes += unseen.give_outputs(root, options.layer_outputs, batch)
     if weights.stored and weights.stored.tree:
+        groups.join_shared_layers(root, weights.stored.tree)
         with user_code.running(f"Reading the vocabularies of {file.path}"):
             groups.restore_vocabularies(root, weights.stored.tree)
+    batch = options.batch_size
+    weights.notes += unseen.give_outputs(root, options.layer_outputs, batch)
     return root
 
 

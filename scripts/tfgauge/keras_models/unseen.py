@@ -1,5 +1,7 @@
 """Say what was assumed about the layers whose code cannot be seen."""
 
+import re
+
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
 from tfgauge.base.shapes import show_shape
 from tfgauge.formats.model import Layer, Model
@@ -13,6 +15,13 @@ from tfgauge.keras_models import inputs, rows
 from tfgauge.keras_models.binding import Binding
 
 _BATCH_WORDS = ("batch", "b", "n")
+
+
+def _parse_key(key: str) -> tuple[str, int | None, int]:
+    """NAME@CALL:OUTPUT. By default it is each call, and the first output."""
+    match = re.fullmatch(r"(.*?)(?:@([0-9]+))?(?::([0-9]+))?", key, re.DOTALL)
+    name, call, output = match.groups() if match else (key, None, None)
+    return str(name), None if call is None else int(call), int(output or 0)
 
 
 def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
@@ -39,10 +48,10 @@ def give_outputs(
     blocks = rows.listed_blocks(root) + list(root.walk())
     warnings = []
     for key, text in given.items():
-        name, _, number = key.partition(":")
+        name, call, output = _parse_key(key)
         named = [block for block in blocks if block.path == name]
         named = named or [block for block in blocks if block.spec.name == name]
-        if not named or not (number or "0").isdigit():
+        if not named:
             stand_ins = [b.path for b in blocks if isinstance(b, StandIn)]
             hint = did_you_mean(name, stand_ins)
             if stand_ins and not hint:
@@ -52,7 +61,7 @@ def give_outputs(
         shape = _parse_output(key, text, batch)
         for block in named:
             if isinstance(block, StandIn):
-                block.given[int(number or 0)] = shape
+                block.given[call, output] = shape
         if not any(isinstance(block, StandIn) for block in named):
             warnings.append(
                 f"--layer_output {key} is not used: that layer is no stand-in."
@@ -100,10 +109,10 @@ def _shape_note(block: StandIn, flow: Flow, binding: Binding) -> str:
         for later in flow.after(block)
         for weight in later.weights()
     )
-    check = (
-        "the weights that follow fit" if is_checked else "no weights confirm"
-    )
-    return f"is assumed to keep its shape and give {shape}, which {check}"
+    check = "no weights confirm that"
+    if is_checked:
+        check = "the weights that follow allow that"
+    return f"is assumed to keep its shape and give {shape}; {check}"
 
 
 def describe(flow: Flow, binding: Binding, has_weights: bool) -> None:
