@@ -37,7 +37,7 @@ from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import has_variables
 from tfgauge.keras_files.containers import MODEL_KINDS
 from tfgauge.keras_layers import user_code
-from tfgauge.keras_models import loading
+from tfgauge.keras_models import loading, objects, weight_sources
 from tfgauge.keras_models.loading import Options
 from tfgauge.run.session import ConfigProto
 
@@ -127,7 +127,7 @@ def _keras_options(request: Request, weights_path: str | None) -> Options:
 
 
 def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
-    is_code = loading.names_an_object(path)
+    is_code = objects.names_an_object(path)
     kind = None if is_code else kind_of(path)
     if kind and kind is not FileKind.PROTO and kind not in MODEL_KINDS:
         raise UserError(
@@ -140,7 +140,7 @@ def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
     _start_tensorflow(request)
     options = _keras_options(request, weights_path)
     if kind is None:
-        model = loading.from_code(path, options)
+        model = objects.from_code(path, options)
     elif kind is FileKind.PROTO:
         model = graph_files.load(path, request.tags)
     else:
@@ -154,14 +154,16 @@ def load_model(request: Request) -> Model:
     notes: list[str] = []
     path = files.tidy(request.path)
     weights_path = None
-    if not loading.names_an_object(path):
+    if not objects.names_an_object(path):
         path, weights_path = locate_graph.find_graph(path, notes)
     if request.weights:
         weights_path = locate.find_weights(files.tidy(request.weights), notes)
     model = _read_model(request, path, weights_path)
 
     weights_path = weights_path or _weights_beside(model, notes)
-    is_read_already = model.layers and loading.reads_weights(weights_path)
+    is_read_already = model.layers and weight_sources.reads_weights(
+        weights_path
+    )
     if weights_path and not is_read_already:
         model.store_given = bool(request.weights)
         _open_weights(model, weights_path, notes)

@@ -41,7 +41,7 @@ try:
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
-    from tfgauge.keras_models import loading
+    from tfgauge.keras_models import objects
     from tfgauge.profile import list_io, profile_report, profile_result
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Timing
@@ -168,7 +168,7 @@ def print_model_analysis(
         request.path = os.fspath(graph)
         model = common.load_model(request)
     else:
-        model = loading.from_object(graph)
+        model = objects.from_object(graph)
     if run_meta is not None and not run_meta.step_stats.dev_stats:
         run_meta = None
     if run_meta is not None:

@@ -1,0 +1,123 @@
+"""Choose the file of a Keras model's weights, and see that they fit it."""
+
+import dataclasses
+import os
+from dataclasses import field
+
+from tfgauge.base import files
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
+from tfgauge.keras_files import containers
+from tfgauge.keras_files.configs import ConfigReader
+from tfgauge.keras_files.stored import StoredWeights
+from tfgauge.keras_layers.stand_ins import StandIn
+from tfgauge.keras_models import (
+    assembly,
+    binding,
+    tracing,
+    unseen,
+)
+from tfgauge.keras_models.binding import Binding
+from tfgauge.keras_models.tracing import Trace
+
+
+@dataclasses.dataclass
+class Source:
+    """Where a model's weights come from, if from anywhere."""
+
+    stored: StoredWeights | None = None
+    is_own: bool = False  # they are in the model's own file
+    is_given: bool = False  # by --model
+    notes: list[str] = field(default_factory=list)
+
+
+def reads_weights(path: str | None) -> bool:
+    """Is this a file of Keras's? A checkpoint is matched by name instead."""
+    if path is None or not files.is_file(path):
+        return False
+    try:
+        return kind_of(path) in containers.WEIGHT_KINDS
+    except LfsPointerError:
+        return False
+
+
+def given(path: str | None) -> Source:
+    if path is None or not reads_weights(path):
+        return Source()
+    stored = containers.open_weights(path)
+    if stored is None:
+        raise UserError(f"--model {path} holds no weights.")
+    return Source(stored, is_given=True)
+
+
+def of_file(path: str, kind: FileKind) -> Source:
+    weights = Source(containers.open_weights(path), is_own=True)
+    if weights.stored is None and kind is FileKind.KERAS_JSON:
+        beside = containers.weights_beside(path, weights.notes)
+        weights.is_own = os.path.basename(path) == "config.json"
+        try:
+            if beside:
+                weights.stored = containers.open_weights(beside)
+        except UserError as error:
+            weights.notes.append(str(error))
+    return weights
+
+
+def _refuse_misfits(trace: Trace, bound: Binding, weights: Source) -> None:
+    """A misfit after a stand-in shows that its shape was not kept."""
+    if guessed := tracing.guessed_stand_ins(trace.root):
+        flow = unseen.Flow(*assembly.assemble(trace, bound, is_live=False))
+        for misfit in bound.misfits:
+            before = [b for b in guessed if misfit.block in flow.after(b)]
+            if before:
+                raise tracing.wrong_guess(before, misfit.what)
+    what = name_a_few((misfit.what for misfit in bound.misfits), 2)
+    hint = ""
+    if any(isinstance(b, StandIn) and b.given for b in trace.root.walk()):
+        hint = " Check the shapes of --layer_output."
+    if weights.is_given:
+        raise UserError(f"--model does not fit: {what}.{hint}")
+    if weights.is_own:
+        raise UserError(f"The weights do not fit their model: {what}.{hint}")
+
+
+def _check_spare_arrays(trace: Trace, bound: Binding, weights: Source) -> None:
+    """What a model's own file stores counts as params, whoever uses it."""
+    for block in list(bound.spare):
+        is_unseen = any(isinstance(each, StandIn) for each in block.walk())
+        if is_unseen or not block.is_called:
+            continue
+        if weights.is_own:
+            block.left_out = (
+                f"it stores weights that {block.spec.kind} has no use for, so "
+                "it may be another class"
+            )
+        else:
+            bound.strays += bound.spare.pop(block)
+    if bound.strays and weights.stored:
+        names = name_a_few((array.name for array in bound.strays), 3)
+        weights.notes.append(
+            f"In {weights.stored.path} but not in the model: {names}."
+        )
+
+
+def bind(trace: Trace, weights: Source, reader: ConfigReader) -> Binding:
+    stored = weights.stored
+    if stored is None:
+        return Binding()
+    bound = binding.bind(trace.root, stored, reader)
+    fits_nothing = bool(bound.strays) and not bound.arrays and not bound.spare
+    if fits_nothing and weights.is_given and not bound.misfits:
+        raise UserError(
+            f"--model does not fit: no layer of {stored.path} is the model's."
+        )
+    if bound.misfits:
+        _refuse_misfits(trace, bound, weights)
+    if bound.misfits or (fits_nothing and not weights.is_own):
+        weights.notes.append(
+            f"{stored.path} lies beside the model but does not fit it."
+        )
+        weights.stored = None
+        return Binding()
+    _check_spare_arrays(trace, bound, weights)
+    return bound
