@@ -28,10 +28,11 @@ class Mixer(keras.layers.Layer):
 
     def build(self, shape):
         self.mix = self.add_weight(name="mix", shape=(shape[-1], shape[-1]))
+        self.table = tf.matmul(tf.eye(3), tf.eye(3))[0]  # no work of a run
 
     def call(self, x):
         x = tf.matmul(x, self.mix)
-        return self.parts[0](x) - self.parts[1](x)
+        return self.parts[0](x) - self.parts[1](x) * self.table
 
     def get_config(self):
         return {**super().get_config(), "units": self.units}

@@ -108,6 +108,15 @@ def test_any_layer_can_be_the_output():
     assert len(found["layers"]) == 2
 
 
+def test_ops_and_variables_have_the_names_that_keras_gives_them():
+    model = keras.Sequential(
+        [keras.Input((3,)), kl.Dense(2, name="a")], name="net"
+    )
+    names = [op["name"] for op in result("model_prof", saved(model))["ops"]]
+    assert "net/a/MatMul" in names
+    assert getattr(model.weights[0], "path", "a/kernel") in names
+
+
 def test_csv_keeps_its_figures_in_their_columns():
     out = run("model_prof", saved(oddly_named()), "--format", "csv").out
     assert out.splitlines()[0] == (

@@ -6,6 +6,7 @@ the file names, and it refuses most files of other versions.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
@@ -143,8 +144,32 @@ class KerasBlock(Block):
             kwargs["training"] = context.training
         return kwargs
 
+    def _build(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        """Build outside the graph, as Keras 2 does by itself. Or else what
+        build() computes once, such as a table of positions, would count as
+        the work of each run."""
+        import keras
+        import tensorflow as tf
+
+        def symbolic(value: Any) -> Any:
+            if not isinstance(value, tf.Tensor):
+                return value
+            return keras.KerasTensor(tuple(value.shape), value.dtype.name)
+
+        is_of_keras_3 = is_keras_3() and isinstance(self.layer, keras.Layer)
+        if self.layer.built or not is_of_keras_3:
+            return
+        # If this fails, the real call builds the layer or says what is wrong.
+        with contextlib.suppress(Exception), tf.init_scope():
+            args, kwargs = tf.nest.map_structure(symbolic, (args, kwargs))
+            self.layer(*args, **kwargs)
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        self._build(list(args), kwargs)
+        return self.layer(*args, **kwargs)
+
     def call(self, call: Call, context: Context) -> Any:
-        return self.layer(*call.args, **self._keywords(call, context))
+        return self._run(*call.args, **self._keywords(call, context))
 
 
 def of_layer(layer: Any) -> KerasBlock:
@@ -189,9 +214,9 @@ class RecurrentBlock(KerasBlock):
         if self.spec.era < 3 and kwargs.get("mask") is None:
             kwargs["mask"] = mask_of(sequence)
         if not self.settings.get("time_major"):
-            return self.layer(sequence, *more, **kwargs)
+            return self._run(sequence, *more, **kwargs)
 
-        result = self.layer(_swap_time_and_batch(sequence), *more, **kwargs)
+        result = self._run(_swap_time_and_batch(sequence), *more, **kwargs)
         if not self.settings.get("return_sequences"):
             return result
         if isinstance(result, list | tuple):
@@ -207,10 +232,10 @@ class NormalizationBlock(KerasBlock):
         import tensorflow as tf
 
         if not self.layer.built:
-            with tf.name_scope(self.layer.name):
+            with tf.init_scope():
                 self.layer.build(tuple(call.args[0].shape))
             self.layer.built = True
-        with tf.name_scope(self.layer.name):
+        with tf.name_scope(f"{self.layer.name}_statistics"):
             self.layer.finalize_state()
         return super().call(call, context)
 

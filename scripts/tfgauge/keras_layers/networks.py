@@ -14,7 +14,6 @@ from tfgauge.keras_files.network import (
 from tfgauge.keras_layers.blocks import (
     Block,
     Context,
-    is_keras_3,
     scope_name,
     with_mask,
 )
@@ -114,10 +113,7 @@ class NetworkBlock(Block):
         def tensor_of(ref: Ref) -> Any:
             return made[ref.layer, ref.call][ref.output]
 
-        scope = scope_name(self.spec.name)
-        if is_keras_3():  # it opens a scope twice, so its ops are in the second
-            tf.compat.v1.get_default_graph().unique_name(scope)
-        with tf.name_scope(scope):
+        with tf.name_scope(scope_name(self.spec.name)):
             for name, number in self.steps:
                 block = self.blocks[name]
                 block.call_number = number

@@ -40,11 +40,26 @@ def _inner_layers(block: Block) -> Iterator[Any]:
             yield from each.layer._flatten_layers()
 
 
+def _add_scopes(block: Block, outer: str, scopes: dict[int, str]) -> None:
+    """The scope of each weight, by its id, as it is once Keras has loaded the
+    file. A wrapper adds its name, and so does a Sequential in Keras 3."""
+    scope = f"{outer}{scope_name(block.spec.name)}/"
+    if isinstance(block, NetworkBlock):
+        is_in_names = block.network.is_sequential and is_keras_3()
+        scope = scope if is_in_names else ""
+    for inner in block.inner_blocks():
+        _add_scopes(inner, scope, scopes)
+    if not block.inner_blocks():
+        for weight in block.weights():
+            scopes.setdefault(id(weight), scope)
+
+
 class _Weights:
     """Names each weight, and says where its values are."""
 
     def __init__(self, root: Block, binding: Binding, is_live: bool) -> None:
-        self.root = root
+        self.scopes: dict[int, str] = {}
+        _add_scopes(root, "", self.scopes)
         self.binding = binding
         self.is_live = is_live
         self.trainable = {id(weight) for weight in root.trainable_weights()}
@@ -55,21 +70,14 @@ class _Weights:
             for weight in layer.weights
         }
 
-    def _name(self, variable: Any, block: Block) -> str:
-        """As Keras calls it, once it has loaded the file."""
+    def _name(self, variable: Any) -> str:
         name = node_of(getattr(variable, "path", variable.name))
         if self.is_live:
             return name
-        own = f"{scope_name(block.spec.name)}/"
-        _, found, inside = f"/{name}".partition(f"/{own}")
-        name = own + (inside if found else short_name(name))
-        root = self.root
-        is_sequential = isinstance(root, NetworkBlock) and (
-            root.network.is_sequential
-        )
-        if is_sequential and is_keras_3():
-            return f"{scope_name(root.spec.name)}/{name}"
-        return name
+        scope = self.scopes[id(variable)]
+        layer = scope.split("/")[-2]
+        _, found, inside = f"/{name}".partition(f"/{layer}/")
+        return scope + (inside if found else short_name(name))
 
     def _reader(self, variable: Any, dtype: Any) -> ReadWeight | None:
         if array := self.binding.arrays.get(id(variable)):
@@ -84,7 +92,7 @@ class _Weights:
             return read
         return None
 
-    def of_variable(self, variable: Any, block: Block) -> KnownWeight:
+    def of_variable(self, variable: Any) -> KnownWeight:
         import tensorflow as tf
 
         # Keras wraps a variable, and may cast it when it is read.
@@ -94,7 +102,7 @@ class _Weights:
         if not shape.is_fully_defined():
             shape = tf.TensorShape(variable.numpy().shape)
         return KnownWeight(
-            self._name(variable, block),
+            self._name(variable),
             shape,
             dtype,
             trainable=id(variable) in self.trainable,
@@ -127,7 +135,7 @@ class _Weights:
             for variable in block.weights():
                 if id(variable) not in seen:
                     seen.add(id(variable))
-                    found[block].append(self.of_variable(variable, block))
+                    found[block].append(self.of_variable(variable))
             for inner in block.walk():
                 for array in self.binding.spare.get(inner, []):
                     if id(array) not in seen:
