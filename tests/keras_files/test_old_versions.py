@@ -243,6 +243,20 @@ def test_a_nested_model_counts_its_own_building_as_a_call():
     assert_computes(h5_file(config, weights), x @ kernel + bias, x=x)
 
 
+def test_a_layer_that_a_nested_model_shares_is_marked_the_second_time():
+    inner = functional(
+        input_layer("in", 3), layer("Dense", "d", ["in"], units=3)
+    )
+    inner |= {"name": "model", "inbound_nodes": [[["x", 0, 0]]]}
+    again = layer("Dense", "d", ["model"], units=3) | {"shared_object_id": 2}
+    x, kernel, bias = random_arrays(3, (3, 3), 3)
+    arrays = {"d/kernel:0": kernel, "d/bias:0": bias}
+    config = functional(input_layer("x", 3), inner, again)
+    path = h5_file(config, {"model": arrays, "d": arrays}, "2.8.0")
+    assert totals(path).params == 12
+    assert_computes(path, (x @ kernel + bias) @ kernel + bias, x=x)
+
+
 def test_one_op_as_a_layer():
     node = {
         "name": "ConcatV2",

@@ -143,6 +143,7 @@ def test_an_unknown_activation_leaves_its_layer_counted():
         (layer("Attention", "own", step_dim=4), [(4,)]),
         (layer("Dense", "own", units=4, rank=2), [(4, 2), (2, 4)]),
         (layer("Dense", "own", units=4), [(4, 4), (4,), (4, 4)]),
+        (layer("Dense", "own", units=4), [(4, 4)]),
         (layer("Addons>Softmax", "own"), []),
     ],
 )
@@ -177,6 +178,14 @@ def test_a_lambda_runs_only_with_the_flag(path):
     assert not os.path.exists("ran")
     assert totals(path, "--allow_code").flops == 3 + 2 * 6 + 2
     assert os.path.exists("ran")
+
+
+def test_a_lambda_as_an_activation():
+    dense = keras.layers.Dense(2, activation=lambda x: 2 * x, name="dense")
+    networks.stack((3,), dense).save("model.keras")
+    found = result("model_prof", "model.keras")
+    assert (found["totals"]["flops"], len(found["uncounted"])) == (14, 1)
+    assert totals("model.keras", "--allow_code").flops == 14 + 2
 
 
 def test_bytecode_of_another_python_is_not_run_even_with_the_flag():

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support import networks
 from support.builders import flat_device
 from support.tools import computed, error, result, run, totals
 
@@ -71,6 +72,56 @@ class Head(keras.Model):
 
     def call(self, x):
         return self.out(x)
+
+
+class Tied(keras.layers.Layer):
+    def __init__(self, dense, **kwargs):
+        super().__init__(**kwargs)
+        self.dense = dense
+
+    def call(self, x):
+        return tf.matmul(x, self.dense.kernel, transpose_b=True)
+
+    def compute_output_shape(self, shape):
+        return (shape[0], self.dense.kernel.shape[0])
+
+    def get_config(self):
+        dense = keras.saving.serialize_keras_object(self.dense)
+        return {**super().get_config(), "dense": dense}
+
+    @classmethod
+    def from_config(cls, config):
+        dense = keras.saving.deserialize_keras_object(config.pop("dense"))
+        return cls(dense, **config)
+
+
+def autoencoder():
+    x = keras.Input((8,))
+    encoder = keras.layers.Dense(3)
+    return keras.Model(x, Tied(encoder)(encoder(x)))
+
+
+class Looper(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.first = keras.Sequential([keras.layers.Dense(4, name="fc")])
+        self.step = keras.layers.Dense(4, name="step")
+
+    def call(self, pair):
+        x = self.step(self.first(pair[0]) + pair[1])
+        return tf.while_loop(
+            lambda i, x: i < 3, lambda i, x: (i + 1, self.step(x)), (0, x)
+        )[1]
+
+
+class Normed(keras.layers.Layer):
+    def build(self, shape):
+        self.v = self.add_weight(name="v", shape=(shape[-1], 200))
+        self.g = self.add_weight(name="g", shape=(200,))
+        self.g.assign(tf.norm(tf.convert_to_tensor(self.v), axis=0))
+
+    def call(self, x):
+        return tf.matmul(x, self.v) * self.g
 
 
 ready = build()
@@ -141,6 +192,26 @@ def test_a_subclassed_model_s_file(own):
     assert totals("head.keras", "--import", "own.py").macs == 6
     found = result("model_prof", "head.keras")
     assert (found["totals"]["params"], len(found["uncounted"])) == (8, 1)
+
+
+def test_a_layer_that_the_user_s_holds_too_counts_once(own):
+    model = own["autoencoder"]()
+    model.save("tied.keras")
+    assert totals("tied.keras", "--import", "own.py").params == 8 * 3 + 3
+    (y,), _ = computed("tied.keras", imports=["own.py"])
+    np.testing.assert_allclose(y, model(np.ones((1, 8))), atol=1e-5)
+
+
+def test_a_list_of_inputs_and_a_layer_in_a_loop(own):
+    found = result("model_prof", "own.py:Looper", "-i", "a=1,5", "b=1,4")
+    assert [row["macs"] for row in found["layers"]] == [20, 4 * 16, 0]
+
+
+def test_a_layer_that_reads_a_large_weight_as_it_is_built(own):
+    model = networks.stack((100,), own["Normed"]())
+    model.save("model.keras")
+    found = totals("model.keras", "--import", "own.py")
+    assert (found.params, found.flops) == (20_200, 2 * 20_000 + 200)
 
 
 def test_workers_have_the_user_s_code_too(own):

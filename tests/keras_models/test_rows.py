@@ -96,6 +96,11 @@ def test_a_shared_layer_appears_once_with_its_calls():
     assert "Calls" in run("model_prof", "model.keras").out
 
 
+def test_a_saved_model_s_shared_layer_has_one_row():
+    rows = result("model_prof", export(siamese()))["layers"]
+    assert sorted(row["macs"] for row in rows if row["macs"]) == [6, 15, 24]
+
+
 def test_one_output_has_only_its_own_layers():
     found = result("model_prof", saved(siamese()), "-o", "a")
     assert found["totals"]["params"] == 15 + 8

@@ -39,11 +39,11 @@ class _Owners:
         return self.top
 
     def _by_scopes(self, name: str) -> Layer | None:
-        """A subclassed model may call a layer inside a loop of its own."""
-        for scope in name.split("/")[1:-1]:
+        """A subclassed model may call a layer in its own loop or function."""
+        for scope in name.split("/")[:-1]:
             for own_name in scope, layers.without_number(scope):
                 layer = self.by_own_name.get(own_name)
-                if layer and layer.calls and not layer.nodes:
+                if layer and not layer.is_model:
                     return layer
         return None
 

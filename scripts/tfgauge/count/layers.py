@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 
-from tfgauge.base.shapes import Shape, element_count
+from tfgauge.base.shapes import Shape
 from tfgauge.count.records import Record, Table
 from tfgauge.graphdef import op_types, walk
-from tfgauge.graphdef.names import is_control, node_of, split_tensor
+from tfgauge.graphdef.names import canonical, is_control, node_of, tensor_name
 from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.profile_keys import LayerRow
 
@@ -16,6 +16,7 @@ _INNER_SCOPE = re.compile(
     r"|BiasAdd|Conv[123]D|(lstm|gru|simple_rnn)_cell|embedding_lookup"
     r"|separable_conv2d)(_\d+)?"
 )
+_NUMBERS = re.compile(r"_\d+")
 _DIRECTION = re.compile("(for|back)ward_")
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
 # Free ops that make a new tensor, and may be all that a layer is.
@@ -84,6 +85,27 @@ def stored_values(records: list[Record]) -> set[str]:
     return stored
 
 
+def _join_calls(
+    records: list[Record], layers: dict[str, str], stored: set[str]
+) -> None:
+    """Each call of a shared layer has a scope of its own: `a`, `a_1`. They read
+    the same variables."""
+    owners = {}  # the layer of the variable behind each read
+    first_calls = {}
+    for record in records:
+        if record.type in op_types.VARIABLES:
+            owners[record.name] = layers[record.name]
+        elif record.inputs and node_of(record.inputs[0]) in owners:
+            owner = owners[node_of(record.inputs[0])]
+            if record.name in stored:
+                owners[record.name] = owner
+            own = layers[record.name]
+            if _NUMBERS.sub("", own) == _NUMBERS.sub("", owner):
+                first_calls[own] = owner
+    for name, layer in layers.items():
+        layers[name] = first_calls.get(layer, layer)
+
+
 def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
     """Each op's layer: its scope, or for a weight that of its first use."""
     records = table.needed
@@ -100,6 +122,8 @@ def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
                 continue
             if source not in layers or not is_unused_read:
                 layers[source] = layer
+    if is_of_keras:
+        _join_calls(records, layers, stored)
     return layers
 
 
@@ -143,20 +167,23 @@ def summed_row(name: str, records: list[Record], stored: set[str]) -> LayerRow:
 
 
 def _output_shapes(table: Table, layers: dict[str, str]) -> dict[str, Shape]:
-    """A layer's output is its largest tensor that another layer takes."""
+    """A layer's output is the last of its tensors that another layer takes. A
+    vector is that only if there is nothing else: it may be a shape."""
     on_data = fed_records(table.needed)
+    taken = {
+        canonical(tensor)
+        for record in table.needed
+        for tensor in record.inputs
+        if layers.get(node_of(tensor)) != layers[record.name]
+    }
     shapes: dict[str, Shape] = {}
     for record in table.needed:
-        for tensor in record.inputs:
-            source, slot = split_tensor(tensor)
-            if is_control(tensor) or source not in on_data:
-                continue
-            made = table.records[source].output_shapes
-            layer = layers[source]
-            if layer == layers[record.name] or slot >= len(made):
-                continue
-            if element_count(made[slot]) >= element_count(shapes.get(layer)):
-                shapes[layer] = made[slot]
+        layer = layers[record.name]
+        for slot, shape in enumerate(record.output_shapes):
+            is_taken = tensor_name(record.name, slot) in taken
+            is_better = len(shape or ()) > 1 or len(shapes.get(layer) or ()) < 2
+            if is_taken and is_better and record.name in on_data:
+                shapes[layer] = shape
     return shapes
 
 

@@ -1,6 +1,7 @@
 """Graphs and functions that exist as Python objects."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 from tfgauge.base.errors import UserError
@@ -71,9 +72,10 @@ def _name_weights(model: Model, weights: list[KnownWeight]) -> None:
     taken = {node.name for node in model.graph.node}
     model.trainable = set()
     for weight in weights:
-        name = "_".join(node_of(weight.name).split())  # a node's has no spaces
-        while name in taken:
-            name += "_1"
+        plain = "_".join(node_of(weight.name).split())  # a node's has no spaces
+        numbered = (f"{plain}_{number}" for number in itertools.count(1))
+        names = itertools.chain([plain], numbered)
+        name = next(name for name in names if name not in taken)
         taken.add(name)
         weight.name = name
         if weight.read:

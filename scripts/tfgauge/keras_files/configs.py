@@ -157,16 +157,16 @@ class ConfigReader:
         self.ordering = orderings[0] if orderings else "th"
 
     def layer(self, entry: Settings) -> LayerSpec:
-        """A layer or a model, from its decoded entry."""
+        """A layer or a model, from its entry as it is stored."""
         class_name = entry["class_name"]
-        config = entry["config"]
+        config = values.decode(entry["config"])
         if isinstance(config, list):  # a Sequential, before Keras 2.2.3
             config = {"layers": config}
         plain_name = class_name.rpartition(">")[2]  # Keras 2 adds its package
         kind, settings = old_layers.translate(
             plain_name, config, self.era, self.ordering
         )
-        built = entry.get("build_config") or {}
+        built = values.decode(entry.get("build_config") or {})
         spec = LayerSpec(
             name=entry.get("name") or config.get("name") or plain_name.lower(),
             type=plain_name,
@@ -176,6 +176,8 @@ class ConfigReader:
             module=entry.get("module") or "",
             registered_name=entry.get("registered_name") or class_name,
             shared_id=entry.get("shared_object_id"),
+            stored_config=entry["config"],
+            build_config=built,
             built_for=values.as_shape(built.get("input_shape")),
         )
         if "input_layers" in config and "layers" in config:
@@ -192,7 +194,7 @@ class ConfigReader:
         if len(names) < len(layers):
             raise ValueError("two layers have the same name")
         for layer, entry in zip(layers, config["layers"], strict=True):
-            nodes = entry.get("inbound_nodes") or []
+            nodes = values.decode(entry.get("inbound_nodes") or [])
             layer.calls = [_read_call(layer, node, names) for node in nodes]
         inputs = _with_refs(config["input_layers"], names, {})
         outputs = _with_refs(config["output_layers"], names, {})

@@ -14,7 +14,7 @@ from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints import file_kinds
 from tfgauge.checkpoints.array_files import READ_ERRORS, H5Store
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
-from tfgauge.keras_files import configs, hdf5_weights, tfjs_weights, values
+from tfgauge.keras_files import configs, hdf5_weights, tfjs_weights
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.network import LayerSpec
 from tfgauge.keras_files.stored import StoredWeights
@@ -114,7 +114,7 @@ def open_model(path: str, kind: FileKind) -> KerasFile:
             config, version = _config_of_json(path)
     with _reading(path, "has a config that makes no model"):
         reader = ConfigReader(config, version)
-        model = reader.layer(values.decode(configs.model_entry(config)))
+        model = reader.layer(configs.model_entry(config))
     return KerasFile(path, model, reader)
 
 

@@ -46,6 +46,8 @@ class LayerSpec:
     module: str = ""  # of its class, if the file says
     registered_name: str = ""
     shared_id: int | None = None  # the same in each model that has this layer
+    stored_config: Any = None  # untranslated, for a class of the user's
+    build_config: Settings = field(default_factory=dict)
     built_for: KerasShape | None = None  # the shape of its one input
     calls: list[Call] = field(default_factory=list)
     network: Network | None = None  # if it is a model itself

@@ -1,6 +1,7 @@
 """The values that Keras spells out in JSON: tuples, slices, arrays, tensors.
 
-Classes and functions stay the dicts that they are. Nothing is imported or run.
+The entry of a class or a function stays as it is stored. Nothing is imported or
+run.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,11 @@ def as_shape(value: Any) -> KerasShape | None:
     if not all(size is None or isinstance(size, int) for size in value):
         return None
     return tuple(None if size is None or size < 0 else size for size in value)
+
+
+def is_entry(value: Any) -> bool:
+    """Is this how Keras stores an object: by its class, and with its config?"""
+    return isinstance(value, dict) and {"class_name", "config"} <= value.keys()
 
 
 def _keras_tensor(config: Settings) -> Ref:
@@ -60,6 +66,8 @@ def _decode_dict(value: Settings) -> Any:
             return np.array(config["value"], numpy_dtype(dtype))
     if value.keys() == {"type", "value"} and value["type"] == "ndarray":
         return value["value"]
+    if is_entry(value):
+        return value
     return {key: decode(item) for key, item in value.items()}
 
 
@@ -69,6 +77,26 @@ def decode(value: Any) -> Any:
     if isinstance(value, dict):
         return _decode_dict(value)
     return value
+
+
+def with_tuples(value: Any) -> Any:
+    """Only the tuples decoded, as Keras hands a config to a class."""
+    if isinstance(value, list):
+        return [with_tuples(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("class_name") == "__tuple__" and "items" in value:
+        return tuple(with_tuples(value["items"]))
+    return {key: with_tuples(item) for key, item in value.items()}
+
+
+def is_bare_lambda(value: Any) -> bool:
+    """As an activation, one is stored as its code, defaults and closure."""
+    if not isinstance(value, dict) or value.keys() != {"value"}:
+        return False
+    parts = decode(value["value"])
+    is_triple = isinstance(parts, list | tuple) and len(parts) == 3
+    return is_triple and isinstance(parts[0], str)
 
 
 def dicts_in(value: Any) -> Iterator[Settings]:
@@ -81,9 +109,11 @@ def dicts_in(value: Any) -> Iterator[Settings]:
             yield from dicts_in(item)
 
 
+def _is_code(entry: Settings) -> bool:
+    marks = [entry.get(key) for key in _CODE_KEYS]
+    is_marked = any(isinstance(m, str) and m in _CODE_VALUES for m in marks)
+    return is_marked or is_bare_lambda(entry)
+
+
 def holds_code(value: Any) -> bool:
-    return any(
-        isinstance(entry.get(key), str) and entry[key] in _CODE_VALUES
-        for entry in dicts_in(value)
-        for key in _CODE_KEYS
-    )
+    return any(map(_is_code, dicts_in(value)))

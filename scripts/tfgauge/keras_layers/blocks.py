@@ -6,7 +6,6 @@ the file names, and it refuses most files of other versions.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
@@ -101,6 +100,15 @@ def _swap_time_and_batch(tensor: Any) -> Any:
     return tf.transpose(tensor, [1, 0, *range(2, tensor.shape.rank)])
 
 
+def _half_built(top: Any) -> int:
+    """How many variables those Keras 3 layers have that are not built."""
+    return sum(
+        len(layer._trainable_variables) + len(layer._non_trainable_variables)
+        for layer in top._flatten_layers()
+        if not layer.built
+    )
+
+
 class KerasBlock(Block):
     """A layer of the installed Keras, or of the user's own class."""
 
@@ -109,15 +117,20 @@ class KerasBlock(Block):
         self.layer = layer
         self._members: dict[int, Block] = {}
 
-    def weights(self) -> list[Any]:
-        # An operation has none, and Keras 2 lists a vocabulary among them.
-        weights = getattr(self.layer, "weights", [])
+    def _listed(self, attribute: str) -> list[Any]:
+        """An operation has no weights, Keras 2 lists a vocabulary among them,
+        and it refuses to list those of a model that was never called."""
+        try:
+            weights = getattr(self.layer, attribute, [])
+        except ValueError:
+            return [w for member in self.members() for w in member.weights()]
         return [weight for weight in weights if hasattr(weight, "handle")]
 
+    def weights(self) -> list[Any]:
+        return self._listed("weights")
+
     def trainable_weights(self) -> list[Any]:
-        if not self.spec.trainable:
-            return []
-        return list(getattr(self.layer, "trainable_weights", []))
+        return self._listed("trainable_weights") if self.spec.trainable else []
 
     def members(self) -> list[Block]:
         if not hasattr(self.layer, "fit"):
@@ -159,10 +172,16 @@ class KerasBlock(Block):
         is_of_keras_3 = is_keras_3() and isinstance(self.layer, keras.Layer)
         if self.layer.built or not is_of_keras_3:
             return
-        # If this fails, the real call builds the layer or says what is wrong.
-        with contextlib.suppress(Exception), tf.init_scope():
-            args, kwargs = tf.nest.map_structure(symbolic, (args, kwargs))
-            self.layer(*args, **kwargs)
+        before = _half_built(self.layer)
+        try:
+            with tf.init_scope():
+                args, kwargs = tf.nest.map_structure(symbolic, (args, kwargs))
+                self.layer(*args, **kwargs)
+        except Exception:
+            # The real call may still work. But it would run a build() that
+            # failed once more, and so add its weights twice.
+            if _half_built(self.layer) > before:
+                raise
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         self._build(list(args), kwargs)

@@ -8,6 +8,7 @@ from tfgauge.base.errors import first_line
 from tfgauge.keras_files import values
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.network import LayerSpec, Network, Settings, refs_in
+from tfgauge.keras_files.values import is_entry
 from tfgauge.keras_layers import (
     activations,
     blocks,
@@ -39,10 +40,6 @@ _INNER_LAYER_KEYS = ("layer", "backward_layer", "cell", "cells", "layers")
 _IS_LAMBDA = "its code is in the file, and is not run"
 
 
-def _is_entry(value: Any) -> bool:
-    return isinstance(value, dict) and {"class_name", "config"} <= value.keys()
-
-
 def _keras_class(spec: LayerSpec) -> Any:
     import keras
 
@@ -55,13 +52,22 @@ def _keras_class(spec: LayerSpec) -> Any:
     return found if is_layer else None
 
 
+def _is_again(block: Block, entry: Settings) -> bool:
+    stored = values.with_tuples(block.spec.stored_config)
+    return "shared_object_id" in entry or entry["config"] == stored
+
+
+def _class_giving(layer: Any, name: str) -> type:
+    return type(name, (), {"from_config": staticmethod(lambda config: layer)})
+
+
 class Builder:
     """Makes the blocks of one file. Variables come when they are called."""
 
     def __init__(self, reader: ConfigReader, code: UserCode) -> None:
         self.reader = reader
         self.code = code
-        self._shared: dict[int, Block] = {}
+        self._made: dict[tuple[str, str], Block] = {}  # by name and type
         self._unknown_activations: list[str] = []  # of the layer in the making
 
     # Functions.
@@ -72,8 +78,8 @@ class Builder:
             if not self.code.runs_lambdas:
                 raise Unreadable(_IS_LAMBDA)
             return lambdas.load(stored, self.code)
-        name = stored["config"] if _is_entry(stored) else stored
-        module = stored.get("module") if _is_entry(stored) else None
+        name = stored["config"] if is_entry(stored) else stored
+        module = stored.get("module") if is_entry(stored) else None
         function: Activation | None = self.code.find(name)
         may_be_of_keras = module in (None, "builtins") or (
             settings.is_keras_module(module)
@@ -88,7 +94,8 @@ class Builder:
         """One that is unknown keeps its shape, as they all do, so the rest of
         its layer can still be counted."""
         try:
-            if _is_entry(stored) and "name" in stored["config"]:  # a layer
+            config = stored["config"] if is_entry(stored) else None
+            if isinstance(config, dict) and "name" in config:  # a layer
                 layer: Activation = self._inner_layer(stored)
                 return layer
             if isinstance(stored, str) and stored.endswith(("ReLU", "ELU")):
@@ -117,7 +124,7 @@ class Builder:
         """The Keras layer, or the list of them, in another's settings."""
         if isinstance(stored, list | tuple):
             return [self._inner_layer(entry) for entry in stored]
-        if not _is_entry(stored):
+        if not is_entry(stored):
             return stored
         block = self._make(self.reader.layer(stored))
         if not isinstance(block, KerasBlock):
@@ -133,7 +140,7 @@ class Builder:
                 arguments[key] = self._activation(value, spec.era)
             elif key in _INNER_LAYER_KEYS:
                 arguments[key] = self._inner_layer(value)
-            elif _is_entry(value):  # such as how to split a text
+            elif is_entry(value):  # such as how to split a text
                 arguments[key] = self._function(value, False, spec.era)
         known = activations.own_functions() | self.code.custom_objects()
         try:
@@ -143,16 +150,36 @@ class Builder:
             cause = first_line(error)
             raise Unreadable(f"Keras cannot make it: {cause}") from None
 
+    def _tie_layers(self, config: Settings) -> dict[str, Any]:
+        """A layer in the user's config may be one that the model has too,
+        as with tied weights. Its entry is changed to a class that gives that
+        very layer. Returns those classes."""
+        classes = {}
+        for entry in filter(is_entry, values.dicts_in(config)):
+            inner = entry["config"]
+            name = inner.get("name") if isinstance(inner, dict) else None
+            block = self._made.get((str(name), entry["class_name"]))
+            if isinstance(block, KerasBlock) and _is_again(block, entry):
+                class_name = f"Tied{id(block)}"
+                classes[class_name] = _class_giving(block.layer, class_name)
+                entry |= {
+                    "class_name": class_name,
+                    "registered_name": class_name,
+                }
+                entry.pop("shared_object_id", None)
+        return classes
+
     def _users_layer(self, layer_class: Any, spec: LayerSpec) -> Any:
         import keras
 
-        if values.holds_code(spec.settings) and not self.code.runs_lambdas:
+        config = values.with_tuples(spec.stored_config)
+        if values.holds_code(config) and not self.code.runs_lambdas:
             raise Unreadable(_IS_LAMBDA)
-        config = dict(spec.settings)
         config.pop("batch_input_shape", None)
         if "dtype" in config:
             config["dtype"] = settings.dtype_setting(config["dtype"])
-        known = self.code.custom_objects() | {spec.type: layer_class}
+        known = self.code.custom_objects() | self._tie_layers(config)
+        known[spec.type] = layer_class
         entry = {"class_name": spec.type, "config": config}
         with user_code.running(f"Making {spec.name} ({spec.type})"):
             return keras.saving.deserialize_keras_object(
@@ -224,8 +251,15 @@ class Builder:
 
     def block(self, spec: LayerSpec) -> Block:
         """The block for a layer or a model: a stand-in, if nothing better."""
-        if spec.shared_id in self._shared:
-            return self._shared[spec.shared_id]
+        # Keras marks a shared layer only from its second entry on.
+        earlier = self._made.get((spec.name, spec.type))
+        is_marked = spec.shared_id is not None
+        if (
+            earlier
+            and is_marked
+            and earlier.spec.shared_id in (None, spec.shared_id)
+        ):
+            return earlier
         self._unknown_activations = []
         try:
             block = self._make(spec)
@@ -234,9 +268,13 @@ class Builder:
                 block.left_out = f"its activation is left out: {reason}"
         except Unreadable as reason:
             block = StandIn(spec, str(reason))
+        except (KeyError, TypeError, AttributeError, IndexError) as error:
+            if spec.network:
+                raise
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            block = StandIn(spec, f"its config is not understood ({cause})")
         self._unknown_activations = []
-        if spec.shared_id is not None:
-            self._shared[spec.shared_id] = block
+        self._made[spec.name, spec.type] = block
         return block
 
 

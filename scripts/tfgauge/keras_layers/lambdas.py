@@ -14,6 +14,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from tfgauge.keras_files import values
 from tfgauge.keras_layers.blocks import Unreadable, is_keras_3
 from tfgauge.keras_layers.user_code import UserCode
 
@@ -84,8 +85,9 @@ def _usual_globals() -> dict[str, Any]:
 def load(stored: Any, code: UserCode) -> Callable[..., Any]:
     """`stored` has the bytecode, its defaults and its closure."""
     if isinstance(stored, dict):
-        parts = stored["config"]
-        stored = [parts["code"], parts.get("defaults"), parts.get("closure")]
+        parts = values.decode(stored.get("config", stored))
+        keys = ["code", "defaults", "closure"]
+        stored = parts.get("value") or [parts.get(key) for key in keys]
     if isinstance(stored, str):  # Keras 1.0 and 1.1
         raise Unreadable(_OTHER_PYTHON)
     text, defaults, closure = stored

@@ -9,9 +9,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import field
 from typing import Any
+
+_REHEARSAL = re.compile("scratch_graph|^build_graph")  # as Keras names those
 
 
 @dataclasses.dataclass
@@ -34,7 +37,7 @@ class Recorder:
 
         graph = tf.compat.v1.get_default_graph()
         while graph is not None and graph is not self.graph:
-            if getattr(graph, "name", "").startswith("scratch_graph"):
+            if _REHEARSAL.search(getattr(graph, "name", "")):
                 return True
             graph = getattr(graph, "outer_graph", None)
         return graph is None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from tfgauge.keras_files import values
 from tfgauge.keras_files.network import LayerSpec, Settings
 from tfgauge.keras_layers.blocks import Unreadable, is_keras_3, scope_name
 
@@ -48,7 +49,7 @@ _ALWAYS_STORED = {
     "MultiHeadAttention": "key_dim",
     "Normalization": "axis",
 }
-_GIVES_IDS = re.compile(r"\w+Lookup|Hashing|Discretization")
+_GIVES_IDS = re.compile(r"\w+Lookup|Hashing|Discretization|TextVectorization")
 _KERAS_MODULE = re.compile(r"(keras|tf_keras|tensorflow|keras_core)(\..+)?")
 _QUANTIZATION_CLASS = re.compile(
     r"\w*DTypePolicy|\w+QuantizationConfig|\w+Quantizer"
@@ -84,7 +85,7 @@ def _quantization_object(entry: Any) -> Any:
         found = found or getattr(keras.quantizers, name, None)
     if found is None:
         raise Unreadable(f"this Keras lacks its {name}")
-    config = entry["config"]
+    config = values.decode(entry["config"])
     return found(**{key: _quantization_object(config[key]) for key in config})
 
 

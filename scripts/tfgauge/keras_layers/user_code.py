@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -56,9 +57,16 @@ def where(error: BaseException) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         name = frame.filename
         is_library = name.startswith(("<", here, sys.prefix, sys.base_prefix))
-        if not is_library and "site-packages" not in name:
+        if not is_library and not re.search("site-packages|__autograph", name):
             return f" ({os.path.basename(name)}, line {frame.lineno})"
     return ""
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Keras wraps what goes wrong in a from_config()."""
+    while error.__context__ and not error.__suppress_context__:
+        error = error.__context__
+    return error
 
 
 @contextlib.contextmanager
@@ -81,7 +89,8 @@ def running(what: str) -> Iterator[None]:
             yield
     except UserError:
         raise
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit) as failure:
+        error = _first_cause(failure)
         cause = f"{type(error).__name__}: {first_line(error)}{where(error)}"
         raise UserError(f"{what} failed: {cause}.") from None
 

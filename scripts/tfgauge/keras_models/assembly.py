@@ -77,7 +77,7 @@ class _Weights:
         scope = self.scopes[id(variable)]
         layer = scope.split("/")[-2]
         _, found, inside = f"/{name}".partition(f"/{layer}/")
-        return scope + (inside if found else short_name(name))
+        return scope + (inside if found else name)
 
     def _reader(self, variable: Any, dtype: Any) -> ReadWeight | None:
         if array := self.binding.arrays.get(id(variable)):
@@ -87,7 +87,7 @@ class _Weights:
         ):
             # Keras adds them into the kernel when it saves.
             return functools.partial(_zeros, variable.shape, dtype)
-        if self.is_live or id(variable) in self.of_lookups:
+        if self.binding.keeps_values or id(variable) in self.of_lookups:
             read: ReadWeight = variable.numpy
             return read
         return None
@@ -128,7 +128,7 @@ class _Weights:
 
     def by_block(self, blocks: list[Block]) -> dict[Block, list[KnownWeight]]:
         """A weight that two layers share is the first one's."""
-        seen = set()
+        seen = set(self.binding.absent)
         found: dict[Block, list[KnownWeight]] = {}
         for block in blocks:
             found[block] = []
@@ -142,6 +142,19 @@ class _Weights:
                         seen.add(id(array))
                         found[block].append(self.of_array(array, block))
         return found
+
+
+def _warn_of_empty_lookups(model: Model, root: Block) -> None:
+    empty = [
+        layer.name
+        for layer in _inner_layers(root)
+        if hasattr(layer, "set_vocabulary")
+        and not layer.get_vocabulary(include_special_tokens=False)
+    ]
+    if empty:
+        model.warnings.append(
+            f"There is no vocabulary for {empty[0]}, so every token is unknown."
+        )
 
 
 def _warn_of_packed_weights(model: Model, layers: dict[Block, Layer]) -> None:
@@ -200,5 +213,6 @@ def assemble(
         row.weights = {weight.name: weight.node() for weight in known[block]}
     model.layers = list(layers.values())
     _add_aliases(model, trace)
+    _warn_of_empty_lookups(model, trace.root)
     _warn_of_packed_weights(model, layers)
     return model, layers

@@ -29,6 +29,8 @@ class Binding:
     spare: dict[Block, Arrays] = field(default_factory=dict)  # no variable's
     strays: Arrays = field(default_factory=list)  # no layer's
     misfits: list[Misfit] = field(default_factory=list)
+    absent: set[int] = field(default_factory=set)  # no weights of the file's
+    keeps_values: bool = False  # the variables have their own
 
 
 def short_name(name: str) -> str:
@@ -41,6 +43,13 @@ def _shape(variable: Any) -> tuple[int, ...]:
 
     shape = tf.TensorShape(variable.shape)
     return tuple(shape) if shape.rank else ()
+
+
+def _has_same_path(variable: Any, array: StoredArray) -> bool:
+    """The same name, in a layer of the same name."""
+    paths = [getattr(variable, "path", variable.name), array.name]
+    own, stored = (path.partition(":")[0].split("/")[-2:] for path in paths)
+    return bool(own == stored)
 
 
 def _has_same_name(variable: Any, array: StoredArray) -> bool:
@@ -104,6 +113,7 @@ class _Binder:
         The order alone won't do: versions and quantized layers differ in it."""
         left = list(arrays)
         tests: list[Callable[[Any, StoredArray], bool]] = [
+            _has_same_path,
             _has_same_name,
             _has_same_dtype,
             lambda variable, array: array.dtype != "string",
@@ -119,7 +129,9 @@ class _Binder:
         return left
 
     def _bind(self, block: Block, arrays: Arrays) -> None:
-        spare = self._pair(block.weights(), arrays)
+        trainable = {id(weight) for weight in block.trainable_weights()}
+        in_order = sorted(block.weights(), key=lambda w: id(w) not in trainable)
+        spare = self._pair(in_order, arrays)
         spare = [array for array in spare if array.dtype != "string"]
         if not spare:
             return
@@ -150,7 +162,7 @@ class _Binder:
         """Bind what the tree leads to, and return the other arrays."""
         settled = set()
         for layer, group in groups.of_objects(top, place):
-            is_layer = hasattr(layer, "trainable_weights")
+            is_layer = hasattr(type(layer), "trainable_weights")
             is_metric = hasattr(layer, "update_state") and hasattr(
                 layer, "result"
             )
@@ -185,7 +197,18 @@ class _Binder:
         elif isinstance(block, StandIn):
             self._bind(block, arrays)
         else:
-            self._bind(block, self._converted(block.spec, arrays))
+            arrays = self._converted(block.spec, arrays)
+            self._bind(block, self._without_repeats(block, arrays))
+
+    def _without_repeats(self, block: Block, arrays: Arrays) -> Arrays:
+        """A shared weight is stored with each layer or model that has it."""
+        left = list(arrays)
+        for weight in block.weights():
+            if first := self.binding.arrays.get(id(weight)):
+                alike = [array for array in left if array.shape == first.shape]
+                alike.sort(key=lambda array: array.name != first.name)
+                left = [array for array in left if array not in alike[:1]]
+        return left
 
     def _in_order(
         self, model: Block, leaves: list[Block], arrays: Arrays

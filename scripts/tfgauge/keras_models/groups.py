@@ -4,6 +4,7 @@ That tree mirrors the Python objects that were saved: a group for each
 attribute, and in a list, one for each item, named after its class.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tfgauge.keras_files.stored import Group, StoredArray
 from tfgauge.keras_layers.blocks import Block, KerasBlock, TimeDistributedBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 
+_METRIC = re.compile(r"metric|loss|track|acc|mean|error|\bm[as]e\b")
 _REPEATING = "_layer_checkpoint_dependencies"  # up to Keras 2.13
 # The attributes under which the versions of Keras store a model's layers.
 _LAYER_LISTS = (
@@ -120,20 +122,23 @@ def of_objects(
                 break
 
 
-def _is_training_state(group: Group) -> bool:
-    """A metric has a total and a count; an optimizer starts with its step."""
+def _is_training_state(attribute: str, group: Group) -> bool:
+    """An optimizer starts with its step. A metric has a total and a count, and
+    only its name tells it from a layer with two numbers."""
     first_two = group.arrays[:2]
     if len(first_two) < 2 or any(array.shape for array in first_two):
         return False
-    is_optimizer = "int" in first_two[0].dtype
-    return is_optimizer or (len(group.arrays) == 2 and not group.children)
+    if "int" in first_two[0].dtype:
+        return True
+    is_named_so = _METRIC.search(f"{attribute} {group.layer_name}")
+    return len(group.arrays) == 2 and bool(is_named_so)
 
 
 def weights_in(group: Group) -> list[StoredArray]:
     """A group's arrays, less those of the metrics and optimizers inside it."""
     arrays = list(group.arrays)
-    for child in group.children.values():
-        if not _is_training_state(child):
+    for attribute, child in group.children.items():
+        if not _is_training_state(attribute, child):
             arrays += weights_in(child)
     return arrays
 

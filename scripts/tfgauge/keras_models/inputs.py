@@ -16,6 +16,7 @@ from tfgauge.keras_files.network import (
     Call,
     KerasShape,
     LayerSpec,
+    Settings,
     TensorType,
     refs_in,
 )
@@ -151,17 +152,30 @@ def _calls_as_declared(declared: Any, given: Given) -> Iterator[Call]:
 # Subclassed models, which do not.
 
 
+def _shapes_by_name(build_config: Settings) -> dict[str, Any]:
+    if shapes := build_config.get("shapes_dict"):  # of several arguments
+        return {name.removesuffix("_shape"): shapes[name] for name in shapes}
+    shapes = build_config.get("input_shape")
+    if isinstance(shapes, dict):
+        return shapes
+    if shapes and values.as_shape(shapes) is None:
+        return {f"inputs_{i}": shape for i, shape in enumerate(shapes)}
+    return {"inputs": shapes}
+
+
 def _built_for(root: Block) -> Given:
-    shape = root.spec.built_for
-    if shape is None and isinstance(root, KerasBlock):
+    config = root.spec.build_config
+    if not config and isinstance(root, KerasBlock):
         config = root.layer.get_build_config() or {}
-        shape = values.as_shape(config.get("input_shape"))
-    if not shape:
-        raise UserError(
-            "This Keras model does not know its inputs. Pass each with -i, as "
-            "in -i x=1,224,224,3; from Python, call the model once first."
-        )
-    return {"inputs": TensorType(shape)}
+    given = {}
+    for name, stored in _shapes_by_name(config).items():
+        if not (shape := values.as_shape(stored)):
+            raise UserError(
+                "This Keras model does not know its inputs. Pass each with -i, "
+                "as in -i x=1,224,224,3; from Python, pass a concrete function."
+            )
+        given[name] = TensorType(shape)
+    return given
 
 
 def _arrangements(root: Block, specs: dict[str, Any]) -> list[Call]:
@@ -178,10 +192,18 @@ def _arrangements(root: Block, specs: dict[str, Any]) -> list[Call]:
     return [Call([in_order]), Call([specs]), Call(in_order)]
 
 
+def _dtypes_to_try(name: str, known: TensorType, is_alone: bool) -> list[str]:
+    if known.dtype:
+        return [known.dtype]
+    if is_alone:
+        return ["float32", "int32", "string"]
+    return ["float32", "int32", *(["bool"] if "mask" in name else [])]
+
+
 def _dtype_choices(given: Given) -> list[tuple[str, ...]]:
     choices = [
-        [known.dtype] if known.dtype else ["float32", "int32"]
-        for known in given.values()
+        _dtypes_to_try(name, known, len(given) == 1)
+        for name, known in given.items()
     ]
     if len(given) > _MOST_GUESSED_DTYPES:
         return [tuple(each[end] for each in choices) for end in (0, -1)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
@@ -44,6 +45,7 @@ def _finish(
     trace: Trace, weights: Source, reader: ConfigReader, is_live: bool
 ) -> Model:
     bound = weight_sources.bind(trace, weights, reader)
+    bound.keeps_values = is_live and not weights.is_given
     model, layers = assembly.assemble(trace, bound, is_live)
     stored = weights.stored
     unseen.describe(unseen.Flow(model, layers), bound, stored is not None)
@@ -59,7 +61,8 @@ def _finish(
 
 def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
     root = Builder(file.reader, options.code).block(file.model)
-    if isinstance(root, StandIn) and not (options.feeds or root.spec.built_for):
+    has_inputs = options.feeds or any(root.spec.build_config.values())
+    if isinstance(root, StandIn) and not has_inputs:
         raise UserError(
             f"{file.path} is a {root.spec.type}, and {root.left_out}. Pass "
             "--import FILE.py with its code, and its inputs with -i; "
@@ -74,6 +77,18 @@ def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
     return root
 
 
+def _trace_file(make_root: Callable[[], Block], options: Options) -> Trace:
+    given = inputs.read_given(options.feeds)
+    try:
+        with hollow_variables.scope():
+            return tracing.trace(make_root, given, hollow=True)
+    except UserError:
+        if not options.code.names:
+            raise
+    # The user's code may read a large weight while it builds a layer.
+    return tracing.trace(make_root, given, hollow=False)
+
+
 def from_file(path: str, kind: FileKind, options: Options) -> Model:
     file = containers.open_model(path, kind)
     if options.weights:
@@ -81,9 +96,7 @@ def from_file(path: str, kind: FileKind, options: Options) -> Model:
     else:
         weights = weight_sources.of_file(path, kind)
     make_root = functools.partial(_make_root, file, options, weights)
-    with hollow_variables.scope():
-        given = inputs.read_given(options.feeds)
-        trace = tracing.trace(make_root, given, hollow=True)
+    trace = _trace_file(make_root, options)
     model = _finish(trace, weights, file.reader, is_live=False)
     model.path = path
     if model.weights_from == path:

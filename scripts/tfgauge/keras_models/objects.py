@@ -17,8 +17,7 @@ _NAMES_AN_OBJECT = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):([A-Za-z_][\w.]*)")
 
 
 def _is_keras(thing: Any) -> bool:
-    is_class = isinstance(thing, type)
-    return hasattr(thing, "non_trainable_weights") and not is_class
+    return hasattr(type(thing), "non_trainable_weights")
 
 
 def from_object(thing: Any, options: Options | None = None) -> Model:

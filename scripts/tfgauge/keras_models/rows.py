@@ -1,6 +1,7 @@
 """The layers of a traced model, as model.summary() lists them, and which ops
 each one made. A nested model gives way to its own layers, as OUTER/INNER."""
 
+from collections import Counter
 from typing import Any
 
 from tfgauge.base.shapes import Shape, shape_of
@@ -41,7 +42,14 @@ def listed_blocks(root: Block) -> list[Block]:
     """Each model comes after its layers, for what it does or holds itself."""
     rows: dict[int, Block] = {}
     _add_rows(root, "", rows)
-    return [*rows.values(), root]
+    blocks = [*rows.values(), root]
+    seen: Counter[str] = Counter()  # a subclassed model's may have one name
+    root.path = root.spec.name
+    for block in blocks:
+        seen[block.path] += 1
+        if seen[block.path] > 1:
+            block.path += f" ({seen[block.path]})"
+    return blocks
 
 
 def _static_shape(tensor: Any) -> Shape:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -76,6 +77,9 @@ def _trace_once(root: Block, specs: Call, hollow: bool) -> Trace:
     # AutoGraph is to skip this code, and yet be on for the user's layers.
     vars(call)["autograph_info__"] = None
     function = tf.function(call).get_concrete_function(specs.args, specs.kwargs)
+    for op in function.graph.get_operations():  # which would fail only when run
+        if op.type == "Cast" and op.outputs[0].dtype == tf.string:
+            raise TypeError("it takes strings")
     return Trace(root, function, recorders[-1].top)
 
 
@@ -90,26 +94,28 @@ def guessed_stand_ins(root: Block) -> list[StandIn]:
 
 def wrong_guess(guessed: list[StandIn], evidence: str) -> UserError:
     names = name_a_few(block.path for block in guessed)
+    problem = f"what shape {names} gives, and it cannot be that of its input"
+    flag = f"--layer_output {names}=SHAPE"
+    if len(guessed) > 1:
+        problem = f"what shapes {names} give, and not all keep their input's"
+        flag = "--layer_output NAME=SHAPE for each that changes it"
     return UserError(
-        f"The file does not say what shape {names} gives, and it cannot be "
-        f"that of its input: {evidence}.\nPass --layer_output "
-        f"{guessed[-1].path}=SHAPE, or give its code with --import FILE.py or "
-        "--allow_code."
+        f"The file does not say {problem}: {evidence}.\nPass {flag}, or give "
+        "the code with --import FILE.py or --allow_code."
     )
 
 
 def _cause(error: BaseException) -> str:
-    """Keras puts a line of its own before the one that matters."""
-    lines = str(error).splitlines()
-    while lines and (
-        not lines[0].strip()
-        or lines[0].startswith(("Exception encountered", "in user code", " "))
-    ):
-        lines.pop(0)
-    if not lines:
-        lines = str(error).strip().splitlines()[-1:]
-    line = first_line(ValueError("\n".join(lines).strip()))
-    return line + user_code.where(error)
+    """Keras and AutoGraph put their own lines around the one that matters."""
+    text = str(error).partition("Call arguments received")[0]
+    text = text.partition("Arguments received by")[0]
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    raised = [line for line in lines if re.match(r"\w*Error: ", line)]
+    own = [
+        line for line in lines if not line.startswith("Exception encountered")
+    ]
+    line, *_ = raised[-1:] + own + [type(error).__name__]
+    return first_line(ValueError(line)) + user_code.where(error)
 
 
 def _failure(root: Block, specs: Call, error: Exception) -> UserError:
@@ -128,6 +134,8 @@ def _failure(root: Block, specs: Call, error: Exception) -> UserError:
     if guessed := guessed_stand_ins(root):
         return wrong_guess(guessed, problem)
     advice = "If it needs other sizes, pass them with -i NAME=SHAPE."
+    if not isinstance(root, NetworkBlock):
+        advice = "-i NAME=SHAPE sets sizes, and -i NAME=@FILE.npy a dtype too."
     if isinstance(error.__cause__, NameError):
         advice = "Pass --import with a file that defines that name."
     elif any(isinstance(each, StandIn) and each.given for each in root.walk()):

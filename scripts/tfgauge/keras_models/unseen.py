@@ -84,12 +84,21 @@ class Flow:
         )
 
     def after(self, block: Block) -> list[Block]:
-        """All the blocks of the rows that take what this block's row gives."""
-        own = self.row_of(block)
-        later = walk.reach(
-            map(node_of, own.outputs),
-            lambda name: [use.node.name for use in self.users.get(name, [])],
-        )
+        """The blocks that the shape of this one's output reaches. A stand-in
+        whose own shape is known hides it from those that follow."""
+        walls = {
+            name
+            for listed, row in self.layers.items()
+            if isinstance(listed, StandIn)
+            and listed.shape_source is not ShapeSource.GUESS
+            for name in row.nodes
+        }
+
+        def users_of(name: str) -> list[str]:
+            users = [use.node.name for use in self.users.get(name, [])]
+            return [user for user in users if user not in walls]
+
+        later = walk.reach(map(node_of, self.row_of(block).outputs), users_of)
         return [
             inner
             for listed, row in self.layers.items()

@@ -10,6 +10,8 @@ from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
 from tfgauge.keras_files import containers
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.stored import StoredWeights
+from tfgauge.keras_layers.blocks import KerasBlock
+from tfgauge.keras_layers.settings import is_keras_module
 from tfgauge.keras_layers.stand_ins import StandIn
 from tfgauge.keras_models import (
     assembly,
@@ -43,7 +45,7 @@ def reads_weights(path: str | None) -> bool:
 
 def given(path: str | None) -> Source:
     if path is None or not reads_weights(path):
-        return Source()
+        return Source(is_given=path is not None)
     stored = containers.open_weights(path)
     if stored is None:
         raise UserError(f"--model {path} holds no weights.")
@@ -101,6 +103,26 @@ def _check_spare_arrays(trace: Trace, bound: Binding, weights: Source) -> None:
         )
 
 
+def _check_missing_arrays(trace: Trace, bound: Binding) -> None:
+    """An .h5 file does not say whose class `Dense` is, but its weights may."""
+    for block in trace.root.walk():
+        if not isinstance(block, KerasBlock) or block.spec.module:
+            continue
+        weights = {
+            id(weight)
+            for weight in block.weights()
+            if "lora_" not in weight.name
+        }
+        missing = weights - bound.arrays.keys()
+        is_of_keras = is_keras_module(type(block.layer).__module__)
+        if is_of_keras and missing and missing != weights:
+            bound.absent |= missing
+            block.left_out = (
+                f"it lacks weights that {block.spec.kind} has, so it may be "
+                "another class"
+            )
+
+
 def bind(trace: Trace, weights: Source, reader: ConfigReader) -> Binding:
     stored = weights.stored
     if stored is None:
@@ -120,4 +142,6 @@ def bind(trace: Trace, weights: Source, reader: ConfigReader) -> Binding:
         weights.stored = None
         return Binding()
     _check_spare_arrays(trace, bound, weights)
+    if weights.is_own:
+        _check_missing_arrays(trace, bound)
     return bound
