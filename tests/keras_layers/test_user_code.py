@@ -74,6 +74,12 @@ class Head(keras.Model):
         return self.out(x)
 
 
+class TracedHead(Head):
+    @tf.function
+    def call(self, x):
+        return self.out(x)
+
+
 class Tied(keras.layers.Layer):
     def __init__(self, dense, **kwargs):
         super().__init__(**kwargs)
@@ -212,6 +218,11 @@ def test_a_layer_that_reads_a_large_weight_as_it_is_built(own):
     model.save("model.keras")
     found = totals("model.keras", "--import", "own.py")
     assert (found.params, found.flops) == (20_200, 2 * 20_000 + 200)
+
+
+def test_a_call_that_is_a_tf_function(own):
+    found = result("model_prof", "own.py:TracedHead", "-i", "x=1,3")
+    assert [row["flops"] for row in found["layers"]] == [2 * 6 + 2]
 
 
 def test_workers_have_the_user_s_code_too(own):

@@ -6,6 +6,7 @@ the file names, and it refuses most files of other versions.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
@@ -100,6 +101,19 @@ def _swap_time_and_batch(tensor: Any) -> Any:
     return tf.transpose(tensor, [1, 0, *range(2, tensor.shape.rank)])
 
 
+@contextlib.contextmanager
+def _without_tf_functions() -> Iterator[None]:
+    """One that is traced while Keras builds keeps the initializers for good."""
+    import tensorflow as tf
+
+    was_so = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(was_so)
+
+
 def _half_built(top: Any) -> int:
     """How many variables those Keras 3 layers have that are not built."""
     return sum(
@@ -174,7 +188,7 @@ class KerasBlock(Block):
             return
         before = _half_built(self.layer)
         try:
-            with tf.init_scope():
+            with tf.init_scope(), _without_tf_functions():
                 args, kwargs = tf.nest.map_structure(symbolic, (args, kwargs))
                 self.layer(*args, **kwargs)
         except Exception:

@@ -57,7 +57,8 @@ class Recorder:
             self._under_way.pop()
         recorded.ops = range(first, self.graph.num_operations())
         returned = tf.nest.flatten(result)
-        recorded.outputs = [item for item in returned if tf.is_tensor(item)]
+        real = (tf.Tensor, tf.SparseTensor, tf.RaggedTensor)  # no KerasTensor
+        recorded.outputs = [item for item in returned if isinstance(item, real)]
         if recorded.outputs:
             self._under_way[-1].inner.append(recorded)
         return result
