@@ -13,13 +13,15 @@ from tfgauge.keras_layers import (
     activations,
     blocks,
     formulas,
+    keras_blocks,
     lambdas,
     op_layers,
     settings,
     user_code,
 )
 from tfgauge.keras_layers.activations import Activation
-from tfgauge.keras_layers.blocks import Block, KerasBlock, Unreadable
+from tfgauge.keras_layers.blocks import Block, Unreadable
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 from tfgauge.keras_layers.stand_ins import StandIn
 from tfgauge.keras_layers.user_code import UserCode
@@ -203,9 +205,9 @@ class Builder:
         if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional):
             if spec.era < 3:  # a later Keras may drop the mask here
                 layer.supports_masking = True
-            return blocks.RecurrentBlock(spec, layer)
+            return keras_blocks.RecurrentBlock(spec, layer)
         if isinstance(layer, keras.layers.Normalization):
-            return blocks.NormalizationBlock(spec, layer)
+            return keras_blocks.NormalizationBlock(spec, layer)
         return KerasBlock(spec, layer)
 
     def _of_keras(self, spec: LayerSpec) -> Block | None:

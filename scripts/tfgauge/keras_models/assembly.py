@@ -12,12 +12,8 @@ from tfgauge.formats.model import Layer, Model, ReadWeight
 from tfgauge.formats.python_models import KnownWeight
 from tfgauge.graphdef.names import node_of
 from tfgauge.keras_files.stored import StoredArray
-from tfgauge.keras_layers.blocks import (
-    Block,
-    KerasBlock,
-    is_keras_3,
-    scope_name,
-)
+from tfgauge.keras_layers.blocks import Block, is_keras_3, scope_name
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 from tfgauge.keras_models import hollow_variables, rows, tracing
 from tfgauge.keras_models.binding import Binding, short_name

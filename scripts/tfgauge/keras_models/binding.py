@@ -11,7 +11,8 @@ from tfgauge.keras_files import old_weights
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.network import LayerSpec
 from tfgauge.keras_files.stored import Group, StoredArray, StoredWeights
-from tfgauge.keras_layers.blocks import Block, KerasBlock, TimeDistributedBlock
+from tfgauge.keras_layers.blocks import Block, TimeDistributedBlock
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.stand_ins import StandIn
 from tfgauge.keras_models import groups
 

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfgauge.keras_files.stored import Group, StoredArray
-from tfgauge.keras_layers.blocks import Block, KerasBlock, TimeDistributedBlock
+from tfgauge.keras_layers.blocks import Block, TimeDistributedBlock
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 
 _METRIC = re.compile(r"metric|loss|track|acc|mean|error|\bm[as]e\b")

@@ -20,7 +20,8 @@ from tfgauge.keras_files.network import (
     TensorType,
     refs_in,
 )
-from tfgauge.keras_layers.blocks import Block, KerasBlock, scope_name
+from tfgauge.keras_layers.blocks import Block, scope_name
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 
 Given = dict[str, TensorType]  # by the name after -i

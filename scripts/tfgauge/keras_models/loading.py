@@ -12,7 +12,7 @@ from tfgauge.formats.model import Model
 from tfgauge.keras_files import containers
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.containers import KerasFile
-from tfgauge.keras_layers import blocks, user_code
+from tfgauge.keras_layers import keras_blocks, user_code
 from tfgauge.keras_layers.blocks import Block
 from tfgauge.keras_layers.building import Builder
 from tfgauge.keras_layers.stand_ins import StandIn
@@ -113,6 +113,6 @@ def from_live_model(keras_model: Any, options: Options) -> Model:
     weights = weight_sources.given(options.weights)
     given = inputs.read_given(options.feeds)
     trace = tracing.trace(
-        lambda: blocks.of_layer(keras_model), given, hollow=False
+        lambda: keras_blocks.of_layer(keras_model), given, hollow=False
     )
     return _finish(trace, weights, ConfigReader({}, ""), is_live=True)

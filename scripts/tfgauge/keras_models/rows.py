@@ -6,7 +6,8 @@ from typing import Any
 
 from tfgauge.base.shapes import Shape, shape_of
 from tfgauge.formats.model import Layer
-from tfgauge.keras_layers.blocks import Block, KerasBlock
+from tfgauge.keras_layers.blocks import Block
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 from tfgauge.keras_layers.recorder import RecordedCall
 from tfgauge.keras_models.tracing import Trace

@@ -9,7 +9,8 @@ from typing import Any
 from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.keras_files.network import Call, refs_in
 from tfgauge.keras_layers import user_code
-from tfgauge.keras_layers.blocks import Block, Context, KerasBlock
+from tfgauge.keras_layers.blocks import Block, Context
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import LayerFailed, NetworkBlock
 from tfgauge.keras_layers.recorder import RecordedCall, Recorder
 from tfgauge.keras_layers.settings import is_keras_module

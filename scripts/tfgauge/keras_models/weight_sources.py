@@ -10,7 +10,7 @@ from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
 from tfgauge.keras_files import containers
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.stored import StoredWeights
-from tfgauge.keras_layers.blocks import KerasBlock
+from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.settings import is_keras_module
 from tfgauge.keras_layers.stand_ins import StandIn
 from tfgauge.keras_models import (

@@ -1,0 +1,190 @@
+"""The blocks that call a real Keras layer."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from tfgauge.keras_files.network import Call, LayerSpec
+from tfgauge.keras_files.old_weights import SECOND_BIAS
+from tfgauge.keras_layers.blocks import Block, Context, is_keras_3, mask_of
+
+
+def _swap_time_and_batch(tensor: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.transpose(tensor, [1, 0, *range(2, tensor.shape.rank)])
+
+
+@contextlib.contextmanager
+def _without_tf_functions() -> Iterator[None]:
+    """One that is traced while Keras builds keeps the initializers for good."""
+    import tensorflow as tf
+
+    was_so = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(was_so)
+
+
+def _half_built(top: Any) -> int:
+    """How many variables those Keras 3 layers have that are not built."""
+    return sum(
+        len(layer._trainable_variables) + len(layer._non_trainable_variables)
+        for layer in top._flatten_layers()
+        if not layer.built
+    )
+
+
+class KerasBlock(Block):
+    """A layer of the installed Keras, or of the user's own class."""
+
+    def __init__(self, spec: LayerSpec, layer: Any) -> None:
+        super().__init__(spec)
+        self.layer = layer
+        self._members: dict[int, Block] = {}
+
+    def _listed(self, attribute: str) -> list[Any]:
+        """An operation has no weights, Keras 2 lists a vocabulary among them,
+        and it refuses to list those of a model that was never called."""
+        try:
+            weights = getattr(self.layer, attribute, [])
+        except ValueError:
+            return [w for member in self.members() for w in member.weights()]
+        return [weight for weight in weights if hasattr(weight, "handle")]
+
+    def weights(self) -> list[Any]:
+        return self._listed("weights")
+
+    def trainable_weights(self) -> list[Any]:
+        return self._listed("trainable_weights") if self.spec.trainable else []
+
+    def members(self) -> list[Block]:
+        if not hasattr(self.layer, "fit"):
+            return []
+        layers = self.layer.layers
+        if hasattr(self.layer, "_operations_by_depth"):  # a Keras 3 Functional
+            layers = self.layer._operations
+        for layer in layers:  # a model may make more of them when it is built
+            if id(layer) not in self._members:
+                self._members[id(layer)] = of_layer(layer)
+        return [self._members[id(layer)] for layer in layers]
+
+    def _keywords(self, call: Call, context: Context) -> dict[str, Any]:
+        taken = inspect.signature(self.layer.call).parameters
+        kwargs = {
+            key: value
+            for key, value in call.kwargs.items()
+            if key in taken or not (value is None or key.endswith("mask"))
+        }
+        # Keras 3 stores `training` whether it was passed or not, and overrides
+        # it. Before that, a stored True kept dropout on for good.
+        is_pinned = self.spec.era < 3 and kwargs.get("training") is not None
+        if not is_pinned:
+            kwargs["training"] = context.training
+        return kwargs
+
+    def _build(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        """Build outside the graph, as Keras 2 does by itself. Or else what
+        build() computes once, such as a table of positions, would count as
+        the work of each run."""
+        import keras
+        import tensorflow as tf
+
+        def symbolic(value: Any) -> Any:
+            if not isinstance(value, tf.Tensor):
+                return value
+            return keras.KerasTensor(tuple(value.shape), value.dtype.name)
+
+        is_of_keras_3 = is_keras_3() and isinstance(self.layer, keras.Layer)
+        if self.layer.built or not is_of_keras_3:
+            return
+        before = _half_built(self.layer)
+        try:
+            with tf.init_scope(), _without_tf_functions():
+                args, kwargs = tf.nest.map_structure(symbolic, (args, kwargs))
+                self.layer(*args, **kwargs)
+        except Exception:
+            # The real call may still work. But it would run a build() that
+            # failed once more, and so add its weights twice.
+            if _half_built(self.layer) > before:
+                raise
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        self._build(list(args), kwargs)
+        return self.layer(*args, **kwargs)
+
+    def call(self, call: Call, context: Context) -> Any:
+        return self._run(*call.args, **self._keywords(call, context))
+
+
+def of_layer(layer: Any) -> KerasBlock:
+    """The block of a layer or a model that exists already."""
+    kind = type(layer).__name__
+    block = KerasBlock(LayerSpec(layer.name, kind, kind, {}, era=3), layer)
+    block.is_called = True
+    return block
+
+
+class RecurrentBlock(KerasBlock):
+    """An RNN, with what Keras 3 dropped: time_major, states as inputs, and the
+    second bias of a CuDNNLSTM, which counts though it is added to the first."""
+
+    def __init__(self, spec: LayerSpec, layer: Any) -> None:
+        import tensorflow as tf
+
+        super().__init__(spec, layer)
+        inner = spec.settings.get("layer")  # of a Bidirectional
+        self.settings = inner["config"] if inner else spec.settings
+        self.second_biases = []
+        if (inner["class_name"] if inner else spec.type) == "CuDNNLSTM":
+            zeros = tf.zeros([4 * self.settings["units"]])
+            self.second_biases = [
+                tf.Variable(zeros, name=SECOND_BIAS)
+                for _ in range(2 if inner else 1)
+            ]
+
+    def weights(self) -> list[Any]:
+        return super().weights() + self.second_biases
+
+    def trainable_weights(self) -> list[Any]:
+        trainable = super().trainable_weights()
+        return trainable + self.second_biases if trainable else []
+
+    def call(self, call: Call, context: Context) -> Any:
+        kwargs = self._keywords(call, context)
+        sequence, *more = call.args
+        if isinstance(sequence, list | tuple):
+            sequence, *kwargs["initial_state"] = sequence
+        # Keras 3 overlooks the mask when there are states too.
+        if self.spec.era < 3 and kwargs.get("mask") is None:
+            kwargs["mask"] = mask_of(sequence)
+        if not self.settings.get("time_major"):
+            return self._run(sequence, *more, **kwargs)
+
+        result = self._run(_swap_time_and_batch(sequence), *more, **kwargs)
+        if not self.settings.get("return_sequences"):
+            return result
+        if isinstance(result, list | tuple):
+            return [_swap_time_and_batch(result[0]), *result[1:]]
+        return _swap_time_and_batch(result)
+
+
+class NormalizationBlock(KerasBlock):
+    """The layer copies its variables when it is built, before they have their
+    values. Here it reads them in the graph instead."""
+
+    def call(self, call: Call, context: Context) -> Any:
+        import tensorflow as tf
+
+        if not self.layer.built:
+            with tf.init_scope():
+                self.layer.build(tuple(call.args[0].shape))
+            self.layer.built = True
+        with tf.name_scope(f"{self.layer.name}_statistics"):
+            self.layer.finalize_state()
+        return super().call(call, context)
