@@ -86,6 +86,15 @@ def test_weights_that_are_only_a_pointer(model):
     assert "git lfs pull" in found["warnings"][0]
 
 
+def test_a_file_that_was_read_can_be_saved_again(model):
+    model.save("net.h5")
+    _, job = computed("net.h5")
+    model.layers[-1].bias.assign([1, 2])
+    model.save("net.h5")
+    assert_restored(model, "net.h5")
+    assert job.outputs == ["output_0"]  # it was alive all along
+
+
 def test_weights_alone_are_named_as_such(model):
     model.save_weights("net.weights.h5")
     assert "weights but no model" in error("model_prof", "net.weights.h5")

@@ -210,6 +210,17 @@ def test_layers_that_went_with_keras_1():
     assert_computes(h5_file(config, weights, "1.2.2"), y, input_layer=x)
 
 
+@pytest.mark.parametrize(("mode", "axis"), [(1, 1), (2, 0)])
+def test_batch_norm_by_the_input_s_own_statistics(mode, axis):
+    norm = layer("BatchNormalization", "norm", mode=mode, axis=-1, epsilon=1e-5)
+    x, *weights = random_arrays((4, 3), 3, 3, 3, 3)
+    path = h5_file(sequential((4, 3), norm), {"norm": weights}, "1.2.2")
+    centred = x - x.mean(axis, keepdims=True)
+    normal = centred / np.sqrt(x.var(axis, keepdims=True) + 1e-5)
+    assert_computes(path, normal * weights[0] + weights[1], input_layer=x)
+    assert totals(path).trainable_params == 6
+
+
 @pytest.mark.parametrize(
     ("border", "size"), [("valid", 9), ("valid", 10), ("same", 7), ("same", 8)]
 )

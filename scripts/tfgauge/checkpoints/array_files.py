@@ -122,10 +122,23 @@ class H5Store(Store):
             source = _unzip_weights(path)
         elif files.has_scheme(path):
             source = files.open_binary(path)
+        self.source = source
         self.file = h5py.File(source, "r")
         # HDF5 crashes if it is left to close a Python file when Python is gone.
         weakref.finalize(self, self.file.close)
         self.file.visititems(self._add_item)
+
+    def array_once_closed(self, name: str) -> Array:
+        """HDF5 lets nobody write a file that is open. So a model, which may
+        live on in the user's program, opens it only for each read."""
+        import h5py
+
+        try:
+            self.file = h5py.File(self.source, "r")
+            with self.file:
+                return self.array(name)
+        except READ_ERRORS as error:
+            raise Damaged(first_line(error)) from None
 
     def _add_item(self, name: str, item: Any) -> None:
         if getattr(item, "shape", None) is None:  # a group, or empty

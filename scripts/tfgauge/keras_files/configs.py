@@ -167,8 +167,9 @@ class ConfigReader:
             plain_name, config, self.era, self.ordering
         )
         built = values.decode(entry.get("build_config") or {})
+        name = entry.get("name") or config.get("name") or plain_name.lower()
         spec = LayerSpec(
-            name=entry.get("name") or config.get("name") or plain_name.lower(),
+            name=str(name),
             type=plain_name,
             kind=kind,
             settings=settings,

@@ -26,7 +26,7 @@ def text_of(value: Any) -> str:
 
 def _read(store: H5Store, key: str) -> Array:
     try:
-        return store.array(key)
+        return store.array_once_closed(key)
     except Damaged as error:
         raise UserError(f"{key} in {store.path} is damaged: {error}.") from None
 
@@ -103,7 +103,7 @@ def _by_layer(store: H5Store, top: Any) -> dict[str, list[StoredArray]]:
     return {name: _layer_arrays(store, _subgroup(top, name)) for name in names}
 
 
-def list_weights(store: H5Store) -> StoredWeights:
+def _list_open_file(store: H5Store) -> StoredWeights:
     weights = StoredWeights(store.path, [store.path])
     top = store.file
     if "model_weights" in top:
@@ -115,6 +115,11 @@ def list_weights(store: H5Store) -> StoredWeights:
         weights.by_layer = _by_layer(store, top)
         weights.backend = text_of(top.attrs.get("backend", ""))
     return weights
+
+
+def list_weights(store: H5Store) -> StoredWeights:
+    with store.file:
+        return _list_open_file(store)
 
 
 def shard_path(index_path: str, written: str) -> str:
@@ -137,5 +142,7 @@ def list_shards(index_path: str) -> StoredWeights:
             raise UserError(f"{path}, a shard of {index_path}, is missing.")
         if kind_of(path) is not FileKind.HDF5:
             raise UserError(f"{path}, a shard of {index_path}, is not HDF5.")
-        _add_to_tree(tree, H5Store(path, zipped=False))
+        store = H5Store(path, zipped=False)
+        with store.file:
+            _add_to_tree(tree, store)
     return StoredWeights(index_path, [index_path, *paths], tree=tree)

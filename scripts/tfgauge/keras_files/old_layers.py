@@ -159,4 +159,6 @@ def translate(
     kind = _RENAMED_CLASSES.get(old_class, old_class)
     if era == 1:
         settings = _from_keras_1(kind, settings, ordering)
+    if kind == "BatchNormalization" and settings.get("mode"):
+        kind = "InputNormalization"  # it went by its input's statistics
     return kind, _with_old_defaults(old_class, settings)

@@ -33,14 +33,21 @@ class FormulaBlock(Block):
         return list(self.variables.values())
 
     def trainable_weights(self) -> list[Any]:
-        return self.weights() if self.spec.trainable else []
+        trainable = [weight for weight in self.weights() if weight.trainable]
+        return trainable if self.spec.trainable else []
 
-    def weight(self, name: str, shape: Sequence[int]) -> Any:
+    def weight(
+        self, name: str, shape: Sequence[int], trainable: bool = True
+    ) -> Any:
         import tensorflow as tf
 
         if name not in self.variables:
             self.variables[name] = tf.Variable(
-                lambda: tf.zeros(shape), name=name, shape=shape, dtype="float32"
+                lambda: tf.zeros(shape),
+                name=name,
+                shape=shape,
+                dtype="float32",
+                trainable=trainable,
             )
         return self.variables[name]
 
@@ -114,6 +121,25 @@ def _thresholded_relu(block: FormulaBlock, x: Any) -> Any:
 
     is_over = x > block.settings.get("theta", 1.0)
     return with_mask(x * tf.cast(is_over, x.dtype), mask_of(x))
+
+
+def _input_normalization(block: FormulaBlock, x: Any) -> Any:
+    """Keras 1's batch norm: mode 1 is over a sample, and 2 over the batch."""
+    import tensorflow as tf
+
+    axes = list(range(x.shape.rank))
+    channel = axes[block.settings.get("axis", -1)]
+    width = x.shape[channel]
+    sizes = [width if axis == channel else 1 for axis in axes]
+    gamma = tf.reshape(block.weight("gamma", [width]), sizes)
+    beta = tf.reshape(block.weight("beta", [width]), sizes)
+    for unused in "running_mean", "running_std":
+        block.weight(unused, [width], trainable=False)
+    axes.remove(channel)
+    over = [-1] if block.settings["mode"] == 1 else axes
+    mean, variance = tf.nn.moments(x, over, keepdims=True)
+    epsilon = block.settings["epsilon"]
+    return tf.nn.batch_normalization(x, mean, variance, beta, gamma, epsilon)
 
 
 def _cosine_merge(block: FormulaBlock, pair: list[Any]) -> Any:
@@ -218,6 +244,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "GroupedQueryAttention": _grouped_query_attention,
     "GroupQueryAttention": _grouped_query_attention,
     "Highway": _highway,
+    "InputNormalization": _input_normalization,
     "LocallyConnected1D": _locally_connected,
     "LocallyConnected2D": _locally_connected,
     "MaxoutDense": _maxout_dense,
