@@ -94,11 +94,8 @@ def _start_tensorflow(request: Request) -> None:
 
 def _weights_beside(model: Model, notes: list[str]) -> str | None:
     """The checkpoint that comes with the model, if it needs one and has one."""
-    if (
-        model.layers
-        or model.live_weights
-        or not has_variables(model.graph.node)
-    ):
+    has_its_own = bool(model.layers or model.live_weights)
+    if has_its_own or not has_variables(model.graph.node):
         return None
     if model.is_saved_model:
         return locate.saved_model_weights(model.path)
@@ -161,10 +158,8 @@ def load_model(request: Request) -> Model:
     model = _read_model(request, path, weights_path)
 
     weights_path = weights_path or _weights_beside(model, notes)
-    is_read_already = model.layers and weight_sources.reads_weights(
-        weights_path
-    )
-    if weights_path and not is_read_already:
+    is_of_keras = model.layers and weight_sources.reads_weights(weights_path)
+    if weights_path and not is_of_keras:  # or else it has been read already
         model.store_given = bool(request.weights)
         _open_weights(model, weights_path, notes)
 

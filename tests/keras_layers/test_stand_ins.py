@@ -95,6 +95,17 @@ def test_each_call_of_a_shared_stand_in_can_have_its_own_shape():
     assert found["totals"]["macs"] == 7 * 2
 
 
+def test_nameless_weights_in_a_nested_model_are_the_stand_in_s():
+    inner = sequential(
+        (4,), layer("Gate", "gate"), layer("Dense", "d", units=2)
+    )
+    gate, kernel, bias = random_arrays(4, (4, 2), 2)
+    arrays = {"Variable:0": gate, "d/kernel:0": kernel, "d/bias:0": bias}
+    config = {"class_name": "Sequential", "config": [inner]}
+    found = result("model_prof", h5_file(config, {"sequential": arrays}))
+    assert [row["params"] for row in found["layers"]] == [4, 10]
+
+
 class Halves(keras.layers.Layer):
     def build(self, shape):
         self.scale = self.add_weight(name="scale", shape=(shape[-1],))

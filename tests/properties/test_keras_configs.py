@@ -4,8 +4,6 @@ import json
 import random
 from pathlib import Path
 
-import pytest
-
 from support import keras_zoo
 from support.random_models import seeds
 from support.tools import run
@@ -22,7 +20,7 @@ def places_in(value):
                 yield from places_in(value[key])
 
 
-@pytest.mark.parametrize("seed", seeds(1, 20))
+@seeds(1, 20)
 def test_one_wrong_value(seed):
     rng = random.Random(seed)
     text = keras_zoo.nested_and_shared().to_json()

@@ -52,7 +52,8 @@ class _Owners:
             return self.of_node[name]
         caller, *_ = self.job.call_paths.get(name) or [name]
         layer = self._by_prefix(caller)
-        return (layer.is_model and self._by_scopes(name)) or layer
+        inner = self._by_scopes(name) if layer.is_model else None
+        return inner or layer
 
 
 def layer_names(table: Table, job: Job) -> dict[str, str]:
@@ -70,12 +71,10 @@ def layer_names(table: Table, job: Job) -> dict[str, str]:
     for op in table.needed:
         name = layer_of[op.name].name
         if name not in has_row and layer_of[op.name].is_model:
-            name = (
-                names.get(node_of(op.inputs[0]), latest)
-                if op.inputs
-                else latest
-            )
-        names[op.name] = latest = name
+            source = node_of(op.inputs[0]) if op.inputs else ""
+            name = names.get(source, latest)
+        names[op.name] = name
+        latest = name
     return names | table.stand_ins
 
 

@@ -1,6 +1,7 @@
 """Pair each variable of a traced model with its array in a file of weights."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import field
@@ -98,6 +99,30 @@ def _owner(array: StoredArray, leaves: dict[str, Block]) -> Block | None:
     return next((leaves[name] for name in names if name in leaves), None)
 
 
+def _layers_named(names: list[str], members: list[Block]) -> list[Block | None]:
+    """The layer for each stored one that has weights: by name if that finds
+    them all, and else in order, as Keras does. Layers are numbered anew each
+    time that a model is made."""
+    surely = [member for member in members if member.weights()]
+    maybe = [m for m in members if m.weights() or _may_have_weights(m)]
+    unbuilt = [member for member in members if not member.is_called]
+    if not set(names) <= {member.spec.name for member in maybe + unbuilt}:
+        for in_order in surely, maybe:
+            if len(in_order) == len(names):
+                return list(in_order)
+    by_name = {member.spec.name: member for member in members}
+    return [by_name.get(name) for name in names]
+
+
+def _holds_weights(thing: Any) -> bool:
+    """Is this a layer? A lookup's state is its vocabulary, and in Keras 2 a
+    metric is a layer too."""
+    is_metric = hasattr(thing, "update_state") and hasattr(thing, "result")
+    if is_metric or hasattr(thing, "set_vocabulary"):
+        return False
+    return hasattr(type(thing), "trainable_weights")
+
+
 class _Binder:
     def __init__(self, stored: StoredWeights, reader: ConfigReader) -> None:
         self.stored = stored
@@ -163,18 +188,14 @@ class _Binder:
         """Bind what the tree leads to, and return the other arrays."""
         settled = set()
         for layer, group in groups.of_objects(top, place):
-            is_layer = hasattr(type(layer), "trainable_weights")
-            is_metric = hasattr(layer, "update_state") and hasattr(
-                layer, "result"
-            )
-            if hasattr(layer, "set_vocabulary") or is_metric or not is_layer:
+            if not _holds_weights(layer):
                 settled.update(group.all_arrays())
-            else:
-                own = _own_variables(layer)
-                left = self._pair(own, group.arrays)
-                if len(own) == len(group.arrays) and not self._unbound(own):
-                    left = []  # a tied weight is stored with each of its layers
-                settled.update(set(group.arrays) - set(left))
+                continue
+            own = _own_variables(layer)
+            left = self._pair(own, group.arrays)
+            if len(own) == len(group.arrays) and not self._unbound(own):
+                left = []  # a tied weight is stored with each of its layers
+            settled.update(set(group.arrays) - set(left))
         return [array for array in arrays if array not in settled]
 
     # The older layout, and that of TF.js.
@@ -196,7 +217,7 @@ class _Binder:
             if not self._in_order(block, leaves, arrays):
                 self.by_names(block, arrays)
         elif isinstance(block, StandIn):
-            self._bind(block, arrays)
+            self.binding.spare.setdefault(block, arrays)  # once, if shared
         else:
             arrays = self._converted(block.spec, arrays)
             self._bind(block, self._without_repeats(block, arrays))
@@ -216,14 +237,14 @@ class _Binder:
     ) -> bool:
         """A nested model is stored as one list. Most versions put its trainable
         weights first, and some went layer by layer."""
+        if model.spec.era == 1 or self.stored.backend == "theano":
+            return False  # each layer's arrays need converting
         by_layer = [weight for leaf in leaves for weight in leaf.weights()]
         by_layer = list({id(weight): weight for weight in by_layer}.values())
         trainable = {
             id(weight) for leaf in leaves for weight in leaf.trainable_weights()
         }
         trainable_first = sorted(by_layer, key=lambda w: id(w) not in trainable)
-        if model.spec.era == 1 or self.stored.backend == "theano":
-            return False  # each layer's need converting
         for variables in trainable_first, by_layer:
             if list(map(_shape, variables)) == [a.shape for a in arrays]:
                 pairs = zip(map(id, variables), arrays, strict=True)
@@ -233,9 +254,11 @@ class _Binder:
 
     def by_names(self, model: Block, arrays: Arrays) -> None:
         leaves = {leaf.spec.name: leaf for leaf in _leaves(model)}
+        # A custom layer's weights may be stored without its name.
+        unseen = next(filter(_may_have_weights, leaves.values()), None)
         owned: dict[Block, Arrays] = {}
         for array in arrays:
-            if owner := _owner(array, leaves):
+            if owner := _owner(array, leaves) or unseen:
                 owned.setdefault(owner, []).append(array)
             else:
                 self.binding.strays.append(array)
@@ -244,25 +267,12 @@ class _Binder:
             self._bind_layer(leaf, own)
 
     def by_layer(self, root: Block, stored: dict[str, Arrays]) -> None:
-        """By name if that finds every stored layer, and else in order, as Keras
-        does: layers are numbered anew each time that a model is made."""
         stored = {name: arrays for name, arrays in stored.items() if arrays}
         own = stored.pop("top_level_model_weights", [])
-        members = {member.spec.name: member for member in root.members()}
-        if not members:  # a stand-in for all of it
-            self._bind(root, own + sum(stored.values(), []))
+        if not root.members():  # a stand-in for all of it
+            self._bind(root, [*own, *itertools.chain(*stored.values())])
             return
-        surely = [m for m in members.values() if m.weights()]
-        maybe = [
-            m for m in members.values() if m in surely or _may_have_weights(m)
-        ]
-        owners = [members.get(name) for name in stored]
-        if not all(
-            owner in maybe or owner and not owner.is_called for owner in owners
-        ):
-            for weighted in surely, maybe:
-                if len(weighted) == len(stored):
-                    owners = list(weighted)
+        owners = _layers_named(list(stored), root.members())
         for owner, arrays in zip(owners, stored.values(), strict=True):
             if owner is None:
                 self.binding.strays += arrays
