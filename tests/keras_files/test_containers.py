@@ -48,6 +48,13 @@ def test_weights_are_found_beside_an_architecture(model, name):
     assert_restored(model, ".")
 
 
+def test_in_a_folder_a_whole_model_comes_before_an_architecture(model):
+    model.save("net.h5")
+    other = networks.stack((3,), keras.layers.Dense(7))
+    Path("old.json").write_text(other.to_json())
+    assert_restored(model, ".")
+
+
 def test_weights_by_order_when_the_layers_were_named_anew(model):
     Path("net.json").write_text(json.dumps(model.get_config()))
     arrays = {f"dense_{i}": e.get_weights() for i, e in enumerate(model.layers)}

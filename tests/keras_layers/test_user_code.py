@@ -164,10 +164,8 @@ def test_import_gives_the_whole_model_on_its_real_weights(own, path):
 
 @pytest.mark.parametrize("path", ["own.py:build", "own.py:ready", "own:build"])
 def test_a_model_or_a_function_in_the_user_s_code(own, path):
-    assert (
-        totals("-o", "output_0", path.replace("own:", "own.py:")).macs == MACS
-    )
-    assert totals(path).macs == MACS
+    Path("more.py").write_text("")
+    assert totals("--import", "own", "more.py", path).macs == MACS
 
 
 def test_weights_for_a_model_in_code(own):

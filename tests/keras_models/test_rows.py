@@ -101,6 +101,13 @@ def test_a_saved_model_s_shared_layer_has_one_row():
     assert sorted(row["macs"] for row in rows if row["macs"]) == [6, 15, 24]
 
 
+def test_a_file_and_its_export_are_compared_layer_by_layer():
+    model = networks.stack((3,), kl.Dense(4, name="a"), kl.Dense(2, name="b"))
+    run("model_prof", export(model), "--json", "old.json")
+    run("model_prof", saved(model), "--json", "new.json")
+    assert result("compare_runs", "old.json", "new.json")["changes"] == []
+
+
 def test_one_output_has_only_its_own_layers():
     found = result("model_prof", saved(siamese()), "-o", "a")
     assert found["totals"]["params"] == 15 + 8

@@ -109,11 +109,11 @@ def test_layers_hold_their_weights_and_shared_ones_count_once():
     assert found["totals"]["params"] == 20 + 16 + 10
     assert found["totals"]["trainable_params"] == 20 + 8
     params = {
-        layer["name"].split("/")[1][:4]: layer["params"]
+        layer["name"]: layer["params"]
         for layer in found["layers"]
         if layer["params"]
     }
-    assert params == {"twic": 20, "norm": 16, "fixe": 10}
+    assert params == {"twice": 20, "norm": 16, "fixed": 10}
 
 
 def test_frozen_graph_counts_its_weights_but_not_its_scalars():

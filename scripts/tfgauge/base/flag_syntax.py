@@ -43,8 +43,13 @@ def _take_value(typed: str, is_boolean: bool, rest: list[str]) -> str:
 
 
 def _is_a_path(word: str) -> bool:
-    """A checkpoint's prefix is one, though no file has that name."""
-    path = os.path.expanduser(re.sub(r"(\.py):[\w.]+$", r"\1", word))
+    """Could it be the model's? A checkpoint's prefix is one, though no file has
+    that name, and so is CODE:NAME. A Python file alone is not."""
+    if re.search(r"\w:[A-Za-z_][\w.]*$", word):
+        return True
+    if word.endswith(".py"):
+        return False
+    path = os.path.expanduser(word)
     return "://" in word or any(
         os.path.exists(path + suffix) for suffix in ("", ".index", ".meta")
     )

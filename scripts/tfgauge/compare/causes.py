@@ -41,10 +41,13 @@ def _order_made(part: Part) -> list[list[int]]:
     return numbers
 
 
-def _by_bare_name(parts: list[Part]) -> dict[str, list[Part]]:
+def _by_bare_name(
+    parts: list[Part], without_model: bool = False
+) -> dict[str, list[Part]]:
     groups = defaultdict(list)
     for part in sorted(parts, key=_order_made):
-        groups[_NUMBERING.sub("", part.name)].append(part)
+        name = part.name.split("/", 1)[-1] if without_model else part.name
+        groups[_NUMBERING.sub("", name)].append(part)
     return groups
 
 
@@ -65,9 +68,16 @@ def _align(old: list[Part], new: list[Part]) -> Iterator[Pair]:
 
 
 def pair_up(old: list[Part], new: list[Part]) -> Iterator[Pair]:
-    """Pair the parts whose names differ only by their numbers."""
-    old_groups = _by_bare_name(old)
-    new_groups = _by_bare_name(new)
+    """Pair the parts whose names differ only by their numbers, or by the
+    model's own scope, which an export has and a Keras file's rows have not."""
+    choices = [
+        (_by_bare_name(old), _by_bare_name(new)),
+        (_by_bare_name(old, without_model=True), _by_bare_name(new)),
+        (_by_bare_name(old), _by_bare_name(new, without_model=True)),
+    ]
+    old_groups, new_groups = max(
+        choices, key=lambda both: len(both[0].keys() & both[1].keys())
+    )
     for name in old_groups | new_groups:
         yield from _align(old_groups.get(name, []), new_groups.get(name, []))
 

@@ -22,6 +22,17 @@ def _is_architecture(path: str) -> bool:
         return False
 
 
+def _is_whole(path: str) -> bool:
+    """Does this .h5 file hold a model, and not only weights?"""
+    import h5py
+
+    try:
+        with files.open_binary(path) as file, h5py.File(file, "r") as hdf5:
+            return "model_config" in hdf5.attrs
+    except OSError:
+        return False
+
+
 def _only_architecture(folder: str) -> str | None:
     """The JSON of an unzipped .keras file, of TF.js, or of model.to_json(), in
     a folder that has no other model."""
@@ -31,6 +42,9 @@ def _only_architecture(folder: str) -> str | None:
         return of_tfjs  # if it is of another kind, the error names that
     architectures = list(filter(_is_architecture, paths))
     if locate.files_ending(folder, (".meta", ".pb", ".pbtxt", ".keras")):
+        return None
+    hdf5_files = locate.files_ending(folder, (".h5", ".hdf5"))
+    if architectures and len(hdf5_files) == 1 and _is_whole(hdf5_files[0]):
         return None
     if len(architectures) > 1:
         names = name_a_few(os.path.basename(path) for path in architectures)
