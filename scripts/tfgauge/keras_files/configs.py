@@ -162,6 +162,8 @@ class ConfigReader:
         config = values.decode(entry["config"])
         if isinstance(config, list):  # a Sequential, before Keras 2.2.3
             config = {"layers": config}
+        if not isinstance(config, dict):
+            raise TypeError(f"the config of a {class_name} is no dictionary")
         plain_name = class_name.rpartition(">")[2]  # Keras 2 adds its package
         kind, settings = old_layers.translate(
             plain_name, config, self.era, self.ordering
