@@ -40,6 +40,7 @@ from tfgauge.keras_layers import user_code
 from tfgauge.keras_models import loading, objects, weight_sources
 from tfgauge.keras_models.loading import Options
 from tfgauge.run.session import ConfigProto
+from tfgauge.training import steps
 
 
 def session_config(
@@ -120,6 +121,7 @@ def _keras_options(request: Request, weights_path: str | None) -> Options:
         parse_feeds(request.feeds, "-i"),
         parse_feeds(request.layer_outputs, "--layer_output"),
         request.batch_size,
+        request.train,
     )
 
 
@@ -139,7 +141,7 @@ def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
     if kind is None:
         model = objects.from_code(path, options)
     elif kind is FileKind.PROTO:
-        model = graph_files.load(path, request.tags)
+        model = graph_files.load(path, request.tags, request.train)
     else:
         model = loading.from_file(path, kind, options)
     model.files += options.code.files
@@ -190,12 +192,14 @@ def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:
     return parsed
 
 
-def prepare(model: Model, request: Request) -> Job:
-    """Settle the outputs, inputs and weights of one computation."""
+def plan(model: Model, request: Request) -> Job:
+    """As prepare(), but with no training step built on the outputs."""
     key = endpoints.choose_signature(model, request)
     signature = model.signatures[key] if key else Signature({}, {})
+    if model.training_signature and request.train and not request.signature:
+        signature = model.training_signature
     flat = endpoints.flatten(model, request, signature)
-    chosen = outputs.choose(model, request, key, flat)
+    chosen = outputs.choose(model, request, key, signature, flat)
     job = Job(
         model,
         request,
@@ -205,6 +209,7 @@ def prepare(model: Model, request: Request) -> Job:
         fetches=endpoints.resolve_outputs(chosen.names, signature, flat),
         call_paths=flat.call_paths,
         moved=flat.moved,
+        signature=signature,
         outputs_note=chosen.note,
         device=devices.chosen(request.cpu_only),
         warnings=list(model.warnings),
@@ -228,3 +233,11 @@ def prepare(model: Model, request: Request) -> Job:
     table_init.attach(job, flat.nodes)
     weights.attach(job)
     return job
+
+
+def prepare(model: Model, request: Request) -> Job:
+    """Settle the outputs, inputs and weights of one computation."""
+    if request.optimizer is not None and not request.train:
+        raise UserError("--optimizer is only for --train.")
+    job = plan(model, request)
+    return steps.training_step(job) if request.train else job

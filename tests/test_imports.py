@@ -15,7 +15,7 @@ PACKAGE = SCRIPTS / "tfgauge"
 # Each may import only from those before it.
 SHARED = """
     base results graphdef checkpoints formats graph
-    keras_files keras_layers keras_models run count
+    keras_files keras_layers keras_models run count training
 """.split()
 OWNERS = {
     "profile": "model_prof",

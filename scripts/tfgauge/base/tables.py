@@ -1,9 +1,10 @@
-"""Tables as text, Markdown, LaTeX or CSV. A name in a cell stays text."""
+"""Tables as text, Markdown, LaTeX, CSV or HTML. A name in a cell stays text."""
 
 import csv
+import html
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from tfgauge.base.console import printable
 
@@ -35,7 +36,7 @@ def escape_markdown(text: str) -> str:
     return printable(text.translate(str.maketrans(_HTML_ENTITIES)))
 
 
-def _escape_latex(text: str) -> str:
+def escape_latex(text: str) -> str:
     return printable(text).translate(str.maketrans(_LATEX_ESCAPES))
 
 
@@ -82,7 +83,7 @@ def _as_markdown(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
 
 
 def _as_latex(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
-    rows = _show_cells(table, _escape_latex)
+    rows = _show_cells(table, escape_latex)
     header, *body = [" & ".join(row) + r" \\" for row in rows]
     columns = "".join("l" if left else "r" for left in is_left)
     lines = [
@@ -95,6 +96,20 @@ def _as_latex(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
         r"\end{tabular}",
     ]
     return "\n".join(lines)
+
+
+def _as_html(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
+    rows = _show_cells(table, lambda text: html.escape(printable(text)))
+    sides = ["left" if left else "right" for left in is_left]
+    lines = ["<table>"]
+    for number, row in enumerate(rows):
+        tag = "td" if number else "th"
+        cells = [
+            f'<{tag} style="text-align: {side}">{cell}</{tag}>'
+            for cell, side in zip(row, sides, strict=True)
+        ]
+        lines.append(f"<tr>{''.join(cells)}</tr>")
+    return "\n".join([*lines, "</table>"])
 
 
 def _as_text(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
@@ -125,4 +140,16 @@ def render(
         return _as_markdown(table, is_left)
     if form == "latex":
         return _as_latex(table, is_left)
+    if form == "html":
+        return _as_html(table, is_left)
     return _as_text(table, is_left)
+
+
+def render_dicts(
+    rows: Sequence[Mapping[str, Cell]], form: str, left: Container[str]
+) -> str:
+    """The same, from rows that hold their cells by the columns' titles."""
+    header = list(dict.fromkeys(title for row in rows for title in row))
+    cells = [[row.get(title) for title in header] for row in rows]
+    places = [place for place, title in enumerate(header) if title in left]
+    return render(header, cells, form, places)

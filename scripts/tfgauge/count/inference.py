@@ -17,7 +17,7 @@ from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import FREE, Shape, element_count, is_known, show_shape
-from tfgauge.count import trip_counts
+from tfgauge.count import shape_values, trip_counts
 from tfgauge.count.tensor_lists import (
     ListTracker,
     SymbolicTensor,
@@ -26,7 +26,7 @@ from tfgauge.count.tensor_lists import (
 )
 from tfgauge.count.trip_counts import Conditions, InBody, InBranch, InLoop
 from tfgauge.graph import description
-from tfgauge.graph.job import Feed, Job
+from tfgauge.graph.job import FORWARD, Feed, Job
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
@@ -177,11 +177,8 @@ class Inference:
             return [_fed_tensor(self._feeds[node.name])]
         if node.op == "Const" and element_count(declared_shape(node)) > _SMALL:
             return [unknown_tensor(dtypes[0], declared_shape(node))]
-        if node.op in ("Shape", "ShapeN"):
-            shapes = [known_shape(tensor) for tensor in inputs]
-            known = [shape for shape in shapes if shape is not None]
-            if len(known) == len(shapes):
-                return [tf.constant(s, dtypes[0], [len(s)]) for s in known]
+        if constants := shape_values.of_op(node, inputs, self.value):
+            return [tf.constant(each, dtypes[0], [len(each)]) for each in constants]
         if not op_def(node.op):
             dtypes = [data_types.FLOAT] * _OUTPUTS_OF_UNKNOWN_OP
         # A shape function may run the stateless ops behind its inputs.
@@ -192,8 +189,17 @@ class Inference:
                 if is_sure_to_run and not self.job.request.whole_graph:
                     self._refuse_if_shapes_clash(node, inputs, error)
             else:
+                if self._finds_rows_to_update(node):
+                    outputs[0].set_shape(inputs[0].shape)
                 return self._lists.follow(node, inputs, outputs)
         return [unknown_tensor(dtype) for dtype in dtypes]
+
+    def _finds_rows_to_update(self, node: Node) -> bool:
+        """An optimizer adds up the gradients of equal ids of an embedding. The
+        ids are taken to be all different, which is the most there can be."""
+        step = self.job.step
+        is_training = step is not None and step.phase_of(node.name) != FORWARD
+        return is_training and node.op == "Unique"
 
     def _create(
         self, node: Node, inputs: list[SymbolicTensor]
@@ -306,7 +312,18 @@ class Inference:
             taken = side_count - 1
         self._put(tensor_name(node.name, taken), data, conditions)
 
+    def _last_count(self, merge: Node) -> int | None:
+        loop = control_flow.loop_name(self.nodes, merge)
+        turns = self._trip_counts.get(loop)
+        if turns is None:
+            return None
+        return trip_counts.last_value(
+            self.nodes, loop, merge.name, turns, self.value
+        )
+
     def _visit_exit(self, node: Node) -> None:
+        import tensorflow as tf
+
         result: SymbolicTensor = self._tensor(node.input[0])
         merge = control_flow.loop_merge(self.nodes, node)
         back_edge = control_flow.back_edge(self.nodes, merge)
@@ -314,6 +331,8 @@ class Inference:
         if self._lists.is_list(last_value):  # with what the body put into it
             result = unknown_tensor(result.dtype, result.shape)
             self._lists.copy(last_value, result)
+        elif (count := self._last_count(merge)) is not None:
+            result = tf.constant(count, result.dtype.base_dtype)
         entry = control_flow.loop_entry(self.nodes, merge)
         outside = self._conditions[entry.name]
         self._conditions["^" + node.name] = outside

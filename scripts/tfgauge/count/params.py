@@ -13,6 +13,8 @@ from typing import NamedTuple
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints.graph_constants import is_weight_type, weight_constants
+from tfgauge.count import masks
+from tfgauge.count.masks import Masking
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import inline, op_types, walk
 from tfgauge.graphdef.names import is_control, node_of
@@ -270,8 +272,44 @@ def _listed_params(job: Job) -> dict[str, Param]:
     return params
 
 
-def find_params(job: Job) -> dict[str, Param]:
-    """The weights that the outputs depend on, by name."""
+def _weights(job: Job) -> dict[str, Param]:
     if job.model.layers:
         return _listed_params(job)
     return _constant_params(job) | _variable_params(job) | _baked_params(job)
+
+
+def _masks_among(job: Job, weights: dict[str, Param]) -> list[Masking]:
+    shapes = {name: weight.shape for name, weight in weights.items()}
+    trainable = {name for name, weight in weights.items() if weight.trainable}
+    return masks.find(job, shapes, trainable)
+
+
+def find_masks(job: Job) -> list[Masking]:
+    return _masks_among(job, _weights(job))
+
+
+def _pruning_state(job: Job, weights: dict[str, Param]) -> set[str]:
+    """The masks, and in their Keras layers the thresholds and step counters."""
+    found = {each.mask for each in _masks_among(job, weights)} & weights.keys()
+    unseen = {id(layer) for layer in job.stand_ins}
+    for layer in job.model.layers:
+        if not found.isdisjoint(layer.weights):
+            found.update(
+                name
+                for name in layer.weights.keys() & weights.keys()
+                if weights[name].shape == ()
+                and (id(layer) in unseen or not weights[name].trainable)
+            )
+    return found
+
+
+def find_params(job: Job) -> dict[str, Param]:
+    """The weights that the outputs depend on, by name."""
+    forward = job.step.forward if job.step and job.step.forward else job
+    weights = _weights(forward)
+    if pruning := _pruning_state(forward, weights):
+        job.warnings.append(
+            "Pruning masks and their settings are not counted as params: "
+            f"{name_a_few(sorted(pruning), 3)}."
+        )
+    return {name: weights[name] for name in weights if name not in pruning}

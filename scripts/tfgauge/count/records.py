@@ -36,6 +36,10 @@ class Record:
     shape: Shape = None
     param_bytes: int = 0
 
+    # If the weights have been read.
+    nonzero_params: int | None = None
+    nonzero_macs: int | None = None
+
     device: str = ""
     more_types: list[str] = field(default_factory=list)  # from an op log
     stack: Stack = ()
@@ -58,7 +62,7 @@ class Table:
 
     def totals(self) -> Totals:
         needed = self.needed
-        return {
+        totals: Totals = {
             "macs": sum(record.macs for record in needed),
             "flops": sum(record.flops for record in needed),
             "params": sum(record.params for record in needed),
@@ -66,6 +70,10 @@ class Table:
                 record.params for record in needed if record.trainable
             ),
         }
+        if any(record.nonzero_macs is not None for record in needed):
+            totals["nonzero_params"] = sum(r.nonzero_params or 0 for r in needed)
+            totals["nonzero_macs"] = sum(r.nonzero_macs or 0 for r in needed)
+        return totals
 
     def warnings(self) -> list[str]:
         """A warning if the counts are partial."""

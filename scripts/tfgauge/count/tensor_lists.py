@@ -21,11 +21,15 @@ _READS_ONE = ("TensorListGetItem", "TensorArrayRead")
 class Contents(NamedTuple):
     element: Shape = None  # None until something is written
     length: int = FREE
+    # A loop pushes what its gradient needs. This refers to the one tensor that
+    # all pushes were of, which stands for that of any turn.
+    pushed: Any = None
 
     def admits(self, other: "Contents") -> bool:
         """Does the other agree with all that is known of this one?"""
         same_element = self.element in (None, other.element)
-        return same_element and self.length in (FREE, other.length)
+        same_push = self.pushed in (None, other.pushed)
+        return same_element and same_push and self.length in (FREE, other.length)
 
 
 def known_shape(tensor: SymbolicTensor | None) -> Shape:
@@ -68,6 +72,8 @@ class ListTracker:
         """Note what an op puts into a list. Returns the op's outputs, with a
         better shape on whatever it takes out of one."""
         op = node.op.removesuffix("V3")
+        if op in ("ZerosLike", "AddN") and any(map(self.is_list, inputs)):
+            self._contents[id(outputs[0])] = self._summed(inputs)
         if not op.startswith(("TensorList", "TensorArray")) or not outputs:
             return outputs
         is_array = op.startswith("TensorArray")
@@ -77,6 +83,12 @@ class ListTracker:
         elif op == "TensorListFromTensor":
             if shape := known_shape(inputs[0]):
                 self._contents[id(outputs[0])] = Contents(shape[1:], shape[0])
+        elif op == "TensorListPushBack":
+            self._contents[id(outputs[0])] = _pushed(before, inputs[1])
+        elif op == "TensorListPopBack":
+            self._contents[id(outputs[0])] = before._replace(length=FREE)
+            if before.pushed is not None:
+                return [outputs[0], before.pushed.deref()]
         elif op in _WRITES:
             self._contents[id(outputs[0])] = _written(node, before, inputs[2])
         else:
@@ -84,6 +96,13 @@ class ListTracker:
             if taken is not None:
                 return [taken, *outputs[1:]]
         return outputs
+
+    def _summed(self, lists: list[SymbolicTensor]) -> Contents:
+        """Gradients that are lists are added up item by item."""
+        every = [self.contents(each) for each in lists]
+        elements = {each.element for each in every} - {None}
+        element = _MIXED if len(elements) > 1 else next(iter(elements), None)
+        return Contents(element, max(each.length for each in every))
 
     def _created(self, node: Node, is_array: bool) -> Contents:
         length = self.value_of(node.input[0] if is_array else node.input[1])
@@ -102,14 +121,20 @@ def _written(node: Node, before: Contents, item: SymbolicTensor) -> Contents:
     return Contents(element, FREE if may_grow else before.length)
 
 
+def _pushed(before: Contents, item: SymbolicTensor) -> Contents:
+    is_only_item = before.element is None or before.pushed == item.ref()
+    return Contents(_MIXED, FREE, item.ref() if is_only_item else None)
+
+
 def _taken_out(
     op: str, contents: Contents, inputs: list[SymbolicTensor], dtype: Any
 ) -> SymbolicTensor | None:
     """What an op reads from a list, if the list's contents settle it."""
     import tensorflow as tf
 
-    element, length = contents
-    if op == "TensorArraySize" and length >= 0:
+    element = contents.element
+    length = contents.length
+    if op in ("TensorArraySize", "TensorListLength") and length >= 0:
         return tf.constant(length)
     if element is None or element == _MIXED:
         return None

@@ -54,6 +54,17 @@ def trip_count(
     return int(turns)
 
 
+def last_value(
+    nodes: Nodes, loop: str, counter: str, turns: int, value_of: ValueOf
+) -> int | None:
+    """What a counter ends at. A gradient's loop runs until that of the forward
+    loop is reached."""
+    progression = _as_progression(nodes, loop, counter, value_of)
+    if progression is None:
+        return None
+    return progression.start + progression.step * turns
+
+
 def _turns_while_true(
     nodes: Nodes, loop: str, test: str, value_of: ValueOf
 ) -> float | None:

@@ -8,7 +8,7 @@ from typing import Any
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import shape_of
-from tfgauge.formats import repair
+from tfgauge.formats import repair, saved_training
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graphdef import proto_files, walk
 from tfgauge.graphdef.names import canonical, node_of
@@ -177,7 +177,7 @@ def _point_at_assets(meta: MetaGraphDef, folder: str) -> None:
             node.CopyFrom(make_constant(node.name, os.fsencode(path)))
 
 
-def load(path: str, tags: list[str] | None) -> Model:
+def load(path: str, tags: list[str] | None, train: bool = False) -> Model:
     """The file's graph. `tags` choose among those of a SavedModel."""
     parsed = proto_files.parse(path)
     is_saved_model = parsed.kind == "SavedModel"
@@ -199,5 +199,7 @@ def load(path: str, tags: list[str] | None) -> Model:
     model.init_ops += _collection(meta, "legacy_init_op")
     model.train_ops += _collection(meta, "train_op")
     model.restore_op = node_of(meta.saver_def.restore_op_name)
+    if train and meta.object_graph_def.nodes:
+        saved_training.add_to(model, meta)
     repair.repair(model)
     return model

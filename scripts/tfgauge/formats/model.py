@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
@@ -52,6 +52,30 @@ class Layer:
     lacks_weights: bool = False  # it may have some, and no file lists them
 
 
+def _nothing(name: str) -> None:
+    return None
+
+
+@dataclasses.dataclass
+class FitSettings:
+    """What a Keras model was compiled with: objects, or else stored entries."""
+
+    loss: Any = None
+    loss_weights: Any = None
+    optimizer: Any = None
+    output_names: list[str] = field(default_factory=list)  # as lists go by
+    package: str = "keras"  # or tf_keras
+    own_method: str = ""  # one of training that its class overrides
+    # Gives a class or a function of the user's by its name, or None.
+    find_own: Callable[[str], Any] = _nothing
+
+    def take_stored(self, config: dict[str, Any]) -> None:
+        """From a file's compile_config or training_config."""
+        self.loss = config.get("loss")
+        self.loss_weights = config.get("loss_weights")
+        self.optimizer = config.get("optimizer") or config.get("optimizer_config")
+
+
 @dataclasses.dataclass
 class Model:
     """A graph as its file has it, and what the file says about it."""
@@ -77,7 +101,16 @@ class Model:
     lists_its_weights: bool = False
     baked_weights: Nodes = field(default_factory=dict)
 
+    # For a training step.
+    fit: FitSettings = field(default_factory=FitSettings)
+    in_training_mode: bool = False
+    training_signature: Signature | None = None  # the usual one, in that mode
+    added_losses: list[str] = field(default_factory=list)  # the layers' tensors
+    handles: dict[str, Any] = field(default_factory=dict)  # of traced variables
+
     layers: list[Layer] = field(default_factory=list)
+    # The same again with the layers inside the user's own, if there are any.
+    inner_layers: list[Layer] = field(default_factory=list)
     stacks: dict[str, Stack] = field(default_factory=dict)  # by node
     devices: dict[str, str] = field(default_factory=dict)  # as the file pins
     files: list[str] = field(default_factory=list)  # never to be overwritten

@@ -78,6 +78,7 @@ def _name_weights(model: Model, weights: list[KnownWeight]) -> None:
         name = next(name for name in names if name not in taken)
         taken.add(name)
         weight.name = name
+        model.handles[name] = weight.handle
         if weight.read:
             model.live_weights[name] = weight.read
         if weight.trainable:

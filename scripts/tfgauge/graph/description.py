@@ -20,6 +20,12 @@ def computation(job: Job) -> Computation:
         "input_values": {feed.name: feed.note for feed in job.feeds},
         "outputs": job.outputs,
     }
+    if job.step:
+        described["training"] = {
+            "loss": job.step.loss,
+            "optimizer": job.step.optimizer,
+            "training_mode": not job.step.mode,
+        }
     if job.stand_ins:
         described["stand_ins"] = [
             {
@@ -78,6 +84,16 @@ def _stand_in_lines(job: Job) -> list[str]:
     return lines
 
 
+def _training_lines(job: Job) -> list[str]:
+    if job.step is None:
+        return []
+    return [
+        f"Training: loss: {job.step.loss}",
+        f"          optimizer: {job.step.optimizer}",
+        f"          dropout and batch norm: {job.step.mode or 'in training mode'}",
+    ]
+
+
 def heading(job: Job, with_device: bool = True) -> str:
     """The lines that state what was assumed."""
     first_input, *other_inputs = _input_lines(job)
@@ -90,6 +106,7 @@ def heading(job: Job, with_device: bool = True) -> str:
         f"Inputs:   {first_input}",
         *(f"          {line}" for line in other_inputs),
         f"Outputs:  {outputs}",
+        *_training_lines(job),
         *_stand_in_lines(job),
     ]
     if with_device:

@@ -36,7 +36,9 @@ def choose_signature(model: Model, request: Request) -> str | None:
     return keys[0] if len(keys) == 1 else None
 
 
-def flatten(model: Model, request: Request, signature: Signature) -> FlatGraph:
+def flatten(
+    model: Model, request: Request, signature: Signature, keep_flow: bool = False
+) -> FlatGraph:
     """The model's graph with its calls inlined, less its other signatures."""
     nodes = by_name(model.graph)
     if signature.outputs:
@@ -46,12 +48,14 @@ def flatten(model: Model, request: Request, signature: Signature) -> FlatGraph:
         roots = [
             *signature.outputs.values(),
             *signature.inputs.values(),
+            *model.added_losses,
             *(signature.aliases[n] for n in named if n in signature.aliases),
             *(tensor for tensor in named if node_of(tensor) in nodes),
             *table_init.possible_roots(nodes, model.init_ops),
         ]
         nodes = walk.prune(nodes, roots)
-    return inline.flatten(model.graph, nodes, request.keep_compiled)
+    keep_compiled = request.keep_compiled and not request.train
+    return inline.flatten(model.graph, nodes, keep_compiled, keep_flow)
 
 
 def resolve(name: str, keys: dict[str, str], flat: FlatGraph) -> str:

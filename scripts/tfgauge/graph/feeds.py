@@ -173,7 +173,12 @@ class _Planner:
             feed.draw = always(given.value)
         elif self.request.recorded is None:
             setting = inference_setting(self.users, node, feed.name)
-            if setting is not None:
+            if setting is not None and self.request.train:
+                setting = made_up_values.training_setting(setting)
+                feed.note = f"{setting}, as for training".lower()
+                feed.draw = always(setting)
+                feed.is_training_switch = True
+            elif setting is not None:
                 feed.note = f"{setting}, as for inference".lower()
                 feed.draw = always(setting)
         feed.fixed = feed.draw is not None

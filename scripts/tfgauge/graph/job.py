@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfgauge.base import devices
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
-from tfgauge.formats.model import Layer, Model, ReadWeight
+from tfgauge.formats.model import Layer, Model, ReadWeight, Signature
 from tfgauge.graphdef.inline import CallPath
 from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import Nodes
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 # Gives an input's values, or one value to fill it with.
 Draw = Callable[["Generator"], object]
+
+FORWARD = "forward"
+BACKWARD = "backward"
+UPDATE = "update"
+PHASES = (FORWARD, BACKWARD, UPDATE)
 
 
 @dataclasses.dataclass
@@ -53,6 +58,9 @@ class Request:
     allow_code: bool = False
     layer_outputs: list[str] = field(default_factory=list)  # NAME=SHAPE
 
+    train: bool = False  # a training step, and not only the outputs
+    optimizer: Any = None  # a name, or from Python a Keras optimizer
+
     @property
     def must_be_runnable(self) -> bool:
         """A whole graph or a recorded run is only looked at, so it may have
@@ -73,6 +81,7 @@ class Feed:
     fixed: bool = False  # they are meant, not made up: counts may rely on them
     batched: bool = False  # its first dimension follows --batch_size
     is_one_sample: bool = False  # the graph adds the batch axis to it
+    is_training_switch: bool = False  # and it is set for training
 
     def make(self, rng: Generator | None = None) -> Array:
         """Its values. Those that are made up are drawn from `rng`."""
@@ -86,6 +95,24 @@ class Feed:
             drawn = self.draw(rng or np.random.default_rng(0))
             array[...] = np.asarray(drawn, array.dtype)
         return array
+
+
+@dataclasses.dataclass
+class Step:
+    """What a job that is a training step is made of."""
+
+    loss: str  # these three are for the report
+    optimizer: str
+    mode: str  # of dropout and batch norm, if that is not training mode
+    forward: Job | None = None  # the job that it was built on, if it was
+    loss_nodes: set[str] = field(default_factory=set)
+    state: set[str] = field(default_factory=set)  # the optimizer's variables
+    # By node, for those that are not in the forward pass.
+    phases: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)  # the op it works for
+
+    def phase_of(self, name: str) -> str:
+        return self.phases.get(name, FORWARD)
 
 
 @dataclasses.dataclass
@@ -103,12 +130,15 @@ class Job:
     setup_ops: list[str] = field(default_factory=list)
     weights: dict[str, ReadWeight] = field(default_factory=dict)  # by variable
     weights_note: str = ""  # where they come from, for the report
+    made_up_weights: list[str] = field(default_factory=list)
     outputs_note: str = ""  # how they were chosen
     device: str = devices.CPU  # that runs it
     compiled: bool = False  # the model hands some of this work to XLA
     warnings: list[str] = field(default_factory=list)
     moved: dict[str, str] = field(default_factory=dict)  # see inline.FlatGraph
     is_whole: bool = False  # from all the model's inputs to all its outputs
+    signature: Signature = field(default_factory=lambda: Signature({}, {}))
+    step: Step | None = None
 
     def computed(self, tensors: list[str]) -> list[str]:
         """Those of the model's tensors that the job has, under its names."""

@@ -85,6 +85,13 @@ def inference_setting(users: Users, node: Node, name: str) -> float | None:
     return 1.0 if "keep" in name.lower() else _dropout_off(users, node.name)
 
 
+def training_setting(at_inference: float) -> float:
+    """The other way of a switch; for dropout, that a tenth is dropped."""
+    if isinstance(at_inference, bool):
+        return not at_inference
+    return 0.9 if at_inference else 0.1
+
+
 def training_switches(nodes: Nodes) -> list[str]:
     """The optional inputs whose default may be set for training."""
     optional = [n for n in nodes.values() if n.op == "PlaceholderWithDefault"]

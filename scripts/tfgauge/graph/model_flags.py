@@ -49,6 +49,22 @@ def _define_what_to_compute(into: flags.FlagValues) -> None:
     flags.DEFINE_list("tags", None, "A SavedModel's tags.", flag_values=into)
 
 
+def _define_training(into: flags.FlagValues) -> None:
+    flags.DEFINE_bool(
+        "train",
+        False,
+        "A whole training step: forward, backward and update.",
+        flag_values=into,
+    )
+    flags.DEFINE_string(
+        "optimizer",
+        None,
+        "With --train: sgd, momentum, adam or another of Keras's (the model's "
+        "own, or else adam).",
+        flag_values=into,
+    )
+
+
 def _define_code(into: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "import",
@@ -108,6 +124,7 @@ def _define_how_to_run(into: flags.FlagValues) -> None:
 def define(into: flags.FlagValues) -> None:
     """The flags that read_request() reads."""
     _define_what_to_compute(into)
+    _define_training(into)
     _define_code(into)
     _define_how_to_run(into)
     shared_flags.define_json(into)
@@ -191,6 +208,8 @@ def read_request(
         imports=given["import"].value or [],
         allow_code=given.allow_code,
         layer_outputs=given.layer_output,
+        train=given.train,
+        optimizer=given.optimizer,
     )
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.checkpoints.graph_constants import is_weight_type
-from tfgauge.formats.model import Model
+from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import inputs
 from tfgauge.graph.data_flow import Flow
 from tfgauge.graph.job import Job, Request
@@ -159,18 +159,43 @@ def likely(nodes: Nodes) -> list[str]:
     return [name for name in flow.nodes if name in best]
 
 
+def _ends_of_training(nodes: Nodes) -> list[str]:
+    """In a graph that does not list its train op: the last ops that wait for
+    an optimizer."""
+    flow = Flow(nodes)
+    setup = housekeeping(nodes)
+    followers: dict[str, list[str]] = defaultdict(list)
+    for node in nodes.values():
+        for tensor in node.input:
+            if node.name not in setup:
+                followers[node_of(tensor)].append(node.name)
+    updates = [
+        name
+        for name, node in nodes.items()
+        if op_types.WRITES_VARIABLE.fullmatch(node.op)
+        and name not in setup
+        and flow.layers[name]
+    ]
+    if not Stages(flow, setup).trains:
+        return []
+    after = walk.reach(updates, lambda name: followers[name])
+    return [name for name in nodes if name in after and not followers[name]]
+
+
 def choose(
-    model: Model, request: Request, signature_key: str | None, flat: FlatGraph
+    model: Model, request: Request, signature_key: str | None, signature: Signature, flat: FlatGraph
 ) -> Choice:
     """The outputs that were asked for, or else the most sensible ones."""
     nodes = flat.nodes
     if request.outputs:
         return Choice(request.outputs, "")
-    declared = []
-    if signature_key:
-        declared = list(model.signatures[signature_key].outputs)
+    declared = list(signature.outputs)
     train_ops = [name for name in model.train_ops if name in nodes]
-    if request.train_op and train_ops:
+    if request.train and not train_ops and not declared:
+        train_ops = _ends_of_training(nodes)
+        if train_ops:
+            return Choice(train_ops, "the graph's updates; -o picks others")
+    if (request.train_op or request.train) and train_ops:
         note = "the train_op collection; --fetch picks others"
         return Choice(train_ops + declared, note)
     if declared:

@@ -247,4 +247,5 @@ def attach(job: Job) -> None:
         job.weights[name] = _stand_in(file_nodes, variable, job.request.seed)
         if name in job.nodes and declared_dtype(variable) != data_types.STRING:
             made_up.append(name)
+    job.made_up_weights = made_up
     _note_source(job, bool(variables), made_up)

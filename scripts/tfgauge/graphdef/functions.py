@@ -23,12 +23,15 @@ def _must_compile(holder: Node | FunctionDef) -> bool:
 
 
 class Library:
-    def __init__(self, graph: GraphDef, keep_compiled: bool) -> None:
+    def __init__(
+        self, graph: GraphDef, keep_compiled: bool, keep_flow: bool = False
+    ) -> None:
         self.functions = {
             function.signature.name: function
             for function in graph.library.function
         }
         self.keep_compiled = keep_compiled
+        self.keep_flow = keep_flow
 
     def is_compiled(self, node: Node) -> bool:
         """Is this a call that TensorFlow hands to XLA?"""
@@ -46,6 +49,8 @@ class Library:
             if self.keep_compiled and self.is_compiled(node):
                 return []
             return [node.attr["f"].func.name]
+        if self.keep_flow:
+            return []
         if node.op in WHILES:
             return [node.attr["cond"].func.name, node.attr["body"].func.name]
         if node.op in IFS:  # in the order of a Switch's outputs

@@ -358,10 +358,14 @@ class _Flattener:
 
 
 def flatten(
-    graph: GraphDef, nodes: Nodes, keep_compiled: bool = False
+    graph: GraphDef,
+    nodes: Nodes,
+    keep_compiled: bool = False,
+    keep_flow: bool = False,
 ) -> FlatGraph:
-    """These nodes of the graph, flat. XLA's functions may be kept as calls."""
-    library = Library(graph, keep_compiled)
+    """These nodes of the graph, flat. XLA's functions may be kept as calls, and
+    loops and branches as While and If."""
+    library = Library(graph, keep_compiled, keep_flow)
     library.check_size(nodes.values())
     flattener = _Flattener(graph, library)
     has_tf1_flow = any(node.op in op_types.SWITCHES for node in nodes.values())

@@ -14,9 +14,9 @@ from tfgauge.base.errors import UserError, first_line
 from tfgauge.checkpoints import file_kinds
 from tfgauge.checkpoints.array_files import READ_ERRORS, H5Store
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
-from tfgauge.keras_files import configs, hdf5_weights, tfjs_weights
+from tfgauge.keras_files import configs, hdf5_weights, tfjs_weights, values
 from tfgauge.keras_files.configs import ConfigReader
-from tfgauge.keras_files.network import LayerSpec
+from tfgauge.keras_files.network import LayerSpec, Settings
 from tfgauge.keras_files.stored import StoredWeights
 
 MODEL_KINDS = (FileKind.KERAS_ZIP, FileKind.HDF5, FileKind.KERAS_JSON)
@@ -33,6 +33,7 @@ class KerasFile:
     path: str
     model: LayerSpec
     reader: ConfigReader  # for the layers inside a layer's settings
+    compiled_with: Settings  # empty if it was not
 
 
 @contextlib.contextmanager
@@ -104,6 +105,23 @@ def _weights_alone(path: str) -> UserError:
     )
 
 
+def _training_config_of_hdf5(path: str) -> Any:
+    import h5py
+
+    source = files.open_binary(path) if files.has_scheme(path) else path
+    with h5py.File(source, "r") as hdf5:
+        return json.loads(hdf5_weights.text_of(hdf5.attrs["training_config"]))
+
+
+def _compiled_with(path: str, kind: FileKind, config: Any) -> Settings:
+    """A model loads without it, whatever is wrong with it."""
+    with contextlib.suppress(*_BAD_DATA):
+        if kind is FileKind.HDF5:
+            return dict(values.decode(_training_config_of_hdf5(path)))
+        return dict(values.decode(config["compile_config"]))
+    return {}
+
+
 def open_model(path: str, kind: FileKind) -> KerasFile:
     with _reading(path):
         if kind is FileKind.KERAS_ZIP:
@@ -115,7 +133,7 @@ def open_model(path: str, kind: FileKind) -> KerasFile:
     with _reading(path, "has a config that makes no model"):
         reader = ConfigReader(config, version)
         model = reader.layer(configs.model_entry(config))
-    return KerasFile(path, model, reader)
+    return KerasFile(path, model, reader, _compiled_with(path, kind, config))
 
 
 # Weights.

@@ -67,6 +67,10 @@ class Block:
         """If it is a model, its layers."""
         return []
 
+    def parts(self) -> list[Block]:
+        """Its members; or if it is a layer of the user's, the layers in it."""
+        return self.members()
+
     def weights(self) -> list[Any]:
         """Its variables, which exist once it has been called."""
         return [w for block in self.inner_blocks() for w in block.weights()]

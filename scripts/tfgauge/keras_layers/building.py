@@ -28,10 +28,10 @@ from tfgauge.keras_layers.user_code import UserCode
 
 # Keras's own classes that load or run something that the file names.
 _RUNS_CODE = re.compile(r"Lambda|TFSMLayer|TorchModuleWrapper|(Jax|Flax)Layer")
+_DO_NOTHING = ("InputLayer", "AddLoss", "AddMetric")
 # In inference these hand their input on. Not every Keras has all of them.
-_DOES_NOTHING = re.compile(
-    r"""InputLayer | AddLoss | AddMetric | AlphaDropout | AutoAugment | AugMix
-    | CutMix | MixUp | RandAugment
+_ONLY_TRAINS = re.compile(
+    r"""AlphaDropout | AutoAugment | AugMix | CutMix | MixUp | RandAugment
     | Random(Brightness|Color\w+|Contrast|ElasticTransform|Erasing|Flip
       |GaussianBlur|Grayscale|Height|Hue|Invert|Perspective|Posterization
       |Rotation|Saturation|Sharpness|Shear|Translation|Width|Zoom)
@@ -66,7 +66,8 @@ def _class_giving(layer: Any, name: str) -> type:
 class Builder:
     """Makes the blocks of one file. Variables come when they are called."""
 
-    def __init__(self, reader: ConfigReader, code: UserCode) -> None:
+    def __init__(self, reader: ConfigReader, code: UserCode, training: bool = False) -> None:
+        self.training = training
         self.reader = reader
         self.code = code
         self._made: dict[tuple[str, str], Block] = {}  # by name and type
@@ -144,6 +145,8 @@ class Builder:
                 arguments[key] = self._inner_layer(value)
             elif is_entry(value):  # such as how to split a text
                 arguments[key] = self._function(value, False, spec.era)
+        if self.training:
+            arguments |= settings.penalties(layer_class, spec)
         known = activations.own_functions() | self.code.custom_objects()
         try:
             with keras.utils.custom_object_scope(known):
@@ -211,7 +214,8 @@ class Builder:
         return KerasBlock(spec, layer)
 
     def _of_keras(self, spec: LayerSpec) -> Block | None:
-        if _DOES_NOTHING.fullmatch(spec.kind):
+        is_idle = not self.training and _ONLY_TRAINS.fullmatch(spec.kind)
+        if is_idle or spec.kind in _DO_NOTHING:
             return Block(spec)
         if spec.kind == "Lambda":
             return self._lambda(spec)

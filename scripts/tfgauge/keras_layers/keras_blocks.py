@@ -10,6 +10,7 @@ from typing import Any
 from tfgauge.keras_files.network import Call, LayerSpec
 from tfgauge.keras_files.old_weights import SECOND_BIAS
 from tfgauge.keras_layers.blocks import Block, Context, is_keras_3, mask_of
+from tfgauge.keras_layers.settings import is_keras_module
 
 
 def _swap_time_and_batch(tensor: Any) -> Any:
@@ -69,6 +70,17 @@ class KerasBlock(Block):
         layers = self.layer.layers
         if hasattr(self.layer, "_operations_by_depth"):  # a Keras 3 Functional
             layers = self.layer._operations
+        return self._blocks_of(layers)
+
+    def parts(self) -> list[Block]:
+        is_of_keras = is_keras_module(type(self.layer).__module__)
+        has_layers = hasattr(self.layer, "_flatten_layers")  # no operation has
+        if is_of_keras or hasattr(self.layer, "fit") or not has_layers:
+            return self.members()
+        inner = self.layer._flatten_layers(include_self=False, recursive=False)
+        return self._blocks_of(list(inner))
+
+    def _blocks_of(self, layers: list[Any]) -> list[Block]:
         for layer in layers:  # a model may make more of them when it is built
             if id(layer) not in self._members:
                 self._members[id(layer)] = of_layer(layer)

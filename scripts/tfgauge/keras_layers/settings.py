@@ -178,3 +178,18 @@ def for_class(layer_class: Any, spec: LayerSpec) -> Settings:
     if entry := settings.get("quantization_config"):
         settings["quantization_config"] = _quantization_object(entry)
     return settings
+
+
+def penalties(layer_class: Any, spec: LayerSpec) -> Settings:
+    """The layer's L1 and L2 regularizers, which only a training step needs."""
+    import keras
+
+    taken = _parameters(layer_class.__mro__)
+    found = {}
+    for key, stored in spec.settings.items():
+        if key.endswith("regularizer") and key in taken and isinstance(stored, dict):
+            config = stored.get("config", stored)
+            factors = {name: config.get(name) or 0.0 for name in ("l1", "l2")}
+            if any(factors.values()):
+                found[key] = keras.regularizers.L1L2(**factors)
+    return found

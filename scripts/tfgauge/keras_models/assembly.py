@@ -182,11 +182,28 @@ def _add_aliases(model: Model, trace: Trace) -> None:
             signature.aliases[f"output_{number}"] = signature.outputs[name]
 
 
+def _share_out_weights(
+    inner: dict[Block, Layer], known: dict[Block, list[KnownWeight]]
+) -> None:
+    """Give each weight to the innermost layer that has it."""
+    waiting = {
+        id(weight.handle): weight
+        for weights in known.values()
+        for weight in weights
+        if weight.handle is not None
+    }
+    for block, row in inner.items():
+        own = [waiting.pop(id(w.handle), None) for w in block.weights()]
+        own += [w for w in known.get(block, []) if w.handle is None]
+        row.weights = {weight.name: weight.node() for weight in own if weight}
+
+
 def assemble(
     trace: Trace, binding: Binding, is_live: bool
 ) -> tuple[Model, dict[Block, Layer]]:
     """A live model's variables have their values; a file's are empty."""
-    layers = rows.make_rows(trace)
+    inner_layers = rows.make_rows(trace, opened=True)
+    layers = rows.make_rows(trace)  # last, since it leaves the blocks' paths
     known = _Weights(trace.root, binding, is_live).by_block(list(layers))
     listed = [weight for weights in known.values() for weight in weights]
 
@@ -208,6 +225,9 @@ def assemble(
     for block, row in layers.items():
         row.weights = {weight.name: weight.node() for weight in known[block]}
     model.layers = list(layers.values())
+    if len(inner_layers) > len(layers):
+        _share_out_weights(inner_layers, known)
+        model.inner_layers = list(inner_layers.values())
     _add_aliases(model, trace)
     _warn_of_empty_lookups(model, trace.root)
     _warn_of_packed_weights(model, layers)

@@ -19,6 +19,7 @@ from tfgauge.keras_layers.stand_ins import StandIn
 from tfgauge.keras_layers.user_code import UserCode
 from tfgauge.keras_models import (
     assembly,
+    fit_settings,
     groups,
     hollow_variables,
     inputs,
@@ -39,6 +40,7 @@ class Options:
     feeds: dict[str, str] = field(default_factory=dict)  # of -i
     layer_outputs: dict[str, str] = field(default_factory=dict)
     batch_size: int | None = None
+    train: bool = False
 
 
 def _finish(
@@ -50,6 +52,8 @@ def _finish(
     stored = weights.stored
     unseen.describe(unseen.Flow(model, layers), bound, stored is not None)
     model.warnings += weights.notes
+    model.in_training_mode = trace.is_training
+    model.added_losses = trace.added_losses
     if stored:
         model.files += stored.files
         model.weights_from = stored.path
@@ -60,7 +64,7 @@ def _finish(
 
 
 def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
-    root = Builder(file.reader, options.code).block(file.model)
+    root = Builder(file.reader, options.code, options.train).block(file.model)
     has_inputs = options.feeds or any(root.spec.build_config.values())
     if isinstance(root, StandIn) and not has_inputs:
         raise UserError(
@@ -81,12 +85,12 @@ def _trace_file(make_root: Callable[[], Block], options: Options) -> Trace:
     given = inputs.read_given(options.feeds)
     try:
         with hollow_variables.scope():
-            return tracing.trace(make_root, given, hollow=True)
+            return tracing.trace(make_root, given, options.train, hollow=True)
     except UserError:
         if not options.code.names:
             raise
     # The user's code may read a large weight while it builds a layer.
-    return tracing.trace(make_root, given, hollow=False)
+    return tracing.trace(make_root, given, options.train, hollow=False)
 
 
 def from_file(path: str, kind: FileKind, options: Options) -> Model:
@@ -99,6 +103,8 @@ def from_file(path: str, kind: FileKind, options: Options) -> Model:
     trace = _trace_file(make_root, options)
     model = _finish(trace, weights, file.reader, is_live=False)
     model.path = path
+    if options.train:
+        model.fit = fit_settings.of_file(file, trace.root, options.code)
     if model.weights_from == path:
         model.weights_from = ""
     return model
@@ -113,6 +119,8 @@ def from_live_model(keras_model: Any, options: Options) -> Model:
     weights = weight_sources.given(options.weights)
     given = inputs.read_given(options.feeds)
     trace = tracing.trace(
-        lambda: keras_blocks.of_layer(keras_model), given, hollow=False
+        lambda: keras_blocks.of_layer(keras_model), given, options.train, hollow=False
     )
-    return _finish(trace, weights, ConfigReader({}, ""), is_live=True)
+    model = _finish(trace, weights, ConfigReader({}, ""), is_live=True)
+    model.fit = fit_settings.of_live_model(keras_blocks.of_layer(keras_model), options.code)
+    return model

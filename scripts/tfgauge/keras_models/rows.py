@@ -13,36 +13,40 @@ from tfgauge.keras_layers.recorder import RecordedCall
 from tfgauge.keras_models.tracing import Trace
 
 
-def _listed_members(model: Block, is_nested: bool) -> list[Block]:
+def _inside(block: Block, opened: bool) -> list[Block]:
+    return block.parts() if opened else block.members()
+
+
+def _listed_members(model: Block, is_nested: bool, opened: bool) -> list[Block]:
     is_sequential = isinstance(model, NetworkBlock) and (
         model.network.is_sequential
     )
     lists_inputs = not is_nested and not is_sequential
     return [
         member
-        for member in model.members()
+        for member in _inside(model, opened)
         if lists_inputs or member.spec.kind != "InputLayer"
     ]
 
 
-def _key(block: Block) -> int:
+def key_of(block: Block) -> int:
     return id(block.layer if isinstance(block, KerasBlock) else block)
 
 
-def _add_rows(model: Block, prefix: str, rows: dict[int, Block]) -> None:
-    for member in _listed_members(model, is_nested=bool(prefix)):
-        if _key(member) in rows:  # another model has this layer too
+def _add_rows(model: Block, prefix: str, rows: dict[int, Block], opened: bool) -> None:
+    for member in _listed_members(model, bool(prefix), opened):
+        if key_of(member) in rows:  # another model has this layer too
             continue
         member.path = prefix + member.spec.name
-        if member.members():
-            _add_rows(member, f"{member.path}/", rows)
-        rows[_key(member)] = member
+        if _inside(member, opened):
+            _add_rows(member, f"{member.path}/", rows, opened)
+        rows[key_of(member)] = member
 
 
-def listed_blocks(root: Block) -> list[Block]:
+def listed_blocks(root: Block, opened: bool = False) -> list[Block]:
     """Each model comes after its layers, for what it does or holds itself."""
     rows: dict[int, Block] = {}
-    _add_rows(root, "", rows)
+    _add_rows(root, "", rows, opened)
     blocks = [*rows.values(), root]
     seen: Counter[str] = Counter()  # a subclassed model's may have one name
     root.path = root.spec.name
@@ -63,7 +67,7 @@ class _Owners:
     def __init__(self, graph: Any, rows: dict[Block, Layer]) -> None:
         self.graph = graph
         self.ops = graph.get_operations()
-        self.rows = {_key(block): row for block, row in rows.items()}
+        self.rows = {key_of(block): row for block, row in rows.items()}
         self.owners = [list(rows.values())[-1]] * len(self.ops)
 
     def _note_outputs(self, row: Layer, outputs: list[Any]) -> None:
@@ -78,7 +82,7 @@ class _Owners:
     def add(self, call: RecordedCall, outer: Layer | None = None) -> None:
         layer = call.layer
         row = self.rows.get(
-            _key(layer) if isinstance(layer, Block) else id(layer)
+            key_of(layer) if isinstance(layer, Block) else id(layer)
         )
         if row is not None and row is not outer:
             self._note_outputs(row, call.outputs)
@@ -97,12 +101,13 @@ class _Owners:
                 self._note_outputs(self.owners[place], op.outputs)
 
 
-def make_rows(trace: Trace) -> dict[Block, Layer]:
+def make_rows(trace: Trace, opened: bool = False) -> dict[Block, Layer]:
+    """If `opened`, the user's own layers give way to theirs as models do."""
     rows = {
         block: Layer(
-            block.path, block.spec.type, is_model=bool(block.members())
+            block.path, block.spec.type, is_model=bool(_inside(block, opened))
         )
-        for block in listed_blocks(trace.root)
+        for block in listed_blocks(trace.root, opened)
     }
     owners = _Owners(trace.function.graph, rows)
     owners.add(trace.calls)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfgauge.base.errors import UserError, first_line, name_a_few
@@ -23,6 +23,8 @@ class Trace:
     root: Block
     function: Any  # a concrete function
     calls: RecordedCall
+    is_training: bool
+    added_losses: list[str]  # the tensors of regularizers and of add_loss()
 
 
 def _base_classes(root: Block) -> list[type]:
@@ -56,10 +58,47 @@ def _named_outputs(root: Block, outputs: Any) -> Any:
     return outputs
 
 
-def _trace_once(root: Block, specs: Call, hollow: bool) -> Trace:
+def _keras_layers(root: Block) -> list[Any]:
+    blocks = [block for block in root.walk() if isinstance(block, KerasBlock)]
+    return [block.layer for block in blocks if hasattr(type(block.layer), "losses")]
+
+
+def _added_losses(root: Block, graph: Any) -> list[str]:
+    import tensorflow as tf
+
+    with tf.name_scope("added_losses"):
+        losses = [loss for layer in _keras_layers(root) for loss in layer.losses]
+        return [
+            tf.identity(loss).name
+            for loss in losses
+            if getattr(loss, "graph", None) is graph
+        ]
+
+
+@contextlib.contextmanager
+def _keeping_losses(root: Block) -> Iterator[None]:
+    """A call replaces the losses that layers have added with tensors of the
+    trace, which would be of no use to the owner of a live model."""
+    kept = [
+        (inner, list(inner._losses))
+        for layer in _keras_layers(root)
+        for inner in layer._flatten_layers()
+    ]
+    try:
+        yield
+    finally:
+        for layer in _keras_layers(root):
+            layer._clear_losses()
+        for inner, losses in kept:
+            if losses and not inner._losses:
+                inner._losses.extend(losses)
+
+
+def _trace_once(root: Block, specs: Call, training: bool, hollow: bool) -> Trace:
     import tensorflow as tf
 
     recorders = []
+    added_losses: list[str] = []
 
     def call(args: list[Any], kwargs: dict[str, Any]) -> Any:
         recorder = Recorder(tf.compat.v1.get_default_graph())
@@ -70,9 +109,13 @@ def _trace_once(root: Block, specs: Call, hollow: bool) -> Trace:
                 stack.enter_context(hollow_variables.scope())
             for base_class in _base_classes(root):
                 stack.enter_context(recorder.watching(base_class))
+            stack.enter_context(_keeping_losses(root))
+            context = Context(recorder, training)
             outputs = recorder.call(
-                root, lambda: root.call(Call(args, kwargs), Context(recorder))
+                root, lambda: root.call(Call(args, kwargs), context)
             )
+            if training:
+                added_losses[:] = _added_losses(root, recorder.graph)
         return _named_outputs(root, outputs)
 
     # AutoGraph is to skip this code, and yet be on for the user's layers.
@@ -81,7 +124,7 @@ def _trace_once(root: Block, specs: Call, hollow: bool) -> Trace:
     for op in function.graph.get_operations():  # which would fail only when run
         if op.type == "Cast" and op.outputs[0].dtype == tf.string:
             raise TypeError("it takes strings")
-    return Trace(root, function, recorders[-1].top)
+    return Trace(root, function, recorders[-1].top, training, added_losses)
 
 
 def guessed_stand_ins(root: Block) -> list[StandIn]:
@@ -145,7 +188,7 @@ def _failure(root: Block, specs: Call, error: Exception) -> UserError:
 
 
 def trace(
-    make_root: Callable[[], Block], given: inputs.Given, hollow: bool
+    make_root: Callable[[], Block], given: inputs.Given, training: bool, hollow: bool
 ) -> Trace:
     """Try each way of calling the model. A failed call can leave layers half
     built, so each attempt asks for a new root."""
@@ -156,7 +199,7 @@ def trace(
             root = make_root()
         try:
             with user_code.kept_apart():
-                return _trace_once(root, specs, hollow)
+                return _trace_once(root, specs, training, hollow)
         except UserError:
             raise
         except Exception as error:  # Keras raises every kind

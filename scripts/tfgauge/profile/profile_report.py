@@ -3,11 +3,12 @@
 from tfgauge.base import tables
 from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
-from tfgauge.base.units import show_count
+from tfgauge.base.units import show_count, show_share
+from tfgauge.profile import groups
 from tfgauge.results.common_keys import Timing
-from tfgauge.results.profile_keys import LayerRow, ProfileResult, UncountedOp
+from tfgauge.results.profile_keys import LayerRow, Phases, ProfileResult, Totals, UncountedOp
 
-_CONVENTION = [
+CONVENTION = [
     "MACs are the multiply-adds of matrix products and convolutions.",
     "FLOPs are 2 x MACs plus all other floating-point arithmetic.",
 ]
@@ -39,6 +40,30 @@ def _uncounted_table(ops: list[UncountedOp]) -> str:
     return tables.render(header, rows[:_MOST_UNCOUNTED], left=(0, 1, 2))
 
 
+def _nonzero_line(totals: Totals) -> str:
+    macs = totals["nonzero_macs"]
+    params = totals["nonzero_params"]
+    return (
+        f"Non-zero: {macs:,} MACs ({show_share(macs, totals['macs'])}), "
+        f"{params:,} params ({show_share(params, totals['params'])})"
+    )
+
+
+def _phase_table(phases: Phases) -> str:
+    header = ["One training step", "MACs", "FLOPs", "% of FLOPs"]
+    is_timed = any("time_us" in work for work in phases.values())
+    if is_timed:
+        header.append("Time (ms)")
+    flops = sum(work["flops"] for work in phases.values())
+    rows: list[list[Cell]] = []
+    for phase, work in phases.items():
+        share = show_share(work["flops"], flops)
+        rows.append([phase.title(), work["macs"], work["flops"], share])
+        if is_timed:
+            rows[-1].append(work["time_us"] / 1000)
+    return tables.render(header, rows)
+
+
 def _totals(result: ProfileResult) -> str:
     totals = result["totals"]
     largest = max(totals["macs"], totals["flops"], totals["params"])
@@ -55,31 +80,58 @@ def _totals(result: ProfileResult) -> str:
         _total_line("FLOPs:", totals["flops"], width, partial),
         _total_line("Params:", totals["params"], width, trainable),
     ]
+    if "nonzero_macs" in totals:
+        lines.append(_nonzero_line(totals))
     if "latency_ms" in result:
         overhead = result["tracing_overhead"]
         lines.append(_latency_line(result["latency_ms"], overhead))
         if stand_ins:
             lines[-1] += " (partial: with stand-ins)"
     lines.append(f"Counted from {result['counted_from']}.")
-    lines += _CONVENTION
+    lines += CONVENTION
+    if "phases" in result:
+        lines += ["", _phase_table(result["phases"])]
     if result["uncounted"]:
         lines += ["", _uncounted_table(result["uncounted"])]
     return "\n".join(lines)
 
 
-def _summed_row(name: str, layers: list[LayerRow], timed: bool) -> list[Cell]:
-    flops = sum(layer["flops"] for layer in layers)
-    cells: list[Cell] = [
-        name,
-        sum(layer["params"] for layer in layers),
-        sum(layer["macs"] for layer in layers),
-        flops,
-        sum(layer["output_bytes"] for layer in layers),
-    ]
-    if timed:
-        micros = sum(layer["time_us"] for layer in layers)
-        cells.append(micros / 1000)
-        cells.append(flops / micros / 1000 if micros else None)
+def _costs(row: LayerRow) -> dict[str, Cell]:
+    """A row's figures, by the titles of their columns."""
+    cells: dict[str, Cell] = {
+        "Params": row["params"],
+        "MACs": row["macs"],
+        "FLOPs": row["flops"],
+        "Output bytes": row["output_bytes"],
+    }
+    if "time_us" in row:
+        micros = row["time_us"]
+        cells["Time (ms)"] = micros / 1000
+        cells["GFLOP/s"] = row["flops"] / micros / 1000 if micros else None
+    return cells
+
+
+def _further_costs(row: LayerRow, whole: LayerRow, with_shares: bool, form: str) -> dict[str, Cell]:
+    """Those that a flag adds."""
+    cells: dict[str, Cell] = {}
+    if "nonzero_macs" in row:
+        cells["Non-zero params"] = row["nonzero_params"]
+        cells["Non-zero MACs"] = row["nonzero_macs"]
+    for phase, work in row.get("phases", {}).items():
+        if form == "csv":
+            cells[f"{phase.title()} MACs"] = work["macs"]
+        cells[f"{phase.title()} FLOPs"] = work["flops"]
+    if not with_shares:
+        return cells
+    shares = {
+        "% of params": groups.percent(row["params"], whole["params"]),
+        "% of MACs": groups.percent(row["macs"], whole["macs"]),
+        "% of FLOPs": groups.percent(row["flops"], whole["flops"]),
+    }
+    if "time_us" in row:
+        shares["% of time"] = groups.percent(row["time_us"], whole["time_us"])
+    for title, share in shares.items():
+        cells[title] = share if share is None or form == "csv" else f"{share:.1f}"
     return cells
 
 
@@ -103,52 +155,84 @@ def _descriptions(layers: list[LayerRow], form: str) -> dict[str, list[Cell]]:
     return columns
 
 
+def _total_row(result: ProfileResult) -> LayerRow:
+    name = "Total (partial)" if result["uncounted"] else "Total"
+    return groups.summed(name, result["layers"])
+
+
 def _layer_table(result: ProfileResult, form: str, top: int | None) -> str:
     """The `top` costliest layers, the rest as one row, and the total."""
     layers = result["layers"]
     is_keras = any("type" in layer for layer in layers)
-    if top is None and form == "text" and not is_keras:
+    if top is None and form in ("text", "html") and not is_keras:
         top = _LAYERS_IN_TEXT
     if top:
         layers = sorted(layers, key=_cost_of, reverse=True)
     else:
         top = len(layers)
-
-    header: list[str] = ["Layer", "Params", "MACs", "FLOPs", "Output bytes"]
-    timed = any("time_us" in layer for layer in layers)
-    if timed:
-        header += ["Time (ms)", "GFLOP/s"]
-    rows = [
-        _summed_row(layer["name"], [layer], timed) for layer in layers[:top]
-    ]
+    shown = layers[:top]
     if rest := layers[top:]:
-        rows.append(_summed_row(f"({len(rest)} more)", rest, timed))
-    total = "Total (partial)" if result["uncounted"] else "Total"
-    rows.append(_summed_row(total, layers, timed))
+        shown.append(groups.summed(f"({len(rest)} more)", rest))
+    whole = _total_row(result)
+    shown.append(whole)
 
-    # They follow the name; in CSV they come last, so no figure changes place.
-    place = len(header) if form == "csv" else 1
-    columns = _descriptions(layers[:top], form)
-    header[place:place] = columns
-    for number, row in enumerate(rows):
-        row[place:place] = [
-            cells[number] if number < len(cells) else ""
-            for cells in columns.values()
-        ]
-    words = ("Layer", "Type", "Output shape")
-    left = [header.index(title) for title in words if title in header]
-    return tables.render(header, rows, form, left)
+    descriptions = _descriptions(layers[:top], form)
+    rows = []
+    for number, layer in enumerate(shown):
+        described = {
+            title: cells[number] if number < len(cells) else ""
+            for title, cells in descriptions.items()
+        }
+        cells: dict[str, Cell] = {"Layer": layer["name"]}
+        # They follow the name; in CSV the figures do, so none changes place.
+        if form == "csv":
+            cells |= _costs(layer) | described
+        else:
+            cells |= described | _costs(layer)
+        rows.append(cells | _further_costs(layer, whole, "depth" in result, form))
+    return tables.render_dicts(rows, form, left=("Layer", "Type", "Output shape"))
 
 
-def summary(
-    heading: str, result: ProfileResult, form: str, top: int | None
-) -> str:
-    table = _layer_table(result, form, top)
+def _group_table(result: ProfileResult, form: str) -> str:
+    whole = _total_row(result)
+    counts = [len(group["layers"]) for group in result["groups"]]
+    rows = []
+    for group, count in zip([*result["groups"], whole], [*counts, sum(counts)], strict=True):
+        cells: dict[str, Cell] = {"Group": group["name"], "Layers": count}
+        cells |= _costs(group) | _further_costs(group, whole, True, form)
+        del cells["Output bytes"]
+        rows.append(cells)
+    return tables.render_dicts(rows, form, left=("Group",))
+
+
+def table_of(result: ProfileResult, form: str, top: int | None) -> str:
+    """The groups if there are any, and else the layers."""
+    if "groups" in result:
+        return _group_table(result, form)
+    return _layer_table(result, form, top)
+
+
+def preamble(heading: str, result: ProfileResult) -> str:
+    """What stands before that table."""
+    text = f"{heading}\n\n{_totals(result)}"
+    if result.get("has_inner_layers") and "groups" not in result:
+        text += "\nSome layers have layers inside them, which --depth 9 lists."
+    return text
+
+
+def with_preamble(text: str, table: str, form: str) -> str:
     if form == "csv":
         return table
-    lines = f"{heading}\n\n{_totals(result)}".splitlines()
+    lines = text.splitlines()
     if form == "latex":  # as comments
         return "\n".join([*(f"% {line}" for line in lines), table])
     if form == "markdown":  # as a block of code
         lines = [f"    {line}".rstrip() for line in lines]
     return "\n".join([*lines, "", table])
+
+
+def summary(
+    heading: str, result: ProfileResult, form: str, top: int | None
+) -> str:
+    table = table_of(result, form, top)
+    return with_preamble(preamble(heading, result), table, form)

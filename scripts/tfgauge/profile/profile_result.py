@@ -1,14 +1,17 @@
 """model_prof's result, which is what --json writes and the summary shows."""
 
-from tfgauge.count import keras_rows, layers
+from collections.abc import Sequence
+
+from tfgauge.count import keras_rows
 from tfgauge.count.records import Record, Table
 from tfgauge.graph import description
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import Job, Step
+from tfgauge.profile import groups, layer_rows
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.profile_keys import OpRow, ProfileResult
 
 
-def _op_row(record: Record, layer: str) -> OpRow:
+def _op_row(record: Record, layer: str, step: Step | None) -> OpRow:
     row: OpRow = {
         "name": record.name,
         "type": record.type,
@@ -23,18 +26,22 @@ def _op_row(record: Record, layer: str) -> OpRow:
     }
     if record.usage:
         row["time_us"] = record.usage.time_us
+    if record.nonzero_params is not None and record.nonzero_macs is not None:
+        row["nonzero_params"] = record.nonzero_params
+        row["nonzero_macs"] = record.nonzero_macs
+    if step:
+        row["phase"] = step.phase_of(record.name)
     return row
 
 
-def make_result(job: Job, table: Table) -> ProfileResult:
+def make_result(
+    job: Job, table: Table, depth: int | None = None, group: Sequence[str] = ()
+) -> ProfileResult:
+    rows, layer_of = layer_rows.by_layer(job, table, depth)
+    group_rows = groups.add_up(job, table, group) if group else []
     warnings = job.warnings + table.warnings()
-    if job.model.layers:
-        layer_of = keras_rows.layer_names(table, job)
-        rows = keras_rows.roll_up(table, job, layer_of)
+    if job.model.layers and not job.step:
         warnings += keras_rows.warnings(table, layer_of)
-    else:
-        layer_of = layers.layer_names(table, job.model.lists_its_weights)
-        rows = layers.roll_up(table, layer_of, job.model.is_saved_model)
     result: ProfileResult = {
         **new_result("model_prof", job.model.path, warnings, job.device),
         **description.computation(job),
@@ -48,8 +55,17 @@ def make_result(job: Job, table: Table) -> ProfileResult:
         ],
         "untimed": table.untimed,
         "layers": rows,
-        "ops": [_op_row(op, layer_of[op.name]) for op in table.needed],
+        "ops": [_op_row(op, layer_of[op.name], job.step) for op in table.needed],
     }
     if any(layer.lacks_weights for layer in job.stand_ins):
         result["params_partial"] = True
+    if job.step:
+        is_timed = any(op.usage for op in table.needed)
+        result["phases"] = layer_rows.work_by_phase(table.needed, job.step, is_timed)
+    if group:
+        result["groups"] = group_rows
+    if depth:
+        result["depth"] = depth
+    elif job.model.inner_layers:
+        result["has_inner_layers"] = True
     return result

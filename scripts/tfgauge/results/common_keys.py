@@ -41,6 +41,14 @@ class StandIn(TypedDict):
     shape_is_guessed: bool  # so later layers' counts may be too high or low
 
 
+class Training(TypedDict):
+    """What a training step is made of."""
+
+    loss: str
+    optimizer: str
+    training_mode: bool  # of dropout and batch norm
+
+
 class Computation(TypedDict):
     """What was computed, in the result of a tool that loads a graph."""
 
@@ -50,6 +58,7 @@ class Computation(TypedDict):
     input_values: dict[str, str]
     outputs: list[str]
     stand_ins: NotRequired[list[StandIn]]
+    training: NotRequired[Training]
 
 
 class RunSettings(TypedDict):

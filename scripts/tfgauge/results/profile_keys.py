@@ -16,6 +16,17 @@ class Totals(TypedDict):
     flops: int
     params: int
     trainable_params: int
+    nonzero_params: NotRequired[int]  # these two with --sparsity
+    nonzero_macs: NotRequired[int]
+
+
+class Work(TypedDict):
+    macs: int
+    flops: int
+    time_us: NotRequired[float]
+
+
+Phases = dict[str, Work]  # forward, backward and update
 
 
 class UncountedOp(TypedDict):
@@ -31,15 +42,24 @@ class Costs(TypedDict):
     flops: int
     output_bytes: int
     time_us: NotRequired[float]
+    nonzero_params: NotRequired[int]
+    nonzero_macs: NotRequired[int]
 
 
 class LayerRow(Costs):
+    phases: NotRequired[Phases]  # with --train
     output_shape: NotRequired[Shape]  # of a Keras model or a SavedModel
     type: NotRequired[str]  # these two only of a Keras model
     calls: NotRequired[int]
 
 
+class GroupRow(LayerRow):
+    layers: list[str]
+    percent: dict[str, float | None]  # of the model's params, MACs and so on
+
+
 class OpRow(Costs):
+    phase: NotRequired[str]
     type: str
     runs: int | None
     input_shapes: tuple[Shape, ...]
@@ -58,3 +78,21 @@ class ProfileResult(Result, Computation, RunSettings):
     ops: list[OpRow]
     latency_ms: NotRequired[Timing]
     tracing_overhead: NotRequired[float]
+    phases: NotRequired[Phases]
+    groups: NotRequired[list[GroupRow]]
+    depth: NotRequired[int]  # that the layers are rolled up to
+    has_inner_layers: NotRequired[bool]  # which a depth would list
+    vary: NotRequired[dict[str, int]]  # the size of each letter
+
+
+class FailedResult(Result):
+    """In a table, for a model or a size that could not be counted."""
+
+    error: str
+    vary: NotRequired[dict[str, int]]
+
+
+class TableResult(Result):
+    """Of several models or sizes."""
+
+    results: list[ProfileResult | FailedResult]

@@ -38,12 +38,12 @@ def milliseconds(action: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def repeat(action: Callable[[], T], asked: int | None, usual: int) -> list[T]:
+def repeat(action: Callable[[], T], asked: int | None, usual: int, seconds: float | None = None) -> list[T]:
     """Do it as often as asked; else `usual` times, or less if it is slow."""
     if asked is not None:
         return [action() for _ in range(asked)]
     results = []
-    end = time.monotonic() + PATIENCE_SECONDS
+    end = time.monotonic() + (seconds or PATIENCE_SECONDS)
     for _ in range(usual):
         results.append(action())
         if time.monotonic() > end:
@@ -99,6 +99,33 @@ def latency(
         "samples_ms": samples_ms,
         "probe_ms": probe_ms,
     }
+
+
+def latencies_in_turns(
+    runners: list[Runner], config: ConfigProto, warmup: int | None, steps: int | None
+) -> list[Timing]:
+    """Each one's latency, from rounds in which all run once, so that whatever
+    else the machine does slows them alike."""
+    if len(runners) == 1:
+        return [latency(runners[0], config, warmup, steps)]
+    for runner in runners:
+        repeat(runner.run, warmup, USUAL_WARMUP)
+    probe = SpeedProbe(config)
+    samples_ms: list[list[float]] = [[] for _ in runners]
+    probe_ms: list[list[float]] = [[] for _ in runners]
+
+    def take_round() -> None:
+        for runner, samples, probes in zip(runners, samples_ms, probe_ms, strict=True):
+            if not samples or samples[-1] < SHORT_MS:
+                rewarm(runner)
+            samples.append(milliseconds(runner.run))
+            probes.append(probe.milliseconds())
+
+    repeat(take_round, steps, _USUAL_STEPS, len(runners) * PATIENCE_SECONDS)
+    return [
+        {**summarize(samples), "samples_ms": samples, "probe_ms": probes}
+        for samples, probes in zip(samples_ms, probe_ms, strict=True)
+    ]
 
 
 def latency_ratio(

@@ -1,0 +1,87 @@
+"""Tell pruning masks from weights.
+
+A mask is not trained, holds only zeros and ones, and is multiplied with a
+kernel, or else lies beside one of its own shape in a Keras layer.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tfgauge.base.data_types import Array
+from tfgauge.base.shapes import Shape
+from tfgauge.graph.job import Job
+from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef.nodes import Nodes, constant_array, declared_shape
+
+_READS = op_types.ALIASES | {"ReadVariableOp", "Cast"}
+
+
+class Masking(NamedTuple):
+    mask: str
+    kernel: str
+    is_applied: bool  # by the graph
+
+
+def stored_behind(nodes: Nodes, tensor: str) -> str:
+    """The node that a tensor is read from, also from within a loop."""
+    while True:
+        node = walk.origin_node(nodes, tensor, _READS)
+        if not control_flow.is_loop_invariant(nodes, node):
+            return str(node.name)
+        tensor = control_flow.loop_entry(nodes, node).name
+
+
+def values_of(job: Job, name: str) -> Array | None:
+    """Those of a variable or a constant; None if the model has none for it."""
+    node = job.nodes.get(name)
+    if node is not None and node.op == "Const":
+        return constant_array(node)
+    read = job.weights.get(name) or job.model.live_weights.get(name)
+    return read() if read and name not in job.made_up_weights else None
+
+
+def _multiplied(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
+    for node in job.nodes.values():
+        if node.op != "Mul":
+            continue
+        first, second = [stored_behind(job.nodes, t) for t in node.input[:2]]
+        for mask, kernel in (second, first), (first, second):
+            is_stored = mask in shapes or job.nodes[mask].op == "Const"
+            if is_stored and len(shapes.get(kernel) or ()) > 1 and mask != kernel:
+                yield Masking(mask, kernel, is_applied=True)
+
+
+def _side_by_side(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
+    for layer in job.model.inner_layers or job.model.layers:
+        names = [n for n in layer.weights if len(shapes.get(n) or ()) > 1]
+        for mask in reversed(names):
+            for kernel in names:
+                if mask != kernel and shapes[mask] == shapes[kernel]:
+                    yield Masking(mask, kernel, is_applied=False)
+
+
+def _is_mask(job: Job, found: Masking, shapes: Mapping[str, Shape], is_trained: bool) -> bool:
+    shape = shapes.get(found.mask) or declared_shape(job.nodes[found.mask])
+    has_same_shape = shape == shapes[found.kernel]
+    is_unseen = found.mask not in job.nodes and bool(job.stand_ins)
+    if not shape or (is_trained and not is_unseen):
+        return False
+    values = values_of(job, found.mask)
+    if values is None:  # so there is only its name to go by
+        return has_same_shape and "mask" in found.mask.rpartition("/")[2].lower()
+    ones = int((values == 1).sum())
+    zeros = int((values == 0).sum())
+    # A frozen scale of all ones is no mask, and has another shape.
+    return ones + zeros == values.size and ones > 0 and (has_same_shape or zeros > 0)
+
+
+def find(job: Job, shapes: Mapping[str, Shape], trainable: set[str]) -> list[Masking]:
+    """The masks on these weights. Only their candidates' values are read."""
+    found: dict[str, Masking] = {}
+    kernels = set()
+    for each in [*_multiplied(job, shapes), *_side_by_side(job, shapes)]:
+        is_settled = each.mask in found or each.mask in kernels or each.kernel in found
+        if not is_settled and _is_mask(job, each, shapes, each.mask in trainable):
+            found[each.mask] = each
+            kernels.add(each.kernel)
+    return list(found.values())

@@ -1,0 +1,152 @@
+"""Read the weights, and count the params and the MACs that are not zero.
+
+A product's non-zero MACs are its MACs times the non-zero share of the weights
+that it takes. Zeros in activations are not looked at.
+"""
+
+import dataclasses
+from fractions import Fraction
+
+from tfgauge.base.data_types import Array
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.count import masks, params
+from tfgauge.count.records import Record, Table
+from tfgauge.graph.job import Job
+from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef.names import canonical, node_of
+from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors, rewired
+from tfgauge.graphdef.op_types import op_def
+from tfgauge.run.session import ConfigProto, Runner
+
+# These leave the share of zeros as it is.
+_REARRANGES = {
+    *op_types.ALIASES,
+    *"Reshape Transpose ExpandDims Squeeze BroadcastTo Tile ReverseV2".split(),
+}
+
+
+class _WeightArithmetic:
+    """The part of a graph that works on weights alone, taken out of its loops:
+    reading them, masking, slicing, dequantizing."""
+
+    def __init__(self, nodes: Nodes, weights: set[str]) -> None:
+        self.nodes: Nodes = {}
+        self.tensors: dict[str, str] = {}  # the name here of each of the job's
+        self.from_weights: set[str] = set()  # and not from other constants only
+        for node in control_flow.in_order(nodes):
+            taken = [self.tensors.get(canonical(t)) for t in data_inputs(node)]
+            if control_flow.is_loop_invariant(nodes, node):
+                entry = control_flow.loop_entry(nodes, node)
+                self._hand_on(node.name, self.tensors.get(entry.name))
+            elif node.op in op_types.ALIASES:
+                for tensor in output_tensors(node):
+                    self._hand_on(tensor, taken[0])
+            elif None not in taken and _is_repeatable(node.op):
+                inputs = [tensor for tensor in taken if tensor]
+                self.nodes[node.name] = rewired(node, inputs)
+                self.tensors.update({t: t for t in output_tensors(node)})
+                sources = map(node_of, inputs)
+                if node.name in weights or not self.from_weights.isdisjoint(sources):
+                    self.from_weights.add(node.name)
+
+    def _hand_on(self, tensor: str, source: str | None) -> None:
+        if source:
+            self.tensors[tensor] = source
+
+
+def _is_repeatable(op: str) -> bool:
+    if op in op_types.VARIABLES or op == "ReadVariableOp":
+        return True
+    is_fed = op in op_types.PLACEHOLDERS or op in op_types.MERGES
+    return bool(op_def(op)) and not op_def(op).is_stateful and not is_fed
+
+
+def _kernels_of(record: Record, job: Job, arithmetic: _WeightArithmetic) -> list[str]:
+    """The weights that a product takes. A bias is none of them."""
+    kernels = []
+    tensors = data_inputs(job.nodes[record.name])
+    for tensor, shape in zip(tensors, record.input_shapes, strict=False):
+        source = arithmetic.tensors.get(walk.origin(job.nodes, tensor, _REARRANGES))
+        is_weight = source and node_of(source) in arithmetic.from_weights
+        if source and is_weight and len(shape or ()) > 1:
+            kernels.append(source)
+    return kernels
+
+
+def _count(values: Array) -> tuple[int, int]:
+    """How many are not zero, and how many there are."""
+    return int((values != 0).sum()), int(values.size)
+
+
+def _count_kernels(
+    job: Job, config: ConfigProto, arithmetic: _WeightArithmetic, tensors: set[str]
+) -> dict[str, tuple[int, int]]:
+    counts = {}
+    computed = []
+    for tensor in sorted(tensors):
+        stored = walk.origin(arithmetic.nodes, tensor, {"ReadVariableOp"})
+        values = masks.values_of(job, stored)
+        if values is None:
+            computed.append(tensor)
+        else:
+            counts[tensor] = _count(values)
+    if computed:
+        nodes = walk.prune(arithmetic.nodes, computed)
+        alone = dataclasses.replace(
+            job, nodes=nodes, feeds=[], fetches=computed, setup={}, setup_ops=[]
+        )
+        with Runner(alone, config) as runner:
+            counts.update(zip(computed, map(_count, runner.run()), strict=True))
+    return counts
+
+
+def _add_macs(table: Table, job: Job, config: ConfigProto) -> None:
+    weights = {record.name for record in table.needed if record.params}
+    arithmetic = _WeightArithmetic(job.nodes, weights)
+    products = [r for r in table.needed if r.macs and r.name in job.nodes]
+    kernels = {r.name: _kernels_of(r, job, arithmetic) for r in products}
+    tensors = {tensor for each in kernels.values() for tensor in each}
+    counts = _count_kernels(job, config, arithmetic, tensors)
+    for record in products:
+        own = [counts[tensor] for tensor in kernels[record.name]]
+        if size := sum(size for _, size in own):
+            share = Fraction(sum(nonzero for nonzero, _ in own), size)
+            record.nonzero_macs = round(record.macs * share)
+
+
+def _add_params(table: Table, job: Job) -> None:
+    applied = [each for each in params.find_masks(job) if each.is_applied]
+    unread = []
+    for record in table.needed:
+        if not record.params:
+            continue
+        values = masks.values_of(job, record.name)
+        if values is None:
+            unread.append(record.name)
+            continue
+        is_nonzero = values != 0
+        for masking in applied:
+            if masking.kernel == record.name:
+                is_nonzero = is_nonzero & (masks.values_of(job, masking.mask) != 0)
+        record.nonzero_params = int(is_nonzero.sum())
+    if unread:
+        job.warnings.append(
+            "The non-zero params are an upper bound. These cannot be read, and "
+            f"count in full: {name_a_few(unread, 3)}."
+        )
+
+
+def add_to(table: Table, job: Job, config: ConfigProto) -> None:
+    """Set each record's nonzero_params and nonzero_macs."""
+    if job.step:
+        raise UserError("--sparsity is for inference. Leave out --train.")
+    if job.made_up_weights:
+        raise UserError(
+            "--sparsity needs the real weights, and has none for "
+            f"{name_a_few(job.made_up_weights, 3)}. --model names them."
+        )
+    for record in table.needed:
+        record.nonzero_params = record.params
+        record.nonzero_macs = record.macs
+    _add_params(table, job)
+    _add_macs(table, job, config)

@@ -1,0 +1,161 @@
+"""Copy a job's forward pass into a tf.Graph, in a form that has gradients.
+
+A job's own graph has none: its loops are Switch and Merge nodes. So this starts
+again from the model's graph, inlines its calls, and leaves While and If whole.
+"""
+
+import dataclasses
+from collections.abc import Container
+from typing import Any
+
+from tfgauge.base.errors import UserError
+from tfgauge.base.shapes import FREE
+from tfgauge.graph import endpoints, inputs
+from tfgauge.graph.job import Feed, Job
+from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef.functions import CALLS
+from tfgauge.graphdef.inline import FlatGraph
+from tfgauge.graphdef.names import is_control, node_of, split_tensor
+from tfgauge.graphdef.nodes import (
+    GraphDef,
+    Node,
+    Nodes,
+    graph_of,
+    make_placeholder,
+    rewired,
+)
+
+_CUSTOM_GRADIENT = "_gradient_op_type"
+
+
+@dataclasses.dataclass
+class ForwardPass:
+    nodes: Nodes
+    outputs: dict[str, str]  # the tensor of each key
+    flat: FlatGraph  # that these nodes are from
+    graph: GraphDef  # with their functions
+    # The ops whose own gradient is replaced by that of their arithmetic.
+    lost_gradients: list[str]
+
+
+def _placeholder(feed: Feed) -> Node:
+    """The batch size stays free, so that one step serves for every batch."""
+    shape = feed.shape
+    if shape and feed.batched:
+        shape = (FREE, *shape[1:])
+    return make_placeholder(feed.node, feed.dtype, shape)
+
+
+def _outputs(job: Job, flat: FlatGraph) -> dict[str, str]:
+    signature = job.signature
+    keys = signature.aliases | signature.inputs | signature.outputs
+    tensors = {key: endpoints.resolve(key, keys, flat) for key in job.outputs}
+    return {key: t for key, t in tensors.items() if not is_control(t)}
+
+
+def _refuse_what_has_no_gradient(nodes: Nodes, job: Job) -> None:
+    fed = {feed.node for feed in job.feeds}
+    for name, node in nodes.items():
+        if node.op in op_types.ENTERS | op_types.SWITCHES:
+            raise UserError(
+                f"No gradient can be built through {name} ({node.op}), a loop "
+                "or branch of TensorFlow 1.\nSave the graph with its train op."
+            )
+        if node.op in op_types.VARIABLES and node.op != "VarHandleOp":
+            raise UserError(
+                "This TensorFlow 1 graph has no train op, and none can be "
+                f"built for {name} ({node.op}).\nSave the graph with its train "
+                "op, or name that with -o."
+            )
+        is_optional = node.op == "PlaceholderWithDefault"
+        if inputs.is_source_op(node.op) and not is_optional and name not in fed:
+            raise UserError(
+                f"A training step cannot be built from {name} ({node.op}). Feed "
+                "the model's own inputs, or the only output of an op."
+            )
+
+
+def _drop_custom_gradients(forward: ForwardPass, is_live: bool) -> None:
+    """A custom gradient is Python code that works on the tensors of the graph
+    that it was traced in. Only those of a live model's top graph are at hand."""
+    top = [
+        node
+        for node in forward.graph.node
+        if not is_live or node.name in forward.flat.call_paths
+    ]
+    inner = [n for f in forward.graph.library.function for n in f.node_def]
+    for node in top + inner:
+        if _CUSTOM_GRADIENT in node.attr and node.op not in CALLS:
+            del node.attr[_CUSTOM_GRADIENT]
+            if node.op == "IdentityN":
+                forward.lost_gradients.append(node.name)
+
+
+def of_job(job: Job) -> ForwardPass:
+    model = job.model
+    flat = endpoints.flatten(model, job.request, job.signature, keep_flow=True)
+    nodes = dict(flat.nodes)
+    for feed in job.feeds:
+        nodes[feed.node] = _placeholder(feed)
+    outputs = _outputs(job, flat)
+    nodes = walk.prune(nodes, [*outputs.values(), *added_losses(job, flat)])
+    _refuse_what_has_no_gradient(nodes, job)
+    graph = graph_of(nodes.values(), model.graph)
+    forward = ForwardPass(nodes, outputs, flat, graph, lost_gradients=[])
+    _drop_custom_gradients(forward, is_live=bool(model.handles))
+    return forward
+
+
+def added_losses(job: Job, flat: FlatGraph) -> list[str]:
+    """The layers' own losses, if the step is of the whole model."""
+    if not job.is_whole:
+        return []
+    return [flat.moved.get(t, t) for t in job.model.added_losses]
+
+
+def _load_functions(graph: GraphDef) -> dict[str, Any]:
+    """As tf.saved_model.load does, which gives each its gradient."""
+    from tensorflow.python.saved_model import function_deserialization
+
+    library = type(graph.library)()
+    library.CopyFrom(graph.library)
+    loaded: dict[str, Any] = function_deserialization.load_function_def_library(
+        library
+    )
+    return loaded
+
+
+def _importable(node: Node, functions: dict[str, Any], variables: Container[str]) -> Node:
+    """With the functions' new names, and waiting for no variable's node."""
+    node = rewired(
+        node,
+        [t for t in node.input if not (is_control(t) and node_of(t) in variables)],
+    )
+    for value in node.attr.values():
+        for function in [value.func, *value.list.func]:
+            if function.name in functions:
+                function.name = functions[function.name].name
+    return node
+
+
+def import_into(graph: Any, forward: ForwardPass, handles: dict[str, Any]) -> None:
+    """Add the nodes to a tf.Graph, under their own names. `handles` holds the
+    tensor that is to take the place of each variable."""
+    import tensorflow as tf
+
+    with tf.init_scope():
+        functions = _load_functions(forward.graph)
+    for function in functions.values():
+        function.add_to_graph(graph)
+    graph_def = type(forward.graph)(versions=forward.graph.versions)
+    for node in forward.graph.node:
+        if node.name not in handles:
+            graph_def.node.append(_importable(node, functions, handles))
+    used = {node_of(t) for node in graph_def.node for t in node.input}
+    input_map = {f"{name}:0": handles[name] for name in used & handles.keys()}
+    tf.import_graph_def(graph_def, input_map, name="")
+
+
+def tensor_in(graph: Any, tensor: str) -> Any:
+    name, slot = split_tensor(tensor)
+    return graph.get_operation_by_name(name).outputs[slot]

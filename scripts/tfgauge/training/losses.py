@@ -1,0 +1,189 @@
+"""The loss of a training step: the model's own, or else a stand-in.
+
+Labels are random, and are drawn in the graph, so they fit any size of output.
+"""
+
+import contextlib
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tfgauge.base.errors import first_line
+from tfgauge.formats.model import FitSettings
+from tfgauge.keras_files.values import is_entry
+
+STAND_IN = "mean squared error"
+_TRIAL_SIZE = 3  # of each free dimension, when a loss is tried on shapes
+
+
+class _Unusable(Exception):
+    """The model's loss cannot be used. The message says why."""
+
+
+@dataclasses.dataclass
+class Term:
+    """The loss on one output."""
+
+    name: str
+    function: Callable[[Any, Any], Any]  # of the labels and the predictions
+    takes_class_ids: bool = False
+    weight: float = 1.0
+
+
+@dataclasses.dataclass
+class Loss:
+    terms: dict[str, Term]  # by output
+    why_stand_in: str = ""
+
+    @property
+    def description(self) -> str:
+        if self.why_stand_in:
+            return f"{STAND_IN} (a stand-in: {self.why_stand_in})"
+        names = dict.fromkeys(term.name for term in self.terms.values())
+        return f"{', '.join(names)} (the model's own)"
+
+
+def arguments_for(a_class: type, config: dict[str, Any]) -> dict[str, Any]:
+    """Those of a stored config that the class, or a parent, takes by name."""
+    taken: set[str] = set()
+    for ancestor in a_class.__mro__:
+        if constructor := vars(ancestor).get("__init__"):
+            taken.update(inspect.signature(constructor).parameters)
+    return {key: value for key, value in config.items() if key in taken}
+
+
+def _by_name(name: str, fit: FitSettings) -> Any:
+    """A class or function of the user's or of Keras's. A file's word is never
+    taken as a module to import."""
+    found = fit.find_own(name)
+    if found is not None:
+        return found
+    keras = importlib.import_module(fit.package)
+    found = getattr(keras.losses, name, None)
+    if inspect.isclass(found):
+        return found
+    try:
+        return keras.losses.get(name)
+    except (ValueError, TypeError):
+        raise _Unusable(f"the code of its loss {name} is not here") from None
+
+
+def _as_function(loss: Any, fit: FitSettings) -> tuple[str, Any]:
+    """The name and the function of a loss, as it was stored or passed."""
+    if callable(loss):
+        return getattr(loss, "__name__", type(loss).__name__), loss
+    name = loss
+    config = {}
+    if is_entry(loss) and isinstance(loss["config"], dict):
+        name = loss["class_name"]
+        config = loss["config"]
+    elif is_entry(loss):  # a function
+        name = loss["config"]
+    name = str(name).rpartition(">")[2]
+    found = _by_name(name, fit)
+    if inspect.isclass(found):
+        arguments = arguments_for(found, config)
+        for key in "fn", "reduction", "dtype":  # versions differ on these
+            arguments.pop(key, None)
+        return name, found(**arguments)
+    if not callable(found):
+        raise _Unusable(f"the code of its loss {name} is not here")
+    return name, found
+
+
+def _for_output(setting: Any, key: str, fit: FitSettings, count: int) -> Any:
+    """compile() takes one for all outputs, a list of them, or a dictionary."""
+    if isinstance(setting, dict) and not is_entry(setting):
+        if count == len(setting) == 1:
+            return next(iter(setting.values()))
+        return setting.get(key)
+    if not isinstance(setting, list | tuple):
+        return setting
+    if len(setting) == 1:
+        return setting[0]
+    if key in fit.output_names:
+        return setting[fit.output_names.index(key)]
+    return setting[int(key.removeprefix("output_"))]
+
+
+def _random_labels(predictions: Any, as_class_ids: bool) -> Any:
+    import tensorflow as tf
+
+    shape = tf.shape(predictions)
+    if as_class_ids:
+        labels = tf.random.uniform(shape[:-1], 0, shape[-1], tf.int32)
+        return tf.ensure_shape(labels, predictions.shape[:-1])
+    labels = tf.random.uniform(shape, dtype=predictions.dtype)
+    return tf.ensure_shape(labels, predictions.shape)
+
+
+def _value_of(term: Term, predictions: Any) -> Any:
+    import tensorflow as tf
+
+    labels = _random_labels(predictions, term.takes_class_ids)
+    value = tf.cast(term.function(labels, predictions), tf.float32)
+    if value.shape.rank != 0:
+        value = tf.reduce_mean(value)
+    return value if term.weight == 1 else term.weight * value
+
+
+def _settle_labels(term: Term, output: Any) -> None:
+    """Only a trial tells whether a loss of the user's takes class ids."""
+    import tensorflow as tf
+
+    sizes = [_TRIAL_SIZE if size is None else size for size in output.shape]
+    spec = tf.TensorSpec(sizes, output.dtype)
+    is_named_sparse = "sparse" in term.name.lower()
+    for takes_class_ids in is_named_sparse, not is_named_sparse:
+        term.takes_class_ids = takes_class_ids
+        trial = tf.function(lambda y: _value_of(term, y))
+        with contextlib.suppress(Exception):  # a loss may raise any kind
+            trial.get_concrete_function(spec)
+            return
+    raise _Unusable(f"its loss {term.name} needs labels of another form")
+
+
+def _own_terms(outputs: dict[str, Any], fit: FitSettings) -> dict[str, Term]:
+    terms = {}
+    for key, output in outputs.items():
+        loss = _for_output(fit.loss, key, fit, len(outputs))
+        if loss is None:
+            continue
+        terms[key] = Term(*_as_function(loss, fit))
+        weight = _for_output(fit.loss_weights, key, fit, len(outputs))
+        if isinstance(weight, int | float):
+            terms[key].weight = weight
+        _settle_labels(terms[key], output)
+    if not terms:
+        raise _Unusable("the model has no loss for these outputs")
+    return terms
+
+
+def _squared_error(labels: Any, predictions: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.math.squared_difference(predictions, labels)
+
+
+def choose(outputs: dict[str, Any], fit: FitSettings) -> Loss:
+    """`outputs` holds the model's floating-point tensors, by their keys."""
+    reason = "the model has no loss"
+    if fit.loss:
+        try:
+            return Loss(_own_terms(outputs, fit))
+        except _Unusable as unusable:
+            reason = str(unusable)
+        except (LookupError, TypeError, ValueError) as error:
+            reason = f"its own is not understood: {first_line(error)}"
+    return Loss({key: Term(STAND_IN, _squared_error) for key in outputs}, reason)
+
+
+def total(loss: Loss, outputs: dict[str, Any], added: list[Any]) -> Any:
+    """The loss as a scalar. `added` are the layers' own, such as penalties."""
+    import tensorflow as tf
+
+    values = [_value_of(term, outputs[key]) for key, term in loss.terms.items()]
+    values += [tf.reduce_sum(tf.cast(each, tf.float32)) for each in added]
+    return tf.add_n(values)

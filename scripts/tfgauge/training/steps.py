@@ -1,0 +1,201 @@
+"""Make a job's training step: the one that its graph has, or else a new one."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from tfgauge.base.data_types import Array, is_float
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.count import params
+from tfgauge.formats import python_models
+from tfgauge.formats.model import ReadWeight
+from tfgauge.graph.job import Job, Step
+from tfgauge.graphdef import inline, op_types, walk
+from tfgauge.graphdef.inline import CallPath, FlatGraph
+from tfgauge.graphdef.nodes import (
+    Node,
+    by_name,
+    functions_of,
+    make_constant,
+    make_node,
+)
+from tfgauge.training import forward, phases, tracing
+from tfgauge.training.forward import ForwardPass
+from tfgauge.training.tracing import TracedStep
+
+_AS_SAVED = "as the model was saved, which is usually for inference"
+
+
+def _zeros(variable: Any) -> Array:
+    import numpy as np
+
+    return np.zeros(variable.shape, variable.dtype.as_numpy_dtype)
+
+
+class _Binder:
+    """Puts nodes in the place of all that the traced step has captured."""
+
+    def __init__(self, job: Job, traced: TracedStep) -> None:
+        self.traced = traced
+        self.graph = traced.graph
+        self.state: dict[str, ReadWeight] = {}  # the optimizer's variables
+        self.variables = {
+            id(variable.handle): variable
+            for variable in traced.function.graph.variables
+        }
+        # A custom gradient may read the live model's own variable.
+        self.weight_names = {
+            id(handle): name for name, handle in job.model.handles.items()
+        }
+        for name, variable in traced.variables.items():
+            self.weight_names[id(variable.handle)] = name
+
+    def _optimizer_variable(self, variable: Any) -> Node:
+        known = python_models.known_weight(variable)
+        own_name = variable.name.removesuffix(":0").rpartition("/")[2]
+        known.name = f"{self.traced.scopes.update}/state/{own_name}"
+        while known.name in self.state:
+            known.name += "_"
+        self.state[known.name] = variable.numpy
+        if variable.shape.rank:
+            self.state[known.name] = functools.partial(_zeros, variable)
+        return known.node()
+
+    def _node_for(self, name: str, tensor: Any, forward_pass: ForwardPass) -> Node:
+        if weight := self.weight_names.get(id(tensor)):
+            return forward_pass.flat.nodes[weight]
+        if id(tensor) in self.variables:
+            return self._optimizer_variable(self.variables[id(tensor)])
+        if hasattr(tensor, "numpy"):
+            return make_constant(name, tensor.numpy(), tensor.dtype)
+        # A custom gradient takes this from the graph that it was traced in.
+        source = forward_pass.flat.moved.get(tensor.name, tensor.name)
+        dtype = {"type": tensor.dtype.as_datatype_enum}
+        return make_node(name, "Identity", [source], T=dtype)
+
+    def bind(self, forward_pass: ForwardPass) -> None:
+        new_names = {}
+        added = {}
+        for tensor, placeholder in self.traced.function.graph.captures:
+            name = placeholder.op.name
+            node = self._node_for(name, tensor, forward_pass)
+            new_names[name] = node.name
+            new_names["^" + name] = "^" + node.name
+            added[node.name] = node
+        kept = [n for n in self.graph.node if n.name not in new_names]
+        for node in kept:
+            node.input[:] = [new_names.get(t, t) for t in node.input]
+        bound = type(self.graph)(node=[*added.values(), *kept])
+        del self.graph.node[:]
+        self.graph.node.extend(bound.node)
+
+
+def _trainable_weights(job: Job, forward_pass: ForwardPass) -> list[str]:
+    names = [
+        name
+        for name, param in params.find_params(job).items()
+        if param.trainable
+        and is_float(param.dtype)
+        and name in forward_pass.nodes
+        and forward_pass.nodes[name].op in op_types.VARIABLES
+    ]
+    if not names:
+        raise UserError(
+            f"{job.model.path} has nothing to train: its outputs depend on no "
+            "trainable variable."
+        )
+    return names
+
+
+def _call_paths(first: FlatGraph, second: FlatGraph) -> dict[str, CallPath]:
+    """Those of two rounds of inlining, as one."""
+    paths = dict(first.call_paths)
+    for name, (caller, *rest) in second.call_paths.items():
+        paths[name] = (*first.call_paths.get(caller, (caller,)), *rest)
+    return paths
+
+
+def _warnings(job: Job, forward_pass: ForwardPass, traced: TracedStep) -> list[str]:
+    warnings = []
+    if traced.untrained:
+        warnings.append(
+            f"No gradient reaches {name_a_few(traced.untrained, 3)}: "
+            f"{traced.why_untrained}."
+        )
+    if forward_pass.lost_gradients:
+        warnings.append(
+            "The step has the plain gradient in place of the custom one of "
+            f"{name_a_few(forward_pass.lost_gradients, 3)}."
+        )
+    if job.model.fit.own_method:
+        warnings.append(
+            f"The model has its own {job.model.fit.own_method}(), which is not "
+            "followed. This step is one forward pass, a loss and its gradients."
+        )
+    if job.compiled:
+        warnings.append("The model asks for XLA; this step is without it.")
+    return warnings
+
+
+def _mode(job: Job) -> str:
+    model = job.model
+    if model.in_training_mode or job.signature is model.training_signature:
+        return ""
+    if any(feed.is_training_switch for feed in job.feeds):
+        return ""
+    return _AS_SAVED
+
+
+def _build(job: Job) -> Job:
+    forward_pass = forward.of_job(job)
+    trainable = _trainable_weights(job, forward_pass)
+    traced = tracing.trace(job, forward_pass, trainable)
+    graph = traced.graph
+    binder = _Binder(job, traced)
+    binder.bind(forward_pass)
+    graph.library.function.extend(  # for the ops that fill tables
+        functions_of(job.setup.values(), job.model.graph)
+    )
+
+    flat = inline.flatten(graph, by_name(graph))
+    (loss,) = traced.function.outputs
+    fetches = [loss.op.name]
+    nodes = walk.prune(flat.nodes, fetches)
+    step = Step(traced.loss, traced.optimizer.description, _mode(job), forward=job)
+    step.state = set(binder.state)
+    of_outputs = walk.prune(forward_pass.nodes, forward_pass.outputs.values())
+    step.loss_nodes = (forward_pass.nodes.keys() & nodes) - of_outputs.keys()
+    phases.by_scopes(step, nodes, traced.scopes, fetches[0])
+    moved = forward_pass.flat.moved
+    return dataclasses.replace(
+        job,
+        model=dataclasses.replace(job.model, graph=graph),
+        nodes=nodes,
+        fetches=fetches,
+        call_paths=_call_paths(forward_pass.flat, flat),
+        moved={old: flat.moved.get(new, new) for old, new in moved.items()}
+        | flat.moved,
+        weights=job.weights | binder.state,
+        compiled=False,
+        warnings=job.warnings + _warnings(job, forward_pass, traced),
+        step=step,
+    )
+
+
+def _own(job: Job, updates: list[Node]) -> Job:
+    if job.request.optimizer is not None:
+        raise UserError(
+            "This graph has its own train op, so --optimizer cannot apply."
+        )
+    kinds = dict.fromkeys(node.op for node in updates)
+    optimizer = f"the graph's own ({name_a_few(kinds, 3)})"
+    step = Step("the graph's own", optimizer, mode="")
+    phases.by_structure(step, job, updates)
+    return dataclasses.replace(job, step=step)
+
+
+def training_step(job: Job) -> Job:
+    """A job that trains on the inputs of this one."""
+    if updates := phases.weight_updates(job):
+        return _own(job, updates)
+    return _build(job)
