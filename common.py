@@ -122,6 +122,7 @@ def _keras_options(request: Request, weights_path: str | None) -> Options:
         parse_feeds(request.layer_outputs, "--layer_output"),
         request.batch_size,
         request.train,
+        request.examples,
     )
 
 
@@ -146,6 +147,12 @@ def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
         model = loading.from_file(path, kind, options)
     model.files += options.code.files
     return model
+
+
+def load_object(thing: object, request: Request) -> Model:
+    """A Keras model, a tf.Module, a function or a tf.Graph in memory."""
+    _start_tensorflow(request)
+    return objects.from_object(thing, _keras_options(request, None))
 
 
 def load_model(request: Request) -> Model:
@@ -217,6 +224,9 @@ def plan(model: Model, request: Request) -> Job:
     given = given_inputs.collect(
         parse_feeds(request.feeds, "-i"),
         parse_feeds(request.values, "--set"),
+        given_inputs.with_names(
+            request.examples, given_inputs.input_names(model, signature)
+        ),
         signature,
         flat,
     )

@@ -83,6 +83,8 @@ def why_unfair(old: Figures, new: Figures) -> list[str]:
         reasons.append("The old result is partial.")
     if new.is_partial:
         reasons.append("The new result is partial.")
+    if old.trains != new.trains:
+        reasons.append("One is of a training step, and the other is not.")
     if not have_same_inputs(old, new):
         reasons.append(
             f"The input shapes differ: {old.inputs} against {new.inputs}."
@@ -112,7 +114,8 @@ def judge(
             f"There is a budget for {min(absent)}, which these {tool} results "
             "do not both have. (Latency needs --print-timing in model_prof, "
             "and the same settings in thread_bench; bytes need "
-            "--memory_report in cost_analysis.)"
+            "--memory_report in cost_analysis; non-zero counts need "
+            "--sparsity.)"
         )
     rows = []
     for metric in counts:

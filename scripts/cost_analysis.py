@@ -6,6 +6,7 @@ Usage: cost_analysis.py PATH [flags]
 The graph is rewritten by Grappler, and what comes out is measured as it is.
 The prediction comes from this machine's calibrated kernels and the graph's
 shapes, never from the model's own timings.
+From Python, call largest_batch.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
@@ -14,12 +15,12 @@ Examples:
   cost_analysis.py --input model.ckpt.meta --fetch add_1 --per_node_report
   cost_analysis.py frozen.pb --rewriter_config 'optimizers: "constfold"'
   cost_analysis.py model.keras --memory_limit 4GiB
+  cost_analysis.py model.keras --train --memory_report --memory_limit 16GiB
   cost_analysis.py --save_device server.json
   cost_analysis.py model.keras --static --device server.json
 """
 
 import dataclasses
-import functools
 import multiprocessing
 import sys
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from absl import flags
 
 try:
-    from tfgauge import common
+    from tfgauge import batch_sizes, common
     from tfgauge.base import (
         cli,
         console,
@@ -40,18 +41,18 @@ try:
     )
     from tfgauge.base.errors import UserError, gist, name_a_few
     from tfgauge.base.units import parse_size, show_size
+    from tfgauge.batch_sizes import largest_batch as largest_batch
     from tfgauge.cost import (
         analysis,
         batch_search,
         calibration,
         cost_report,
         device_files,
-        grappler,
         memory,
     )
     from tfgauge.cost.batch_search import Fit
     from tfgauge.cost.device_files import Device
-    from tfgauge.count import counting, op_times
+    from tfgauge.count import op_times
     from tfgauge.count.records import Table
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
@@ -63,10 +64,10 @@ try:
         Confirmation,
         CostResult,
         GraphCost,
-        PeakMemory,
     )
-    from tfgauge.run import safety, session, timing, traces
+    from tfgauge.run import safety, timing, traces
     from tfgauge.run.session import Runner
+    from tfgauge.training import phases
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -157,20 +158,6 @@ class Measurement:
         return self.latency["median"] if self.latency else None
 
 
-def rewritten(job: Job, config_text: str) -> Job:
-    has_plugins = bool(job.request.op_libraries)
-    rewriter = grappler.parse_config(config_text, has_plugins)
-    return grappler.optimize(job, rewriter, common.session_config(job.request))
-
-
-def count(job: Job, as_it_runs: bool) -> Table:
-    tracer = None
-    if not FLAGS.static:
-        config = common.session_config(job.request, rewrite=False)
-        tracer = functools.partial(session.trace_turn_by_turn, job, config)
-    return counting.count(job, tracer, as_it_runs=as_it_runs)
-
-
 def measure(original: Job, job: Job, table: Table) -> Measurement:
     """Time both graphs, and charge the times of its ops to the table."""
     config = common.session_config(job.request, rewrite=False)
@@ -228,7 +215,7 @@ def run_once(request: Request, config_text: str, held: int) -> Confirmation:
     processes.end_with_parent()
     tf_logs.silence()
     job = common.prepare(common.load_model(request), request)
-    job = rewritten(job, config_text)
+    job = batch_sizes.rewritten(job, config_text)
     with Runner(job, common.session_config(request, rewrite=False)) as runner:
         allocated = traces.allocator_peak(runner.trace().run_meta, job.device)
     return {
@@ -258,15 +245,21 @@ def why_not_confirm(fit: Fit, limit: int, device: str) -> str:
     )
 
 
-def confirm(job: Job, fit: Fit, limit: int) -> BatchSearch:
-    """Try the batch size that was found, if this machine can."""
-    search: BatchSearch = {
+def unconfirmed(job: Job, fit: Fit, limit: int) -> BatchSearch:
+    trains = job.step or phases.weight_updates(job)  # by its own train op
+    return {
         "limit_bytes": limit,
+        "purpose": "training" if trains else "inference",
         "fixed_bytes": fit.fixed_bytes,
         "bytes_per_sample": fit.bytes_per_sample,
         "confirmation": None,
         "not_confirmed": why_not_confirm(fit, limit, job.device),
     }
+
+
+def confirm(job: Job, fit: Fit, limit: int) -> BatchSearch:
+    """Try the batch size that was found, if this machine can."""
+    search = unconfirmed(job, fit, limit)
     if search["not_confirmed"]:
         return search
     request = dataclasses.replace(job.request, batch_size=fit.batch_size)
@@ -311,26 +304,8 @@ def confirm_or_correct(
     return fit, search
 
 
-def fit_batch(model: Model, job: Job, limit: int) -> tuple[int, BatchSearch]:
+def fit_batch(job: Job, fit: Fit, limit: int) -> tuple[int, BatchSearch]:
     """The largest batch whose tensors fit, and how it was found."""
-    if not any(feed.batched for feed in job.feeds):
-        raise UserError(
-            "--memory_limit needs an input whose batch size is free."
-        )
-
-    def peak_at(batch_size: int, may_run: bool = True) -> PeakMemory:
-        request = dataclasses.replace(job.request, batch_size=batch_size)
-        sized = dataclasses.replace(
-            job, feeds=common.prepare(model, request).feeds
-        )
-        table = (
-            count(sized, as_it_runs=True) if may_run else counting.count(sized)
-        )
-        return memory.find_peak(sized, table)
-
-    from_shapes = functools.partial(peak_at, may_run=False)
-    has_room = not why_not_run(limit)
-    fit = batch_search.largest_batch(peak_at, from_shapes, limit, has_room)
     fit, search = confirm_or_correct(job, fit, limit)
     if fit.batch_size == batch_search.MAX_BATCH:
         job.warnings.append(
@@ -366,7 +341,7 @@ def doubt_unconfirmed_batch(
         seen, simulated = run["tensor_bytes"], search["limit_bytes"]
     else:
         seen = measured.allocator_peak or 0
-        simulated = memory.find_peak(job, table)["peak_by_kind"]["activations"]
+        simulated = memory.allocated_bytes(memory.find_peak(job, table))
     search.setdefault("is_upper_bound", False)
     if job.stand_ins:  # their own tensors and weights are not seen
         search["is_upper_bound"] = True
@@ -407,11 +382,49 @@ def report(job: Job, result: CostResult) -> str:
         blocks.append(cost_report.by_node(result))
     if FLAGS.memory_report:
         blocks.append(cost_report.peak(result, FLAGS.top))
-    if FLAGS.memory_limit:
-        blocks.append(cost_report.largest_batch(result))
     blocks.append(cost_report.rewrite(result))
     blocks.append(cost_report.wins(result))
     return "\n\n".join(blocks)
+
+
+def tell(text: str) -> None:
+    """Print part of the report now. The JSON may have standard output."""
+    if FLAGS.json == "-":
+        console.note(text.splitlines()[-1])
+    else:
+        console.say(text)
+
+
+def add_batch(
+    result: CostResult,
+    model: Model,
+    job: Job,
+    table: Table,
+    measured: Measurement,
+    limit: int,
+) -> str:
+    """Returns the rest of the report. A run that confirms the batch can take
+    minutes, so the answer is printed before it starts."""
+    has_room = not why_not_run(limit)
+    fit = batch_sizes.search(model, job, limit, FLAGS.static, has_room)
+    search = unconfirmed(job, fit, limit)
+    blocks = [report(job, result)]
+    told = ""
+    if not search["not_confirmed"]:
+        told = cost_report.batch_answer(fit.batch_size, search)
+        tell("\n\n".join([*blocks, told]))
+
+    batch_size, search = fit_batch(job, fit, limit)
+    doubt_unconfirmed_batch(search, job, table, measured)
+    result["max_batch_size"] = batch_size
+    result["batch_search"] = search
+    answer = cost_report.batch_answer(batch_size, search)
+    details = cost_report.batch_details(search)
+    if not told:
+        return "\n\n".join([*blocks, f"{answer}\n{details}"])
+    if answer == told:
+        return details
+    return f"  That is corrected by what runs held:\n{answer}\n{details}"
 
 
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:
@@ -421,9 +434,11 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     )
     if not FLAGS.static and not request.allow_side_effects:
         safety.check(original.nodes.values(), model.graph)
-    original_table = count(original, as_it_runs=False)
-    job = rewritten(original, FLAGS.rewriter_config)
-    table = count(job, as_it_runs=True)
+    original_table = batch_sizes.count(
+        original, as_it_runs=False, static=FLAGS.static
+    )
+    job = batch_sizes.rewritten(original, FLAGS.rewriter_config)
+    table = batch_sizes.count(job, as_it_runs=True, static=FLAGS.static)
     measured = Measurement() if FLAGS.static else measure(original, job, table)
     if job.compiled:
         job.warnings.append(
@@ -453,14 +468,13 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     }
     if FLAGS.memory_report:
         add_peak(result, job, table, measured)
-    if limit is not None:
-        result["max_batch_size"], result["batch_search"] = fit_batch(
-            model, job, limit
-        )
-        doubt_unconfirmed_batch(result["batch_search"], job, table, measured)
+    if limit is None:
+        text = report(job, result)
+    else:
+        text = add_batch(result, model, job, table, measured, limit)
     every_warning = job.warnings + original_table.warnings()
     result["warnings"] = list(dict.fromkeys(every_warning))
-    json_files.emit(result, report(job, result), FLAGS.json)
+    json_files.emit(result, text, FLAGS.json)
 
 
 def analyse(paths: list[str]) -> int:

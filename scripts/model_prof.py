@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 """Params, MACs, FLOPs and time of a TensorFlow model.
 
-Usage: model_prof.py PATH [flags]
+Usage: model_prof.py PATH [PATH ...] [flags]
 
 PATH is a SavedModel, a .meta or its checkpoint, a GraphDef, a Keras file, or
-FILE.py:NAME for a model in your own code.
-From Python, call print_model_analysis.
+FILE.py:NAME for a model in your own code. Several give a table, as --vary does.
+From Python, call profile_model, or print_model_analysis for tfprof's views.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
@@ -16,38 +16,50 @@ Examples:
       -i Input=1,32,32,3 -o add_1 --print-flops --print-params --print-timing
   model_prof.py model.keras --import my_layers.py
   model_prof.py models.py:build_model -i x=1,32,32,3
+  model_prof.py model.keras --train --batch_size 32
+  model_prof.py a.keras b.keras -i ids=1,N --vary N=128,512 --format latex
+  model_prof.py model.keras --group attention ffn
   model_prof.py frozen.pb --list_io
   model_prof.py saved_model/ --cmd scope --max_depth 3 --select params,float_ops
 """
 
 import copy
 import dataclasses
-import functools
+import itertools
 import os
 import runpy
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from absl import flags
 
 try:
-    from tfgauge import common
+    from tfgauge import common, profiling
     from tfgauge.base import cli, console, files, flag_syntax, shared_flags
     from tfgauge.base.errors import UserError, first_line
+    from tfgauge.checkpoints import locate
     from tfgauge.count import counting, op_times, rules
     from tfgauge.count.records import Table
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.keras_models import objects
-    from tfgauge.profile import list_io, profile_report, profile_result
+    from tfgauge.profile import (
+        groups,
+        list_io,
+        models_table,
+        profile_report,
+        variations,
+    )
+    from tfgauge.profile.models_table import Row
+    from tfgauge.profile.variations import Sizes
+    from tfgauge.profiling import Counted, Settings
+    from tfgauge.profiling import profile_model as profile_model
     from tfgauge.results import json_files
-    from tfgauge.results.common_keys import Timing
     from tfgauge.results.profile_keys import ProfileResult
-    from tfgauge.run import session, timing, traces
-    from tfgauge.run.session import Runner
+    from tfgauge.run import traces
     from tfgauge.run.traces import RunMetadata
     from tfgauge.tfprof import (
         recorded_runs,
@@ -100,6 +112,31 @@ flags.DEFINE_integer(
     None,
     "Layers to list, costliest first; 0 is all (15 in text, but all of Keras).",
     lower_bound=0,
+    flag_values=FLAGS,
+)
+flags.DEFINE_multi_string(
+    "vary",
+    [],
+    "N=128,256,512 gives a row for each size of a letter in the -i shapes.",
+    flag_values=FLAGS,
+)
+flags.DEFINE_integer(
+    "depth",
+    None,
+    "List the layers at this depth of their names.",
+    lower_bound=1,
+    flag_values=FLAGS,
+)
+flags.DEFINE_multi_string(
+    "group",
+    [],
+    "Add up the layers that match each regular expression, or by 'type'.",
+    flag_values=FLAGS,
+)
+flags.DEFINE_bool(
+    "sparsity",
+    False,
+    "Read the weights, and add non-zero params and MACs.",
     flag_values=FLAGS,
 )
 shared_flags.define_format(FLAGS, ["text", "markdown", "latex", "csv"])
@@ -202,12 +239,6 @@ class AskedView(NamedTuple):
     options: Options
 
 
-class Measurement(NamedTuple):
-    latency: Timing
-    tracing_overhead: float
-    run_meta: RunMetadata  # of a typical run
-
-
 def asked_views() -> list[AskedView]:
     """The option flags shape --cmd's view, or else each --print view."""
     given = view_flags.read_options(FLAGS)
@@ -245,31 +276,15 @@ def load_rules(path: str) -> None:
         ) from None
 
 
-def count(job: Job, run_meta: RunMetadata | None) -> Table:
-    tracer = None
-    if not FLAGS.static:
-        config = common.session_config(job.request, rewrite=False)
-        tracer = functools.partial(session.trace_turn_by_turn, job, config)
-    return counting.count(job, tracer, run_meta)
-
-
-def measure(job: Job, table: Table) -> Measurement:
-    """Time the job, and charge the times of its ops to the table."""
-    config = common.session_config(job.request)
-    with Runner(job, config) as runner:
-        latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
-        traced = timing.trace_runs(runner, FLAGS.steps)
-    op_times.charge(table, job, traced.usages)
-    tracing_overhead = traced.median_ms / latency["median"] - 1
-    if job.compiled:  # its users get XLA's speed, which no trace can see into
-        request = dataclasses.replace(job.request, keep_compiled=True)
-        with Runner(common.prepare(job.model, request), config) as runner:
-            latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
-        job.warnings.append(
-            "Part of this model is compiled by XLA. The latency is with XLA; "
-            "the times of layers and ops are without it."
-        )
-    return Measurement(latency, tracing_overhead, traced.median_run)
+def settings() -> Settings:
+    return Settings(
+        static=FLAGS.static,
+        sparsity=FLAGS.sparsity,
+        depth=FLAGS.depth,
+        group=FLAGS.group,
+        warmup=FLAGS.warmup,
+        steps=FLAGS.steps,
+    )
 
 
 def view_texts(table: Table, asked: list[AskedView]) -> list[str]:
@@ -318,30 +333,119 @@ def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
     check_outputs(model)  # again: the job may read a vocabulary
     if run_meta is not None:
         job.device = recorded_runs.device_of(run_meta)
-    table = count(job, run_meta)
+    counted = profiling.count(job, settings(), run_meta)
+    table = counted.table
 
-    measurement = None
     if run_meta is not None:
         op_times.charge(table, job, traces.usage_by_op(run_meta))
     elif wants_timing(asked):
-        measurement = measure(job, table)
-        run_meta = measurement.run_meta
+        profiling.measure(counted, settings())
     if FLAGS.op_log:
         op_log = recorded_runs.read_op_log(FLAGS.op_log)
         job.warnings += recorded_runs.apply_op_log(table, op_log)
 
-    result = profile_result.make_result(job, table)
-    if measurement:
-        result["latency_ms"] = measurement.latency
-        result["tracing_overhead"] = measurement.tracing_overhead
-    write_trace(run_meta)
+    result = profiling.result_of(counted, settings())
+    write_trace(
+        counted.measurement.run_meta if counted.measurement else run_meta
+    )
     report(job, result, view_texts(table, asked))
     return cli.CHECK_FAILED if FLAGS.strict and table.uncounted else cli.DONE
 
 
+# Several models, or several sizes.
+
+
+def load_for_every_size(request: Request, sizes: list[Sizes]) -> Model | None:
+    """None if it needs its sizes to load, as when weights depend on them."""
+    try:
+        free = dict.fromkeys(sizes[0], "?")
+        return common.load_model(variations.at_sizes(request, free))
+    except UserError:
+        if not sizes[0]:
+            raise
+    return None
+
+
+def count_sizes(
+    request: Request,
+    sizes: list[Sizes],
+    is_alone: bool,
+    timer: profiling.Timer | None,
+) -> Iterator[Counted | str]:
+    """One model at each size; an error's message where it fails."""
+    try:
+        shared = load_for_every_size(request, sizes)
+    except Exception as error:
+        yield from [cli.message_of(error, FLAGS)] * len(sizes)
+        return
+    for each in sizes:
+        try:
+            sized = variations.at_sizes(request, each)
+            model = shared or common.load_model(sized)
+            if not is_alone:
+                sized = variations.for_one_of_several(sized, model)
+            counted = profiling.count(common.prepare(model, sized), settings())
+            if timer:
+                timer.add(counted)
+        except Exception as error:
+            yield cli.message_of(error, FLAGS)
+        else:
+            yield counted
+
+
+def refuse_flags_of_one_model(paths: list[str]) -> None:
+    names = """
+        list_io print_flops print_params cmd dump_to_file timeline run_meta
+        save_run_meta op_log
+    """.split()
+    if len(paths) > 1:
+        names.append("model")
+    for name in names:
+        if FLAGS[name].value:
+            raise UserError(f"--{name} is for one model at one size.")
+
+
+def tabulate(paths: list[str], request: Request, is_timed: bool) -> int:
+    refuse_flags_of_one_model(paths)
+    sizes = variations.parse(FLAGS.vary, request.feeds)
+    found: list[Counted | str] = []
+    with profiling.Timer(settings()) as timer:
+        for path in paths:
+            own = dataclasses.replace(request, path=path)
+            found += count_sizes(
+                own, sizes, len(paths) == 1, timer if is_timed else None
+            )
+        timer.measure()
+
+    rows = []
+    read = [file for path in paths for file in locate.companions(path)]
+    for (path, each), counted in zip(
+        itertools.product(paths, sizes), found, strict=True
+    ):
+        if isinstance(counted, str):
+            rows.append(Row(path, each, models_table.failed(path, counted)))
+        else:
+            read += counted.job.model.files
+            rows.append(
+                Row(path, each, profiling.result_of(counted, settings()))
+            )
+    files.check_outputs([FLAGS.json], [*paths, *read, FLAGS.rules])
+    result = models_table.make_result(rows)
+    json_files.emit(result, models_table.report(rows, FLAGS.format), FLAGS.json)
+
+    if failures := [row for row in rows if row.error]:
+        for row in failures:
+            console.error(f"{row.label}: {row.error}")
+        return cli.BAD_INPUT
+    is_partial = any(row.profile["uncounted"] for row in rows)
+    return cli.CHECK_FAILED if FLAGS.strict and is_partial else cli.DONE
+
+
 def profile(paths: list[str]) -> int:
-    request = model_flags.read_request(FLAGS, [*paths, FLAGS.meta])
+    paths = list(dict.fromkeys(filter(None, [*paths, FLAGS.meta])))
+    request = model_flags.read_request(FLAGS, paths[:1])
     model_flags.read_run_settings(FLAGS, request)
+    groups.check(FLAGS.group)
     asked = asked_views()
     if FLAGS.static and wants_timing(asked) and not FLAGS.run_meta:
         raise UserError(
@@ -349,6 +453,8 @@ def profile(paths: list[str]) -> int:
         )
     if FLAGS.rules:
         load_rules(FLAGS.rules)
+    if len(paths) > 1 or FLAGS.vary:
+        return tabulate(paths or [request.path], request, wants_timing(asked))
     model = common.load_model(request)
     check_outputs(model)
     if FLAGS.list_io:

@@ -15,7 +15,7 @@ PACKAGE = SCRIPTS / "tfgauge"
 # Each may import only from those before it.
 SHARED = """
     base results graphdef checkpoints formats graph
-    keras_files keras_layers keras_models run count training
+    keras_files keras_layers keras_models run count training calls
 """.split()
 OWNERS = {
     "profile": "model_prof",
@@ -26,6 +26,7 @@ OWNERS = {
     "compare": "compare_runs",
     "page": "html_report",
 }
+CALLS = {"profiling": "model_prof", "batch_sizes": "cost_analysis"}
 FOLDERS = [*SHARED, *OWNERS]
 
 
@@ -80,8 +81,14 @@ def test_a_folder_imports_only_from_those_above_it(folder):
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_a_script_imports_no_other_tool(tool):
-    own = {folder for folder, owner in OWNERS.items() if owner == tool}
+    own = {part for part, owner in (OWNERS | CALLS).items() if owner == tool}
     assert imported_parts(SCRIPTS / f"{tool}.py") <= {*SHARED, *own, "common"}
+
+
+@pytest.mark.parametrize(("module", "tool"), CALLS.items())
+def test_a_call_from_python_imports_only_its_own_tool(module, tool):
+    own = {folder for folder, owner in OWNERS.items() if owner == tool}
+    assert imported_parts(PACKAGE / f"{module}.py") <= {*SHARED, *own, "common"}
 
 
 def test_common_imports_no_tool():

@@ -1,12 +1,14 @@
 """The code behind the tfgauge scripts, in folders by job.
 
-Programs may import `common`, `errors`, `model`, `rules` and `runner`. The
-folders are internal; the __init__.py of each says what lives there.
+Programs may import `profile_model` and `largest_batch`, and the modules
+`common`, `errors`, `model`, `rules` and `runner`. The rest is internal; the
+__init__.py of each folder says what lives there.
 
 Scripts say `from tfgauge import common`, so that they never meet another
 project's common.py. Only this file knows where ours lies.
 """
 
+import importlib
 import os
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,18 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     import common as common
+
+    from tfgauge.batch_sizes import largest_batch as largest_batch
+    from tfgauge.profiling import profile_model as profile_model
+
+# They are imported when first used, so that the other tools start quickly.
+_MODULE_OF = {"profile_model": "profiling", "largest_batch": "batch_sizes"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'tfgauge' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tfgauge.{_MODULE_OF[name]}"), name)
 
 
 def _holds_our_common(folder: str) -> bool:

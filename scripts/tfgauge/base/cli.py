@@ -76,16 +76,20 @@ def _unexpected(error: Exception, defined: flags.FlagValues) -> str:
     return f"{message} --tf_logs shows where it failed."
 
 
+def message_of(error: Exception, defined: flags.FlagValues) -> str:
+    if isinstance(error, UserError | flags.Error | OSError | MemoryError):
+        return str(error) or "Out of memory."
+    return _unexpected(error, defined)
+
+
 def _status_of(work: Callable[[], int], defined: flags.FlagValues) -> int:
     """No error may end as Python's status 1, which means a failed check."""
     try:
         return work()
     except KeyboardInterrupt:
         return INTERRUPTED
-    except (UserError, flags.Error, OSError, MemoryError) as error:
-        message = str(error) or "Out of memory."
     except Exception as error:
-        message = _unexpected(error, defined)
+        message = message_of(error, defined)
     console.error(message)  # only now is the failed work's memory free again
     return BAD_INPUT
 

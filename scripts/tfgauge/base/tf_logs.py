@@ -13,12 +13,16 @@ _LOGGERS = ("tensorflow", "absl")
 _STDERR = 2  # the file descriptor, to which native code writes
 
 
-def silence() -> None:
-    """Ask for quiet. It must come before TensorFlow's import."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+def silence_python() -> None:
     warnings.simplefilter("ignore")
     for name in _LOGGERS:
         logging.getLogger(name).disabled = True
+
+
+def silence() -> None:
+    """Ask for quiet. It must come before TensorFlow's import."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    silence_python()
 
 
 @contextlib.contextmanager

@@ -28,6 +28,8 @@ class Cause(TypedDict):
     macs: NotRequired[int]
     flops: NotRequired[int]
     params: NotRequired[int]
+    nonzero_macs: NotRequired[int]
+    nonzero_params: NotRequired[int]
     bytes: NotRequired[int]
 
 
@@ -109,12 +111,24 @@ def changes_of(cause: Cause) -> dict[str, int]:
     }
 
 
+def _with_metrics_of(others: list[Part], parts: list[Part]) -> list[Part]:
+    """One result may have non-zero counts, and the other not."""
+    if not others:
+        return parts
+    shared = others[0].amounts.keys()
+    return [
+        Part(name, {key: amounts[key] for key in amounts if key in shared})
+        for name, amounts in parts
+    ]
+
+
 def find_causes(old: list[Part], new: list[Part]) -> list[Cause]:
     """The parts that differ, largest change first."""
 
     def sizes(cause: Cause) -> list[int]:
         return [abs(change) for change in changes_of(cause).values()]
 
-    causes = [_cause(*pair) for pair in pair_up(old, new)]
+    pairs = pair_up(_with_metrics_of(new, old), _with_metrics_of(old, new))
+    causes = [_cause(*pair) for pair in pairs]
     changed = [cause for cause in causes if any(sizes(cause))]
     return sorted(changed, key=sizes, reverse=True)

@@ -14,7 +14,15 @@ from tfgauge.results.profile_keys import ProfileResult
 from tfgauge.results.sizes_keys import SizesResult
 from tfgauge.results.threads_keys import ThreadsResult, setting_label
 
-COUNTS = ("macs", "flops", "params", "trainable_params", "bytes")
+COUNTS = (
+    "macs",
+    "flops",
+    "params",
+    "trainable_params",
+    "nonzero_macs",
+    "nonzero_params",
+    "bytes",
+)
 
 
 class Part(NamedTuple):
@@ -40,6 +48,7 @@ class Figures:
     inputs: dict[str, Shape] = field(default_factory=dict)
     batch_is_a_setting: bool = False  # so the inputs' first sizes do not matter
     output_count: int = 0
+    trains: bool = False
     threads: list[int] | None = None
 
 
@@ -57,6 +66,7 @@ def _parts(
 
 def _add_computation(figures: Figures, result: Computation) -> None:
     figures.inputs = result.get("inputs", {})
+    figures.trains = "training" in result
     figures.output_count = len(result.get("outputs", []))
 
 
@@ -80,7 +90,12 @@ def _add_profile(figures: Figures, result: ProfileResult) -> None:
     if "weight_bytes" in result:
         figures.counts["bytes"] = result["weight_bytes"]
     rows = result.get("layers") or result["ops"]
-    figures.parts = _parts(rows, ["macs", "flops", "params"])
+    metrics = ["macs", "flops", "params"]
+    if "nonzero_macs" in totals:
+        figures.counts["nonzero_macs"] = totals["nonzero_macs"]
+        figures.counts["nonzero_params"] = totals["nonzero_params"]
+        metrics += ["nonzero_macs", "nonzero_params"]
+    figures.parts = _parts(rows, metrics)
     figures.is_partial = bool(result.get("uncounted"))
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfgauge.base.errors import UserError
+from tfgauge.cost import memory
 from tfgauge.results.cost_keys import PeakMemory
 
 MAX_BATCH = 2**31 - 1
@@ -44,7 +45,7 @@ class Fit(NamedTuple):
     batch_size: int
     fixed_bytes: int  # these two are of the step that limits it
     bytes_per_sample: int
-    held: _Line  # the bytes of weights and feeds
+    held: _Line  # the bytes of weights, optimizer state and feeds
     is_checked: bool  # by a simulation at that batch size
 
     @property
@@ -88,8 +89,8 @@ def _checked(batch_size: int, from_shapes: PeakAt, limit: int) -> int:
 
 
 def _weights_and_feeds(sample: _Sample) -> tuple[int, int]:
-    by_kind = sample.peak["peak_by_kind"]
-    return sample.batch_size, by_kind["weights"] + by_kind["feeds"]
+    held = sample.peak["peak_bytes"] - memory.allocated_bytes(sample.peak)
+    return sample.batch_size, held
 
 
 def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:

@@ -10,7 +10,7 @@ from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_known_size, show_share, show_size
 from tfgauge.cost.analysis import best_known_us
 from tfgauge.graphdef.nodes import Nodes, dtype_of
-from tfgauge.results.cost_keys import CostResult, OpCost
+from tfgauge.results.cost_keys import BatchSearch, CostResult, OpCost
 
 _PARTIAL = " (partial: at least this)"
 # The original's columns, with their widths.
@@ -187,15 +187,22 @@ def peak(result: CostResult, top: int | None) -> str:
             f"  {printable(tensor['name'])} uses {tensor['bytes']} bytes"
         )
     kinds = ", ".join(
-        f"{kind} {show_size(size)}"
+        f"{kind.replace('_', ' ')} {show_size(size)}"
         for kind, size in result["peak_by_kind"].items()
     )
     partial = _PARTIAL if result["unsized"] or result.get("stand_ins") else ""
     lines += ["", f"The peak is {show_size(peak_bytes)}{partial}: {kinds}."]
     allocated = result["allocator_peak_bytes"]
+    made = "activations"
+    if "training" in result:
+        made = "gradients, activations"
+        lines.append(
+            "Each gradient is freed once it is used, so few may be alive at "
+            "the peak."
+        )
     if allocated is not None:
         lines.append(
-            f"The allocator saw {show_size(allocated)} of activations and "
+            f"The allocator saw {show_size(allocated)} of {made} and "
             "scratch space."
         )
     by_device = result.get("allocator_peak_by_device", {})
@@ -207,14 +214,17 @@ def peak(result: CostResult, top: int | None) -> str:
     return "\n".join(lines)
 
 
-def largest_batch(result: CostResult) -> str:
-    search = result["batch_search"]
+def batch_answer(batch_size: int, search: BatchSearch) -> str:
     at_most = "at most " if search.get("is_upper_bound") else ""
-    lines = [
-        "Largest batch whose tensors fit in "
-        f"{show_size(search['limit_bytes'])}: "
-        f"{at_most}{result['max_batch_size']}",
-    ]
+    limit = show_size(search["limit_bytes"])
+    return (
+        f"Largest batch whose tensors fit in {limit}: "
+        f"{at_most}{batch_size}, for {search['purpose']}"
+    )
+
+
+def batch_details(search: BatchSearch) -> str:
+    lines = []
     if search["fixed_bytes"] < 0:
         lines.append("  Memory grows faster than the batch size.")
     else:
@@ -231,6 +241,8 @@ def largest_batch(result: CostResult) -> str:
     elif search["not_confirmed"]:
         lines.append(f"  Not confirmed by a run: {search['not_confirmed']}.")
     lines.append("  The limit bounds tensors, not the process.")
+    if search["purpose"] == "inference":
+        lines.append("  Training needs much more; --train finds its batch.")
     return "\n".join(lines)
 
 

@@ -14,7 +14,7 @@ from tfgauge.base.units import show_size
 from tfgauge.cost import list_memory
 from tfgauge.count import op_lists, rules
 from tfgauge.count.records import Record, Table
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import Job, Step
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
@@ -31,6 +31,13 @@ from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.cost_keys import PeakMemory
 
 KINDS = ("weights", "feeds", "activations")
+KINDS_IN_TRAINING = (
+    "weights",
+    "gradients",
+    "optimizer_state",
+    "feeds",
+    "activations",
+)
 _TOLERANCE = 0.2
 
 _STORED = {"Const", "Placeholder", *op_types.VARIABLES}
@@ -46,7 +53,7 @@ _VIEWS = {
 }
 # and ops that do when their output has as many elements.
 _VIEWS_IF_SAME_SIZE = set(
-    "StridedSlice Slice Pad Tile Pack Unpack Split BroadcastTo".split()
+    "StridedSlice Slice Pad Tile Pack Unpack Split BroadcastTo Sum".split()
 )
 # Ops that write their result over an input that nothing else needs.
 _IN_PLACE = {
@@ -308,13 +315,33 @@ def _is_unsized(record: Record, nodes: Nodes) -> bool:
     return record.runs is None or None in record.output_shapes[:1]
 
 
+def _kinds_in_training(
+    step: Step, nodes: Nodes, order: list[str]
+) -> dict[str, str]:
+    """By op. Gradients are all that the backward pass and the update make, for
+    weights and for activations. Grappler's new ops go by their inputs."""
+    kinds = dict.fromkeys(step.state, "optimizer_state")
+    for name in order:
+        sources = map(node_of, data_inputs(nodes[name]))
+        follows = any(kinds.get(source) == "gradients" for source in sources)
+        if nodes[name].op not in _STORED and (follows or name in step.phases):
+            kinds[name] = "gradients"
+    return kinds
+
+
+def allocated_bytes(peak: PeakMemory) -> int:
+    """The part of a peak that a run allocates, and its allocator sees."""
+    by_kind = peak["peak_by_kind"]
+    return by_kind["activations"] + by_kind.get("gradients", 0)
+
+
 def is_much_more(seen: int, simulated: int) -> bool:
     return seen - simulated > _TOLERANCE * seen
 
 
 def disagreement(peak: PeakMemory, allocated: int) -> str:
     """A sentence if the allocator saw a peak that the simulation did not."""
-    simulated = peak["peak_by_kind"]["activations"]
+    simulated = allocated_bytes(peak)
     gap = abs(simulated - allocated)
     if peak["unsized"] or gap <= _TOLERANCE * allocated:
         return ""
@@ -338,6 +365,11 @@ def find_peak(job: Job, table: Table) -> PeakMemory:
     step = by_step.index(peak) if order else 0
     alive = simulation.alive_at(step)
     by_kind: dict[str, int] = dict.fromkeys(KINDS, 0)
+    if job.step:
+        by_kind = dict.fromkeys(KINDS_IN_TRAINING, 0)
+        kinds = _kinds_in_training(job.step, job.nodes, order)
+        for buffer in alive:
+            buffer.kind = kinds.get(buffer.op, buffer.kind)
     for buffer in alive:
         by_kind[buffer.kind] += buffer.bytes
     return {

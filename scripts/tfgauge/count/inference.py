@@ -178,7 +178,9 @@ class Inference:
         if node.op == "Const" and element_count(declared_shape(node)) > _SMALL:
             return [unknown_tensor(dtypes[0], declared_shape(node))]
         if constants := shape_values.of_op(node, inputs, self.value):
-            return [tf.constant(each, dtypes[0], [len(each)]) for each in constants]
+            return [
+                tf.constant(each, dtypes[0], [len(each)]) for each in constants
+            ]
         if not op_def(node.op):
             dtypes = [data_types.FLOAT] * _OUTPUTS_OF_UNKNOWN_OP
         # A shape function may run the stateless ops behind its inputs.

@@ -4,6 +4,8 @@ A mask is not trained, holds only zeros and ones, and is multiplied with a
 kernel, or else lies beside one of its own shape in a Keras layer.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -47,7 +49,11 @@ def _multiplied(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
         first, second = [stored_behind(job.nodes, t) for t in node.input[:2]]
         for mask, kernel in (second, first), (first, second):
             is_stored = mask in shapes or job.nodes[mask].op == "Const"
-            if is_stored and len(shapes.get(kernel) or ()) > 1 and mask != kernel:
+            if (
+                is_stored
+                and len(shapes.get(kernel) or ()) > 1
+                and mask != kernel
+            ):
                 yield Masking(mask, kernel, is_applied=True)
 
 
@@ -60,7 +66,9 @@ def _side_by_side(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
                     yield Masking(mask, kernel, is_applied=False)
 
 
-def _is_mask(job: Job, found: Masking, shapes: Mapping[str, Shape], is_trained: bool) -> bool:
+def _is_mask(
+    job: Job, found: Masking, shapes: Mapping[str, Shape], is_trained: bool
+) -> bool:
     shape = shapes.get(found.mask) or declared_shape(job.nodes[found.mask])
     has_same_shape = shape == shapes[found.kernel]
     is_unseen = found.mask not in job.nodes and bool(job.stand_ins)
@@ -68,20 +76,32 @@ def _is_mask(job: Job, found: Masking, shapes: Mapping[str, Shape], is_trained: 
         return False
     values = values_of(job, found.mask)
     if values is None:  # so there is only its name to go by
-        return has_same_shape and "mask" in found.mask.rpartition("/")[2].lower()
+        return (
+            has_same_shape and "mask" in found.mask.rpartition("/")[2].lower()
+        )
     ones = int((values == 1).sum())
     zeros = int((values == 0).sum())
     # A frozen scale of all ones is no mask, and has another shape.
-    return ones + zeros == values.size and ones > 0 and (has_same_shape or zeros > 0)
+    return (
+        ones + zeros == values.size
+        and ones > 0
+        and (has_same_shape or zeros > 0)
+    )
 
 
-def find(job: Job, shapes: Mapping[str, Shape], trainable: set[str]) -> list[Masking]:
+def find(
+    job: Job, shapes: Mapping[str, Shape], trainable: set[str]
+) -> list[Masking]:
     """The masks on these weights. Only their candidates' values are read."""
     found: dict[str, Masking] = {}
     kernels = set()
     for each in [*_multiplied(job, shapes), *_side_by_side(job, shapes)]:
-        is_settled = each.mask in found or each.mask in kernels or each.kernel in found
-        if not is_settled and _is_mask(job, each, shapes, each.mask in trainable):
+        is_settled = (
+            each.mask in found or each.mask in kernels or each.kernel in found
+        )
+        if not is_settled and _is_mask(
+            job, each, shapes, each.mask in trainable
+        ):
             found[each.mask] = each
             kernels.add(each.kernel)
     return list(found.values())

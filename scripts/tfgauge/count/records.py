@@ -71,7 +71,9 @@ class Table:
             ),
         }
         if any(record.nonzero_macs is not None for record in needed):
-            totals["nonzero_params"] = sum(r.nonzero_params or 0 for r in needed)
+            totals["nonzero_params"] = sum(
+                r.nonzero_params or 0 for r in needed
+            )
             totals["nonzero_macs"] = sum(r.nonzero_macs or 0 for r in needed)
         return totals
 

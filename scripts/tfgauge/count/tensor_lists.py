@@ -29,7 +29,9 @@ class Contents(NamedTuple):
         """Does the other agree with all that is known of this one?"""
         same_element = self.element in (None, other.element)
         same_push = self.pushed in (None, other.pushed)
-        return same_element and same_push and self.length in (FREE, other.length)
+        return (
+            same_element and same_push and self.length in (FREE, other.length)
+        )
 
 
 def known_shape(tensor: SymbolicTensor | None) -> Shape:

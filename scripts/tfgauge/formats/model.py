@@ -73,7 +73,9 @@ class FitSettings:
         """From a file's compile_config or training_config."""
         self.loss = config.get("loss")
         self.loss_weights = config.get("loss_weights")
-        self.optimizer = config.get("optimizer") or config.get("optimizer_config")
+        self.optimizer = config.get("optimizer") or config.get(
+            "optimizer_config"
+        )
 
 
 @dataclasses.dataclass

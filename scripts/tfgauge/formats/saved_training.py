@@ -29,7 +29,9 @@ def _read_fit_settings(model: Model) -> None:
     if not files.is_file(path):
         return
     model.files.append(path)
-    with contextlib.suppress(encoding.Damaged, ValueError, LookupError, TypeError):
+    with contextlib.suppress(
+        encoding.Damaged, ValueError, LookupError, TypeError
+    ):
         for saved in encoding.submessages(files.read(path), _OBJECTS):
             if encoding.text_field(saved, _PATH) == "root":
                 metadata = json.loads(encoding.text_field(saved, _METADATA))
@@ -56,7 +58,9 @@ def _captured_nodes(meta: MetaGraphDef) -> dict[int, str]:
     for call in meta.graph_def.node:
         if "f" in call.attr and call.attr["f"].func.name in functions:
             captured = functions[call.attr["f"].func.name].bound_inputs
-            pairs = zip(reversed(captured), reversed(data_inputs(call)), strict=False)
+            pairs = zip(
+                reversed(captured), reversed(data_inputs(call)), strict=False
+            )
             tensors.update(pairs)
     return tensors
 
@@ -87,7 +91,7 @@ def _training_functions(meta: MetaGraphDef) -> list[str]:
 
 
 def _arguments(saved: Any, signature: Signature) -> list[str] | None:
-    """The signature's tensors in the function's order, if they can be paired."""
+    """The signature's tensors in the function's order, if they pair up."""
     import tensorflow as tf
 
     leaves = tf.nest.flatten(_decoded(saved.canonicalized_input_signature))
@@ -96,7 +100,7 @@ def _arguments(saved: Any, signature: Signature) -> list[str] | None:
         return None
     if len(specs) == 1:
         return list(signature.inputs.values())
-    names = [getattr(spec, "name", None) for spec in specs]
+    names = [getattr(spec, "name", "") for spec in specs]
     if set(names) != signature.inputs.keys():
         return None
     return [signature.inputs[name] for name in names]
@@ -137,7 +141,9 @@ def _call_in_training_mode(model: Model, meta: MetaGraphDef, name: str) -> bool:
     )
     model.graph.node.append(call)
     outputs = {key: tensor_name(_CALL, slot) for slot, key in enumerate(keys)}
-    model.training_signature = Signature(signature.inputs, outputs, signature.shapes)
+    model.training_signature = Signature(
+        signature.inputs, outputs, signature.shapes
+    )
     return True
 
 

@@ -87,10 +87,11 @@ def _stand_in_lines(job: Job) -> list[str]:
 def _training_lines(job: Job) -> list[str]:
     if job.step is None:
         return []
+    mode = job.step.mode or "in training mode"
     return [
         f"Training: loss: {job.step.loss}",
         f"          optimizer: {job.step.optimizer}",
-        f"          dropout and batch norm: {job.step.mode or 'in training mode'}",
+        f"          dropout and batch norm: {mode}",
     ]
 
 

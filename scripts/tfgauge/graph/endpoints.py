@@ -37,7 +37,10 @@ def choose_signature(model: Model, request: Request) -> str | None:
 
 
 def flatten(
-    model: Model, request: Request, signature: Signature, keep_flow: bool = False
+    model: Model,
+    request: Request,
+    signature: Signature,
+    keep_flow: bool = False,
 ) -> FlatGraph:
     """The model's graph with its calls inlined, less its other signatures."""
     nodes = by_name(model.graph)
@@ -45,6 +48,7 @@ def flatten(
         named = [*request.outputs, *model.train_ops]
         for spec in request.feeds + request.values:
             named.append(spec.partition("=")[0])
+        named += [example.name for example in request.examples]
         roots = [
             *signature.outputs.values(),
             *signature.inputs.values(),

@@ -10,11 +10,14 @@ import re
 
 from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, dtype_name, is_float_or_complex
-from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.base.shapes import FREE, Shape
-from tfgauge.formats.model import Signature
+from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import endpoints, inputs
+from tfgauge.graph.job import Example
+from tfgauge.graphdef import op_types
 from tfgauge.graphdef.inline import FlatGraph
+from tfgauge.graphdef.nodes import declared_shape
 
 
 @dataclasses.dataclass
@@ -44,7 +47,7 @@ def _cast(value: object, dtype: int) -> Array | None:
 
     given = np.asarray(value)
     if dtype == data_types.STRING:
-        return given.astype(object) if given.dtype.kind in "SU" else None
+        return given.astype(object) if given.dtype.kind in "SUO" else None
     if given.dtype.kind in "SUO":
         return None
     with np.errstate(all="ignore"):
@@ -93,13 +96,50 @@ def read_value(name: str, path: str, dtype: int) -> Array:
     return _convert(name, array, dtype)
 
 
+def _in_natural_order(name: str) -> list[tuple[int, str]]:
+    """So that input_2 comes before input_10."""
+    parts = re.split(r"(\d+)", name)
+    return [
+        (int(part), "") if part.isdecimal() else (-1, part) for part in parts
+    ]
+
+
+def input_names(model: Model, signature: Signature) -> list[str]:
+    """The model's inputs, in the order in which a list gives them."""
+    if signature.inputs and model.is_saved_model:
+        return sorted(signature.inputs, key=_in_natural_order)
+    return list(signature.inputs) or [
+        node.name
+        for node in model.graph.node
+        if node.op in op_types.PLACEHOLDERS and declared_shape(node) != ()
+    ]
+
+
+def with_names(examples: list[Example], names: list[str]) -> list[Example]:
+    """Those that go by their place get the names of the model's inputs."""
+    if all(example.is_named for example in examples):
+        return examples
+    if len(examples) != len(names):
+        raise UserError(
+            f"inputs has {len(examples)} item(s), and the model has "
+            f"{len(names)}: {name_a_few(names, 8) or 'none'}. A dictionary "
+            "gives some of them by name."
+        )
+    return [
+        dataclasses.replace(example, name=name)
+        for example, name in zip(examples, names, strict=True)
+    ]
+
+
 def collect(
     feeds: dict[str, str],
     values: dict[str, str],
+    examples: list[Example],
     signature: Signature,
     flat: FlatGraph,
 ) -> dict[str, GivenInput]:
-    """What -i and --set say, by tensor. Both come as text, by name."""
+    """What -i and --set say, by tensor. Both come as text, by name.
+    `examples` are what a Python caller says."""
     given: dict[str, GivenInput] = {}
 
     def entry_for(name: str) -> tuple[GivenInput, int]:
@@ -119,4 +159,10 @@ def collect(
         entry, dtype = entry_for(name)
         entry.source = text or "empty"
         entry.value = parse_value(name, text, dtype)
+    for example in examples:
+        entry, dtype = entry_for(example.name)
+        entry.shape = example.shape
+        if example.value is not None:
+            entry.source = "given"
+            entry.value = _convert(example.name, example.value, dtype)
     return given

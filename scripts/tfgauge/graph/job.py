@@ -28,6 +28,17 @@ PHASES = (FORWARD, BACKWARD, UPDATE)
 
 
 @dataclasses.dataclass
+class Example:
+    """An input as Python gives it: a shape, a TensorSpec or an array."""
+
+    name: str
+    is_named: bool  # by the caller; or else it goes by its place
+    shape: Shape
+    dtype: str | None = None
+    value: Array | None = None
+
+
+@dataclasses.dataclass
 class Request:
     """What to compute, and how. The first fields mirror the shared flags."""
 
@@ -57,6 +68,8 @@ class Request:
     imports: list[str] = field(default_factory=list)
     allow_code: bool = False
     layer_outputs: list[str] = field(default_factory=list)  # NAME=SHAPE
+
+    examples: list[Example] = field(default_factory=list)  # as feeds, in Python
 
     train: bool = False  # a training step, and not only the outputs
     optimizer: Any = None  # a name, or from Python a Keras optimizer

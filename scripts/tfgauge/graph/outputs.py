@@ -183,7 +183,11 @@ def _ends_of_training(nodes: Nodes) -> list[str]:
 
 
 def choose(
-    model: Model, request: Request, signature_key: str | None, signature: Signature, flat: FlatGraph
+    model: Model,
+    request: Request,
+    signature_key: str | None,
+    signature: Signature,
+    flat: FlatGraph,
 ) -> Choice:
     """The outputs that were asked for, or else the most sensible ones."""
     nodes = flat.nodes

@@ -66,7 +66,9 @@ def _class_giving(layer: Any, name: str) -> type:
 class Builder:
     """Makes the blocks of one file. Variables come when they are called."""
 
-    def __init__(self, reader: ConfigReader, code: UserCode, training: bool = False) -> None:
+    def __init__(
+        self, reader: ConfigReader, code: UserCode, training: bool = False
+    ) -> None:
         self.training = training
         self.reader = reader
         self.code = code

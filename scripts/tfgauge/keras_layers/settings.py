@@ -187,7 +187,11 @@ def penalties(layer_class: Any, spec: LayerSpec) -> Settings:
     taken = _parameters(layer_class.__mro__)
     found = {}
     for key, stored in spec.settings.items():
-        if key.endswith("regularizer") and key in taken and isinstance(stored, dict):
+        if (
+            key.endswith("regularizer")
+            and key in taken
+            and isinstance(stored, dict)
+        ):
             config = stored.get("config", stored)
             factors = {name: config.get(name) or 0.0 for name in ("l1", "l2")}
             if any(factors.values()):

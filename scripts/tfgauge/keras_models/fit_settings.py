@@ -41,7 +41,9 @@ def of_live_model(root: KerasBlock, code: UserCode) -> FitSettings:
     for holder in "_compile_loss", "compiled_loss":  # in Keras 3, and in 2
         weights = getattr(vars(model).get(holder), "_user_loss_weights", None)
         fit.loss_weights = fit.loss_weights or weights
-    packages = [each.__module__.partition(".")[0] for each in type(model).__mro__]
+    packages = [
+        each.__module__.partition(".")[0] for each in type(model).__mro__
+    ]
     if "tf_keras" in packages:
         fit.package = "tf_keras"
     return fit

@@ -1,5 +1,6 @@
 """What to call a Keras model with: what it declares, or else what -i says."""
 
+import dataclasses
 import inspect
 import io
 import itertools
@@ -10,6 +11,7 @@ from tfgauge.base import files
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import FREE
 from tfgauge.graph.given_inputs import parse_shape
+from tfgauge.graph.job import Example
 from tfgauge.graphdef.names import node_of
 from tfgauge.keras_files import configs, values
 from tfgauge.keras_files.network import (
@@ -24,7 +26,15 @@ from tfgauge.keras_layers.blocks import Block, scope_name
 from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
 
-Given = dict[str, TensorType]  # by the name after -i
+
+@dataclasses.dataclass
+class Given:
+    """What the user says of the inputs."""
+
+    types: dict[str, TensorType]  # by name
+    by_place: bool = False  # the names are ours, and only their order counts
+    by_key: bool = False  # they are the keys of a dictionary
+
 
 _MOST_GUESSED_DTYPES = 3  # of so many inputs, every mixture is tried
 
@@ -49,14 +59,27 @@ def _type_of_file(path: str) -> TensorType:
     return TensorType(array.shape, array.dtype.name.replace("t64", "t32"))
 
 
-def read_given(feeds: dict[str, str]) -> Given:
+def _type_of_example(example: Example) -> TensorType:
+    shape = tuple(
+        None if size == FREE else size for size in example.shape or ()
+    )
+    return TensorType(shape, example.dtype)
+
+
+def read_given(feeds: dict[str, str], examples: list[Example]) -> Given:
+    if examples:
+        types = {
+            node_of(each.name): _type_of_example(each) for each in examples
+        }
+        is_named = examples[0].is_named
+        return Given(types, by_place=not is_named, by_key=is_named)
     given = {}
     for name, text in feeds.items():
         if text.startswith("@"):
             given[node_of(name)] = _type_of_file(text.removeprefix("@"))
         else:
             given[node_of(name)] = TensorType(parse_keras_shape(text))
-    return given
+    return Given(given)
 
 
 def _with_free_batch(shape: KerasShape) -> KerasShape:
@@ -113,7 +136,9 @@ def _declared(root: Block) -> Any:
     return None
 
 
-def _with_given(declared: Any, given: Given, batch_is_free: bool) -> Any:
+def _with_given(
+    declared: Any, given: dict[str, TensorType], batch_is_free: bool
+) -> Any:
     import tensorflow as tf
 
     def settled(spec: Any) -> Any:
@@ -130,10 +155,16 @@ def _with_given(declared: Any, given: Given, batch_is_free: bool) -> Any:
     return tf.nest.map_structure(settled, declared)
 
 
-def _calls_as_declared(declared: Any, given: Given) -> Iterator[Call]:
+def _calls_as_declared(declared: Any, said: Given) -> Iterator[Call]:
     """Free sizes stay free unless a layer cannot do without them."""
     import tensorflow as tf
 
+    given = said.types
+    if said.by_place:
+        names = [
+            getattr(spec, "name", "") for spec in tf.nest.flatten(declared)
+        ]
+        given = dict(zip(names, given.values(), strict=False))
     unknown = [s for s in tf.nest.flatten(declared) if s.shape.rank is None]
     if len(unknown) == len(given) == 1:  # then it may go by any name
         (name,) = given
@@ -173,24 +204,32 @@ def _built_for(root: Block) -> Given:
         if not (shape := values.as_shape(stored)):
             raise UserError(
                 "This Keras model does not know its inputs. Pass each with -i, "
-                "as in -i x=1,224,224,3; from Python, pass a concrete function."
+                "as in -i x=1,224,224,3."
             )
         given[name] = TensorType(shape)
-    return given
+    return Given(given)
 
 
-def _arrangements(root: Block, specs: dict[str, Any]) -> list[Call]:
-    """The ways in which a call() may take these inputs."""
-    parameters = []
-    if isinstance(root, KerasBlock):
-        parameters = list(inspect.signature(root.layer.call).parameters)
+def _arrangements(
+    parameters: list[str], specs: dict[str, Any], given: Given
+) -> list[Call]:
+    """The ways in which a call with these parameters may take the inputs."""
     in_order = list(specs.values())
-    if len(specs) == 1:
-        return [Call(in_order), Call([specs])]
+    by_keywords = []
     if parameters and parameters[0] in specs and specs.keys() <= {*parameters}:
         kwargs = dict(specs)
-        return [Call([kwargs.pop(parameters[0])], kwargs)]
-    return [Call([in_order]), Call([specs]), Call(in_order)]
+        by_keywords = [Call([kwargs.pop(parameters[0])], kwargs)]
+    if given.by_key:
+        return [*by_keywords, Call([specs]), Call([], specs), Call(in_order)]
+    if len(specs) == 1:
+        return [Call(in_order), Call([in_order if given.by_place else specs])]
+    if given.by_place and len(parameters) >= len(specs):
+        is_data = {"training", "mask"}.isdisjoint(parameters[: len(specs)])
+        if is_data:
+            return [Call(in_order), Call([in_order])]
+    if given.by_place:
+        return [Call([in_order]), Call(in_order)]
+    return by_keywords or [Call([in_order]), Call([specs]), Call(in_order)]
 
 
 def _dtypes_to_try(name: str, known: TensorType, is_alone: bool) -> list[str]:
@@ -201,7 +240,7 @@ def _dtypes_to_try(name: str, known: TensorType, is_alone: bool) -> list[str]:
     return ["float32", "int32", *(["bool"] if "mask" in name else [])]
 
 
-def _dtype_choices(given: Given) -> list[tuple[str, ...]]:
+def _dtype_choices(given: dict[str, TensorType]) -> list[tuple[str, ...]]:
     choices = [
         _dtypes_to_try(name, known, len(given) == 1)
         for name, known in given.items()
@@ -211,18 +250,20 @@ def _dtype_choices(given: Given) -> list[tuple[str, ...]]:
     return list(itertools.product(*choices))
 
 
-def _calls_from_shapes(root: Block, given: Given) -> Iterator[Call]:
+def calls_from_shapes(parameters: list[str], given: Given) -> Iterator[Call]:
+    """For a function or a model that declares no inputs."""
     import tensorflow as tf
 
+    types = given.types
     for batch_is_free in True, False:
-        for dtypes in _dtype_choices(given):
+        for dtypes in _dtype_choices(types):
             specs = {}
-            for (name, known), dtype in zip(given.items(), dtypes, strict=True):
+            for (name, known), dtype in zip(types.items(), dtypes, strict=True):
                 shape = known.shape
                 if batch_is_free:
                     shape = _with_free_batch(shape)
                 specs[name] = tf.TensorSpec(shape, dtype, name)
-            yield from _arrangements(root, specs)
+            yield from _arrangements(parameters, specs, given)
 
 
 def calls_to_try(root: Block, given: Given) -> list[Call]:
@@ -230,4 +271,11 @@ def calls_to_try(root: Block, given: Given) -> list[Call]:
     declared = _declared(root)
     if declared is not None:
         return list(_calls_as_declared(declared, given))
-    return list(_calls_from_shapes(root, given or _built_for(root)))
+    parameters = []
+    if isinstance(root, KerasBlock):
+        parameters = list(inspect.signature(root.layer.call).parameters)
+    return list(
+        calls_from_shapes(
+            parameters, given if given.types else _built_for(root)
+        )
+    )

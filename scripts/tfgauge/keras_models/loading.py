@@ -9,6 +9,7 @@ from typing import Any
 from tfgauge.base.errors import UserError
 from tfgauge.checkpoints.file_kinds import FileKind
 from tfgauge.formats.model import Model
+from tfgauge.graph.job import Example
 from tfgauge.keras_files import containers
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.containers import KerasFile
@@ -41,6 +42,11 @@ class Options:
     layer_outputs: dict[str, str] = field(default_factory=dict)
     batch_size: int | None = None
     train: bool = False
+    examples: list[Example] = field(default_factory=list)
+
+    @property
+    def given(self) -> inputs.Given:
+        return inputs.read_given(self.feeds, self.examples)
 
 
 def _finish(
@@ -65,7 +71,7 @@ def _finish(
 
 def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
     root = Builder(file.reader, options.code, options.train).block(file.model)
-    has_inputs = options.feeds or any(root.spec.build_config.values())
+    has_inputs = options.given.types or any(root.spec.build_config.values())
     if isinstance(root, StandIn) and not has_inputs:
         raise UserError(
             f"{file.path} is a {root.spec.type}, and {root.left_out}. Pass "
@@ -82,7 +88,7 @@ def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
 
 
 def _trace_file(make_root: Callable[[], Block], options: Options) -> Trace:
-    given = inputs.read_given(options.feeds)
+    given = options.given
     try:
         with hollow_variables.scope():
             return tracing.trace(make_root, given, options.train, hollow=True)
@@ -111,16 +117,21 @@ def from_file(path: str, kind: FileKind, options: Options) -> Model:
 
 
 def from_live_model(keras_model: Any, options: Options) -> Model:
-    if not keras_model.built and not options.feeds:
+    if not keras_model.built and not options.given.types:
         raise UserError(
             "This Keras model is not built yet. Call it once, or pass its "
             "inputs with -i NAME=SHAPE."
         )
     weights = weight_sources.given(options.weights)
-    given = inputs.read_given(options.feeds)
+    given = options.given
     trace = tracing.trace(
-        lambda: keras_blocks.of_layer(keras_model), given, options.train, hollow=False
+        lambda: keras_blocks.of_layer(keras_model),
+        given,
+        options.train,
+        hollow=False,
     )
     model = _finish(trace, weights, ConfigReader({}, ""), is_live=True)
-    model.fit = fit_settings.of_live_model(keras_blocks.of_layer(keras_model), options.code)
+    model.fit = fit_settings.of_live_model(
+        keras_blocks.of_layer(keras_model), options.code
+    )
     return model

@@ -1,7 +1,9 @@
 """A model that is a Python object, or that a PATH of FILE.py:NAME names."""
 
+import inspect
 import os
 import re
+import sys
 from typing import Any
 
 from tfgauge.base import files
@@ -10,7 +12,7 @@ from tfgauge.checkpoints import locate
 from tfgauge.formats import python_models
 from tfgauge.formats.model import Model
 from tfgauge.keras_layers import user_code
-from tfgauge.keras_models import loading
+from tfgauge.keras_models import callables, loading
 from tfgauge.keras_models.loading import Options
 
 _NAMES_AN_OBJECT = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):([A-Za-z_][\w.]*)")
@@ -20,11 +22,46 @@ def _is_keras(thing: Any) -> bool:
     return hasattr(type(thing), "non_trainable_weights")
 
 
+def _check_backend(keras_model: Any) -> None:
+    is_of_keras_3 = hasattr(keras_model, "stateless_call")
+    backend = sys.modules["keras"].backend.backend() if is_of_keras_3 else ""
+    if backend not in ("", "tensorflow"):
+        raise UserError(
+            f"This Keras model runs on {backend}. Save it as a .keras file, "
+            "and pass that to a program whose KERAS_BACKEND is tensorflow."
+        )
+
+
 def from_object(thing: Any, options: Options | None = None) -> Model:
-    """A Keras model, a function or a tf.Graph; None is the default graph."""
-    if not _is_keras(thing):
+    """A Keras model, a tf.Module, a function or a tf.Graph; None is the default
+    graph. Without `options`, it must declare its inputs."""
+    import tensorflow as tf
+
+    if _is_keras(thing):
+        _check_backend(thing)
+        return loading.from_live_model(thing, options or Options())
+    if options is None or isinstance(thing, tf.Graph):
         return python_models.from_object(thing)
-    return loading.from_live_model(thing, options or Options())
+    return callables.load(thing, options.given, options.train)
+
+
+def _makes_a_model(thing: Any) -> bool:
+    """Is it a class or a function that is to be called with no arguments?"""
+    if not inspect.isclass(thing) and not inspect.isroutine(thing):
+        is_model = _is_keras(thing) or hasattr(thing, "captured_inputs")
+        if is_model or hasattr(thing, "_flatten") or not callable(thing):
+            return False
+    if getattr(thing, "input_signature", None) is not None:
+        return False
+    return inspect.isclass(thing) or not _needs_arguments(thing)
+
+
+def _needs_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    return False
 
 
 def names_an_object(path: str) -> bool:
@@ -44,10 +81,10 @@ def from_code(path: str, options: Options) -> Model:
             hint = did_you_mean(part, [n for n in dir(thing) if n[0] != "_"])
             raise UserError(f"{source} has no {name}.{hint}")
         thing = getattr(thing, part)
-    is_traced = hasattr(thing, "captured_inputs") or (
-        getattr(thing, "input_signature", None) is not None
-    )
-    if callable(thing) and not _is_keras(thing) and not is_traced:
+    takes_tensors = bool(options.given.types) and not _makes_a_model(thing)
+    if _makes_a_model(thing) or (
+        inspect.isfunction(thing) and not takes_tensors
+    ):
         with user_code.running(f"Calling {name}()"):
             thing = thing()
     if thing is None:

@@ -29,18 +29,20 @@ def _listed_members(model: Block, is_nested: bool, opened: bool) -> list[Block]:
     ]
 
 
-def key_of(block: Block) -> int:
+def _key(block: Block) -> int:
     return id(block.layer if isinstance(block, KerasBlock) else block)
 
 
-def _add_rows(model: Block, prefix: str, rows: dict[int, Block], opened: bool) -> None:
+def _add_rows(
+    model: Block, prefix: str, rows: dict[int, Block], opened: bool
+) -> None:
     for member in _listed_members(model, bool(prefix), opened):
-        if key_of(member) in rows:  # another model has this layer too
+        if _key(member) in rows:  # another model has this layer too
             continue
         member.path = prefix + member.spec.name
         if _inside(member, opened):
             _add_rows(member, f"{member.path}/", rows, opened)
-        rows[key_of(member)] = member
+        rows[_key(member)] = member
 
 
 def listed_blocks(root: Block, opened: bool = False) -> list[Block]:
@@ -67,7 +69,7 @@ class _Owners:
     def __init__(self, graph: Any, rows: dict[Block, Layer]) -> None:
         self.graph = graph
         self.ops = graph.get_operations()
-        self.rows = {key_of(block): row for block, row in rows.items()}
+        self.rows = {_key(block): row for block, row in rows.items()}
         self.owners = [list(rows.values())[-1]] * len(self.ops)
 
     def _note_outputs(self, row: Layer, outputs: list[Any]) -> None:
@@ -82,7 +84,7 @@ class _Owners:
     def add(self, call: RecordedCall, outer: Layer | None = None) -> None:
         layer = call.layer
         row = self.rows.get(
-            key_of(layer) if isinstance(layer, Block) else id(layer)
+            _key(layer) if isinstance(layer, Block) else id(layer)
         )
         if row is not None and row is not outer:
             self._note_outputs(row, call.outputs)

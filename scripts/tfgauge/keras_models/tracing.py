@@ -60,14 +60,18 @@ def _named_outputs(root: Block, outputs: Any) -> Any:
 
 def _keras_layers(root: Block) -> list[Any]:
     blocks = [block for block in root.walk() if isinstance(block, KerasBlock)]
-    return [block.layer for block in blocks if hasattr(type(block.layer), "losses")]
+    return [
+        block.layer for block in blocks if hasattr(type(block.layer), "losses")
+    ]
 
 
 def _added_losses(root: Block, graph: Any) -> list[str]:
     import tensorflow as tf
 
     with tf.name_scope("added_losses"):
-        losses = [loss for layer in _keras_layers(root) for loss in layer.losses]
+        losses = [
+            loss for layer in _keras_layers(root) for loss in layer.losses
+        ]
         return [
             tf.identity(loss).name
             for loss in losses
@@ -94,7 +98,9 @@ def _keeping_losses(root: Block) -> Iterator[None]:
                 inner._losses.extend(losses)
 
 
-def _trace_once(root: Block, specs: Call, training: bool, hollow: bool) -> Trace:
+def _trace_once(
+    root: Block, specs: Call, training: bool, hollow: bool
+) -> Trace:
     import tensorflow as tf
 
     recorders = []
@@ -149,7 +155,7 @@ def wrong_guess(guessed: list[StandIn], evidence: str) -> UserError:
     )
 
 
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     """Keras and AutoGraph put their own lines around the one that matters."""
     text = str(error).partition("Call arguments received")[0]
     text = text.partition("Arguments received by")[0]
@@ -168,11 +174,11 @@ def _failure(root: Block, specs: Call, error: Exception) -> UserError:
     if isinstance(error, LayerFailed):
         block = error.block
         shapes = error.shapes
-        cause = _cause(error.__cause__ or error)
+        cause = cause_of(error.__cause__ or error)
     else:
         block = root
         shapes = [s.shape for s in tf.nest.flatten([specs.args, specs.kwargs])]
-        cause = _cause(error)
+        cause = cause_of(error)
     taken = " and ".join(str(shape) for shape in shapes[:3])
     problem = f"{block.path} ({block.spec.type}) fails on {taken}: {cause}"
     if guessed := guessed_stand_ins(root):
@@ -188,7 +194,10 @@ def _failure(root: Block, specs: Call, error: Exception) -> UserError:
 
 
 def trace(
-    make_root: Callable[[], Block], given: inputs.Given, training: bool, hollow: bool
+    make_root: Callable[[], Block],
+    given: inputs.Given,
+    training: bool,
+    hollow: bool,
 ) -> Trace:
     """Try each way of calling the model. A failed call can leave layers half
     built, so each attempt asks for a new root."""

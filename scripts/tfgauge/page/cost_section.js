@@ -120,7 +120,7 @@ function memoryPart(timeline, weights) {
     { title: `Feeds and activations (${unitName})`, values: [peakSize / unit] },
     drawMarks,
   );
-  const howToRead = `Simulated from the tensors' shapes. The weights hold ${showBytes(weights)} more throughout.`;
+  const howToRead = `Simulated from the tensors' shapes. The weights, with any optimizer state, hold ${showBytes(weights)} more throughout.`;
   return part("Memory over the run", howToRead, chart);
 }
 

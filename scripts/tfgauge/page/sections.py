@@ -164,13 +164,15 @@ def _cost_section(result: CostResult) -> CostSection:
         "bound",
     ]
     steps = result.get("memory_timeline", [])
+    by_kind = result.get("peak_by_kind", {})
     return {
         **_section(result, figures),
         "ops": _pick(working, keys),
         "measured": result["measured_ms"] is not None,
         "roofline": result.get("roofline"),
         "memory": [(step["op"], step["bytes"]) for step in steps],
-        "weights": result.get("peak_by_kind", {}).get("weights", 0),
+        "weights": by_kind.get("weights", 0)
+        + by_kind.get("optimizer_state", 0),
     }
 
 

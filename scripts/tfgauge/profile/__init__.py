@@ -1,4 +1,4 @@
 """model_prof's own result and summary, its table of models, and --list_io.
 
-It may import base, results, graphdef, formats, graph, run and count.
+It may import base, results, graphdef, formats, graph, run, count and calls.
 """

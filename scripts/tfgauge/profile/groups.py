@@ -79,7 +79,12 @@ def _types(found: ByLayer, table: Table, job: Job) -> dict[str, str]:
 
 
 def _weight_of(record: Record) -> tuple[int, bool, int, int]:
-    return record.macs, "Gather" in record.type, record.flops, record.output_bytes
+    return (
+        record.macs,
+        "Gather" in record.type,
+        record.flops,
+        record.output_bytes,
+    )
 
 
 def _first_match(name: str, patterns: Sequence[str]) -> str:
@@ -110,7 +115,9 @@ def add_up(job: Job, table: Table, groups: Sequence[str]) -> list[GroupRow]:
     else:
         members = {pattern: [] for pattern in groups}
         for row in found.rows:
-            members.setdefault(_first_match(row["name"], groups), []).append(row)
+            members.setdefault(_first_match(row["name"], groups), []).append(
+                row
+            )
     for name in [name for name, rows in members.items() if not rows]:
         job.warnings.append(f"No layer is left for --group {name} to match.")
         del members[name]

@@ -53,7 +53,9 @@ def _of_keras(job: Job, table: Table, depth: int | None) -> ByLayer:
     return ByLayer(keras_rows.roll_up(table, job, layer_of), layer_of)
 
 
-def _of_scopes(job: Job, table: Table, depth: int | None, loss: dict[str, str]) -> ByLayer:
+def _of_scopes(
+    job: Job, table: Table, depth: int | None, loss: dict[str, str]
+) -> ByLayer:
     layer_of = layers.layer_names(table, job.model.lists_its_weights)
     if depth:
         layer_of = {op: _cut(name, depth) for op, name in layer_of.items()}
@@ -128,7 +130,8 @@ def _of_step(job: Job, step: Step, table: Table, depth: int | None) -> ByLayer:
 
     members = _members(table, layer_of)
     listed = {row["name"] for row in rows}
-    for name, own in members.items():
+    for name in sorted(members, key=lambda name: name == of_no_layer):
+        own = members[name]
         has_cost = any(r.flops or (r.usage and r.usage.time_us) for r in own)
         if name not in listed and has_cost:
             rows.append(_empty_row(name, job))

@@ -6,7 +6,13 @@ from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_count, show_share
 from tfgauge.profile import groups
 from tfgauge.results.common_keys import Timing
-from tfgauge.results.profile_keys import LayerRow, Phases, ProfileResult, Totals, UncountedOp
+from tfgauge.results.profile_keys import (
+    LayerRow,
+    Phases,
+    ProfileResult,
+    Totals,
+    UncountedOp,
+)
 
 CONVENTION = [
     "MACs are the multiply-adds of matrix products and convolutions.",
@@ -111,7 +117,9 @@ def _costs(row: LayerRow) -> dict[str, Cell]:
     return cells
 
 
-def _further_costs(row: LayerRow, whole: LayerRow, with_shares: bool, form: str) -> dict[str, Cell]:
+def _further_costs(
+    row: LayerRow, whole: LayerRow, with_shares: bool, form: str
+) -> dict[str, Cell]:
     """Those that a flag adds."""
     cells: dict[str, Cell] = {}
     if "nonzero_macs" in row:
@@ -131,7 +139,9 @@ def _further_costs(row: LayerRow, whole: LayerRow, with_shares: bool, form: str)
     if "time_us" in row:
         shares["% of time"] = groups.percent(row["time_us"], whole["time_us"])
     for title, share in shares.items():
-        cells[title] = share if share is None or form == "csv" else f"{share:.1f}"
+        cells[title] = (
+            share if share is None or form == "csv" else f"{share:.1f}"
+        )
     return cells
 
 
@@ -189,15 +199,21 @@ def _layer_table(result: ProfileResult, form: str, top: int | None) -> str:
             cells |= _costs(layer) | described
         else:
             cells |= described | _costs(layer)
-        rows.append(cells | _further_costs(layer, whole, "depth" in result, form))
-    return tables.render_dicts(rows, form, left=("Layer", "Type", "Output shape"))
+        rows.append(
+            cells | _further_costs(layer, whole, "depth" in result, form)
+        )
+    return tables.render_dicts(
+        rows, form, left=("Layer", "Type", "Output shape")
+    )
 
 
 def _group_table(result: ProfileResult, form: str) -> str:
     whole = _total_row(result)
     counts = [len(group["layers"]) for group in result["groups"]]
     rows = []
-    for group, count in zip([*result["groups"], whole], [*counts, sum(counts)], strict=True):
+    for group, count in zip(
+        [*result["groups"], whole], [*counts, sum(counts)], strict=True
+    ):
         cells: dict[str, Cell] = {"Group": group["name"], "Layers": count}
         cells |= _costs(group) | _further_costs(group, whole, True, form)
         del cells["Output bytes"]

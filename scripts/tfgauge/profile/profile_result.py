@@ -55,13 +55,17 @@ def make_result(
         ],
         "untimed": table.untimed,
         "layers": rows,
-        "ops": [_op_row(op, layer_of[op.name], job.step) for op in table.needed],
+        "ops": [
+            _op_row(op, layer_of[op.name], job.step) for op in table.needed
+        ],
     }
     if any(layer.lacks_weights for layer in job.stand_ins):
         result["params_partial"] = True
     if job.step:
         is_timed = any(op.usage for op in table.needed)
-        result["phases"] = layer_rows.work_by_phase(table.needed, job.step, is_timed)
+        result["phases"] = layer_rows.work_by_phase(
+            table.needed, job.step, is_timed
+        )
     if group:
         result["groups"] = group_rows
     if depth:

@@ -46,7 +46,9 @@ class _WeightArithmetic:
                 self.nodes[node.name] = rewired(node, inputs)
                 self.tensors.update({t: t for t in output_tensors(node)})
                 sources = map(node_of, inputs)
-                if node.name in weights or not self.from_weights.isdisjoint(sources):
+                if node.name in weights or not self.from_weights.isdisjoint(
+                    sources
+                ):
                     self.from_weights.add(node.name)
 
     def _hand_on(self, tensor: str, source: str | None) -> None:
@@ -61,12 +63,16 @@ def _is_repeatable(op: str) -> bool:
     return bool(op_def(op)) and not op_def(op).is_stateful and not is_fed
 
 
-def _kernels_of(record: Record, job: Job, arithmetic: _WeightArithmetic) -> list[str]:
+def _kernels_of(
+    record: Record, job: Job, arithmetic: _WeightArithmetic
+) -> list[str]:
     """The weights that a product takes. A bias is none of them."""
     kernels = []
     tensors = data_inputs(job.nodes[record.name])
     for tensor, shape in zip(tensors, record.input_shapes, strict=False):
-        source = arithmetic.tensors.get(walk.origin(job.nodes, tensor, _REARRANGES))
+        source = arithmetic.tensors.get(
+            walk.origin(job.nodes, tensor, _REARRANGES)
+        )
         is_weight = source and node_of(source) in arithmetic.from_weights
         if source and is_weight and len(shape or ()) > 1:
             kernels.append(source)
@@ -79,7 +85,10 @@ def _count(values: Array) -> tuple[int, int]:
 
 
 def _count_kernels(
-    job: Job, config: ConfigProto, arithmetic: _WeightArithmetic, tensors: set[str]
+    job: Job,
+    config: ConfigProto,
+    arithmetic: _WeightArithmetic,
+    tensors: set[str],
 ) -> dict[str, tuple[int, int]]:
     counts = {}
     computed = []
@@ -127,7 +136,9 @@ def _add_params(table: Table, job: Job) -> None:
         is_nonzero = values != 0
         for masking in applied:
             if masking.kernel == record.name:
-                is_nonzero = is_nonzero & (masks.values_of(job, masking.mask) != 0)
+                is_nonzero = is_nonzero & (
+                    masks.values_of(job, masking.mask) != 0
+                )
         record.nonzero_params = int(is_nonzero.sum())
     if unread:
         job.warnings.append(

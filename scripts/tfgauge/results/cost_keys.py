@@ -110,6 +110,7 @@ class Confirmation(TypedDict):
 
 class BatchSearch(TypedDict):
     limit_bytes: int
+    purpose: NotRequired[str]  # training or inference
     fixed_bytes: int
     bytes_per_sample: int
     confirmation: Confirmation | None

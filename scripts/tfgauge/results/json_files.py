@@ -93,6 +93,11 @@ def load_result(path: str) -> Result:
             f"{', '.join(_ESSENTIAL_KEYS)}."
         )
     check_version(path, stored.get("format_version"))
+    if stored["tool"] == "model_prof" and "results" in stored:
+        raise UserError(
+            f"{path} is a table of several models or sizes. Make a result of "
+            "one with --json."
+        )
     for key in "model", "machine", "warnings", _ESSENTIAL_KEYS[stored["tool"]]:
         if key not in stored:
             raise UserError(f"{path} is incomplete: it has no '{key}'.")

@@ -38,7 +38,12 @@ def milliseconds(action: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def repeat(action: Callable[[], T], asked: int | None, usual: int, seconds: float | None = None) -> list[T]:
+def repeat(
+    action: Callable[[], T],
+    asked: int | None,
+    usual: int,
+    seconds: float | None = None,
+) -> list[T]:
     """Do it as often as asked; else `usual` times, or less if it is slow."""
     if asked is not None:
         return [action() for _ in range(asked)]
@@ -102,7 +107,10 @@ def latency(
 
 
 def latencies_in_turns(
-    runners: list[Runner], config: ConfigProto, warmup: int | None, steps: int | None
+    runners: list[Runner],
+    config: ConfigProto,
+    warmup: int | None,
+    steps: int | None,
 ) -> list[Timing]:
     """Each one's latency, from rounds in which all run once, so that whatever
     else the machine does slows them alike."""
@@ -115,7 +123,9 @@ def latencies_in_turns(
     probe_ms: list[list[float]] = [[] for _ in runners]
 
     def take_round() -> None:
-        for runner, samples, probes in zip(runners, samples_ms, probe_ms, strict=True):
+        for runner, samples, probes in zip(
+            runners, samples_ms, probe_ms, strict=True
+        ):
             if not samples or samples[-1] < SHORT_MS:
                 rewarm(runner)
             samples.append(milliseconds(runner.run))

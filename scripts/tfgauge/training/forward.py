@@ -70,14 +70,14 @@ def _refuse_what_has_no_gradient(nodes: Nodes, job: Job) -> None:
         is_optional = node.op == "PlaceholderWithDefault"
         if inputs.is_source_op(node.op) and not is_optional and name not in fed:
             raise UserError(
-                f"A training step cannot be built from {name} ({node.op}). Feed "
-                "the model's own inputs, or the only output of an op."
+                f"A training step cannot be built from {name} ({node.op}). "
+                "Feed the model's own inputs, or the only output of an op."
             )
 
 
 def _drop_custom_gradients(forward: ForwardPass, is_live: bool) -> None:
     """A custom gradient is Python code that works on the tensors of the graph
-    that it was traced in. Only those of a live model's top graph are at hand."""
+    that it was traced in. Only a live model's top graph is at hand."""
     top = [
         node
         for node in forward.graph.node
@@ -125,11 +125,17 @@ def _load_functions(graph: GraphDef) -> dict[str, Any]:
     return loaded
 
 
-def _importable(node: Node, functions: dict[str, Any], variables: Container[str]) -> Node:
+def _importable(
+    node: Node, functions: dict[str, Any], variables: Container[str]
+) -> Node:
     """With the functions' new names, and waiting for no variable's node."""
     node = rewired(
         node,
-        [t for t in node.input if not (is_control(t) and node_of(t) in variables)],
+        [
+            t
+            for t in node.input
+            if not (is_control(t) and node_of(t) in variables)
+        ],
     )
     for value in node.attr.values():
         for function in [value.func, *value.list.func]:
@@ -138,7 +144,9 @@ def _importable(node: Node, functions: dict[str, Any], variables: Container[str]
     return node
 
 
-def import_into(graph: Any, forward: ForwardPass, handles: dict[str, Any]) -> None:
+def import_into(
+    graph: Any, forward: ForwardPass, handles: dict[str, Any]
+) -> None:
     """Add the nodes to a tf.Graph, under their own names. `handles` holds the
     tensor that is to take the place of each variable."""
     import tensorflow as tf

@@ -177,7 +177,9 @@ def choose(outputs: dict[str, Any], fit: FitSettings) -> Loss:
             reason = str(unusable)
         except (LookupError, TypeError, ValueError) as error:
             reason = f"its own is not understood: {first_line(error)}"
-    return Loss({key: Term(STAND_IN, _squared_error) for key in outputs}, reason)
+    return Loss(
+        {key: Term(STAND_IN, _squared_error) for key in outputs}, reason
+    )
 
 
 def total(loss: Loss, outputs: dict[str, Any], added: list[Any]) -> Any:

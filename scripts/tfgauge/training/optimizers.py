@@ -1,4 +1,4 @@
-"""The optimizer of a training step: the one asked for, the model's own, or Adam.
+"""A training step's optimizer: the one asked for, the model's own, or Adam.
 
 It is always a new object, so a live model's own is never touched.
 """
@@ -53,7 +53,7 @@ def _make(optimizer_class: Any, config: dict[str, Any]) -> Any:
 
 
 def _copy_of(optimizer: Any, fit: FitSettings) -> Any:
-    """A new optimizer like a live one or a stored one, less any loss scaling."""
+    """A new optimizer like a live or a stored one, less any loss scaling."""
     if isinstance(optimizer, str):
         optimizer = {"class_name": optimizer, "config": {}}
     if not is_entry(optimizer):
@@ -69,7 +69,7 @@ def _copy_of(optimizer: Any, fit: FitSettings) -> Any:
 
 def _named(optimizer: Any) -> str:
     name = type(optimizer).__name__
-    if name == "SGD" and getattr(optimizer, "momentum", 0):
+    if name == "SGD" and optimizer.get_config().get("momentum"):
         return "SGD with momentum"
     return name
 
@@ -113,5 +113,9 @@ def choose(asked: Any, fit: FitSettings) -> Optimizer:
         except Exception as error:  # Keras raises every kind
             reason = f"its own cannot be made: {first_line(error)}"
         else:
-            return Optimizer(optimizer, f"{_named(optimizer)} (the model's own)")
-    return Optimizer(_asked_for(_USUAL, fit), f"{_USUAL} (a stand-in: {reason})")
+            return Optimizer(
+                optimizer, f"{_named(optimizer)} (the model's own)"
+            )
+    return Optimizer(
+        _asked_for(_USUAL, fit), f"{_USUAL} (a stand-in: {reason})"
+    )

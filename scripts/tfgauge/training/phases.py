@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from tfgauge.count import op_lists, params
@@ -12,7 +13,7 @@ from tfgauge.graph.job import BACKWARD, UPDATE, Job, Step
 from tfgauge.graph.stages import Stages
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Node, Nodes, data_inputs
+from tfgauge.graphdef.nodes import Node, Nodes, data_inputs, declared_shape
 from tfgauge.training.tracing import Scopes
 
 # TensorFlow puts the gradient of an op NAME in the scope gradients/NAME_grad.
@@ -62,32 +63,60 @@ def _named_origin(name: str, forward: dict[str, str]) -> str | None:
     return None
 
 
-def _find_origins(step: Step, nodes: Nodes) -> None:
+def _origins_of_gradients(step: Step, nodes: Nodes) -> None:
     """An op that is named after none, such as the sum of two gradients, goes
-    with the ops that take its result, and an update with its gradient."""
-    forward = _forward_scopes(n for n in nodes if n not in step.phases)
-    order = [n for n in control_flow.in_order(nodes) if n.name in step.phases]
+    with the ops that take its result, or else with those before it."""
+    forward = _forward_scopes(name for name in nodes if name not in step.phases)
+    order = [
+        node
+        for node in control_flow.in_order(nodes)
+        if step.phase_of(node.name) == BACKWARD
+    ]
     origins = step.origins
     for node in order:
         if origin := _named_origin(node.name, forward):
             origins[node.name] = origin
-
-    def hand_back(phase: str) -> None:
-        for node in reversed(order):
-            if node.name in origins and step.phases[node.name] == phase:
-                for source in map(node_of, data_inputs(node)):
-                    if source in step.phases:
-                        origins.setdefault(source, origins[node.name])
-
-    hand_back(BACKWARD)
+    for node in reversed(order):
+        for source in map(node_of, data_inputs(node)):
+            if node.name in origins and step.phase_of(source) == BACKWARD:
+                origins.setdefault(source, origins[node.name])
     for node in order:
-        known = [source for source in _sources(node) if source in origins]
-        if known and node.op != "NoOp":
+        if known := [source for source in _sources(node) if source in origins]:
             origins.setdefault(node.name, origins[known[0]])
-    hand_back(UPDATE)
+
+
+def _origins_of_updates(step: Step, nodes: Nodes) -> None:
+    """An op works for a weight if it leads to the write of that one alone, or
+    to a write of its slots. A learning rate works for none."""
+    writes = walk.variable_writes(nodes)
+
+    def update_before(name: str) -> list[str]:
+        before = [node_of(tensor) for tensor in data_inputs(nodes[name])]
+        if name in step.state and declared_shape(nodes[name]):
+            before = [write.name for write in writes.get(name, [])]
+        return [source for source in before if step.phase_of(source) == UPDATE]
+
+    served: dict[str, list[str]] = defaultdict(list)
+    for weight in writes.keys() - step.state:
+        own = [op.name for op in writes[weight]]
+        own = [name for name in own if step.phase_of(name) == UPDATE]
+        for name in walk.reach(own, update_before):
+            served[name].append(weight)
+    for name, weights in served.items():
+        if len(weights) == 1:
+            step.origins[name] = weights[0]
+
+
+def _find_origins(step: Step, nodes: Nodes) -> None:
+    _origins_of_gradients(step, nodes)
+    _origins_of_updates(step, nodes)
 
 
 # In a step that was built here.
+
+
+def _no_ops_before(nodes: Nodes, name: str) -> list[str]:
+    return [each for each in _sources(nodes[name]) if nodes[each].op == "NoOp"]
 
 
 def by_scopes(step: Step, nodes: Nodes, scopes: Scopes, result: str) -> None:
@@ -99,12 +128,11 @@ def by_scopes(step: Step, nodes: Nodes, scopes: Scopes, result: str) -> None:
             step.phases[name] = UPDATE
         elif scope == scopes.loss:
             step.loss_nodes.add(name)
-    # The result waits for every update, through NoOps.
-    for name in walk.reach(
-        [result], lambda n: [s for s in _sources(nodes[n]) if nodes[s].op == "NoOp"]
-    ):
-        if name == result or not step.phases.keys().isdisjoint(_sources(nodes[name])):
+    # The result waits for every update, by way of NoOps.
+    for name in walk.reach([result], lambda name: _no_ops_before(nodes, name)):
+        if not step.phases.keys().isdisjoint(_sources(nodes[name])):
             step.phases[name] = UPDATE
+    step.phases[result] = UPDATE
     _find_origins(step, nodes)
 
 
@@ -128,7 +156,9 @@ def weight_updates(job: Job) -> list[Node]:
     ]
 
 
-def _optimizer_state(job: Job, chores: set[str], weights: Iterable[str]) -> set[str]:
+def _optimizer_state(
+    job: Job, chores: set[str], weights: Iterable[str]
+) -> set[str]:
     """The variables that are no weights, and that only chores use."""
     users = walk.find_users(job.nodes)
     reads = op_types.IDENTITIES | {"ReadVariableOp"}
@@ -137,13 +167,14 @@ def _optimizer_state(job: Job, chores: set[str], weights: Iterable[str]) -> set[
         for name, node in job.nodes.items()
         if node.op in op_types.VARIABLES
         and all(
-            use.node.name in chores for use in walk.final_uses(users, name, reads)
+            use.node.name in chores
+            for use in walk.final_uses(users, name, reads)
         )
     } - set(weights)
 
 
 def by_structure(step: Step, job: Job, updates: list[Node]) -> None:
-    """The update is each write to a weight or to the optimizer's state, with the
+    """The update is each write to a weight or to optimizer state, with the
     elementwise ops that lead to it. The backward pass is what those need of
     all that is neither the model nor its loss."""
     nodes = job.nodes
@@ -172,7 +203,9 @@ def by_structure(step: Step, job: Job, updates: list[Node]) -> None:
         if not param.trainable
         for op in writes.get(name, [])
     }
-    for name in walk.reach(roots, chores_before) - of_statistics - weights.keys():
+    for name in (
+        walk.reach(roots, chores_before) - of_statistics - weights.keys()
+    ):
         if nodes[name].op not in op_types.VARIABLES | op_types.PLACEHOLDERS:
             step.phases[name] = BACKWARD
     for name in walk.reach(roots, arithmetic_before) | step.state:

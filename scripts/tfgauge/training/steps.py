@@ -61,7 +61,9 @@ class _Binder:
             self.state[known.name] = functools.partial(_zeros, variable)
         return known.node()
 
-    def _node_for(self, name: str, tensor: Any, forward_pass: ForwardPass) -> Node:
+    def _node_for(
+        self, name: str, tensor: Any, forward_pass: ForwardPass
+    ) -> Node:
         if weight := self.weight_names.get(id(tensor)):
             return forward_pass.flat.nodes[weight]
         if id(tensor) in self.variables:
@@ -115,7 +117,9 @@ def _call_paths(first: FlatGraph, second: FlatGraph) -> dict[str, CallPath]:
     return paths
 
 
-def _warnings(job: Job, forward_pass: ForwardPass, traced: TracedStep) -> list[str]:
+def _warnings(
+    job: Job, forward_pass: ForwardPass, traced: TracedStep
+) -> list[str]:
     warnings = []
     if traced.untrained:
         warnings.append(
@@ -161,7 +165,9 @@ def _build(job: Job) -> Job:
     (loss,) = traced.function.outputs
     fetches = [loss.op.name]
     nodes = walk.prune(flat.nodes, fetches)
-    step = Step(traced.loss, traced.optimizer.description, _mode(job), forward=job)
+    step = Step(
+        traced.loss, traced.optimizer.description, _mode(job), forward=job
+    )
     step.state = set(binder.state)
     of_outputs = walk.prune(forward_pass.nodes, forward_pass.outputs.values())
     step.loss_nodes = (forward_pass.nodes.keys() & nodes) - of_outputs.keys()

@@ -1,4 +1,4 @@
-"""Trace one training step: the forward pass, the loss, gradients and the update.
+"""Trace one training step: forward pass, loss, gradients and update.
 
 Its variables are empty, so this takes no memory for weights, and runs nothing.
 """
@@ -14,7 +14,12 @@ from tfgauge.base.shapes import FREE
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.functions import BRANCHES
-from tfgauge.graphdef.nodes import GraphDef, Node, declared_dtype, declared_shape
+from tfgauge.graphdef.nodes import (
+    GraphDef,
+    Node,
+    declared_dtype,
+    declared_shape,
+)
 from tfgauge.training import forward, losses, obstacles, optimizers
 from tfgauge.training.forward import ForwardPass
 from tfgauge.training.optimizers import Optimizer
@@ -102,7 +107,11 @@ def _with_empty_slots() -> Iterator[None]:
 
 class _Tracer:
     def __init__(
-        self, job: Job, forward_pass: ForwardPass, trainable: list[str], dense: bool
+        self,
+        job: Job,
+        forward_pass: ForwardPass,
+        trainable: list[str],
+        dense: bool,
     ) -> None:
         self.dense = dense  # even an embedding's gradient is to be
         self.has_sparse_gradient = False
@@ -115,7 +124,9 @@ class _Tracer:
             if node.op in op_types.VARIABLES
         }
         optimizer = optimizers.choose(job.request.optimizer, job.model.fit)
-        self.step = TracedStep(_free_scopes(forward_pass, job), variables, optimizer)
+        self.step = TracedStep(
+            _free_scopes(forward_pass, job), variables, optimizer
+        )
         self.handles: dict[str, Any] = {}  # in the graph that is being traced
         self.scored: list[Any] = []  # the outputs that the loss takes
 
@@ -165,7 +176,9 @@ class _Tracer:
 
         weights = [self.handles[name] for name in self.trainable]
         try:
-            gradients = tf.gradients(loss, weights, name=self.step.scopes.backward)
+            gradients = tf.gradients(
+                loss, weights, name=self.step.scopes.backward
+            )
         except (LookupError, NotImplementedError) as error:
             raise UserError(
                 f"No gradient can be built: {obstacles.named_by(error)}."
@@ -176,7 +189,9 @@ class _Tracer:
                 self.step.untrained.append(name)
             else:
                 found[name] = gradient
-                self.has_sparse_gradient |= isinstance(gradient, tf.IndexedSlices)
+                self.has_sparse_gradient |= isinstance(
+                    gradient, tf.IndexedSlices
+                )
         if not found:
             raise self._no_gradient()
         return found
@@ -207,7 +222,9 @@ class _Tracer:
         import tensorflow as tf
 
         step = self.step
-        step.function = tf.function(self._step, autograph=False).get_concrete_function()
+        step.function = tf.function(
+            self._step, autograph=False
+        ).get_concrete_function()
         step.graph = step.function.graph.as_graph_def()
         if step.untrained:  # this adds ops, so it comes after that copy
             weights = [self.handles[name] for name in step.untrained]
@@ -223,7 +240,9 @@ def _update_branches(step: TracedStep) -> bool:
     )
 
 
-def _trace(job: Job, forward_pass: ForwardPass, trainable: list[str]) -> TracedStep:
+def _trace(
+    job: Job, forward_pass: ForwardPass, trainable: list[str]
+) -> TracedStep:
     """Some optimizers branch on the ids in a sparse gradient, which only a run
     could follow. Those get dense gradients, which cost at least as much."""
     tracer = _Tracer(job, forward_pass, trainable, dense=False)
@@ -233,7 +252,9 @@ def _trace(job: Job, forward_pass: ForwardPass, trainable: list[str]) -> TracedS
     return step
 
 
-def trace(job: Job, forward_pass: ForwardPass, trainable: list[str]) -> TracedStep:
+def trace(
+    job: Job, forward_pass: ForwardPass, trainable: list[str]
+) -> TracedStep:
     try:
         with _with_empty_slots():
             return _trace(job, forward_pass, trainable)

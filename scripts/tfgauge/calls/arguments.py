@@ -1,0 +1,160 @@
+"""From the arguments of profile_model() and largest_batch() to a Request."""
+
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tfgauge.base.errors import UserError, did_you_mean
+from tfgauge.base.shapes import FREE, Shape
+from tfgauge.graph.job import Example, Request
+
+# The fields of a Request that are arguments, too, by what they hold.
+_LISTS = ("outputs", "tags", "imports", "layer_outputs", "op_libraries")
+_LEAST = {
+    "batch_size": 1,
+    "seed": 0,
+    "inter_op_threads": 0,
+    "intra_op_threads": 0,
+}
+_OTHERS = (
+    "weights",
+    "signature",
+    "timeout",
+    "cpu_only",
+    "allow_code",
+    "allow_side_effects",
+)
+OPTIONS = (*_LISTS, *_LEAST, *_OTHERS)
+
+
+def _is_size(value: object) -> bool:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(
+        value, bool
+    )
+    return value is None or is_whole
+
+
+def _is_shape(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(map(_is_size, value))
+
+
+def _shape(sizes: Any, name: str) -> Shape:
+    shape = tuple(FREE if size is None else int(size) for size in sizes)
+    if any(size < FREE or size == 0 for size in shape):
+        raise UserError(f"{name} has the shape {tuple(sizes)}, which is empty.")
+    return shape
+
+
+def _of_array(name: str, is_named: bool, given: Any, label: str) -> Example:
+    import numpy as np
+
+    array = np.asarray(given)
+    dtype = array.dtype.name
+    if array.dtype.kind in "SUO":
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise _not_an_input(label, given)
+        dtype = "string"
+    elif dtype == "float64" and not hasattr(given, "numpy"):
+        dtype = (
+            "float32"  # numpy makes the other by default; few models mean it
+        )
+    return Example(name, is_named, array.shape, dtype, array)
+
+
+def _not_an_input(name: str, given: object) -> UserError:
+    return UserError(
+        f"{name} is a {type(given).__name__}, and must be a shape such as "
+        "(1, 224, 224, 3), an array or a tf.TensorSpec; or a flat list or "
+        "dictionary of those."
+    )
+
+
+def _example(name: str, is_named: bool, given: Any) -> Example:
+    import tensorflow as tf
+
+    label = f"inputs[{name!r}]" if is_named else "An item of inputs"
+    if isinstance(given, tf.TensorShape) and given.rank is not None:
+        given = given.as_list()
+    if _is_shape(given):
+        return Example(name, is_named, _shape(given, label))
+    is_array = hasattr(given, "__array__") and not _is_symbolic(given)
+    if is_array or (is_named and isinstance(given, bool | int | float | str)):
+        return _of_array(name, is_named, given, label)
+    if isinstance(given, tf.TensorSpec) or _is_symbolic(given):
+        if tf.TensorShape(given.shape).rank is None:
+            raise UserError(f"{label} needs a shape.")
+        dtype = tf.as_dtype(given.dtype).name
+        return Example(name, is_named, _shape(given.shape, label), dtype)
+    raise _not_an_input(label, given)
+
+
+def _is_symbolic(given: object) -> bool:
+    """As what keras.Input() gives is."""
+    return type(given).__name__ in ("KerasTensor", "SymbolicTensor")
+
+
+def read_inputs(inputs: Any) -> list[Example]:
+    if inputs is None:
+        return []
+    if isinstance(inputs, Mapping):
+        return [_example(str(key), True, inputs[key]) for key in inputs]
+    if isinstance(inputs, list | tuple) and not _is_shape(inputs):
+        if len(inputs) > 1:
+            return [
+                _example(f"inputs_{place}", False, each)
+                for place, each in enumerate(inputs)
+            ]
+        (inputs,) = inputs
+    return [_example("inputs", False, inputs)]
+
+
+def whole_number(name: str, value: Any, least: int) -> None:
+    """Refuse a value that is neither None nor such a number."""
+    if not _is_size(value) or (value is not None and value < least):
+        raise UserError(f"{name} must be a whole number of at least {least}.")
+
+
+def as_list(value: Any) -> list[str]:
+    """One name, or several."""
+    if value is None:
+        return []
+    if isinstance(value, str | os.PathLike):
+        return [os.fspath(value)]
+    return [os.fspath(item) for item in value]
+
+
+def _layer_outputs(value: Any) -> list[str]:
+    if not isinstance(value, Mapping):
+        return as_list(value)
+    return [f"{name}={list(shape)}" for name, shape in value.items()]
+
+
+def make_request(
+    model: Any, inputs: Any, options: Mapping[str, Any]
+) -> Request:
+    """Its path is empty if the model is an object."""
+    request = Request(examples=read_inputs(inputs))
+    if isinstance(model, str | os.PathLike):
+        request.path = os.fspath(model)
+        if not request.path:
+            raise UserError("model is an empty path.")
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise TypeError(
+                f"There is no argument {name}.{did_you_mean(name, OPTIONS)}"
+            )
+        if value is None:
+            continue
+        if name in _LEAST:
+            whole_number(name, value, _LEAST[name])
+        elif name == "layer_outputs":
+            value = _layer_outputs(value)
+        elif name in _LISTS:
+            value = as_list(value)
+        elif name == "weights":
+            value = os.fspath(value)
+        setattr(request, name, value)
+    if request.weights and not request.path:
+        raise UserError("weights is for a path. An object has its own.")
+    return request

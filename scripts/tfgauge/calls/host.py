@@ -1,0 +1,48 @@
+"""Be a quiet guest in the caller's program."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+
+from tfgauge.base import tf_logs
+from tfgauge.base.errors import UserError
+from tfgauge.calls import wording
+
+
+@contextlib.contextmanager
+def _same_random_numbers() -> Iterator[None]:
+    """Keras draws a seed for each layer that it makes."""
+    import numpy as np
+
+    of_python = random.getstate()
+    of_numpy = np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+
+
+@contextlib.contextmanager
+def _with_tf_functions() -> Iterator[None]:
+    """A program that is being debugged may have turned tracing off."""
+    import tensorflow as tf
+
+    was_eager = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(False)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(was_eager)
+
+
+@contextlib.contextmanager
+def visiting() -> Iterator[None]:
+    """Around a call from Python. The program's settings are as they were
+    afterwards, and an error speaks of the call's arguments."""
+    try:
+        with tf_logs.restored(), _same_random_numbers(), _with_tf_functions():
+            tf_logs.silence_python()
+            yield
+    except UserError as error:
+        raise UserError(wording.in_terms_of_arguments(str(error))) from None

@@ -1,0 +1,164 @@
+"""Trace a tf.Module, a tf.function or any other callable on tensors."""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tfgauge.base.errors import UserError
+from tfgauge.formats import python_models
+from tfgauge.formats.model import Model
+from tfgauge.keras_files.network import Call
+from tfgauge.keras_layers import user_code
+from tfgauge.keras_layers.recorder import Recorder
+from tfgauge.keras_models import inputs, tracing
+from tfgauge.keras_models.inputs import Given
+
+
+def _parameters(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # as for some that are built in
+        return []
+
+
+def _layer_classes() -> list[type]:
+    """Of each Keras that the program has imported."""
+    packages = [sys.modules.get(name) for name in ("keras", "tf_keras")]
+    return [package.layers.Layer for package in packages if package]
+
+
+def _layers_held(owner: Any) -> Iterator[Any]:
+    """Keras's layers among a tf.Module's attributes, at any depth."""
+    classes = tuple(_layer_classes())
+    if hasattr(owner, "_flatten") and classes:
+        yield from owner._flatten(
+            predicate=lambda each: isinstance(each, classes)
+        )
+
+
+def _frozen_handles(layers: list[Any]) -> set[int]:
+    """Freezing a Keras layer leaves its variables' own flags as they were."""
+    return {
+        id(weight.handle)
+        for layer in layers
+        for weight in layer.non_trainable_weights
+        if hasattr(weight, "handle")
+    }
+
+
+def _trace(function: Any, specs: Call, layers: list[Any]) -> Any:
+    """A concrete function. The Keras layers that it calls go into `layers`."""
+    import tensorflow as tf
+
+    def call(args: list[Any], kwargs: dict[str, Any]) -> Any:
+        recorder = Recorder(tf.compat.v1.get_default_graph())
+        with contextlib.ExitStack() as stack:
+            for layer_class in _layer_classes():
+                stack.enter_context(recorder.watching(layer_class))
+            outputs = function(*args, **kwargs)
+        layers.extend(inner.layer for inner in recorder.top.inner)
+        return outputs
+
+    return tf.function(call).get_concrete_function(specs.args, specs.kwargs)
+
+
+def _calls_to_try(function: Any, given: Given, train: bool) -> list[Call]:
+    parameters = _parameters(function)
+    if (declared := getattr(function, "input_signature", None)) is not None:
+        return [Call(list(declared))]
+    if not given.types:
+        raise UserError(
+            "This model does not declare its inputs. Pass each with -i, as in "
+            "-i x=1,224,224,3."
+        )
+    calls = list(inputs.calls_from_shapes(parameters, given))
+    for call in calls:
+        is_passed = "training" in [*parameters[: len(call.args)], *call.kwargs]
+        if "training" in parameters and not is_passed:
+            call.kwargs = call.kwargs | {"training": train}
+    return calls
+
+
+def _what_to_call(thing: Any) -> Any:
+    """An object's own __call__, its usual signature, or its one tf.function."""
+    if inspect.isroutine(thing) or hasattr(thing, "get_concrete_function"):
+        return thing
+    signatures = dict(getattr(thing, "signatures", None) or {})
+    if "serving_default" in signatures:
+        return signatures["serving_default"]
+    if hasattr(thing, "captured_inputs"):
+        return thing
+    if callable(thing):
+        is_traced = hasattr(thing.__call__, "get_concrete_function")
+        return thing.__call__ if is_traced else thing
+    functions = [
+        getattr(thing, name)
+        for name, value in (
+            vars(type(thing)) | getattr(thing, "__dict__", {})
+        ).items()
+        if hasattr(value, "get_concrete_function")
+    ]
+    if len(functions) != 1:
+        raise UserError(
+            f"Cannot analyse a {type(thing).__name__}. Pass a Keras model, a "
+            "function or method on tensors, a tf.Module that can be called, a "
+            "tf.Graph or a path."
+        )
+    return functions[0]
+
+
+def _name_of(thing: Any) -> str:
+    name = getattr(thing, "name", None) or getattr(thing, "__name__", None)
+    return name if isinstance(name, str) else type(thing).__name__
+
+
+def _first_that_works(
+    function: Any, calls: list[Call], layers: list[Any]
+) -> tuple[Any, Call]:
+    import tensorflow as tf
+
+    failures = []
+    for call in calls:
+        try:
+            with user_code.kept_apart():
+                return _trace(function, call, layers), call
+        except Exception as error:  # the user's code may raise any kind
+            failures.append(tracing.cause_of(error))
+    specs = [
+        s
+        for s in tf.nest.flatten([calls[0].args, calls[0].kwargs])
+        if isinstance(s, tf.TypeSpec)
+    ]
+    taken = " and ".join(
+        f"{spec.dtype.name} {spec.shape}" for spec in specs[:3]
+    )
+    raise UserError(
+        f"{_name_of(function)} fails on {taken}: {failures[0]}.\n"
+        "-i NAME=SHAPE sets sizes, and -i NAME=@FILE.npy a dtype too."
+    )
+
+
+def load(thing: Any, given: Given, train: bool) -> Model:
+    """It is called on placeholders only, so none of its variables changes."""
+    function = _what_to_call(thing)
+    layers: list[Any] = []
+    is_training = False
+    concrete = function
+    if not hasattr(function, "captured_inputs"):
+        calls = _calls_to_try(function, given, train)
+        concrete, call = _first_that_works(function, calls, layers)
+        is_training = call.kwargs.get("training") is True
+    layers += _layers_held(getattr(thing, "__self__", thing))
+    frozen = _frozen_handles(layers)
+    weights = [python_models.known_weight(v) for v in concrete.graph.variables]
+    for weight in weights:
+        weight.trainable &= id(weight.handle) not in frozen
+    model = python_models.from_function(
+        concrete.graph, concrete.captured_inputs, weights
+    )
+    model.path = _name_of(thing)
+    model.format = "tf.Module" if hasattr(thing, "_flatten") else "tf.function"
+    model.in_training_mode = is_training
+    return model

@@ -1,0 +1,152 @@
+"""One row for each model and size, as a paper has it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from tfgauge.base import devices, machine, tables
+from tfgauge.base.errors import gist
+from tfgauge.base.shapes import show_shape
+from tfgauge.base.tables import Cell
+from tfgauge.profile.profile_report import CONVENTION
+from tfgauge.profile.variations import Sizes
+from tfgauge.results.common_keys import new_result
+from tfgauge.results.profile_keys import (
+    FailedResult,
+    ProfileResult,
+    TableResult,
+)
+
+_MILLION = 10**6
+_BILLION = 10**9
+_WORDS = ("Model", "Input", "Note")
+
+
+class Row(NamedTuple):
+    path: str  # as it was typed
+    sizes: Sizes
+    result: ProfileResult | FailedResult
+
+    @property
+    def label(self) -> str:
+        sizes = [f"{letter}={size}" for letter, size in self.sizes.items()]
+        return " ".join([self.path, *sizes])
+
+    @property
+    def error(self) -> str:
+        return cast(FailedResult, self.result).get("error", "")
+
+    @property
+    def profile(self) -> ProfileResult:
+        """Of a row that has no error."""
+        return cast(ProfileResult, self.result)
+
+
+def failed(path: str, error: str) -> FailedResult:
+    return {**new_result("model_prof", path, []), "error": error}
+
+
+def make_result(rows: Sequence[Row]) -> TableResult:
+    warnings = []
+    for row in rows:
+        if row.sizes:
+            row.result["vary"] = row.sizes
+        warnings += [f"{row.path}: {text}" for text in row.result["warnings"]]
+    paths = ", ".join(dict.fromkeys(row.path for row in rows))
+    counted = [row.result for row in rows if not row.error] or [rows[0].result]
+    device = machine.device_of(counted[0]["machine"])
+    return {
+        **new_result("model_prof", paths, warnings, device),
+        "results": [row.result for row in rows],
+    }
+
+
+def _figure(number: float, form: str) -> Cell:
+    """With two decimals, and at least three significant digits."""
+    if form == "csv":
+        return float(number)
+    if not number:
+        return "0"
+    decimals = max(2, 2 - math.floor(math.log10(number)))
+    return f"{number:,.{decimals}f}"
+
+
+def _note(result: ProfileResult) -> str:
+    if any(each["shape_is_guessed"] for each in result.get("stand_ins", [])):
+        return "partial, and on an assumed shape"
+    return "partial: at least this" if result["uncounted"] else ""
+
+
+def _figures(result: ProfileResult, form: str) -> dict[str, Cell]:
+    totals = result["totals"]
+    figures = {
+        "Params (M)": totals["params"] / _MILLION,
+        "MACs (G)": totals["macs"] / _BILLION,
+        "FLOPs (G)": totals["flops"] / _BILLION,
+    }
+    if "nonzero_macs" in totals:
+        figures["Non-zero params (M)"] = totals["nonzero_params"] / _MILLION
+        figures["Non-zero MACs (G)"] = totals["nonzero_macs"] / _BILLION
+    if "latency_ms" in result:
+        figures["Latency (ms)"] = result["latency_ms"]["median"]
+    shapes = ", ".join(map(show_shape, result["inputs"].values()))
+    cells: dict[str, Cell] = {"Input": shapes}
+    return cells | {title: _figure(figures[title], form) for title in figures}
+
+
+def _notes(results: list[ProfileResult]) -> list[str]:
+    """The conventions behind the figures."""
+    notes = ["M is a million and G a billion.", *CONVENTION]
+    notes.append("Params include those that are not trained.")
+    trainings = [
+        result["training"] for result in results if "training" in result
+    ]
+    if trainings:
+        optimizers = dict.fromkeys(each["optimizer"] for each in trainings)
+        notes.append(
+            "Each row is one training step: forward, backward and update, with "
+            f"{'; '.join(optimizers)}."
+        )
+    if not all(each["training_mode"] for each in trainings):
+        notes.append(
+            "In a SavedModel, dropout and batch norm may be as in inference."
+        )
+    if timed := [result for result in results if "latency_ms" in result]:
+        about = timed[0]["machine"]
+        runs = len(timed[0]["latency_ms"]["samples_ms"])
+        device = machine.device_of(about)
+        if not devices.is_gpu(device):
+            device = f"{about['cpu']}, {about['cores']:g} core(s)"
+        notes.append(
+            f"Latency is the median of {runs} interleaved runs on {device}."
+        )
+    return notes
+
+
+def report(rows: Sequence[Row], form: str) -> str:
+    body = []
+    remarks = []
+    for row in rows:
+        cells: dict[str, Cell] = {"Model": row.path}
+        cells |= {letter: str(size) for letter, size in row.sizes.items()}
+        if row.error:
+            remarks.append(f"failed: {gist(row.error)}")
+        else:
+            cells |= _figures(row.profile, form)
+            remarks.append(_note(row.profile))
+        body.append(cells)
+    titles = dict.fromkeys(title for cells in body for title in cells)
+    for number, remark in enumerate(remarks):
+        body[number] = titles | body[number]
+        if any(remarks):
+            body[number]["Note"] = remark
+    table = tables.render_dicts(body, form, _WORDS)
+    notes = _notes([row.profile for row in rows if not row.error])
+    if form == "csv":
+        return table
+    if form == "latex":
+        text = "\n".join(map(tables.escape_latex, notes))
+        return f"{table}\n\n{{\\footnotesize {text}\\par}}"
+    if form == "markdown":
+        notes = [tables.escape_markdown(note) for note in notes]
+    return "\n".join([table, "", *notes])
