@@ -363,6 +363,8 @@ def add_peak(
         result["allocator_peak_by_device"] = measured.peak_by_device
         if note := memory.disagreement(peak, measured.allocator_peak):
             job.warnings.append(note)
+    if note := memory.backlog_warning(job, table, peak):
+        job.warnings.append(note)
     if result["unsized"]:
         job.warnings.append(
             "The peak is partial: no size is known for "

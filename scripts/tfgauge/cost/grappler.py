@@ -96,7 +96,7 @@ def _meta_graph(job: Job, nodes: Nodes, cluster: Any) -> MetaGraphDef:
 
 
 @contextlib.contextmanager
-def _virtual_cluster(job: Job) -> Iterator[Any]:
+def _virtual_cluster(job: Job, has_any_memory: bool = False) -> Iterator[Any]:
     """This machine's devices as Grappler rates them. Nothing runs on them."""
     import tensorflow as tf
     from tensorflow.python.grappler import cluster
@@ -106,6 +106,9 @@ def _virtual_cluster(job: Job) -> Iterator[Any]:
             rated = real.ListDevices()
         if not devices.is_gpu(job.device):
             rated = [each for each in rated if each.properties.type == "CPU"]
+        if has_any_memory:  # or it refuses to price a graph that is too large
+            for each in rated:
+                each.properties.memory_size = 2**60
         with cluster.Provision(devices=rated) as virtual:
             yield virtual
     except (tf.errors.OpError, ValueError, RuntimeError) as error:
@@ -150,7 +153,7 @@ def predict(job: Job) -> Prediction:
             nodes[feed.node] = make_placeholder(
                 feed.node, feed.dtype, feed.shape
             )
-    with _virtual_cluster(job) as cluster:
+    with _virtual_cluster(job, has_any_memory=True) as cluster:
         costs, seconds, _ = cluster.MeasureCosts(
             item.Item(_meta_graph(job, nodes, cluster))
         )

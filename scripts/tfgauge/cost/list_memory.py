@@ -1,9 +1,10 @@
 """The bytes that a loop's lists hold: its results, and what gradients need."""
 
+from tfgauge.base import data_types
 from tfgauge.base.shapes import byte_size
 from tfgauge.count.records import Record, Table
 from tfgauge.graphdef import control_flow, op_types, walk
-from tfgauge.graphdef.nodes import Node, Nodes, input_dtypes
+from tfgauge.graphdef.nodes import Node, Nodes, attr, input_dtypes
 from tfgauge.graphdef.op_types import any_of
 
 APPENDS = any_of(
@@ -17,6 +18,12 @@ _READS = op_types.IDENTITIES | {"ReadVariableOp"}
 
 def writes_list(op: str) -> bool:
     return bool(APPENDS.fullmatch(op) or _FILLS.fullmatch(op))
+
+
+def copies_list(node: Node) -> bool:
+    """The gradient of a list starts as one of zeros, as large as that."""
+    is_of_list = attr(node, "T") == data_types.VARIANT
+    return bool(node.op == "ZerosLike" and is_of_list)
 
 
 def _item_of(write: Node) -> str:

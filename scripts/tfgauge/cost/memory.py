@@ -11,10 +11,10 @@ from collections import defaultdict, deque
 from tfgauge.base.data_types import is_float
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
-from tfgauge.cost import list_memory
+from tfgauge.cost import list_memory, training_memory
 from tfgauge.count import op_lists, rules
 from tfgauge.count.records import Record, Table
-from tfgauge.graph.job import Job, Step
+from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
@@ -31,13 +31,6 @@ from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.cost_keys import PeakMemory
 
 KINDS = ("weights", "feeds", "activations")
-KINDS_IN_TRAINING = (
-    "weights",
-    "gradients",
-    "optimizer_state",
-    "feeds",
-    "activations",
-)
 _TOLERANCE = 0.2
 
 _STORED = {"Const", "Placeholder", *op_types.VARIABLES}
@@ -239,6 +232,8 @@ class _Simulation:
         for slot, size in enumerate(
             _output_sizes(record, self.table, self.nodes)
         ):
+            if list_memory.copies_list(self.nodes[record.name]):
+                size = sum(buffer.bytes for buffer in set(taken))
             buffer = Buffer(record.name, slot, size, "activations", step, step)
             if record.type in _STORED:
                 is_fed = record.type == "Placeholder"
@@ -285,6 +280,20 @@ class _Simulation:
         for buffer in self._computed_ahead:
             buffer.bytes *= min(turns_ahead, self.records[buffer.op].runs or 1)
 
+    def add_backlogs(self, job: Job) -> None:
+        """While gradients pile up, the loop uses up its lists."""
+        steps = {name: step for step, name in enumerate(self.order)}
+        for backlog in training_memory.backlogs(job, self.table):
+            listed = sum(
+                buffer.bytes
+                for buffer in set(self._held_by_loop[backlog.loop])
+                if list_memory.APPENDS.fullmatch(self.nodes[buffer.op].op)
+            )
+            size = max(0, backlog.bytes - int(backlog.share_of_turns * listed))
+            last = max(backlog.sums, key=steps.__getitem__)
+            step = steps[last]
+            self.buffers.append(Buffer(last, 0, size, "gradients", step, step))
+
     def bytes_by_step(self) -> list[int]:
         changes = [0] * (len(self.order) + 1)
         for buffer in self.buffers:
@@ -315,20 +324,6 @@ def _is_unsized(record: Record, nodes: Nodes) -> bool:
     return record.runs is None or None in record.output_shapes[:1]
 
 
-def _kinds_in_training(
-    step: Step, nodes: Nodes, order: list[str]
-) -> dict[str, str]:
-    """By op. Gradients are all that the backward pass and the update make, for
-    weights and for activations. Grappler's new ops go by their inputs."""
-    kinds = dict.fromkeys(step.state, "optimizer_state")
-    for name in order:
-        sources = map(node_of, data_inputs(nodes[name]))
-        follows = any(kinds.get(source) == "gradients" for source in sources)
-        if nodes[name].op not in _STORED and (follows or name in step.phases):
-            kinds[name] = "gradients"
-    return kinds
-
-
 def allocated_bytes(peak: PeakMemory) -> int:
     """The part of a peak that a run allocates, and its allocator sees."""
     by_kind = peak["peak_by_kind"]
@@ -356,9 +351,29 @@ def disagreement(peak: PeakMemory, allocated: int) -> str:
     )
 
 
+def backlog_warning(job: Job, table: Table, peak: PeakMemory) -> str:
+    """A sentence if a loop's gradients may make the peak much higher."""
+    if training_memory.always_lags(job) or not training_memory.backlogs(
+        job, table
+    ):
+        return ""
+    simulation = _Simulation(job, table)
+    simulation.add_backlogs(job)
+    extra = max(simulation.bytes_by_step()) - peak["peak_bytes"]
+    if extra <= _TOLERANCE * allocated_bytes(peak):
+        return ""
+    return (
+        f"At a batch of {job.batch_size}, a CPU with few cores may need up to "
+        f"{show_size(extra)} more than the peak: a loop's gradients can pile "
+        "up before they are summed."
+    )
+
+
 def find_peak(job: Job, table: Table) -> PeakMemory:
     """The peak, what it is made of, and the course of the run."""
     simulation = _Simulation(job, table)
+    if training_memory.always_lags(job):
+        simulation.add_backlogs(job)
     order = simulation.order
     by_step = simulation.bytes_by_step()
     peak = max(by_step, default=0)
@@ -366,8 +381,8 @@ def find_peak(job: Job, table: Table) -> PeakMemory:
     alive = simulation.alive_at(step)
     by_kind: dict[str, int] = dict.fromkeys(KINDS, 0)
     if job.step:
-        by_kind = dict.fromkeys(KINDS_IN_TRAINING, 0)
-        kinds = _kinds_in_training(job.step, job.nodes, order)
+        by_kind = dict.fromkeys(training_memory.KINDS, 0)
+        kinds = training_memory.kinds_by_op(job.step, job.nodes, order)
         for buffer in alive:
             buffer.kind = kinds.get(buffer.op, buffer.kind)
     for buffer in alive:
