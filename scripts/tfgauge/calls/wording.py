@@ -26,6 +26,11 @@ _SENTENCES = {
     ),
     "--set NAME=VALUE or -i NAME=@FILE": "arrays as inputs",
     "--set or -i NAME=@FILE": "An array in inputs",
+    "Pass each with -i, as in -i x=1,224,224,3.": (
+        "Pass them, as in inputs=(1, 224, 224, 3)."
+    ),
+    "pass its inputs with -i NAME=SHAPE": "pass inputs",
+    "pass them with -i NAME=SHAPE": "pass them as inputs",
     " Try --list_io.": "",
     "listed in --json": "listed in to_dict()",
 }
@@ -34,7 +39,7 @@ _ASSIGNMENTS = re.compile(
     rf"(?<![\w-])(-i|--set|--layer_output)((?: {_ASSIGNMENT})+)"
 )
 _WITH_VALUE = re.compile(
-    r"--(?P<name>batch_size|depth|memory_limit)(?= \d) (?P<value>\d+)"
+    r"--(?P<name>batch_size|depth) (?P<value>\d+|N\b)"
 )
 _FLAG = re.compile(r"(?<![\w/.-])(--import FILE\.py|--[a-z_]+|-[io])(?![\w-])")
 

@@ -232,7 +232,7 @@ def preamble(heading: str, result: ProfileResult) -> str:
     """What stands before that table."""
     text = f"{heading}\n\n{_totals(result)}"
     if result.get("has_inner_layers") and "groups" not in result:
-        text += "\nSome layers have layers inside them, which --depth 9 lists."
+        text += "\nSome layers have layers inside them, which --depth N lists."
     return text
 
 
