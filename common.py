@@ -13,6 +13,7 @@ Import this file from `tfgauge`, as above, so that it never clashes with a
 common.py of your own.
 """
 
+import dataclasses
 import os
 
 from tfgauge.base import devices, files, tf_logs
@@ -149,12 +150,6 @@ def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
     return model
 
 
-def load_object(thing: object, request: Request) -> Model:
-    """A Keras model, a tf.Module, a function or a tf.Graph in memory."""
-    _start_tensorflow(request)
-    return objects.from_object(thing, _keras_options(request, None))
-
-
 def load_model(request: Request) -> Model:
     """Read request.path, in any format, and find its weights."""
     notes: list[str] = []
@@ -181,6 +176,16 @@ def load_model(request: Request) -> Model:
         if feed_path := spec.partition("=@")[2]:
             model.files.append(feed_path)
     return model
+
+
+def load_for_call(thing: object, request: Request) -> Model:
+    """request.path, or else a Keras model, a tf.Module, a function or a
+    tf.Graph in memory. No GPU is hidden from the calling program."""
+    request = dataclasses.replace(request, cpu_only=False)
+    if request.path:
+        return load_model(request)
+    _start_tensorflow(request)
+    return objects.from_object(thing, _keras_options(request, None))
 
 
 def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:

@@ -90,10 +90,7 @@ def largest_batch(
         for example in request.examples:
             if example.shape:  # its values are for one batch size only
                 example.value = None
-        if request.path:
-            loaded = common.load_model(request)
-        else:
-            loaded = common.load_object(model, request)
+        loaded = common.load_for_call(model, request)
         job = rewritten(common.prepare(loaded, request), config_text="")
         fit = search(loaded, job, limit, static, has_room=False)
     if job.stand_ins or not fit.is_checked:

@@ -184,10 +184,7 @@ def profile_model(
         )
         timed = timed or steps is not None
         _check(settings, timed)
-        if request.path:
-            loaded = common.load_model(request)
-        else:
-            loaded = common.load_object(model, request)
+        loaded = common.load_for_call(model, request)
         counted = count(common.prepare(loaded, request), settings)
         if timed:
             measure(counted, settings)

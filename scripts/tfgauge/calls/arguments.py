@@ -11,12 +11,7 @@ from tfgauge.graph.job import Example, Request
 
 # The fields of a Request that are arguments, too, by what they hold.
 _LISTS = ("outputs", "tags", "imports", "layer_outputs", "op_libraries")
-_LEAST = {
-    "batch_size": 1,
-    "seed": 0,
-    "inter_op_threads": 0,
-    "intra_op_threads": 0,
-}
+_LEAST = {"batch_size": 1, "seed": 0}
 _OTHERS = (
     "weights",
     "signature",
@@ -134,7 +129,12 @@ def make_request(
     model: Any, inputs: Any, options: Mapping[str, Any]
 ) -> Request:
     """Its path is empty if the model is an object."""
+    import tensorflow as tf
+
     request = Request(examples=read_inputs(inputs))
+    pools = tf.config.threading  # a process has one set, so keep the program's
+    request.inter_op_threads = pools.get_inter_op_parallelism_threads()
+    request.intra_op_threads = pools.get_intra_op_parallelism_threads()
     if isinstance(model, str | os.PathLike):
         request.path = os.fspath(model)
         if not request.path:

@@ -38,9 +38,7 @@ _ASSIGNMENT = r"[^\s=]+=[^\s;]*[^\s;.,)]"
 _ASSIGNMENTS = re.compile(
     rf"(?<![\w-])(-i|--set|--layer_output)((?: {_ASSIGNMENT})+)"
 )
-_WITH_VALUE = re.compile(
-    r"--(?P<name>batch_size|depth) (?P<value>\d+|N\b)"
-)
+_WITH_VALUE = re.compile(r"--(?P<name>batch_size|depth) (?P<value>\d+|N\b)")
 _FLAG = re.compile(r"(?<![\w/.-])(--import FILE\.py|--[a-z_]+|-[io])(?![\w-])")
 
 

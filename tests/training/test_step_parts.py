@@ -1,0 +1,215 @@
+"""What a training step is made of, and what keeps one from being built."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers as kl
+
+from support.builders import (
+    KERAS_3,
+    checkpoint,
+    dense,
+    export,
+    graph_file,
+    placeholder,
+    v1,
+    variable,
+)
+from support.networks import stack
+from support.tools import error, result, run
+from tfgauge import common, profile_model
+from tfgauge.errors import UserError
+from tfgauge.model import Request
+from tfgauge.runner import Runner
+
+
+def classifier():
+    model = stack(
+        (4,),
+        kl.Dense(6),
+        kl.BatchNormalization(name="norm"),
+        kl.Dropout(0.5, name="drop"),
+        kl.Dense(3, activation="softmax"),
+    )
+    model.compile(
+        keras.optimizers.SGD(momentum=0.9), "sparse_categorical_crossentropy"
+    )
+    return model
+
+
+def saved(model, path):
+    model.save(path)
+    return path
+
+
+def flops_of(step, layer):
+    (row,) = (row for row in step.layers if layer in row["name"])
+    return row["phases"]["forward"]["flops"]
+
+
+OWN_PATHS = ["model.keras", "model.h5", *["saved"] * (not KERAS_3)]
+
+
+@pytest.mark.parametrize("path", [None, *OWN_PATHS])
+def test_the_models_own_loss_and_optimizer_in_training_mode(path):
+    model = saved(classifier(), path) if path else classifier()
+    step = profile_model(model, train=True, batch_size=8)
+    assert step.to_dict()["training"] == {
+        "loss": "sparse_categorical_crossentropy (the model's own)",
+        "optimizer": "SGD with momentum (the model's own)",
+        "training_mode": True,
+    }
+    assert flops_of(step, "drop") >= 8 * 6
+    types = {op["type"] for op in step.to_dict()["ops"]}
+    assert "SparseSoftmaxCrossEntropyWithLogits" in types
+
+
+def test_an_export_says_that_it_is_not_in_training_mode():
+    module = tf.Module()
+    module.model = classifier()
+    module.serve = tf.function(
+        lambda x: module.model(x), input_signature=[tf.TensorSpec([None, 4])]
+    )
+    tf.saved_model.save(module, "saved", module.serve)
+    assert not result("model_prof", "saved", "--train")["training"][
+        "training_mode"
+    ]
+    assert "usually for inference" in run("model_prof", "saved", "--train").out
+
+
+def test_a_step_trains():
+    """With labels in [0, 1), the loss of y = 100 w comes down from 10,000."""
+    layer = kl.Dense(1, use_bias=False, kernel_initializer="ones")
+    path = saved(stack((100,), layer), "model.keras")
+    request = Request(path, train=True, optimizer="adam", ones=True)
+    job = common.prepare(common.load_model(request), request)
+    with Runner(job, common.session_config(request)) as runner:
+        losses = [runner.run()[0] for _ in range(101)]
+    # Adam moves each weight by its learning rate of 0.001, so y falls by 0.1.
+    assert np.sqrt(losses[0]) == pytest.approx(99.5, abs=0.51)
+    assert np.sqrt(losses[100]) == pytest.approx(89.5, abs=0.8)
+
+
+def test_penalties_are_part_of_the_loss():
+    plain, penalized = (
+        profile_model(stack((10,), kl.Dense(20, **options)), train=True)
+        for options in ({}, {"kernel_regularizer": "l2"})
+    )
+    for phase in "forward", "backward":
+        more = penalized.phases[phase]["flops"] - plain.phases[phase]["flops"]
+        assert 200 <= more <= 4 * 200 + 5
+
+
+def test_an_output_without_a_loss_trains_nothing():
+    x = keras.Input((4,))
+    outputs = [kl.Dense(2, name="a")(x), kl.Dense(3, name="b")(x)]
+    model = keras.Model(x, outputs)
+    model.compile("sgd", ["mse", None])
+    step = profile_model(model, train=True)
+    assert step.phases["backward"]["macs"] == 8
+    assert "No gradient reaches b/" in step.warnings[0]
+
+
+def test_an_own_train_step_is_not_followed_and_says_so():
+    class Adversary(keras.Sequential):
+        def train_step(self, data):
+            raise NotImplementedError
+
+    step = profile_model(Adversary([kl.Dense(2)]), (1, 3), train=True)
+    assert "own train_step(), which is not followed" in step.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "op_type"),
+    [
+        (lambda y: tf.cast(tf.argmax(y, -1), tf.float32), "ArgMax"),
+        (tf.stop_gradient, "StopGradient"),
+        (tf.round, "Round"),
+        (lambda y: tf.raw_ops.Igammac(a=y, x=y) * tf.linalg.lu(y)[0], "Lu"),
+    ],
+)
+def test_the_op_in_the_way_is_named(obstacle, op_type):
+    w = tf.Variable(tf.ones([3, 2]))
+    with pytest.raises(UserError, match=rf"No gradient .*\({op_type}\)"):
+        profile_model(lambda x: obstacle(x @ w), (2, 3), train=True)
+
+
+def test_bad_usage():
+    path = export(classifier())
+    assert "Did you mean adam" in error(
+        "model_prof", path, "--train", "--optimizer", "adan"
+    )
+    assert "only for --train" in error("model_prof", path, "--optimizer", "sgd")
+    frozen = graph_file(lambda: placeholder([2, 3]) @ tf.ones([3, 4]))
+    assert "nothing to train" in error("model_prof", frozen, "--train")
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [kl.Conv2D(4, 3, groups=2), kl.Conv2D(2, 1, groups=2)],
+        lambda: [
+            kl.Conv2D(4, 3, data_format="channels_first"),
+            kl.MaxPooling2D(data_format="channels_first"),
+            kl.AveragePooling2D(1, data_format="channels_first"),
+            kl.DepthwiseConv2D(1, data_format="channels_first"),
+            kl.Conv2D(2, 1, data_format="channels_first"),
+        ],
+    ],
+)
+def test_convolutions_that_a_cpu_has_no_kernel_for_are_timed(layers):
+    step = profile_model(stack((4, 6, 6), *layers()), train=True, steps=1)
+    assert step.latency_ms > 0 and step.phases["backward"]["time_us"] > 0
+
+
+def test_thread_bench_times_a_step():
+    path = saved(classifier(), "model.keras")
+    found = result("thread_bench", path, "--train", "--steps", 2)
+    assert found["training"]["optimizer"].startswith("SGD with momentum")
+    assert found["best"]["median_ms"] > 0
+
+
+# TensorFlow 1.
+
+
+def two_layers(optimizer, **options):
+    hidden = placeholder([None, 3]) @ variable("a/w", [3, 5], **options)
+    with tf.name_scope("b"):
+        y = hidden @ variable("b/w", [5, 2], **options)
+    with tf.name_scope("loss"):
+        loss = tf.reduce_mean(tf.square(y - placeholder([None, 2], "labels")))
+    optimizer.minimize(loss, v1.train.get_or_create_global_step(), name="train")
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+@pytest.mark.parametrize(
+    ("optimizer", "each"),
+    [(v1.train.GradientDescentOptimizer, 2), (v1.train.AdamOptimizer, 12)],
+)
+def test_a_graphs_own_train_op(optimizer, each, use_resource):
+    path = checkpoint(
+        lambda: two_layers(optimizer(0.1), use_resource=use_resource)
+    )
+    found = result("model_prof", path, "--train", "--batch_size", 4)
+    phases = found["phases"]
+    assert phases["forward"]["macs"] == 60 + 40
+    # The update waits for both gradients of each product, the input's included.
+    assert phases["backward"]["macs"] == 2 * (60 + 40)
+    assert 0 <= phases["update"]["flops"] - each * 25 <= 2  # Adam's two powers
+    assert found["totals"]["params"] == 25
+    (b,) = (row for row in found["layers"] if row["name"] == "b")
+    assert b["macs"] == 3 * 40
+    assert "own train op" in error(
+        "model_prof", path, "--train", "--optimizer", "sgd"
+    )
+
+
+def test_a_graph_with_no_train_op():
+    def build():
+        with v1.variable_scope("net", use_resource=False):
+            return dense()
+
+    assert "has no train op" in error(
+        "model_prof", checkpoint(build), "--train"
+    )
