@@ -24,7 +24,7 @@ import dataclasses
 import multiprocessing
 import sys
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 from absl import flags
 
@@ -39,13 +39,13 @@ try:
         processes,
         tf_logs,
     )
-    from tfgauge.base.errors import UserError, gist, name_a_few
-    from tfgauge.base.units import parse_size, show_size
+    from tfgauge.base.errors import UserError, name_a_few
+    from tfgauge.base.units import parse_size
     from tfgauge.batch_sizes import largest_batch as largest_batch
     from tfgauge.cost import (
         analysis,
-        batch_search,
         calibration,
+        confirming,
         cost_report,
         device_files,
         memory,
@@ -60,7 +60,6 @@ try:
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Timing, new_result
     from tfgauge.results.cost_keys import (
-        BatchSearch,
         Confirmation,
         CostResult,
         GraphCost,
@@ -77,8 +76,6 @@ except ImportError as missing:
         file=sys.stderr,
     )
     sys.exit(2)
-
-MOST_CORRECTIONS = 4  # of a batch size that a run shows to be too large
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -207,13 +204,17 @@ def find_device(request: Request, notes: list[str]) -> Device | None:
 # --memory_limit.
 
 
+def start_worker() -> None:
+    """Before it waits for its task, which a parent that ends never sends."""
+    processes.end_with_parent()
+    tf_logs.silence()
+
+
 def run_once(request: Request, config_text: str, held: int) -> Confirmation:
     """What a fresh process does, so that its RSS is only this run's.
 
     `held` is the bytes of weights and feeds, which the allocator does not see.
     """
-    processes.end_with_parent()
-    tf_logs.silence()
     job = common.prepare(common.load_model(request), request)
     job = batch_sizes.rewritten(job, config_text)
     with Runner(job, common.session_config(request, rewrite=False)) as runner:
@@ -224,101 +225,13 @@ def run_once(request: Request, config_text: str, held: int) -> Confirmation:
     }
 
 
-def why_not_run(host_bytes: int) -> str:
-    """Why no run can be made whose tensors take this much of the host."""
-    if FLAGS.static:
-        return "--static never runs"
-    tensorflow_itself = 2**30
-    free = machine.free_memory()
-    if free is None:
-        return "this system does not say how much memory is free"
-    if 1.5 * host_bytes + tensorflow_itself > free:
-        return "this machine has too little free memory"
-    return ""
-
-
-def why_not_confirm(fit: Fit, limit: int, device: str) -> str:
-    if not fit.batch_size:
-        return "not even one sample fits"
-    return why_not_run(
-        fit.weights_and_feeds if devices.is_gpu(device) else limit
-    )
-
-
-def unconfirmed(job: Job, fit: Fit, limit: int) -> BatchSearch:
-    trains = job.step or phases.weight_updates(job)  # by its own train op
-    return {
-        "limit_bytes": limit,
-        "purpose": "training" if trains else "inference",
-        "fixed_bytes": fit.fixed_bytes,
-        "bytes_per_sample": fit.bytes_per_sample,
-        "confirmation": None,
-        "not_confirmed": why_not_confirm(fit, limit, job.device),
-    }
-
-
-def confirm(job: Job, fit: Fit, limit: int) -> BatchSearch:
-    """Try the batch size that was found, if this machine can."""
-    search = unconfirmed(job, fit, limit)
-    if search["not_confirmed"]:
-        return search
+def run_in_fresh_process(job: Job, fit: Fit) -> Confirmation:
     request = dataclasses.replace(job.request, batch_size=fit.batch_size)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            search["confirmation"] = pool.submit(
-                run_once, request, FLAGS.rewriter_config, fit.weights_and_feeds
-            ).result()
-        except (UserError, BrokenExecutor) as error:
-            search["not_confirmed"] = gist(error)
-    return search
-
-
-def confirm_or_correct(
-    job: Job, fit: Fit, limit: int
-) -> tuple[Fit, BatchSearch]:
-    """Where a run holds much more than the limit, go by runs from there on."""
-    search = confirm(job, fit, limit)
-    seen: dict[int, int] = {}  # the bytes that a run held, by batch size
-    while (run := search["confirmation"]) and len(seen) < MOST_CORRECTIONS:
-        held = run["tensor_bytes"]
-        is_too_large = held > limit
-        if fit.is_checked and not seen:  # a little scratch space is no fault
-            is_too_large = memory.is_much_more(held, limit)
-        is_too_small = seen and memory.is_much_more(limit, held)
-        if not is_too_large and not is_too_small:
-            break
-        if not seen:
-            job.warnings.append(
-                f"A run at a batch of {fit.batch_size} held {show_size(held)}, "
-                "more than was simulated, so the batch is taken from runs."
-            )
-        seen[fit.batch_size] = held
-        fit = batch_search.corrected(fit, seen, limit)
-        search = confirm(job, fit, limit)
-    if not fit.is_checked and not search["confirmation"] and fit.batch_size:
-        search["is_upper_bound"] = True
-        job.warnings.append(
-            "The largest batch is extrapolated from small ones, so it is only "
-            "an upper bound."
-        )
-    return fit, search
-
-
-def fit_batch(job: Job, fit: Fit, limit: int) -> tuple[int, BatchSearch]:
-    """The largest batch whose tensors fit, and how it was found."""
-    fit, search = confirm_or_correct(job, fit, limit)
-    if fit.batch_size == batch_search.MAX_BATCH:
-        job.warnings.append(
-            f"The search ends at {fit.batch_size:,}; a larger batch may fit."
-        )
-    run = search["confirmation"]
-    if run and run["tensor_bytes"] > limit:
-        excess = show_size(run["tensor_bytes"] - limit)
-        job.warnings.append(
-            f"With its kernels' scratch space, a batch of {fit.batch_size} "
-            f"took {excess} more than the limit."
-        )
-    return fit.batch_size, search
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, start_worker) as pool:
+        return pool.submit(
+            run_once, request, FLAGS.rewriter_config, fit.weights_and_feeds
+        ).result()
 
 
 # The result and the report.
@@ -331,26 +244,6 @@ def graph_cost(job: Job, table: Table, latency_ms: float | None) -> GraphCost:
         "partial": bool(table.uncounted),
         "latency_ms": latency_ms,
     }
-
-
-def doubt_unconfirmed_batch(
-    search: BatchSearch, job: Job, table: Table, measured: Measurement
-) -> None:
-    """No batch is promised on a simulation that a run has belied."""
-    if run := search["confirmation"]:
-        seen, simulated = run["tensor_bytes"], search["limit_bytes"]
-    else:
-        seen = measured.allocator_peak or 0
-        simulated = memory.allocated_bytes(memory.find_peak(job, table))
-    search.setdefault("is_upper_bound", False)
-    if job.stand_ins:  # their own tensors and weights are not seen
-        search["is_upper_bound"] = True
-    if memory.is_much_more(seen, simulated):
-        search["is_upper_bound"] = True
-        job.warnings.append(
-            "The allocator saw much more than was simulated, so the largest "
-            "batch is only an upper bound."
-        )
 
 
 def add_peak(
@@ -407,17 +300,22 @@ def add_batch(
 ) -> str:
     """Returns the rest of the report. A run that confirms the batch can take
     minutes, so the answer is printed before it starts."""
-    has_room = not why_not_run(limit)
+    trains = job.step or phases.weight_updates(job)  # by its own train op
+    purpose = "training" if trains else "inference"
+    question = confirming.Question(
+        job, limit, purpose, FLAGS.static, run_in_fresh_process
+    )
+    has_room = not confirming.why_not_run(limit, FLAGS.static)
     fit = batch_sizes.search(model, job, limit, FLAGS.static, has_room)
-    search = unconfirmed(job, fit, limit)
+    search = confirming.unconfirmed(question, fit)
     blocks = [report(job, result)]
     told = ""
     if not search["not_confirmed"]:
         told = cost_report.batch_answer(fit.batch_size, search)
         tell("\n\n".join([*blocks, told]))
 
-    batch_size, search = fit_batch(job, fit, limit)
-    doubt_unconfirmed_batch(search, job, table, measured)
+    batch_size, search = confirming.settle(question, fit)
+    confirming.doubt(search, job, table, measured.allocator_peak)
     result["max_batch_size"] = batch_size
     result["batch_search"] = search
     answer = cost_report.batch_answer(batch_size, search)

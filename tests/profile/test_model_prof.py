@@ -141,13 +141,16 @@ def test_compiled_model_is_timed_with_xla(monkeypatch):
     """Each latency is replaced by the number of Tanh kernels that its session
     runs. XLA compiles that op away, so a latency with XLA is one of 0."""
 
-    def count_tanh_kernels(runner, *args):
+    def tanh_kernels(runner):
         usages = traces.usage_by_op(runner.trace().run_meta)
-        count = sum(usage.type == "Tanh" for usage in usages.values())
-        return latency(runner, *args) | {"min": count}
+        return sum(usage.type == "Tanh" for usage in usages.values())
 
-    latency = timing.latency
-    monkeypatch.setattr(timing, "latency", count_tanh_kernels)
+    def count_in_turns(runners, *args):
+        pairs = zip(runners, in_turns(runners, *args), strict=True)
+        return [each | {"min": tanh_kernels(runner)} for runner, each in pairs]
+
+    in_turns = timing.latencies_in_turns
+    monkeypatch.setattr(timing, "latencies_in_turns", count_in_turns)
     for compiled, kernels in [(False, 1), (True, 0)]:
         path = saved_tanh(compiled)
         found = result("model_prof", path, "--steps", 1)

@@ -5,17 +5,16 @@ Ops run one at a time. A loop is one turn long, but its lists hold all turns.
 
 import dataclasses
 import itertools
-import math
 from collections import defaultdict, deque
 
 from tfgauge.base.data_types import is_float
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
-from tfgauge.cost import list_memory, training_memory
-from tfgauge.count import op_lists, rules
+from tfgauge.cost import list_memory, sharing, training_memory
+from tfgauge.count import rules
 from tfgauge.count.records import Record, Table
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
     Node,
@@ -33,27 +32,6 @@ from tfgauge.results.cost_keys import PeakMemory
 KINDS = ("weights", "feeds", "activations")
 _TOLERANCE = 0.2
 
-_STORED = {"Const", "Placeholder", *op_types.VARIABLES}
-# Ops that hand on their input's buffer,
-_VIEWS = {
-    *op_types.ALIASES,
-    *op_types.MERGES,
-    *"""
-    Reshape Squeeze ExpandDims Bitcast EnsureShape IdentityN ReadVariableOp
-    CheckNumerics NoOp TensorListGetItem TensorArrayReadV3 Assign AssignAdd
-    AssignSub TensorListPopBack
-    """.split(),
-}
-# and ops that do when their output has as many elements.
-_VIEWS_IF_SAME_SIZE = set(
-    "StridedSlice Slice Pad Tile Pack Unpack Split BroadcastTo Sum".split()
-)
-# Ops that write their result over an input that nothing else needs.
-_IN_PLACE = {
-    *op_lists.ELEMENTWISE,
-    *"AddN Select SelectV2 ZerosLike Snapshot".split(),
-    *"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3".split(),
-}
 _UPDATES_VARIABLE = any_of(
     r"(Ref|Resource)?(Sparse)?Apply\w* Scatter(Add|Sub|Update)\w*"
 )
@@ -67,36 +45,6 @@ class Buffer:
     kind: str
     first_step: int
     last_step: int
-
-
-def _viewed_input(op: str, slot: int) -> int:
-    """Which input a view's output shares its buffer with."""
-    if op == "IdentityN":
-        return slot
-    if op == "Split":  # its axis comes first
-        return 1
-    if op == "TensorArrayReadV3":  # an array goes by its flow tensor
-        return -1
-    return 0
-
-
-def is_view(record: Record, nodes: Nodes) -> bool:
-    """Does this op hand on a buffer, and touch none of its bytes?"""
-    if record.type in _VIEWS or record.type in _STORED:
-        return True
-    if record.type != "Transpose" and record.type not in _VIEWS_IF_SAME_SIZE:
-        return False
-    taken = record.input_shapes[_viewed_input(record.type, 0)]
-    made = record.output_shapes[0]
-    if taken is None or made is None:
-        return False
-    if record.type in _VIEWS_IF_SAME_SIZE:
-        return math.prod(taken) == math.prod(made)
-    axes = walk.const_value(nodes, record.inputs[1])
-    if axes is None:
-        return False
-    moved = [axis for axis in axes if taken[axis] != 1]
-    return moved == sorted(moved)
 
 
 def _execution_order(nodes: Nodes) -> list[str]:
@@ -117,7 +65,10 @@ def _execution_order(nodes: Nodes) -> list[str]:
             waiting_for[follower] -= 1
             if waiting_for[follower]:
                 continue
-            if nodes[follower].op in _VIEWS or nodes[follower].op == "Shape":
+            if (
+                nodes[follower].op in sharing.VIEWS
+                or nodes[follower].op == "Shape"
+            ):
                 ready.appendleft(follower)
             else:
                 ready.append(follower)
@@ -204,14 +155,14 @@ class _Simulation:
         _keep_until(step, taken)
 
         record = self.records[node.name]
-        if node.op in _STORED or not is_view(record, self.nodes):
+        if node.op in sharing.STORED or not sharing.is_view(record, self.nodes):
             self._allocate(record, step, taken)
             return
         for slot, tensor in enumerate(output_tensors(node)):
             if node.op in op_types.MERGES:
                 self._held[tensor] = list(dict.fromkeys(taken))
             else:
-                self._held[tensor] = inputs[_viewed_input(node.op, slot)]
+                self._held[tensor] = inputs[sharing.viewed_input(node.op, slot)]
         if control_flow.back_edge(self.nodes, node):
             self._let_variable_grow(node, step)
 
@@ -235,7 +186,7 @@ class _Simulation:
             if list_memory.copies_list(self.nodes[record.name]):
                 size = sum(buffer.bytes for buffer in set(taken))
             buffer = Buffer(record.name, slot, size, "activations", step, step)
-            if record.type in _STORED:
+            if record.type in sharing.STORED:
                 is_fed = record.type == "Placeholder"
                 buffer.kind = "feeds" if is_fed else "weights"
                 buffer.first_step = 0
@@ -245,7 +196,7 @@ class _Simulation:
             if list_memory.APPENDS.fullmatch(record.type):  # with what it had
                 held += taken
             self._held[tensor_name(record.name, slot)] = held
-            if record.type in _IN_PLACE and slot == 0:
+            if record.type in sharing.IN_PLACE and slot == 0:
                 self._in_place[buffer] = taken
 
     def _can_be_ahead(self, buffer: Buffer) -> bool:
@@ -317,7 +268,11 @@ def _keep_until(step: int, buffers: list[Buffer]) -> None:
 
 
 def _is_unsized(record: Record, nodes: Nodes) -> bool:
-    if record.name not in nodes or record.runs == 0 or is_view(record, nodes):
+    if (
+        record.name not in nodes
+        or record.runs == 0
+        or sharing.is_view(record, nodes)
+    ):
         return False
     if rules.hides_work(nodes[record.name]):  # and so tensors too
         return True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfgauge.base import devices, machine
 from tfgauge.base.shapes import byte_size
-from tfgauge.cost import kernel_families, memory
+from tfgauge.cost import kernel_families, sharing
 from tfgauge.cost.device_files import Device
 from tfgauge.cost.kernel_families import (
     LITTLE_ARITHMETIC,
@@ -96,7 +96,7 @@ class Rates:
 
 def moved_bytes(record: Record, nodes: Nodes) -> int:
     """The bytes that an op reads and writes over all its runs."""
-    if memory.is_view(record, nodes):
+    if sharing.is_view(record, nodes):
         return 0
     dtypes = input_dtypes(nodes, nodes[record.name])
     read = (record.runs or 0) * sum(map(byte_size, dtypes, record.input_shapes))
@@ -130,7 +130,7 @@ def _estimate(
     device = rates.device
     runs = record.runs or 0
     in_loop = runs > 1
-    if not runs or memory.is_view(record, nodes):
+    if not runs or sharing.is_view(record, nodes):
         is_flow = in_loop or record.type in _CONTROL_FLOW
         each_us = device["flow_us"] if is_flow else device["view_us"]
         return Estimate(overhead=runs * each_us)
