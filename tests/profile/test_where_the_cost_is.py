@@ -128,6 +128,20 @@ def test_a_mask_is_no_param_and_a_frozen_scale_is_one(form):
     assert (found.nonzero_params, found.nonzero_macs) == (4 + 6, 4)
 
 
+def test_a_pruning_wrappers_counter_is_no_param():
+    class Wrapper(kl.Layer):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+            self.step = self.add_weight(name="step", shape=(), trainable=False)
+
+        def call(self, x):
+            return self.inner(x)
+
+    model = stack((4,), Wrapper(Masked()), Wrapper(kl.Flatten()))
+    assert profile_model(model).params == 24 + 6
+
+
 def test_compare_runs_gates_on_what_is_not_zero():
     for name, zero_rows in ("old", 3), ("new", 2):
         pruned(zero_rows).save(f"{name}.keras")

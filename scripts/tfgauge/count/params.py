@@ -289,11 +289,17 @@ def find_masks(job: Job) -> list[Masking]:
 
 
 def _pruning_state(job: Job, weights: dict[str, Param]) -> set[str]:
-    """The masks, and in their Keras layers the thresholds and step counters."""
+    """The masks, and the thresholds and step counters in Keras layers of their
+    class. A wrapper has a counter even where it has nothing to mask."""
     found = {each.mask for each in _masks_among(job, weights)} & weights.keys()
     unseen = {id(layer) for layer in job.stand_ins}
+    classes = {
+        layer.type
+        for layer in job.model.layers
+        if not found.isdisjoint(layer.weights)
+    }
     for layer in job.model.layers:
-        if not found.isdisjoint(layer.weights):
+        if layer.type in classes:
             found.update(
                 name
                 for name in layer.weights.keys() & weights.keys()
