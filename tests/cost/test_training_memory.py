@@ -4,7 +4,7 @@ import pytest
 from keras import layers as kl
 
 import cost_analysis
-from support.builders import flat_device
+from support.builders import KERAS_3, flat_device
 from support.networks import stack
 from support.tools import cost_result, cost_text, run
 from tfgauge import largest_batch
@@ -19,8 +19,10 @@ def mlp():
     return "mlp.keras"
 
 
+# Keras 2's SGD keeps a momentum even where that is 0.
 @pytest.mark.parametrize(
-    ("optimizer", "slots"), [("sgd", 0), ("momentum", 1), ("adam", 2)]
+    ("optimizer", "slots"),
+    [("sgd", 0 if KERAS_3 else 1), ("momentum", 1), ("adam", 2)],
 )
 def test_the_peak_is_split_by_kind(optimizer, slots):
     found = cost_result(

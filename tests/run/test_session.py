@@ -1,6 +1,7 @@
 """Running a job, and what is said when that fails."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from support.builders import graph_file, placeholder, v1
@@ -23,6 +24,32 @@ def test_channels_first_runs_on_a_cpu():
 
     (y,), _ = computed(graph_file(build))
     np.testing.assert_array_equal(y, np.full((1, 5, 2, 3), 27 * 2))
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_gradients_with_channels_first_equal_those_with_channels_last(rank):
+    rng = np.random.default_rng(0)
+    image = rng.random([2, *[7, 6, 5][:rank], 3], "f4")
+    kernel = rng.random([*[2] * rank, 3, 4], "f4")
+    to_first = [0, rank + 1, *range(1, rank + 1)]
+
+    def build(first):
+        sizes = "DHW"[-rank:]
+        form = f"NC{sizes}" if first else f"N{sizes}C"
+        x, w = tf.constant(image), tf.constant(kernel)
+        y = tf.transpose(x, to_first) if first else x
+        y = tf.nn.convolution(y, w, data_format=form)
+        y = tf.nn.max_pool(y, 2, 1, "VALID", form)
+        y = tf.nn.avg_pool(y, 2, 1, "VALID", form)
+        if rank == 2:
+            depthwise = tf.reshape(w, [2, 2, 4, 3])
+            y = tf.nn.depthwise_conv2d(y, depthwise, [1] * 4, "VALID", form)
+        gradients = tf.gradients(tf.square(y), [x, w])
+        return tf.concat([tf.reshape(g, [-1]) for g in gradients], 0)
+
+    (first,), _ = computed(graph_file(lambda: build(True)), outputs=["y"])
+    (last,), _ = computed(graph_file(lambda: build(False)), outputs=["y"])
+    np.testing.assert_allclose(first, last, rtol=1e-4)
 
 
 def test_timeout_names_the_likely_cause():

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from keras import layers as kl
 
-from support.builders import export
+from support.builders import KERAS_3, export
 from support.networks import stack
 from support.tools import result, run
 from tfgauge import profile_model
@@ -90,8 +90,14 @@ def test_each_gradient_is_charged_to_its_layer(form):
     assert found["totals"]["params"] == 448 + 4640 + 330
 
 
+# Keras 2's SGD always has a momentum, and negates the gradient on its own.
 @pytest.mark.parametrize(
-    ("optimizer", "each"), [("sgd", 2), ("momentum", 4), ("adam", 12)]
+    ("optimizer", "each"),
+    [
+        ("sgd", 2 if KERAS_3 else 5),
+        ("momentum", 4 if KERAS_3 else 5),
+        ("adam", 12),
+    ],
 )
 def test_the_update_grows_with_the_trainable_weights(optimizer, each):
     """What an optimizer spends on scalars is the same for both models."""

@@ -1,9 +1,11 @@
 """Undo what ties a graph to its author's machine or TensorFlow."""
 
+import itertools
+
 from tfgauge.base.errors import UserError
 from tfgauge.formats.model import Model
 from tfgauge.graphdef import walk
-from tfgauge.graphdef.nodes import Node, Nodes, by_name
+from tfgauge.graphdef.nodes import GraphDef, Node, Nodes, by_name
 
 # Up to this version of GraphDef, an empty shape meant an unknown one.
 _LAST_VERSION_WITHOUT_SCALAR_SHAPES = 21
@@ -16,12 +18,14 @@ _ON_A_CONSTANT = {
 }
 
 
-def _unpin(node: Node) -> None:
-    """Free a node of its device, its colocation and its choice of kernel."""
-    node.device = ""
-    for key in "_class", "_kernel":
-        if key in node.attr:
-            del node.attr[key]
+def unpin(graph: GraphDef) -> None:
+    """Free each node of its device, its colocation and its choice of kernel."""
+    bodies = [function.node_def for function in graph.library.function]
+    for node in itertools.chain(graph.node, *bodies):
+        node.device = ""
+        for key in "_class", "_kernel":
+            if key in node.attr:
+                del node.attr[key]
 
 
 def _mark_unknown_shape(node: Node) -> None:
@@ -51,10 +55,7 @@ def repair(model: Model) -> None:
     for node in graph.node:
         if node.device:
             model.devices[node.name] = node.device
-        _unpin(node)
         if is_old:
             _mark_unknown_shape(node)
         _finish_freezing(nodes, node)
-    for function in graph.library.function:
-        for node in function.node_def:
-            _unpin(node)
+    unpin(graph)

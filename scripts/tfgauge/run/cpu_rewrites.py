@@ -1,6 +1,7 @@
 """Rewrite the ops that this machine's kernels would refuse."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tfgauge.base import data_types, devices
 from tfgauge.base.shapes import FREE
@@ -15,19 +16,38 @@ from tfgauge.graphdef.nodes import (
     make_node,
 )
 
-# Ops that a CPU runs only with channels last, and which input is their image.
-_IMAGE_INPUT = {
-    "Conv2D": 0,
-    "Conv3D": 0,
-    "DepthwiseConv2dNative": 0,
-    "MaxPool": 0,
-    "AvgPool": 0,
-    "MaxPool3D": 0,
-    "AvgPool3D": 0,
-    "DepthToSpace": 0,
-    "SpaceToDepth": 0,
-    "Conv2DBackpropInput": 2,
-    "Conv3DBackpropInputV2": 2,
+
+class _Layout(NamedTuple):
+    """What follows an op's data_format."""
+
+    images: tuple[int, ...] = (0,)  # of its inputs
+    takes_sizes: bool = False  # its first input is its result's shape
+    gives_image: bool = True  # and not a filter
+
+
+_OF_INPUT = _Layout((2,), takes_sizes=True)
+_OF_FILTER = _Layout((0, 2), gives_image=False)
+# Ops that a CPU runs only with channels last.
+_LAYOUTS = {
+    "Conv2D": _Layout(),
+    "Conv3D": _Layout(),
+    "DepthwiseConv2dNative": _Layout(),
+    "MaxPool": _Layout(),
+    "AvgPool": _Layout(),
+    "MaxPool3D": _Layout(),
+    "AvgPool3D": _Layout(),
+    "DepthToSpace": _Layout(),
+    "SpaceToDepth": _Layout(),
+    "Conv2DBackpropInput": _OF_INPUT,
+    "Conv3DBackpropInputV2": _OF_INPUT,
+    "DepthwiseConv2dNativeBackpropInput": _OF_INPUT,
+    "Conv2DBackpropFilter": _OF_FILTER,
+    "Conv3DBackpropFilterV2": _OF_FILTER,
+    "DepthwiseConv2dNativeBackpropFilter": _OF_FILTER,
+    "MaxPoolGrad": _Layout((0, 1, 2)),
+    "MaxPool3DGrad": _Layout((0, 1, 2)),
+    "AvgPoolGrad": _Layout((1,), takes_sizes=True),
+    "AvgPool3DGrad": _Layout((1,), takes_sizes=True),
 }
 _PER_DIMENSION_ATTRS = ("strides", "dilations", "ksize", "explicit_paddings")
 
@@ -48,36 +68,35 @@ def _permute_attrs(node: Node, order: list[int]) -> None:
 
 def _with_channels_last(node: Node) -> list[Node]:
     """An NCHW op as an NHWC one between transposes; any other as it is."""
-    if node.op not in _IMAGE_INPUT:
-        return [node]
-    layout = attr(node, "data_format")
-    if layout not in ("NCHW", "NCDHW"):
+    layout = _LAYOUTS.get(node.op)
+    if not layout or attr(node, "data_format") not in ("NCHW", "NCDHW"):
         return [node]
     name = node.name
-    rank = len(layout)
+    rank = len(attr(node, "data_format"))
     dtype = {"type": attr(node, "T")}
-    position = _IMAGE_INPUT[node.op]
     to_last = [0, *range(2, rank), 1]
     to_first = [0, rank - 1, *range(1, rank - 1)]
 
-    image = make_node(
-        f"{name}/nchw", "Identity", [node.input[position]], T=dtype
-    )
-    there = make_constant(f"{name}/there", to_last)
-    back = make_constant(f"{name}/back", to_first)
-    for constant in there, back:
-        constant.input.append("^" + image.name)  # keeps it inside any loop
-    before = make_node(
-        f"{name}/to_nhwc", "Transpose", [image.name, there.name], T=dtype
-    )
     inner = copy_node(node)
-    inner.name = f"{name}/nhwc"
-    inner.input[position] = before.name
     _permute_attrs(inner, to_last)
-    after = make_node(name, "Transpose", [inner.name, back.name], T=dtype)
-    nodes = [image, there, back, inner, before, after]
+    pivot = make_node(
+        f"{name}/nchw", "Identity", [node.input[layout.images[0]]], T=dtype
+    )
 
-    if "BackpropInput" in node.op:  # it is also told its output's shape
+    def axes(label: str, order: list[int]) -> Node:
+        constant = make_constant(f"{name}/{label}", order)
+        constant.input.append("^" + pivot.name)  # keeps it inside any loop
+        return constant
+
+    there = axes("there", to_last)
+    nodes = [pivot, there, inner]
+    for position in layout.images:
+        inner.input[position] = f"{name}/to_nhwc_{position}"
+        taken = [node.input[position], there.name]
+        nodes.append(
+            make_node(inner.input[position], "Transpose", taken, T=dtype)
+        )
+    if layout.takes_sizes:
         sizes = make_node(
             f"{name}/sizes",
             "Gather",
@@ -87,6 +106,11 @@ def _with_channels_last(node: Node) -> list[Node]:
         )
         inner.input[0] = sizes.name
         nodes.append(sizes)
+    if layout.gives_image:
+        inner.name = f"{name}/nhwc"
+        back = axes("back", to_first)
+        after = make_node(name, "Transpose", [inner.name, back.name], T=dtype)
+        nodes += [back, after]
     return nodes
 
 

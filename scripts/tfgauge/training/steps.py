@@ -7,7 +7,7 @@ from typing import Any
 from tfgauge.base.data_types import Array, is_float
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.count import params
-from tfgauge.formats import python_models
+from tfgauge.formats import python_models, repair
 from tfgauge.formats.model import ReadWeight
 from tfgauge.graph.job import Job, Step
 from tfgauge.graphdef import inline, op_types, walk
@@ -155,6 +155,7 @@ def _build(job: Job) -> Job:
     trainable = _trainable_weights(job, forward_pass)
     traced = tracing.trace(job, forward_pass, trainable)
     graph = traced.graph
+    repair.unpin(graph)
     binder = _Binder(job, traced)
     binder.bind(forward_pass)
     graph.library.function.extend(  # for the ops that fill tables
