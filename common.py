@@ -124,6 +124,7 @@ def _keras_options(request: Request, weights_path: str | None) -> Options:
         request.batch_size,
         request.train,
         request.examples,
+        request.keeps_batch,
     )
 
 
@@ -229,9 +230,7 @@ def plan(model: Model, request: Request) -> Job:
     given = given_inputs.collect(
         parse_feeds(request.feeds, "-i"),
         parse_feeds(request.values, "--set"),
-        given_inputs.with_names(
-            request.examples, given_inputs.input_names(model, signature)
-        ),
+        given_inputs.with_names(request.examples, model, signature),
         signature,
         flat,
     )

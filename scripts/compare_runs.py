@@ -83,7 +83,7 @@ def why_unfair(old: Figures, new: Figures) -> list[str]:
         reasons.append("The old result is partial.")
     if new.is_partial:
         reasons.append("The new result is partial.")
-    if old.trains != new.trains:
+    if bool(old.optimizer) != bool(new.optimizer):
         reasons.append("One is of a training step, and the other is not.")
     if not have_same_inputs(old, new):
         reasons.append(
@@ -146,6 +146,10 @@ def compare(
                 row["verdict"] = verdicts.NOT_COMPARABLE
     if old.output_count != new.output_count:
         notes.append("The two results compute a different number of outputs.")
+    if old.optimizer and new.optimizer and old.optimizer != new.optimizer:
+        notes.append(
+            f"The optimizer was {old.optimizer}, and is {new.optimizer}."
+        )
     failing = (verdicts.OVER_BUDGET, verdicts.NOT_COMPARABLE)
     failed = any(row["budget"] and row["verdict"] in failing for row in rows)
     return {

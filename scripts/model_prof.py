@@ -400,6 +400,8 @@ def refuse_flags_of_one_model(paths: list[str]) -> None:
     """.split()
     if len(paths) > 1:
         names.append("model")
+    if not FLAGS.json:  # which has each one's layers
+        names += ["depth", "top"]
     for name in names:
         if FLAGS[name].value:
             raise UserError(f"--{name} is for one model at one size.")
@@ -407,7 +409,7 @@ def refuse_flags_of_one_model(paths: list[str]) -> None:
 
 def tabulate(paths: list[str], request: Request, is_timed: bool) -> int:
     refuse_flags_of_one_model(paths)
-    sizes = variations.parse(FLAGS.vary, request.feeds)
+    sizes = variations.parse(FLAGS.vary, request)
     found: list[Counted | str] = []
     with profiling.Timer(settings()) as timer:
         for path in paths:
@@ -445,6 +447,7 @@ def profile(paths: list[str]) -> int:
     paths = list(dict.fromkeys(filter(None, [*paths, FLAGS.meta])))
     request = model_flags.read_request(FLAGS, paths[:1])
     model_flags.read_run_settings(FLAGS, request)
+    request.keeps_batch = True
     groups.check(FLAGS.group)
     asked = asked_views()
     if FLAGS.static and wants_timing(asked) and not FLAGS.run_meta:

@@ -177,6 +177,7 @@ def profile_model(
     """
     with host.visiting():
         request = arguments.make_request(model, inputs, options)
+        request.keeps_batch = True
         request.train = train
         request.optimizer = optimizer
         settings = Settings(

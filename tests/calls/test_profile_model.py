@@ -134,6 +134,65 @@ def test_several_inputs_in_order_or_by_name():
     assert profile_model(model, {"l": (2, 3), "r": (2, 7)}).macs == 12 + 70
 
 
+class TwoTowers(tf.Module):
+    def __init__(self):
+        self.wide = tf.Variable(tf.ones([8, 100]))
+        self.narrow = tf.Variable(tf.ones([8, 1]))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 8])] * 2)
+    def __call__(self, query, document):
+        return query @ self.wide, document @ self.narrow
+
+
+def test_a_list_goes_to_a_saved_model_in_the_order_of_its_function():
+    module = TwoTowers()
+    tf.saved_model.save(module, "saved")
+    loaded = tf.saved_model.load("saved")
+    for model in module, "saved", loaded:
+        assert profile_model(model, [(10, 8), (3, 8)]).macs == 8000 + 24
+    signature = loaded.signatures["serving_default"]
+    with pytest.raises(UserError, match="dictionary: document, query"):
+        profile_model(signature, [(10, 8), (3, 8)])
+
+
+def test_a_function_sees_the_batch_size_that_was_given():
+    w = tf.Variable(tf.ones([8, 8]))
+
+    def model(x):
+        return x @ w if x.shape[0] == 1 else x @ w @ w
+
+    assert profile_model(model, (1, 8)).macs == 64
+    assert profile_model(model, (2, 8)).macs == 2 * 2 * 64
+
+
+def test_a_model_that_one_call_has_built_takes_other_sizes():
+    model = keras.Sequential([kl.Conv1D(4, 3), kl.GlobalAveragePooling1D()])
+    assert profile_model(model, (1, 8, 2)).macs == 6 * 24
+    assert profile_model(model, (1, 16, 2)).macs == 14 * 24
+    with pytest.raises(UserError):
+        profile_model(model, (1, 16, 5))
+
+
+@pytest.mark.parametrize("base", [tf.Module, keras.Model])
+def test_no_tensor_of_the_trace_stays_in_the_model(base):
+    class Cached(base):
+        length = positions = None
+
+        def call(self, x):
+            if self.length != x.shape[1]:
+                self.length = x.shape[1]
+                self.positions = tf.range(float(self.length))
+            return x + self.positions
+
+        if base is tf.Module:
+            __call__ = call
+
+    model = Cached()
+    model(tf.zeros([1, 2]))
+    profile_model(model, (1, 3))
+    assert model(tf.zeros([1, 3])).numpy().tolist() == [[0, 1, 2]]
+
+
 def test_an_array_decides_a_loop_that_depends_on_the_data():
     w = tf.Variable(tf.eye(3) * 2)
 
@@ -214,7 +273,7 @@ def images():
         (images, {}, "inputs="),
         (Subclassed, {}, "inputs"),
         (Module, {}, "inputs=(1, 224, 224, 3)"),
-        (Module, {"inputs": (2, 4)}, "fails on float32 (None, 4)"),
+        (Module, {"inputs": (2, 4)}, "fails on float32 (2, 4)"),
         (Module, {"inputs": "2,3"}, "must be a shape"),
         (Module, {"inputs": (0, 3)}, "empty"),
         (images, {"inputs": (1, 8, 8, 4)}, "[1, 8, 8, 4]"),

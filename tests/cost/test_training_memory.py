@@ -8,6 +8,7 @@ from support.builders import KERAS_3, flat_device
 from support.networks import stack
 from support.tools import cost_result, cost_text, run
 from tfgauge import largest_batch
+from tfgauge.base import machine
 from tfgauge.run.session import Runner
 
 WEIGHT_BYTES = 4 * 3 * 256 * 256
@@ -41,6 +42,28 @@ def test_the_peak_is_split_by_kind(optimizer, slots):
     assert by_kind["activations"] + by_kind["gradients"] == pytest.approx(
         found["allocator_peak_bytes"], rel=0.3
     )
+
+
+def test_what_a_loop_keeps_for_its_gradient_is_activations():
+    stack((100, 4), kl.SimpleRNN(32)).save("rnn.keras")
+    found = cost_result(
+        *("rnn.keras", "--train", "--static", "--memory_report"),
+        *("--batch_size", 64),
+    )
+    each_turns_state = 4 * 100 * 64 * 32
+    assert found["peak_by_kind"]["activations"] >= each_turns_state
+
+
+def test_an_op_does_not_overwrite_what_another_may_be_reading(monkeypatch):
+    """Adam both sums an embedding's gradient and squares it."""
+    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
+    layers = kl.Embedding(10, 64), kl.GlobalAveragePooling1D()
+    stack((64,), *layers).save("text.keras")
+    found = cost_result(
+        *("text.keras", "--train", "--static", "--memory_report"),
+        *("--batch_size", 100),
+    )
+    assert found["peak_bytes"] >= (2 if KERAS_3 else 1) * 4 * 100 * 64 * 64
 
 
 def test_the_batch_says_what_it_is_for():

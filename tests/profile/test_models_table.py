@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import keras
 import pytest
 from keras import layers as kl
 
@@ -53,6 +54,18 @@ def test_text_and_csv():
     rows = list(csv.DictReader(io.StringIO(run(*args, "--format", "csv").out)))
     assert [float(row["MACs (G)"]) for row in rows] == [1e-3, 2e-3, 3e-3, 6e-3]
     assert run(*args, "--format", "markdown").out.startswith("| Model")
+
+
+def test_groups_and_the_optimizer_are_columns():
+    layers = kl.Dense(6, name="up"), kl.Dense(1, name="down")
+    x = keras.Input((None, 2), name="x")
+    keras.Sequential([x, *layers]).save("model.keras")
+    args = "-i x=1,N,2 --vary N=1 --train --group up --format csv".split()
+    (row,) = csv.DictReader(
+        io.StringIO(run("model_prof", "model.keras", *args).out)
+    )
+    assert row["Optimizer"] == "Adam"
+    assert float(row["up (% of MACs)"]) == pytest.approx(100 * 24 / (24 + 18))
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -120,6 +133,8 @@ def test_weights_that_depend_on_the_size():
     [
         (["--vary", "N=1,2"], "no shape has N"),
         (["-i", "x=1,N,1000", "--vary", "N=0,2"], "write it as"),
+        (["-i", "x=B,1,1000", "--vary", "B=1,2", "--batch_size", 4], "both"),
+        ([*SIZES, "--depth", 1], "one model at one size"),
         ([*SIZES, "--print-flops"], "one model at one size"),
         ([*SIZES, "--json", "a.keras"], "a.keras"),
     ],

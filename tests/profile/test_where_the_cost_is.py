@@ -128,6 +128,22 @@ def test_a_mask_is_no_param_and_a_frozen_scale_is_one(form):
     assert (found.nonzero_params, found.nonzero_macs) == (4 + 6, 4)
 
 
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bool])
+def test_a_mask_that_selects(dtype):
+    kernel = tf.Variable(tf.ones([4, 6]))
+    keep = tf.Variable(tf.cast(tf.eye(4, 6), dtype), trainable=False)
+
+    def model(x):
+        return x @ tf.where(keep if dtype.is_bool else keep > 0, kernel, 0)
+
+    found = profile_model(model, (1, 4), sparsity=True)
+    assert (found.params, found.nonzero_params, found.nonzero_macs) == (
+        24,
+        4,
+        4,
+    )
+
+
 def test_a_pruning_wrappers_counter_is_no_param():
     class Wrapper(kl.Layer):
         def __init__(self, inner):
@@ -159,6 +175,10 @@ def test_training_is_not_gated_against_inference():
     run("model_prof", "model.keras", "--json", "new")
     done = run("compare_runs", "old", "new", "--max_increase", "macs=0")
     assert done.status == 1 and "training" in done.out + done.err
+    run("model_prof", "model.keras", "--train", "--optimizer=sgd", "--json=new")
+    assert "was Adam, and is SGD" in run("compare_runs", "old", "new").out
+    page = run("html_report", "new", "-o", "-").out
+    assert "MACs of a training step" in page and "with SGD" in page
 
 
 def test_sparsity_needs_real_weights():

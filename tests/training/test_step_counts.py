@@ -117,6 +117,12 @@ def test_the_update_grows_with_the_trainable_weights(optimizer, each):
     assert frozen["phases"]["backward"]["flops"] == 0
 
 
+def test_a_loaded_saved_model_keeps_its_frozen_layers():
+    loaded = tf.saved_model.load(export(half_frozen()))
+    step = profile_model(loaded, train=True)
+    assert (step.macs, step.trainable_params) == (66, 21)
+
+
 def test_a_shared_layer_has_a_gradient_for_each_call():
     x = keras.Input((4,))
     shared = kl.Dense(4, name="shared")
@@ -137,6 +143,7 @@ def test_recomputation_is_counted():
     )
     assert plain.macs == 2 * 24 + 3 * 40
     assert recomputed.macs == plain.macs + 40
+    assert recomputed.phases["forward"]["macs"] == 24 + 40
 
 
 def test_the_report_has_the_phases():

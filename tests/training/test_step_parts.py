@@ -91,6 +91,30 @@ def test_a_step_trains():
     assert np.sqrt(losses[100]) == pytest.approx(89.5, abs=0.8)
 
 
+def optimizers():
+    found = vars(keras.optimizers).items()
+    wrappers = "Optimizer", "LossScaleOptimizer", "MultiOptimizer"
+    yield from (
+        name
+        for name, each in found
+        if isinstance(each, type)
+        and issubclass(each, keras.optimizers.Optimizer)
+        and name not in wrappers
+    )
+    yield lambda: keras.optimizers.Adam(use_ema=True, global_clipnorm=1)
+    if not KERAS_3:
+        yield keras.optimizers.legacy.Adam
+
+
+@pytest.mark.parametrize("optimizer", list(optimizers()))
+def test_every_optimizer_of_keras_runs(optimizer):
+    model = stack((3,), kl.Embedding(9, 4), kl.Dense(2))
+    optimizer = optimizer if isinstance(optimizer, str) else optimizer()
+    step = profile_model(model, train=True, optimizer=optimizer, steps=1)
+    assert step.phases["update"]["flops"] >= 2 * (3 * 4 + 10)
+    assert step.latency_ms > 0 and not step.partial
+
+
 def test_penalties_are_part_of_the_loss():
     plain, penalized = (
         profile_model(stack((10,), kl.Dense(20, **options)), train=True)
@@ -203,6 +227,17 @@ def test_a_graphs_own_train_op(optimizer, each, use_resource):
     assert "own train op" in error(
         "model_prof", path, "--train", "--optimizer", "sgd"
     )
+
+
+def test_a_tied_output_layer_is_in_the_forward_pass():
+    def build():
+        w = variable("w", [3, 5])
+        y = tf.matmul(placeholder([4, 3]) @ w, w, transpose_b=True)
+        v1.train.AdamOptimizer().minimize(tf.reduce_mean(y**2))
+
+    phases = result("model_prof", checkpoint(build), "--train")["phases"]
+    assert phases["forward"]["macs"] == 2 * 60
+    assert phases["backward"]["macs"] == 4 * 60
 
 
 def test_a_graph_with_no_train_op():

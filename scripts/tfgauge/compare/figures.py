@@ -48,7 +48,7 @@ class Figures:
     inputs: dict[str, Shape] = field(default_factory=dict)
     batch_is_a_setting: bool = False  # so the inputs' first sizes do not matter
     output_count: int = 0
-    trains: bool = False
+    optimizer: str = ""  # of a training step
     threads: list[int] | None = None
 
 
@@ -66,7 +66,8 @@ def _parts(
 
 def _add_computation(figures: Figures, result: Computation) -> None:
     figures.inputs = result.get("inputs", {})
-    figures.trains = "training" in result
+    if "training" in result:
+        figures.optimizer = result["training"]["optimizer"].partition(" (")[0]
     figures.output_count = len(result.get("outputs", []))
 
 

@@ -14,7 +14,7 @@ from tfgauge.cost import list_memory, sharing, training_memory
 from tfgauge.count import rules
 from tfgauge.count.records import Record, Table
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import control_flow, op_types
+from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
     Node,
@@ -133,6 +133,10 @@ class _Simulation:
         # The result of each in-place op, with the buffers of its inputs.
         self._in_place: dict[Buffer, list[Buffer]] = {}
         self._computed_ahead: set[Buffer] = set()
+        # Many ops of a step run side by side; inference is mostly a chain.
+        self._overlaps = bool(job.step) and not training_memory.always_lags(job)
+        self._readers: dict[Buffer, set[str]] = defaultdict(set)
+        self._steps = {name: step for step, name in enumerate(self.order)}
 
         for step, name in enumerate(self.order):
             self._run(self.nodes[name], step)
@@ -178,6 +182,9 @@ class _Simulation:
             self._held[merge.name] = [grown]
 
     def _allocate(self, record: Record, step: int, taken: list[Buffer]) -> None:
+        if record.type not in op_types.SHAPE_ONLY:
+            for buffer in taken:
+                self._readers[buffer].add(record.name)
         if record.name in self._needs_state:
             self._computed_ahead.update(filter(self._can_be_ahead, taken))
         for slot, size in enumerate(
@@ -207,6 +214,17 @@ class _Simulation:
             and not list_memory.APPENDS.fullmatch(self.nodes[buffer.op].op)
         )
 
+    def _is_shared(self, buffer: Buffer, result: Buffer) -> bool:
+        """May another op still be reading the buffer as this one starts?"""
+        readers = self._readers[buffer]
+        first = min(self._steps[name] for name in readers)
+
+        def before(name: str) -> list[str]:
+            sources = control_flow.waits_for(self.nodes, self.nodes[name])
+            return [s for s in sources if self._steps.get(s, -1) >= first]
+
+        return not readers <= walk.reach([result.op], before)
+
     def _reuse_inputs(self) -> None:
         """An in-place op takes over an input of its size that dies with it."""
         for result, inputs in self._in_place.items():
@@ -215,6 +233,7 @@ class _Simulation:
                     buffer.kind == "activations"
                     and buffer.bytes == result.bytes
                     and buffer.last_step == result.first_step
+                    and not (self._overlaps and self._is_shared(buffer, result))
                 ):
                     buffer.last_step -= 1
                     break
@@ -233,7 +252,6 @@ class _Simulation:
 
     def add_backlogs(self, job: Job) -> None:
         """While gradients pile up, the loop uses up its lists."""
-        steps = {name: step for step, name in enumerate(self.order)}
         for backlog in training_memory.backlogs(job, self.table):
             listed = sum(
                 buffer.bytes
@@ -241,8 +259,8 @@ class _Simulation:
                 if list_memory.APPENDS.fullmatch(self.nodes[buffer.op].op)
             )
             size = max(0, backlog.bytes - int(backlog.share_of_turns * listed))
-            last = max(backlog.sums, key=steps.__getitem__)
-            step = steps[last]
+            last = max(backlog.sums, key=self._steps.__getitem__)
+            step = self._steps[last]
             self.buffers.append(Buffer(last, 0, size, "gradients", step, step))
 
     def bytes_by_step(self) -> list[int]:

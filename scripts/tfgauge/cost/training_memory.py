@@ -18,10 +18,17 @@ def kinds_by_op(step: Step, nodes: Nodes, order: list[str]) -> dict[str, str]:
     and for activations. Grappler's new ops go by their inputs."""
     kinds = dict.fromkeys(step.state, "optimizer_state")
     for name in order:
-        sources = map(node_of, data_inputs(nodes[name]))
-        follows = any(kinds.get(source) == "gradients" for source in sources)
-        is_stored = nodes[name].op in ("Const", *op_types.VARIABLES)
-        if not is_stored and (follows or name in step.phases):
+        if name in step.forward_nodes:  # it may share a gradient's Shape op
+            continue
+        node = nodes[name]
+        taken = data_inputs(node)
+        is_of_gradients = name in step.phases
+        if "Push" in node.op:  # a loop keeps an activation for its gradient
+            taken = taken[1:]
+            is_of_gradients = False
+        follows = any(kinds.get(node_of(t)) == "gradients" for t in taken)
+        is_stored = node.op in ("Const", *op_types.VARIABLES)
+        if not is_stored and (follows or is_of_gradients):
             kinds[name] = "gradients"
     return kinds
 

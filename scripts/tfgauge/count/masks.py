@@ -1,6 +1,6 @@
 """Tell pruning masks from weights.
 
-A mask is not trained, holds only zeros and ones, and is multiplied with a
+A mask is not trained, holds only zeros and ones, and is applied to a
 kernel, or else lies beside one of its own shape in a Keras layer.
 """
 
@@ -13,7 +13,7 @@ from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
-from tfgauge.graphdef.nodes import Nodes, constant_array, declared_shape
+from tfgauge.graphdef.nodes import Node, Nodes, constant_array, declared_shape
 
 _READS = op_types.ALIASES | {"ReadVariableOp", "Cast"}
 
@@ -42,18 +42,28 @@ def values_of(job: Job, name: str) -> Array | None:
     return read() if read and name not in job.made_up_weights else None
 
 
-def _multiplied(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
+def _pairs_in(nodes: Nodes, node: Node) -> list[tuple[str, str]]:
+    """The masks and kernels that an op would have, if it applies a mask."""
+    if node.op == "Mul":
+        first, second = [stored_behind(nodes, t) for t in node.input[:2]]
+        return [(second, first), (first, second)]
+    if node.op not in ("Select", "SelectV2"):
+        return []
+    condition, kernel, other = [stored_behind(nodes, t) for t in node.input[:3]]
+    value = walk.const_value(nodes, other)
+    if nodes[other].op != "ZerosLike" and (value is None or value.any()):
+        return []
+    if nodes[condition].op in ("Greater", "NotEqual"):
+        condition = stored_behind(nodes, nodes[condition].input[0])
+    return [(condition, kernel)]
+
+
+def _applied(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
     for node in job.nodes.values():
-        if node.op != "Mul":
-            continue
-        first, second = [stored_behind(job.nodes, t) for t in node.input[:2]]
-        for mask, kernel in (second, first), (first, second):
-            is_stored = mask in shapes or job.nodes[mask].op == "Const"
-            if (
-                is_stored
-                and len(shapes.get(kernel) or ()) > 1
-                and mask != kernel
-            ):
+        for mask, kernel in _pairs_in(job.nodes, node):
+            is_stored = job.nodes[mask].op in ("Const", *op_types.VARIABLES)
+            is_kernel = len(shapes.get(kernel) or ()) > 1 and mask != kernel
+            if is_stored and is_kernel:
                 yield Masking(mask, kernel, is_applied=True)
 
 
@@ -95,7 +105,7 @@ def find(
     """The masks on these weights. Only their candidates' values are read."""
     found: dict[str, Masking] = {}
     kernels = set()
-    for each in [*_multiplied(job, shapes), *_side_by_side(job, shapes)]:
+    for each in [*_applied(job, shapes), *_side_by_side(job, shapes)]:
         is_settled = (
             each.mask in found or each.mask in kernels or each.kernel in found
         )

@@ -8,7 +8,7 @@ from typing import Any
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import shape_of
-from tfgauge.formats import repair, saved_training
+from tfgauge.formats import input_order, repair, saved_training
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graphdef import proto_files, walk
 from tfgauge.graphdef.names import canonical, node_of
@@ -195,6 +195,10 @@ def load(path: str, tags: list[str] | None, train: bool = False) -> Model:
             model.train_ops += map(node_of, signature.outputs.values())
         elif signature.outputs:
             model.signatures[key] = signature
+            if len(signature.inputs) > 1:
+                signature.order = input_order.find(
+                    signature.inputs, input_order.structures_in(meta)
+                )
     model.init_ops += _collection(meta, "saved_model_main_op")
     model.init_ops += _collection(meta, "legacy_init_op")
     model.train_ops += _collection(meta, "train_op")

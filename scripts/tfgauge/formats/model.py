@@ -30,6 +30,9 @@ class Signature:
     outputs: dict[str, str]
     shapes: dict[str, Shape] = field(default_factory=dict)  # by tensor
     aliases: dict[str, str] = field(default_factory=dict)  # more keys, for -o
+    # The inputs as a list gives them, where that is not as above. A saved
+    # signature has no order, so it is empty unless a function tells it.
+    order: list[str] | None = None
 
 
 @dataclasses.dataclass

@@ -5,12 +5,14 @@ may a tf.Module whose __call__ takes `training`.
 """
 
 import contextlib
+import dataclasses
 import json
 import os
 from typing import Any
 
 from tfgauge.base import files
 from tfgauge.checkpoints import encoding
+from tfgauge.formats import input_order
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graphdef.names import tensor_name
 from tfgauge.graphdef.nodes import attr, data_inputs, make_node
@@ -65,12 +67,6 @@ def _captured_nodes(meta: MetaGraphDef) -> dict[int, str]:
     return tensors
 
 
-def _decoded(structure: Any) -> Any:
-    from tensorflow.python.saved_model import nested_structure_coder
-
-    return nested_structure_coder.decode_proto(structure)
-
-
 def _training_functions(meta: MetaGraphDef) -> list[str]:
     """The traces of the model's __call__ that were made with training=True."""
     graph = meta.object_graph_def
@@ -79,11 +75,15 @@ def _training_functions(meta: MetaGraphDef) -> list[str]:
         if child.local_name != "__call__":
             continue
         function = graph.nodes[child.node_id].function
-        parameters = _decoded(function.function_spec.fullargspec).args
+        parameters = input_order.decoded(
+            function.function_spec.fullargspec
+        ).args
         parameters = [name for name in parameters if name != "self"]
         for name in function.concrete_functions:
             saved = graph.concrete_functions[name]
-            args, kwargs = _decoded(saved.canonicalized_input_signature)
+            args, kwargs = input_order.decoded(
+                saved.canonicalized_input_signature
+            )
             passed = dict(zip(parameters, args, strict=False)) | kwargs
             if passed.get("training") is True:
                 names.append(name)
@@ -94,7 +94,9 @@ def _arguments(saved: Any, signature: Signature) -> list[str] | None:
     """The signature's tensors in the function's order, if they pair up."""
     import tensorflow as tf
 
-    leaves = tf.nest.flatten(_decoded(saved.canonicalized_input_signature))
+    leaves = tf.nest.flatten(
+        input_order.decoded(saved.canonicalized_input_signature)
+    )
     specs = [leaf for leaf in leaves if isinstance(leaf, tf.TypeSpec)]
     if len(specs) != len(signature.inputs):
         return None
@@ -107,7 +109,7 @@ def _arguments(saved: Any, signature: Signature) -> list[str] | None:
 
 
 def _output_keys(saved: Any, model: Model, signature: Signature) -> list[str]:
-    returned = _decoded(saved.output_signature)
+    returned = input_order.decoded(saved.output_signature)
     if isinstance(returned, dict):
         return sorted(returned)
     if set(model.fit.output_names) == signature.outputs.keys():
@@ -141,9 +143,7 @@ def _call_in_training_mode(model: Model, meta: MetaGraphDef, name: str) -> bool:
     )
     model.graph.node.append(call)
     outputs = {key: tensor_name(_CALL, slot) for slot, key in enumerate(keys)}
-    model.training_signature = Signature(
-        signature.inputs, outputs, signature.shapes
-    )
+    model.training_signature = dataclasses.replace(signature, outputs=outputs)
     return True
 
 

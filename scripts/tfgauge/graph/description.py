@@ -87,7 +87,7 @@ def _stand_in_lines(job: Job) -> list[str]:
 def _training_lines(job: Job) -> list[str]:
     if job.step is None:
         return []
-    mode = job.step.mode or "in training mode"
+    mode = job.step.mode or "in training mode, unless the model fixes theirs"
     return [
         f"Training: loss: {job.step.loss}",
         f"          optimizer: {job.step.optimizer}",

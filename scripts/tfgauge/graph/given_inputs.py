@@ -106,8 +106,10 @@ def _in_natural_order(name: str) -> list[tuple[int, str]]:
 
 def input_names(model: Model, signature: Signature) -> list[str]:
     """The model's inputs, in the order in which a list gives them."""
-    if signature.inputs and model.is_saved_model:
-        return sorted(signature.inputs, key=_in_natural_order)
+    if signature.order is not None:
+        return signature.order or sorted(
+            signature.inputs, key=_in_natural_order
+        )
     return list(signature.inputs) or [
         node.name
         for node in model.graph.node
@@ -115,15 +117,24 @@ def input_names(model: Model, signature: Signature) -> list[str]:
     ]
 
 
-def with_names(examples: list[Example], names: list[str]) -> list[Example]:
+def with_names(
+    examples: list[Example], model: Model, signature: Signature
+) -> list[Example]:
     """Those that go by their place get the names of the model's inputs."""
     if all(example.is_named for example in examples):
         return examples
+    names = input_names(model, signature)
     if len(examples) != len(names):
         raise UserError(
             f"inputs has {len(examples)} item(s), and the model has "
             f"{len(names)}: {name_a_few(names, 8) or 'none'}. A dictionary "
             "gives some of them by name."
+        )
+    stems = {re.sub(r"[\d_]", "", name) for name in names}
+    if signature.order == [] and len(stems) > 1:
+        raise UserError(
+            "This model's inputs have names and no order. Give them as a "
+            f"dictionary: {name_a_few(names, 8)}."
         )
     return [
         dataclasses.replace(example, name=name)

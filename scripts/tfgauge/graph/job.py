@@ -73,6 +73,7 @@ class Request:
 
     train: bool = False  # a training step, and not only the outputs
     optimizer: Any = None  # a name, or from Python a Keras optimizer
+    keeps_batch: bool = False  # the model is loaded for this batch size only
 
     @property
     def must_be_runnable(self) -> bool:
@@ -120,6 +121,7 @@ class Step:
     forward: Job | None = None  # the job that it was built on, if it was
     loss_nodes: set[str] = field(default_factory=set)
     state: set[str] = field(default_factory=set)  # the optimizer's variables
+    forward_nodes: set[str] = field(default_factory=set)  # before any rewrite
     # By node, for those that are not in the forward pass.
     phases: dict[str, str] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)  # the op it works for

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfgauge.base.errors import UserError
-from tfgauge.formats import python_models
+from tfgauge.formats import input_order, python_models
 from tfgauge.formats.model import Model
 from tfgauge.keras_files.network import Call
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_layers.recorder import Recorder
-from tfgauge.keras_models import inputs, tracing
+from tfgauge.keras_models import inputs, leftovers, tracing
 from tfgauge.keras_models.inputs import Given
 
 
@@ -38,14 +38,21 @@ def _layers_held(owner: Any) -> Iterator[Any]:
         )
 
 
-def _frozen_handles(layers: list[Any]) -> set[int]:
-    """Freezing a Keras layer leaves its variables' own flags as they were."""
-    return {
-        id(weight.handle)
-        for layer in layers
-        for weight in layer.non_trainable_weights
-        if hasattr(weight, "handle")
-    }
+def _handles(weights: Any) -> set[int]:
+    return {id(each.handle) for each in weights if hasattr(each, "handle")}
+
+
+def _frozen_handles(owner: Any, layers: list[Any]) -> set[int]:
+    """Freezing a Keras layer leaves its variables' own flags as they were. In a
+    loaded SavedModel it shows only in the lists that Keras has saved."""
+    frozen = set()
+    for layer in layers:
+        frozen |= _handles(layer.non_trainable_weights)
+    members = getattr(owner, "__dict__", {})
+    if "variables" in members and "trainable_variables" in members:
+        trainable = _handles(members["trainable_variables"])
+        frozen |= _handles(members["variables"]) - trainable
+    return frozen
 
 
 def _trace(function: Any, specs: Call, layers: list[Any]) -> Any:
@@ -73,7 +80,7 @@ def _calls_to_try(function: Any, given: Given, train: bool) -> list[Call]:
             "This model does not declare its inputs. Pass each with -i, as in "
             "-i x=1,224,224,3."
         )
-    calls = list(inputs.calls_from_shapes(parameters, given))
+    calls = list(inputs.calls_from_shapes(parameters, given, given.keeps_batch))
     for call in calls:
         is_passed = "training" in [*parameters[: len(call.args)], *call.kwargs]
         if "training" in parameters and not is_passed:
@@ -122,7 +129,7 @@ def _first_that_works(
     failures = []
     for call in calls:
         try:
-            with user_code.kept_apart():
+            with user_code.kept_apart(), leftovers.cleared(function):
                 return _trace(function, call, layers), call
         except Exception as error:  # the user's code may raise any kind
             failures.append(tracing.cause_of(error))
@@ -150,8 +157,8 @@ def load(thing: Any, given: Given, train: bool) -> Model:
         calls = _calls_to_try(function, given, train)
         concrete, call = _first_that_works(function, calls, layers)
         is_training = call.kwargs.get("training") is True
-    layers += _layers_held(getattr(thing, "__self__", thing))
-    frozen = _frozen_handles(layers)
+    owner = getattr(thing, "__self__", thing)
+    frozen = _frozen_handles(owner, [*layers, *_layers_held(owner)])
     weights = [python_models.known_weight(v) for v in concrete.graph.variables]
     for weight in weights:
         weight.trainable &= id(weight.handle) not in frozen
@@ -161,4 +168,9 @@ def load(thing: Any, given: Given, train: bool) -> Model:
     model.path = _name_of(thing)
     model.format = "tf.Module" if hasattr(thing, "_flatten") else "tf.function"
     model.in_training_mode = is_training
+    (signature,) = model.signatures.values()
+    args, _ = concrete.structured_input_signature or ((), {})
+    if concrete is function and not args:  # it takes keywords only
+        structures = input_order.structures_of(thing)
+        signature.order = input_order.find(signature.inputs, structures)
     return model

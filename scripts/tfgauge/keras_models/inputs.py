@@ -34,6 +34,7 @@ class Given:
     types: dict[str, TensorType]  # by name
     by_place: bool = False  # the names are ours, and only their order counts
     by_key: bool = False  # they are the keys of a dictionary
+    keeps_batch: bool = False  # no other batch size will be asked for
 
 
 _MOST_GUESSED_DTYPES = 3  # of so many inputs, every mixture is tried
@@ -250,12 +251,15 @@ def _dtype_choices(given: dict[str, TensorType]) -> list[tuple[str, ...]]:
     return list(itertools.product(*choices))
 
 
-def calls_from_shapes(parameters: list[str], given: Given) -> Iterator[Call]:
-    """For a function or a model that declares no inputs."""
+def calls_from_shapes(
+    parameters: list[str], given: Given, keeps_batch: bool = False
+) -> Iterator[Call]:
+    """For a function or a model that declares no inputs. A function may branch
+    on its batch size, and Keras leaves that free in fit() and predict()."""
     import tensorflow as tf
 
     types = given.types
-    for batch_is_free in True, False:
+    for batch_is_free in [False] if keeps_batch else [True, False]:
         for dtypes in _dtype_choices(types):
             specs = {}
             for (name, known), dtype in zip(types.items(), dtypes, strict=True):
@@ -266,11 +270,28 @@ def calls_from_shapes(parameters: list[str], given: Given) -> Iterator[Call]:
             yield from _arrangements(parameters, specs, given)
 
 
+def _at_other_sizes(declared: Any, given: Given) -> list[Call]:
+    """A Sequential declares the shape of its first call, and takes others."""
+    import tensorflow as tf
+
+    if not isinstance(declared, tf.TensorSpec) or len(given.types) != 1:
+        return []
+    ((name, known),) = given.types.items()
+    shape = _with_free_batch(known.shape)
+    if declared.shape.is_compatible_with(shape):
+        return []
+    name = declared.name if given.by_place else name
+    return [Call([tf.TensorSpec(shape, declared.dtype, name)])]
+
+
 def calls_to_try(root: Block, given: Given) -> list[Call]:
     """Calls with specs for tensors, the likeliest first."""
     declared = _declared(root)
     if declared is not None:
-        return list(_calls_as_declared(declared, given))
+        calls = list(_calls_as_declared(declared, given))
+        if isinstance(root, KerasBlock):
+            return _at_other_sizes(declared, given) + calls
+        return calls
     parameters = []
     if isinstance(root, KerasBlock):
         parameters = list(inspect.signature(root.layer.call).parameters)

@@ -43,10 +43,13 @@ class Options:
     batch_size: int | None = None
     train: bool = False
     examples: list[Example] = field(default_factory=list)
+    keeps_batch: bool = False
 
     @property
     def given(self) -> inputs.Given:
-        return inputs.read_given(self.feeds, self.examples)
+        given = inputs.read_given(self.feeds, self.examples)
+        given.keeps_batch = self.keeps_batch and not self.batch_size
+        return given
 
 
 def _finish(

@@ -15,7 +15,7 @@ from tfgauge.keras_layers.networks import LayerFailed, NetworkBlock
 from tfgauge.keras_layers.recorder import RecordedCall, Recorder
 from tfgauge.keras_layers.settings import is_keras_module
 from tfgauge.keras_layers.stand_ins import ShapeSource, StandIn
-from tfgauge.keras_models import hollow_variables, inputs
+from tfgauge.keras_models import hollow_variables, inputs, leftovers
 
 
 @dataclasses.dataclass
@@ -207,7 +207,8 @@ def trace(
         if failures:
             root = make_root()
         try:
-            with user_code.kept_apart():
+            owner = root.layer if isinstance(root, KerasBlock) else None
+            with user_code.kept_apart(), leftovers.cleared(owner):
                 return _trace_once(root, specs, training, hollow)
         except UserError:
             raise

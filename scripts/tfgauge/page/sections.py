@@ -79,6 +79,8 @@ def _time(millis: float, result: Computation) -> str:
 def _section(result: Result, figures: dict[str, str]) -> Section:
     inputs = cast(Computation, result).get("inputs", {})
     facts = [f"{name} {shape}" for name, shape in inputs.items()][:4]
+    if training := cast(Computation, result).get("training"):
+        facts.append(f"one training step, with {training['optimizer']}")
     about = result["machine"]
     facts.append(f"{about.get('cpu')}, {about.get('cores')} cores")
     if machine.device_of(about) != devices.CPU:
@@ -95,15 +97,20 @@ def _section(result: Result, figures: dict[str, str]) -> Section:
 def _profile_section(result: ProfileResult) -> ProfileSection:
     totals = result["totals"]
     is_partial = bool(result.get("uncounted"))
+    of_what = " of a training step" if "training" in result else ""
     figures = {
-        "MACs": _at_least(show_count(totals["macs"]), is_partial),
-        "FLOPs": _at_least(show_count(totals["flops"]), is_partial),
+        f"MACs{of_what}": _at_least(show_count(totals["macs"]), is_partial),
+        f"FLOPs{of_what}": _at_least(show_count(totals["flops"]), is_partial),
         "Params": _at_least(
             show_count(totals["params"]), bool(result.get("params_partial"))
         ),
     }
+    if "nonzero_macs" in totals:
+        nonzero_macs = show_count(totals["nonzero_macs"])
+        figures["Non-zero MACs"] = _at_least(nonzero_macs, is_partial)
+        figures["Non-zero params"] = show_count(totals["nonzero_params"])
     if latency := result.get("latency_ms"):
-        figures["Latency"] = _time(latency["median"], result)
+        figures[f"Latency{of_what}"] = _time(latency["median"], result)
     keys = ["name", "macs", "flops", "params", "output_bytes", "time_us"]
     return {
         **_section(result, figures),
@@ -150,7 +157,9 @@ def _cost_section(result: CostResult) -> CostSection:
     if "max_batch_size" in result:
         is_bound = result.get("batch_search", {}).get("is_upper_bound")
         at_most = "at most " if is_bound else ""
-        figures["Largest batch"] = f"{at_most}{result['max_batch_size']:,}"
+        purpose = result.get("batch_search", {}).get("purpose")
+        title = f"Largest batch for {purpose}" if purpose else "Largest batch"
+        figures[title] = f"{at_most}{result['max_batch_size']:,}"
     working = [
         op for op in result.get("ops", []) if op["flops"] and op["bytes"]
     ]

@@ -19,7 +19,7 @@ from tfgauge.results.profile_keys import (
 
 _MILLION = 10**6
 _BILLION = 10**9
-_WORDS = ("Model", "Input", "Note")
+_WORDS = ("Model", "Input", "Optimizer", "Note")
 
 
 class Row(NamedTuple):
@@ -91,7 +91,16 @@ def _figures(result: ProfileResult, form: str) -> dict[str, Cell]:
         figures["Latency (ms)"] = result["latency_ms"]["median"]
     shapes = ", ".join(map(show_shape, result["inputs"].values()))
     cells: dict[str, Cell] = {"Input": shapes}
-    return cells | {title: _figure(figures[title], form) for title in figures}
+    if "training" in result:
+        cells["Optimizer"] = result["training"]["optimizer"].partition(" (")[0]
+    cells |= {title: _figure(figures[title], form) for title in figures}
+    for group in result.get("groups", []):
+        share = group["percent"]["macs"]
+        title = f"{group['name']} (% of MACs)"
+        cells[title] = (
+            share if share is None or form == "csv" else f"{share:.1f}"
+        )
+    return cells
 
 
 def _notes(results: list[ProfileResult]) -> list[str]:
@@ -102,10 +111,8 @@ def _notes(results: list[ProfileResult]) -> list[str]:
         result["training"] for result in results if "training" in result
     ]
     if trainings:
-        optimizers = dict.fromkeys(each["optimizer"] for each in trainings)
         notes.append(
-            "Each row is one training step: forward, backward and update, with "
-            f"{'; '.join(optimizers)}."
+            "Each row is one training step: forward, backward and update."
         )
     if not all(each["training_mode"] for each in trainings):
         notes.append(

@@ -27,7 +27,7 @@ def _shape_in(spec: str) -> str:
     return "" if text.strip().startswith("@") else text
 
 
-def parse(specs: list[str], feeds: list[str]) -> list[Sizes]:
+def parse(specs: list[str], request: Request) -> list[Sizes]:
     """Every combination of the letters' sizes; one, of none, without --vary."""
     choices: dict[str, list[int]] = {}
     for spec in specs:
@@ -38,7 +38,12 @@ def parse(specs: list[str], feeds: list[str]) -> list[Sizes]:
                 "letter."
             )
         letter = match[1]
-        if not any(_pattern(letter).search(_shape_in(feed)) for feed in feeds):
+        shapes = [_shape_in(feed).strip("([ ") for feed in request.feeds]
+        if request.batch_size and any(map(_pattern(letter).match, shapes)):
+            raise UserError(
+                f"--vary {spec} and --batch_size both set the batch size."
+            )
+        if not any(map(_pattern(letter).search, shapes)):
             raise UserError(
                 f"--vary {spec}: no shape has {letter}. Use it as in "
                 f"-i NAME=1,{letter}."

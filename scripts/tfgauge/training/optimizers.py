@@ -13,7 +13,7 @@ from tfgauge.keras_files.values import is_entry
 from tfgauge.training.losses import arguments_for
 
 _USUAL = "Adam"
-_WRAPPERS = ("Optimizer", "LossScaleOptimizer")
+_WRAPPERS = ("Optimizer", "LossScaleOptimizer", "MultiOptimizer")
 # A schedule is arithmetic on scalars, and the rest change no step's work.
 _LEFT_OUT = ("learning_rate", "lr", "decay", "name", "jit_compile")
 

@@ -18,6 +18,7 @@ from tfgauge.training.tracing import Scopes
 
 # TensorFlow puts the gradient of an op NAME in the scope gradients/NAME_grad.
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)gradients_*\d*/")
+_TAPE = "gradient_tape"  # a GradientTape puts this before it
 _GRADIENT_END = re.compile(r"_grad(?:_\d+)?(?=/|$)")
 
 
@@ -107,7 +108,8 @@ def _origins_of_updates(step: Step, nodes: Nodes) -> None:
             step.origins[name] = weights[0]
 
 
-def _find_origins(step: Step, nodes: Nodes) -> None:
+def _finish(step: Step, nodes: Nodes) -> None:
+    step.forward_nodes = nodes.keys() - step.phases.keys()
     _origins_of_gradients(step, nodes)
     _origins_of_updates(step, nodes)
 
@@ -122,7 +124,8 @@ def _no_ops_before(nodes: Nodes, name: str) -> list[str]:
 def by_scopes(step: Step, nodes: Nodes, scopes: Scopes, result: str) -> None:
     for name in nodes:
         scope = name.partition("/")[0]
-        if scope == scopes.backward:
+        is_recomputed = name.startswith(f"{_TAPE}/{scopes.backward}/")
+        if scope == scopes.backward or is_recomputed:
             step.phases[name] = BACKWARD
         elif scope == scopes.update:
             step.phases[name] = UPDATE
@@ -133,7 +136,7 @@ def by_scopes(step: Step, nodes: Nodes, scopes: Scopes, result: str) -> None:
         if not step.phases.keys().isdisjoint(_sources(nodes[name])):
             step.phases[name] = UPDATE
     step.phases[result] = UPDATE
-    _find_origins(step, nodes)
+    _finish(step, nodes)
 
 
 # In a graph that came with its train op.
@@ -173,12 +176,33 @@ def _optimizer_state(
     } - set(weights)
 
 
+def _backward_pass(flow: Flow, chores: set[str]) -> set[str]:
+    """Chores are told by structure, which takes in the end of a forward pass
+    where that brings no new weights. Scopes of gradients, if any, settle it."""
+    named = [
+        name
+        for name in flow.nodes
+        if _named_in(name) or name.startswith(_TAPE + "/")
+    ]
+    if not named:
+        return chores
+    users = walk.find_users(flow.nodes)
+
+    def after(name: str) -> list[str]:
+        return [use.node.name for use in users.get(name, [])]
+
+    is_from_no_input = {name for name in chores if not flow.inputs[name]}
+    return walk.reach(named, after) | is_from_no_input
+
+
 def by_structure(step: Step, job: Job, updates: list[Node]) -> None:
     """The update is each write to a weight or to optimizer state, with the
     elementwise ops that lead to it. The backward pass is what those need of
     all that is neither the model nor its loss."""
     nodes = job.nodes
-    chores = Stages(Flow(nodes), outputs.housekeeping(nodes)).chores
+    flow = Flow(nodes)
+    stages = Stages(flow, outputs.housekeeping(nodes))
+    chores = _backward_pass(flow, stages.chores)
     weights = params.find_params(job)
     step.state = _optimizer_state(job, chores, weights)
     writes = walk.variable_writes(nodes)
@@ -210,4 +234,4 @@ def by_structure(step: Step, job: Job, updates: list[Node]) -> None:
             step.phases[name] = BACKWARD
     for name in walk.reach(roots, arithmetic_before) | step.state:
         step.phases[name] = UPDATE
-    _find_origins(step, nodes)
+    _finish(step, nodes)

@@ -24,6 +24,7 @@ from tfgauge.training.forward import ForwardPass
 from tfgauge.training.tracing import TracedStep
 
 _AS_SAVED = "as the model was saved, which is usually for inference"
+_AS_WRITTEN = "as the function has them: it takes no `training`"
 
 
 def _zeros(variable: Any) -> Array:
@@ -41,7 +42,7 @@ class _Binder:
         self.state: dict[str, ReadWeight] = {}  # the optimizer's variables
         self.variables = {
             id(variable.handle): variable
-            for variable in traced.function.graph.variables
+            for variable in [*traced.function.graph.variables, *traced.slots]
         }
         # A custom gradient may read the live model's own variable.
         self.weight_names = {
@@ -52,7 +53,7 @@ class _Binder:
 
     def _optimizer_variable(self, variable: Any) -> Node:
         known = python_models.known_weight(variable)
-        own_name = variable.name.removesuffix(":0").rpartition("/")[2]
+        own_name = variable.name.partition(":")[0].rpartition("/")[2]
         known.name = f"{self.traced.scopes.update}/state/{own_name}"
         while known.name in self.state:
             known.name += "_"
@@ -147,7 +148,7 @@ def _mode(job: Job) -> str:
         return ""
     if any(feed.is_training_switch for feed in job.feeds):
         return ""
-    return _AS_SAVED
+    return _AS_WRITTEN if model.handles else _AS_SAVED
 
 
 def _build(job: Job) -> Job:

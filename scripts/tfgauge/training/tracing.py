@@ -3,24 +3,24 @@
 Its variables are empty, so this takes no memory for weights, and runs nothing.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
 from dataclasses import field
 from typing import Any, NamedTuple
 
 from tfgauge.base.errors import UserError, first_line
-from tfgauge.base.shapes import FREE
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.functions import BRANCHES
 from tfgauge.graphdef.nodes import (
     GraphDef,
-    Node,
-    declared_dtype,
-    declared_shape,
 )
-from tfgauge.training import forward, losses, obstacles, optimizers
+from tfgauge.training import (
+    empty_variables,
+    forward,
+    losses,
+    obstacles,
+    optimizers,
+)
 from tfgauge.training.forward import ForwardPass
 from tfgauge.training.optimizers import Optimizer
 
@@ -38,7 +38,8 @@ class Scopes(NamedTuple):
 class TracedStep:
     scopes: Scopes
     variables: dict[str, Any]  # the model's, by their nodes' names
-    optimizer: Optimizer  # which owns the other variables
+    optimizer: Optimizer
+    slots: list[Any]  # the optimizer's variables
     function: Any = None  # a concrete function, which returns the loss
     graph: GraphDef = None  # of that function
     loss: str = ""  # as the report has it
@@ -59,52 +60,6 @@ def _free_scopes(forward_pass: ForwardPass, job: Job) -> Scopes:
     return Scopes(*scopes)
 
 
-def _empty_variable(shape: Any, dtype: Any, name: str | None) -> Any:
-    from tensorflow.python.ops import resource_variable_ops
-
-    return resource_variable_ops.UninitializedVariable(
-        shape=shape, dtype=dtype, name=name, trainable=True
-    )
-
-
-def _variable_for(node: Node) -> Any:
-    import tensorflow as tf
-
-    shape = declared_shape(node)
-    sizes = shape and [None if size == FREE else size for size in shape]
-    dtype = tf.as_dtype(declared_dtype(node))
-    return _empty_variable(tf.TensorShape(sizes), dtype, node.name)
-
-
-def _create_slot(_: Callable[..., Any], **given: Any) -> Any:
-    """An optimizer's scalars are real variables, and the others empty."""
-    import tensorflow as tf
-    from tensorflow.python.ops import resource_variable_ops
-
-    value = given["initial_value"]
-    name = given.get("name")
-    dtype = given.get("dtype")
-    shape = tf.TensorShape(given.get("shape"))
-    with tf.init_scope():
-        if not shape.rank or not dtype:
-            value = value() if callable(value) else value
-            value = tf.convert_to_tensor(value, dtype)
-            shape = value.shape
-            dtype = value.dtype
-        if shape.rank:
-            return _empty_variable(shape, tf.as_dtype(dtype), name)
-        return resource_variable_ops.ResourceVariable(value, name=name)
-
-
-@contextlib.contextmanager
-def _with_empty_slots() -> Iterator[None]:
-    """It holds for the default graph, so a trace must enter it again."""
-    import tensorflow as tf
-
-    with tf.variable_creator_scope(_create_slot):
-        yield
-
-
 class _Tracer:
     def __init__(
         self,
@@ -119,13 +74,15 @@ class _Tracer:
         self.forward_pass = forward_pass
         self.trainable = trainable
         variables = {
-            name: _variable_for(node)
+            name: empty_variables.for_node(node)
             for name, node in forward_pass.nodes.items()
             if node.op in op_types.VARIABLES
         }
-        optimizer = optimizers.choose(job.request.optimizer, job.model.fit)
+        slots: list[Any] = []
+        with empty_variables.for_slots(slots):
+            optimizer = optimizers.choose(job.request.optimizer, job.model.fit)
         self.step = TracedStep(
-            _free_scopes(forward_pass, job), variables, optimizer
+            _free_scopes(forward_pass, job), variables, optimizer, slots
         )
         self.handles: dict[str, Any] = {}  # in the graph that is being traced
         self.scored: list[Any] = []  # the outputs that the loss takes
@@ -196,6 +153,20 @@ class _Tracer:
             raise self._no_gradient()
         return found
 
+    def _update(self, gradients: dict[str, Any]) -> None:
+        import tensorflow as tf
+
+        optimizer = self.step.optimizer.keras_optimizer
+        weights = [self.step.variables[name] for name in gradients]
+        values = list(gradients.values())
+        if self.dense:
+            values = [tf.convert_to_tensor(value) for value in values]
+        if hasattr(optimizer, "build"):  # Keras 2's legacy ones have none
+            with tf.init_scope(), empty_variables.for_slots(self.step.slots):
+                optimizer.build(weights)
+        with empty_variables.for_slots(self.step.slots):
+            optimizer.apply_gradients(list(zip(values, weights, strict=True)))
+
     def _step(self) -> Any:
         import tensorflow as tf
 
@@ -207,15 +178,8 @@ class _Tracer:
         forward.import_into(graph, self.forward_pass, self.handles)
         loss = self._loss(graph)
         gradients = self._gradients(loss)
-        with tf.name_scope(self.step.scopes.update), _with_empty_slots():
-            if self.dense:
-                gradients = {
-                    name: tf.convert_to_tensor(gradient)
-                    for name, gradient in gradients.items()
-                }
-            self.step.optimizer.keras_optimizer.apply_gradients(
-                [(gradients[name], variables[name]) for name in gradients]
-            )
+        with tf.name_scope(self.step.scopes.update):
+            self._update(gradients)
         return loss
 
     def trace(self) -> TracedStep:
@@ -256,8 +220,7 @@ def trace(
     job: Job, forward_pass: ForwardPass, trainable: list[str]
 ) -> TracedStep:
     try:
-        with _with_empty_slots():
-            return _trace(job, forward_pass, trainable)
+        return _trace(job, forward_pass, trainable)
     except UserError:
         raise
     except Exception as error:  # gradient functions and Keras raise every kind

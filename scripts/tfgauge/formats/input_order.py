@@ -1,0 +1,45 @@
+"""The order of a signature's inputs, from the function that it was made of."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+
+def _names_in_order(structure: Any) -> list[str]:
+    """Those of the specs in nested lists. A dictionary has no order."""
+    if isinstance(structure, list | tuple):
+        return [name for item in structure for name in _names_in_order(item)]
+    name = getattr(structure, "name", None)
+    return [name] if name else []
+
+
+def find(keys: Collection[str], structures: Iterable[Any]) -> list[str]:
+    """`structures` holds the args and kwargs of functions. The order is empty
+    if none of them takes just these inputs by place."""
+    for args, _ in structures:
+        names = _names_in_order(args)
+        if sorted(names) == sorted(keys):
+            return names
+    return []
+
+
+def decoded(structure: Any) -> Any:
+    """A SavedModel's StructuredValue, as Python objects."""
+    from tensorflow.python.saved_model import nested_structure_coder
+
+    return nested_structure_coder.decode_proto(structure)
+
+
+def structures_in(meta: Any) -> Iterator[Any]:
+    """Of a MetaGraphDef's functions."""
+    functions = meta.object_graph_def.concrete_functions
+    for name in sorted(functions):
+        with contextlib.suppress(ValueError):  # it has a type of the author's
+            yield decoded(functions[name].canonicalized_input_signature)
+
+
+def structures_of(loaded: Any) -> Iterator[Any]:
+    """Of the functions of what tf.saved_model.load() gives."""
+    for member in getattr(loaded, "__dict__", {}).values():
+        for function in getattr(member, "concrete_functions", []):
+            yield function.structured_input_signature
