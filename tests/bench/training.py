@@ -31,21 +31,23 @@ def lstm():
     )
 
 
+ROUNDS = 3  # a batch must fit in the fullest run, so that is the one to match
 CASES = [(cnn, 32, 0), (transformer, 16, 0), (lstm, 64, 0), (lstm, 64, 1)]
 for build, batch_size, threads in CASES:
     path = harness.WORK / f"train_{build.__name__}.keras"
     if not path.exists():
         build().save(path)
-    result = harness.result(
-        "cost_analysis",
-        *(path, "--train", "--memory_report", "--batch_size", batch_size),
-        *("--steps", 3, "--estimator", "grappler"),
-        *("--inter_op_threads", threads),
-    )
-    by_kind = result["peak_by_kind"]
+    args = [path, "--train", "--memory_report", "--batch_size", batch_size]
+    args += ["--steps", 3, "--estimator", "grappler"]
+    args += ["--inter_op_threads", threads]
+    results = [harness.result("cost_analysis", *args) for _ in range(ROUNDS)]
+    by_kind = results[0]["peak_by_kind"]
     simulated = by_kind["activations"] + by_kind["gradients"]
-    seen = result["allocator_peak_bytes"]
-    print(f"simulated {simulated / 1e6:.1f} MB, allocated {seen / 1e6:.1f} MB")
+    least, *_, seen = sorted(each["allocator_peak_bytes"] for each in results)
+    print(
+        f"simulated {simulated / 1e6:.1f} MB, "
+        f"allocated {least / 1e6:.1f} to {seen / 1e6:.1f} MB"
+    )
     name = build.__name__ + (" on one thread" if threads else "")
     error = abs(simulated / seen - 1)
     harness.target(f"{name}: error of the peak", error, at_most=0.2)
