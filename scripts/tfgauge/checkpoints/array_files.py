@@ -194,10 +194,11 @@ class H5Store(Store):
             return
         dataset = self.file[name]
         unwritten = math.prod(dataset.shape)
-        for chunk in self._written_chunks(name) if dataset.chunks else []:
-            values = self._read(name, chunk).reshape(-1)
-            unwritten -= values.size
-            yield Run(values)
+        if dataset.chunks:
+            for chunk in self._written_chunks(name):
+                values = self._read(name, chunk).reshape(-1)
+                unwritten -= values.size
+                yield Run(values)
         fill = np.array([dataset.fillvalue], dataset.dtype)
         yield Run(self._typed(name, fill), unwritten)
 

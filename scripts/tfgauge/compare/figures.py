@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from tfgauge.base import machine
 from tfgauge.base.shapes import Shape
-from tfgauge.results.common_keys import Computation, Result
+from tfgauge.results.common_keys import Computation, Result, optimizer_name
 from tfgauge.results.cost_keys import CostResult
 from tfgauge.results.profile_keys import ProfileResult
 from tfgauge.results.sizes_keys import SizesResult
@@ -67,7 +67,7 @@ def _parts(
 def _add_computation(figures: Figures, result: Computation) -> None:
     figures.inputs = result.get("inputs", {})
     if "training" in result:
-        figures.optimizer = result["training"]["optimizer"].partition(" (")[0]
+        figures.optimizer = optimizer_name(result["training"])
     figures.output_count = len(result.get("outputs", []))
 
 

@@ -133,7 +133,8 @@ def largest_batch(
         if shapes_settle_it or not has_room or stretch <= 2:
             break
         next_size = large.batch_size * (8 if stretch > 64 else 2)
-        small, large = large, _Sample(next_size, peak_at(next_size))
+        small = large
+        large = _Sample(next_size, peak_at(next_size))
     if shapes_settle_it:
         batch_size = _checked(batch_size, from_shapes, limit)
     held = _Line.through(_weights_and_feeds(small), _weights_and_feeds(large))

@@ -125,7 +125,8 @@ def doubt(
 ) -> None:
     """No batch is promised on a simulation that a run has belied."""
     if run := search["confirmation"]:
-        seen, simulated = run["tensor_bytes"], search["limit_bytes"]
+        seen = run["tensor_bytes"]
+        simulated = search["limit_bytes"]
     else:
         seen = allocator_peak or 0
         simulated = memory.allocated_bytes(memory.find_peak(job, table))

@@ -195,10 +195,7 @@ def load(path: str, tags: list[str] | None, train: bool = False) -> Model:
             model.train_ops += map(node_of, signature.outputs.values())
         elif signature.outputs:
             model.signatures[key] = signature
-            if len(signature.inputs) > 1:
-                signature.order = input_order.find(
-                    signature.inputs, input_order.structures_in(meta)
-                )
+            signature.functions = lambda: input_order.structures_in(meta)
     model.init_ops += _collection(meta, "saved_model_main_op")
     model.init_ops += _collection(meta, "legacy_init_op")
     model.train_ops += _collection(meta, "train_op")

@@ -1,7 +1,7 @@
 """A Model is what every format is read as."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import field
 from typing import Any, NamedTuple
 
@@ -30,9 +30,9 @@ class Signature:
     outputs: dict[str, str]
     shapes: dict[str, Shape] = field(default_factory=dict)  # by tensor
     aliases: dict[str, str] = field(default_factory=dict)  # more keys, for -o
-    # The inputs as a list gives them, where that is not as above. A saved
-    # signature has no order, so it is empty unless a function tells it.
-    order: list[str] | None = None
+    # Only where the inputs have no order of their own, as when they were saved:
+    # the args and kwargs of functions, of which one may tell it.
+    functions: Callable[[], Iterable[Any]] | None = None
 
 
 @dataclasses.dataclass

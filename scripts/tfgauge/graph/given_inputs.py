@@ -12,6 +12,7 @@ from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, dtype_name, is_float_or_complex
 from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.base.shapes import FREE, Shape
+from tfgauge.formats import input_order
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import endpoints, inputs
 from tfgauge.graph.job import Example
@@ -105,16 +106,26 @@ def _in_natural_order(name: str) -> list[tuple[int, str]]:
 
 
 def input_names(model: Model, signature: Signature) -> list[str]:
-    """The model's inputs, in the order in which a list gives them."""
-    if signature.order is not None:
-        return signature.order or sorted(
-            signature.inputs, key=_in_natural_order
-        )
     return list(signature.inputs) or [
         node.name
         for node in model.graph.node
         if node.op in op_types.PLACEHOLDERS and declared_shape(node) != ()
     ]
+
+
+def _in_order_of_a_list(names: list[str], signature: Signature) -> list[str]:
+    if signature.functions is None or len(names) == 1:
+        return names
+    if order := input_order.find(names, signature.functions()):
+        return order
+    numbered = sorted(names, key=_in_natural_order)
+    stems = {re.sub(r"[\d_]", "", name) for name in names}
+    if len(stems) > 1:
+        raise UserError(
+            "This model's inputs have names and no order. Give them as a "
+            f"dictionary: {name_a_few(numbered, 8)}."
+        )
+    return numbered
 
 
 def with_names(
@@ -130,12 +141,7 @@ def with_names(
             f"{len(names)}: {name_a_few(names, 8) or 'none'}. A dictionary "
             "gives some of them by name."
         )
-    stems = {re.sub(r"[\d_]", "", name) for name in names}
-    if signature.order == [] and len(stems) > 1:
-        raise UserError(
-            "This model's inputs have names and no order. Give them as a "
-            f"dictionary: {name_a_few(names, 8)}."
-        )
+    names = _in_order_of_a_list(names, signature)
     return [
         dataclasses.replace(example, name=name)
         for example, name in zip(examples, names, strict=True)

@@ -13,7 +13,7 @@ from tfgauge.keras_files.network import Call
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_layers.recorder import Recorder
 from tfgauge.keras_models import inputs, leftovers, tracing
-from tfgauge.keras_models.inputs import Given
+from tfgauge.keras_models.loading import Options
 
 
 def _parameters(function: Any) -> list[str]:
@@ -71,20 +71,22 @@ def _trace(function: Any, specs: Call, layers: list[Any]) -> Any:
     return tf.function(call).get_concrete_function(specs.args, specs.kwargs)
 
 
-def _calls_to_try(function: Any, given: Given, train: bool) -> list[Call]:
+def _calls_to_try(function: Any, options: Options) -> list[Call]:
     parameters = _parameters(function)
     if (declared := getattr(function, "input_signature", None)) is not None:
         return [Call(list(declared))]
+    given = options.given
     if not given.types:
         raise UserError(
             "This model does not declare its inputs. Pass each with -i, as in "
             "-i x=1,224,224,3."
         )
-    calls = list(inputs.calls_from_shapes(parameters, given, given.keeps_batch))
+    keeps_batch = options.keeps_batch and not options.batch_size
+    calls = list(inputs.calls_from_shapes(parameters, given, keeps_batch))
     for call in calls:
         is_passed = "training" in [*parameters[: len(call.args)], *call.kwargs]
         if "training" in parameters and not is_passed:
-            call.kwargs = call.kwargs | {"training": train}
+            call.kwargs = call.kwargs | {"training": options.train}
     return calls
 
 
@@ -147,14 +149,14 @@ def _first_that_works(
     )
 
 
-def load(thing: Any, given: Given, train: bool) -> Model:
+def load(thing: Any, options: Options) -> Model:
     """It is called on placeholders only, so none of its variables changes."""
     function = _what_to_call(thing)
     layers: list[Any] = []
     is_training = False
     concrete = function
     if not hasattr(function, "captured_inputs"):
-        calls = _calls_to_try(function, given, train)
+        calls = _calls_to_try(function, options)
         concrete, call = _first_that_works(function, calls, layers)
         is_training = call.kwargs.get("training") is True
     owner = getattr(thing, "__self__", thing)
@@ -171,6 +173,5 @@ def load(thing: Any, given: Given, train: bool) -> Model:
     (signature,) = model.signatures.values()
     args, _ = concrete.structured_input_signature or ((), {})
     if concrete is function and not args:  # it takes keywords only
-        structures = input_order.structures_of(thing)
-        signature.order = input_order.find(signature.inputs, structures)
+        signature.functions = lambda: input_order.structures_of(thing)
     return model

@@ -34,7 +34,6 @@ class Given:
     types: dict[str, TensorType]  # by name
     by_place: bool = False  # the names are ours, and only their order counts
     by_key: bool = False  # they are the keys of a dictionary
-    keeps_batch: bool = False  # no other batch size will be asked for
 
 
 _MOST_GUESSED_DTYPES = 3  # of so many inputs, every mixture is tried
@@ -259,7 +258,8 @@ def calls_from_shapes(
     import tensorflow as tf
 
     types = given.types
-    for batch_is_free in [False] if keeps_batch else [True, False]:
+    choices = [False] if keeps_batch else [True, False]
+    for batch_is_free in choices:
         for dtypes in _dtype_choices(types):
             specs = {}
             for (name, known), dtype in zip(types.items(), dtypes, strict=True):

@@ -47,9 +47,7 @@ class Options:
 
     @property
     def given(self) -> inputs.Given:
-        given = inputs.read_given(self.feeds, self.examples)
-        given.keeps_batch = self.keeps_batch and not self.batch_size
-        return given
+        return inputs.read_given(self.feeds, self.examples)
 
 
 def _finish(

@@ -42,7 +42,7 @@ def from_object(thing: Any, options: Options | None = None) -> Model:
         return loading.from_live_model(thing, options or Options())
     if options is None or isinstance(thing, tf.Graph):
         return python_models.from_object(thing)
-    return callables.load(thing, options.given, options.train)
+    return callables.load(thing, options)
 
 
 def _makes_a_model(thing: Any) -> bool:

@@ -8,9 +8,9 @@ from tfgauge.base import devices, machine, tables
 from tfgauge.base.errors import gist
 from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
-from tfgauge.profile.profile_report import CONVENTION
+from tfgauge.profile.profile_report import CONVENTION, percent_cell
 from tfgauge.profile.variations import Sizes
-from tfgauge.results.common_keys import new_result
+from tfgauge.results.common_keys import new_result, optimizer_name
 from tfgauge.results.profile_keys import (
     FailedResult,
     ProfileResult,
@@ -92,14 +92,11 @@ def _figures(result: ProfileResult, form: str) -> dict[str, Cell]:
     shapes = ", ".join(map(show_shape, result["inputs"].values()))
     cells: dict[str, Cell] = {"Input": shapes}
     if "training" in result:
-        cells["Optimizer"] = result["training"]["optimizer"].partition(" (")[0]
+        cells["Optimizer"] = optimizer_name(result["training"])
     cells |= {title: _figure(figures[title], form) for title in figures}
     for group in result.get("groups", []):
-        share = group["percent"]["macs"]
         title = f"{group['name']} (% of MACs)"
-        cells[title] = (
-            share if share is None or form == "csv" else f"{share:.1f}"
-        )
+        cells[title] = percent_cell(group["percent"]["macs"], form)
     return cells
 
 

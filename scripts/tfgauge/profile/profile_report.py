@@ -117,6 +117,13 @@ def _costs(row: LayerRow) -> dict[str, Cell]:
     return cells
 
 
+def percent_cell(share: float | None, form: str) -> Cell:
+    """Rounded, except in CSV."""
+    if share is None or form == "csv":
+        return share
+    return f"{share:.1f}"
+
+
 def _further_costs(
     row: LayerRow, whole: LayerRow, with_shares: bool, form: str
 ) -> dict[str, Cell]:
@@ -139,9 +146,7 @@ def _further_costs(
     if "time_us" in row:
         shares["% of time"] = groups.percent(row["time_us"], whole["time_us"])
     for title, share in shares.items():
-        cells[title] = (
-            share if share is None or form == "csv" else f"{share:.1f}"
-        )
+        cells[title] = percent_cell(share, form)
     return cells
 
 

@@ -49,6 +49,11 @@ class Training(TypedDict):
     training_mode: bool  # of dropout and batch norm
 
 
+def optimizer_name(training: Training) -> str:
+    """Without the remark on where it came from."""
+    return training["optimizer"].partition(" (")[0]
+
+
 class Computation(TypedDict):
     """What was computed, in the result of a tool that loads a graph."""
 

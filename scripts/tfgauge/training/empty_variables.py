@@ -46,8 +46,6 @@ def _new_slot(given: dict[str, Any]) -> Any:
     name = given.get("name")
     dtype = given.get("dtype")
     shape = tf.TensorShape(given.get("shape"))
-    if isinstance(value, tf.Variable):  # an average starts as its weight
-        return _empty_variable(value.shape, value.dtype, name)
     with tf.init_scope():
         if not shape.rank or not dtype:
             value = value() if callable(value) else value
