@@ -12,6 +12,10 @@ class UserError(ValueError):
     """Bad usage or bad input: a few lines, no traceback, exit status 2."""
 
 
+class Damaged(Exception):
+    """The bytes are not what the format says they must be."""
+
+
 def gist(message: object) -> str:
     """One of our own messages without its advice, to quote in a sentence."""
     return str(message).splitlines()[0].rstrip(".")

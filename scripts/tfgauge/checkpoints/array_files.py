@@ -15,8 +15,7 @@ import numpy as np
 
 from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, numpy_dtype
-from tfgauge.base.errors import UserError, first_line
-from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.base.errors import Damaged, UserError, first_line
 from tfgauge.checkpoints.file_kinds import pickle_error
 from tfgauge.checkpoints.store import (
     Run,

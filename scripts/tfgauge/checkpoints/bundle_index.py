@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import dtype_width
+from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints import encoding
 from tfgauge.checkpoints.encoding import (
-    Damaged,
     extend_crc,
     little_endian,
     masked_crc,

@@ -6,15 +6,10 @@ from collections.abc import Iterator
 
 from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, dtype_name, numpy_dtype
-from tfgauge.base.errors import UserError
+from tfgauge.base.errors import Damaged, UserError
 from tfgauge.checkpoints import bundle_index, encoding, store
 from tfgauge.checkpoints.bundle_index import Part
-from tfgauge.checkpoints.encoding import (
-    Damaged,
-    extend_crc,
-    masked_crc,
-    read_varint,
-)
+from tfgauge.checkpoints.encoding import extend_crc, masked_crc, read_varint
 from tfgauge.checkpoints.file_kinds import kind_of
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.checkpoints.tensorflow_store import TensorFlowStore

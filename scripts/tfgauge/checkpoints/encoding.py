@@ -7,6 +7,8 @@ little that a checkpoint needs is decoded here.
 import math
 from collections.abc import Iterator
 
+from tfgauge.base.errors import Damaged
+
 try:
     import google_crc32c
 
@@ -22,10 +24,6 @@ _FIXED_SIZES = {1: 8, 5: 4}
 # A polynomial is a 32-bit number here, whose top bit stands for x**0.
 _CRC_POLYNOMIAL = 0x82F63B78
 _X_TO_THE_8 = 1 << 23
-
-
-class Damaged(Exception):
-    """The bytes are not what the format says they must be."""
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:

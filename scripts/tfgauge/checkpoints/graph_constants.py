@@ -13,8 +13,7 @@ from tfgauge.base.data_types import (
     is_quantized,
     numpy_dtype,
 )
-from tfgauge.base.errors import UserError, first_line
-from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.base.errors import Damaged, UserError, first_line
 from tfgauge.checkpoints.store import (
     Run,
     Store,

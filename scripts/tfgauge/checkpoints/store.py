@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfgauge.base import files
 from tfgauge.base.data_types import Array
-from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints.file_kinds import is_lfs_pointer
 
 PIECE_BYTES = 2**20  # how much of a tensor is read at a time

@@ -4,13 +4,9 @@ import dataclasses
 import re
 from collections.abc import Container, Iterable
 
+from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints import roles
-from tfgauge.checkpoints.encoding import (
-    Damaged,
-    read_fields,
-    submessages,
-    text_field,
-)
+from tfgauge.checkpoints.encoding import read_fields, submessages, text_field
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.graphdef import walk
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from tfgauge.base import data_types, files, tf_logs
 from tfgauge.base.data_types import Array, numpy_dtype
-from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.errors import Damaged, UserError, first_line
 from tfgauge.checkpoints import locate
-from tfgauge.checkpoints.encoding import Damaged, varint_size
+from tfgauge.checkpoints.encoding import varint_size
 from tfgauge.checkpoints.file_kinds import LfsPointerError
 from tfgauge.checkpoints.store import Store, Tensor
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array, dtype_name, is_float, numpy_dtype
-from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.errors import Damaged, UserError, name_a_few
 from tfgauge.base.shapes import is_known, show_shape
-from tfgauge.checkpoints.encoding import Damaged
 from tfgauge.checkpoints.store import Store
 from tfgauge.formats.model import Model, ReadWeight
 from tfgauge.graph.job import Job

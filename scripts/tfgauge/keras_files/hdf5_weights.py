@@ -7,9 +7,8 @@ from typing import Any
 
 from tfgauge.base import files
 from tfgauge.base.data_types import Array
-from tfgauge.base.errors import UserError
+from tfgauge.base.errors import Damaged, UserError
 from tfgauge.checkpoints.array_files import H5Store
-from tfgauge.checkpoints.encoding import Damaged
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of, read_json
 from tfgauge.keras_files.stored import Group, StoredArray, StoredWeights
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tfgauge.base import files
+from tfgauge.base.errors import Damaged
 from tfgauge.base.units import show_size
-from tfgauge.checkpoints.encoding import Damaged, submessages, text_field
+from tfgauge.checkpoints.encoding import submessages, text_field
 
 _LARGE_BYTES = 2**17
 _MOST_WARNINGS = 5

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
-from tfgauge.checkpoints.encoding import Damaged
+from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints.store import Store
 from tfgauge.results.sizes_keys import TensorChange
 

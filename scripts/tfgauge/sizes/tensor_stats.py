@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from tfgauge.base import console, data_types, machine
 from tfgauge.base.data_types import Array, numpy_dtype
+from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints import encoding, store
 from tfgauge.checkpoints.bundle_index import Part
 from tfgauge.checkpoints.bundle_store import BundleStore, check_crc
-from tfgauge.checkpoints.encoding import Damaged, extend_crc, join_crcs
+from tfgauge.checkpoints.encoding import extend_crc, join_crcs
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.results.sizes_keys import TensorStats
 
