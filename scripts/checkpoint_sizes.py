@@ -4,7 +4,8 @@
 Usage: checkpoint_sizes.py PATH [flags]
 
 PATH is a checkpoint (any of its files, or its folder), a SavedModel, a frozen
-graph, a Keras file or an .npz. It is only ever read. "Mb" means MiB.
+graph, a Keras file, a TFLite file or an .npz. It is only ever read. "Mb" means
+MiB.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
@@ -142,7 +143,7 @@ def list_tensors(path: str) -> Listing:
     """Open a file, and read its data too if the flags ask for that."""
     store = open_store(path)
     tensors = select(store)
-    if not tensors:
+    if store.tensors and not tensors:
         raise UserError(f"--include and --exclude match none of {store.path}.")
     rows = [row_of(tensor) for tensor in tensors]
     if FLAGS.stats or FLAGS.check:
@@ -245,6 +246,8 @@ def make_result(listing: Listing, notes: list[str]) -> SizesResult:
         "bytes_by_dtype": dict(by_dtype.most_common()),
         "tensors": listing.rows,
     }
+    if store.other_parts:
+        result["overhead_by_kind"] = store.other_parts
     if FLAGS.depth:
         result["scopes"] = sum_by_scope(listing.rows, FLAGS.depth)[: FLAGS.top]
     else:

@@ -14,8 +14,8 @@ SCRIPTS = ROOT / "scripts"
 PACKAGE = SCRIPTS / "tfgauge"
 # Each may import only from those before it.
 SHARED = """
-    base results graphdef checkpoints formats graph
-    keras_files keras_layers keras_models run count training calls
+    base results graphdef lite_files checkpoints formats graph
+    keras_files keras_layers keras_models run xla count lite training calls
 """.split()
 OWNERS = {
     "profile": "model_prof",

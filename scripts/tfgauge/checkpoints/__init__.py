@@ -1,4 +1,4 @@
 """Files of tensors: finding them, reading them, and each tensor's role.
 
-It may import base and graphdef.
+It may import base, graphdef and lite_files.
 """

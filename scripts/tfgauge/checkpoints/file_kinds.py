@@ -8,6 +8,7 @@ from typing import Any
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError
+from tfgauge.lite_files import schema
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a LevelDB table
 TABLE_FOOTER_SIZE = 48
@@ -27,6 +28,7 @@ class FileKind(enum.Enum):
     KERAS_JSON = enum.auto()  # an architecture, or a TF.js layers model
     KERAS_SHARDS = enum.auto()  # .weights.json, which names its shards
     NPZ = enum.auto()
+    TFLITE = enum.auto()
     TABLE = enum.auto()  # a V1 checkpoint, or a V2 checkpoint's .index
     STATE = enum.auto()  # the file `checkpoint`, which names the newest
     PROTO = enum.auto()  # a graph, if it is anything
@@ -102,10 +104,6 @@ def _kind_of_json(path: str) -> FileKind:
 def _refuse_other_formats(path: str, start: bytes) -> None:
     if _PICKLE_START.match(start):
         raise pickle_error(path)
-    if start[4:8] == b"TFL3":
-        raise UserError(
-            f"{path} is a TFLite model. Pass what it was made from."
-        )
     if start.startswith(b"\x1f\x8b"):
         raise UserError(f"{path} is a gzip archive. Unpack it first.")
     if _SAFETENSORS_START.match(start):
@@ -142,6 +140,8 @@ def kind_of(path: str) -> FileKind:
         raise LfsPointerError(
             f"{path} is a Git LFS pointer. Run `git lfs pull`."
         )
+    if start[4:8] == schema.IDENTIFIER:
+        return FileKind.TFLITE
     if start.startswith(b"PK"):
         return _kind_of_zip(path)
     if start.startswith(b"\x89HDF"):

@@ -151,6 +151,8 @@ def saved_model_in(folder: str, depth: int = 4) -> str | None:
 def only_file(folder: str, suffixes: tuple[str, ...], what: str) -> str:
     """The folder's one file with such a suffix. `what` is for the error."""
     paths = files_ending(folder, suffixes)
+    if not paths and suffixes == MODEL_SUFFIXES:  # it is only a conversion
+        paths = files_ending(folder, (".tflite",))
     if len(paths) > 1:
         names = name_a_few(os.path.basename(path) for path in paths)
         raise UserError(f"{folder} holds {names}. Pass one of them.")

@@ -1,4 +1,4 @@
-"""Open any file of tensors: a checkpoint, a Keras file, an .npz or a graph."""
+"""Open any file of tensors: a checkpoint, a Keras file, an .npz or a model."""
 
 import contextlib
 
@@ -43,6 +43,10 @@ def open_store(path: str) -> Store:
         store = _open_checkpoint(path)
     elif kind is FileKind.PROTO:
         store = ConstantStore(path)  # which has its roles from the graph
+    elif kind is FileKind.TFLITE:
+        from tfgauge.checkpoints.lite_store import LiteStore  # with numpy
+
+        return LiteStore(path)  # which may have all its weights inside an op
     elif kind is FileKind.KERAS_JSON:
         raise UserError(
             f"{path} is a model's architecture, or a TF.js model. Pass a file "

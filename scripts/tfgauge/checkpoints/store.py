@@ -54,6 +54,8 @@ class Store:
         self.cut_off: set[str] = set()  # tensors whose data ends too soon
         self.roles_from = "structure"  # or "names", if it has nothing else
         self.warnings: list[str] = []
+        # The bytes that are no tensor's, by kind, if the format tells them.
+        self.other_parts: dict[str, int] = {}
 
     def add(
         self, name: str, dtype: str, shape: Iterable[int], size: int

@@ -1,4 +1,4 @@
 """Files of models, and models that are Python objects, each read as a Model.
 
-It may import base, graphdef and checkpoints.
+It may import base, graphdef, lite_files and checkpoints.
 """

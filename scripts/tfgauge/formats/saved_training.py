@@ -11,6 +11,7 @@ import os
 from typing import Any
 
 from tfgauge.base import files
+from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints import encoding
 from tfgauge.formats import input_order
 from tfgauge.formats.model import Model, Signature
@@ -31,9 +32,7 @@ def _read_fit_settings(model: Model) -> None:
     if not files.is_file(path):
         return
     model.files.append(path)
-    with contextlib.suppress(
-        encoding.Damaged, ValueError, LookupError, TypeError
-    ):
+    with contextlib.suppress(Damaged, ValueError, LookupError, TypeError):
         for saved in encoding.submessages(files.read(path), _OBJECTS):
             if encoding.text_field(saved, _PATH) == "root":
                 metadata = json.loads(encoding.text_field(saved, _METADATA))

@@ -66,6 +66,7 @@ class SizesResult(Result):
     roles_from: str
     bytes_by_role: dict[str, int]
     bytes_by_dtype: dict[str, int]
+    overhead_by_kind: NotRequired[dict[str, int]]
     tensors: list[TensorRow]
     scopes: NotRequired[list[ScopeRow]]
     checked: NotRequired[list[CheckedFile]]

@@ -108,7 +108,7 @@ def _scope_table(rows: list[ScopeRow], form: str) -> str:
 
 def _tensor_table(rows: list[TensorRow], form: str) -> str:
     header = ["name", "variable", "dtype", "shape", "role", "bytes"]
-    was_read = "stats" in rows[0]
+    was_read = any("stats" in row for row in rows)
     if was_read:
         header += _STATS
     table = []
@@ -138,6 +138,8 @@ def _breakdowns(result: SizesResult, form: str) -> list[str]:
     by_role = result["bytes_by_role"]
     by_dtype = result["bytes_by_dtype"] | {"overhead": by_role["overhead"]}
     whole = sum(by_role.values())
+    if "overhead_by_kind" in result:
+        by_role = by_role | {"overhead": 0} | result["overhead_by_kind"]
     last_row = "size on disk" if result["disk_bytes"] else "listed in the index"
     blocks = []
     for heading, sizes in [("By role", by_role), ("By dtype", by_dtype)]:
@@ -154,6 +156,8 @@ def _breakdowns(result: SizesResult, form: str) -> list[str]:
         f"For inference alone: {show_size(needed)} "
         f"({show_share(needed, whole)})"
     )
+    if result["model_format"] == "TFLite":
+        blocks[-1] = "All of a TFLite file is for inference."
     if result["roles_from"] == "names":
         blocks[-1] += (
             "\nRoles go by names and shapes: this format records no more."

@@ -1,0 +1,4 @@
+"""TFLite files as plain data: their ops, tensors and weights.
+
+It may import base.
+"""

@@ -1,0 +1,282 @@
+"""Read a TFLite file. The numbers here are the slots of the schema's tables."""
+
+import mmap
+import zipfile
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
+
+from tfgauge.base import files
+from tfgauge.base.errors import Damaged, UserError
+from tfgauge.base.shapes import FREE
+from tfgauge.lite_files import checks, schema
+from tfgauge.lite_files.contents import (
+    LiteFile,
+    Operator,
+    Quantization,
+    Signature,
+    SparseLevel,
+    Sparsity,
+    Subgraph,
+    Tensor,
+)
+from tfgauge.lite_files.flatbuffer import NOTHING, FlatBuffer, Span, Table
+
+T = TypeVar("T")
+
+_BLOCKWISE = 2  # a kind of quantization
+_INDEX_TYPES = {1: ("int32", 4), 2: ("uint16", 2), 3: ("uint8", 1)}
+_ZIP_START = b"PK\x03\x04"
+_MOST_PADDING = 64
+_MOST_DIMENSIONS = 64
+
+QUANTIZATION = "quantization parameters"
+
+
+def _item(items: Sequence[T], index: int, what: str) -> T:
+    if not 0 <= index < len(items):
+        raise Damaged(f"it has no {what} {index}")
+    return items[index]
+
+
+def _op_code(table: Table) -> tuple[str, bool]:
+    """An op's type, and whether it is custom."""
+    code = max(table.number(0, "b"), table.number(3, "i"))  # old and new
+    if not 0 <= code < len(schema.BUILTIN_OPS):
+        return f"BUILTIN_{code}", False
+    if schema.BUILTIN_OPS[code] == "CUSTOM":
+        return table.text(1) or "CUSTOM", True
+    return schema.BUILTIN_OPS[code], False
+
+
+def _dtype(table: Table) -> str:
+    code = table.number(1, "B")
+    return schema.DTYPES[code] if code < len(schema.DTYPES) else f"type_{code}"
+
+
+class _Reader:
+    def __init__(self, data: memoryview) -> None:
+        self.buffer = FlatBuffer(data)
+        self.model = self.buffer.root()
+        if (version := self.model.number(0, "I")) != schema.VERSION:
+            raise Damaged(f"its schema is of version {version}")
+        self.parts: dict[str, set[Span]] = defaultdict(set)
+        self.op_codes = [_op_code(table) for table in self.model.tables(1)]
+        self.buffers = [self._bytes(t, 0, 1) for t in self.model.tables(4)]
+
+    def _bytes(self, table: Table, slot: int, offset_slot: int) -> Span:
+        """In a file of over 2 GiB, they lie after the flatbuffer."""
+        start = table.number(offset_slot, "Q")
+        if start > 1:
+            return self.buffer.span(start, table.number(offset_slot + 1, "Q"))
+        return table.span(slot)
+
+    def _data(self, tensor: Table) -> Span:
+        number = tensor.number(2, "I")
+        return _item(self.buffers, number, "buffer") if number else NOTHING
+
+    def _blockwise(self, details: Table, tensors: list[Table]) -> Quantization:
+        """Its scales and zero points are tensors."""
+        scales = _item(tensors, details.number(0, "i"), "tensor")
+        found = Quantization(
+            self._data(scales),
+            NOTHING,
+            block_size=details.number(2, "i"),
+            scale_dtype=_dtype(scales),
+            is_known=not details.numbers(3),  # blocks of several dimensions
+        )
+        if (number := details.number(1, "i")) >= 0:
+            zero_points = _item(tensors, number, "tensor")
+            found = found._replace(
+                zero_points=self._data(zero_points),
+                zero_point_dtype=_dtype(zero_points),
+            )
+        return found
+
+    def _quantization(
+        self, table: Table, tensors: list[Table]
+    ) -> Quantization | None:
+        details = table.table(5)
+        if details and table.number(4, "B") == _BLOCKWISE:
+            found = self._blockwise(details, tensors)
+        else:
+            found = Quantization(
+                scales=table.span(2, width=4),
+                zero_points=table.span(3, width=8),
+                axis=table.number(6, "i"),
+                is_known=details is None,
+            )
+        ranges = [table.span(0, width=4), table.span(1, width=4)]
+        self.parts[QUANTIZATION].update(ranges)
+        self.parts[QUANTIZATION].update([found.scales, found.zero_points])
+        return found if found.scales.size or details else None
+
+    def _index_vector(self, level: Table, type_slot: int) -> tuple[Span, str]:
+        vector = level.table(type_slot + 1)
+        known = _INDEX_TYPES.get(level.number(type_slot, "B"))
+        if vector is None or known is None:
+            raise Damaged("a sparse tensor lacks its indices")
+        dtype, width = known
+        span = vector.span(0, width)
+        self.parts["sparse indices"].add(span)
+        return span, dtype
+
+    def _sparse_level(self, table: Table) -> SparseLevel:
+        is_dense = table.number(0, "b") == 0
+        if is_dense:
+            return SparseLevel(table.number(1, "i"), NOTHING, "", NOTHING, "")
+        segments = self._index_vector(table, 2)
+        indices = self._index_vector(table, 4)
+        return SparseLevel(0, *segments, *indices)
+
+    def _tensor(self, table: Table, tensors: list[Table]) -> Tensor:
+        shape = table.numbers(0)
+        signature = table.numbers(7) or shape
+        if len(shape) > _MOST_DIMENSIONS or len(signature) != len(shape):
+            raise Damaged("a tensor has no valid shape")
+        tensor = Tensor(
+            name=table.text(3),
+            dtype=_dtype(table),
+            shape=tuple(1 if size == FREE else size for size in shape),
+            signature=signature,
+            has_rank=bool(shape or table.number(8, "B")),
+            is_variable=bool(table.number(5, "B")),
+            data=self._data(table),
+        )
+        if quantization := table.table(4):
+            tensor.quantization = self._quantization(quantization, tensors)
+        if sparsity := table.table(6):
+            levels = [self._sparse_level(each) for each in sparsity.tables(2)]
+            tensor.sparsity = Sparsity(
+                sparsity.numbers(0), sparsity.numbers(1), levels
+            )
+        return tensor
+
+    def _operator(self, table: Table) -> Operator:
+        op_type, is_custom = _item(
+            self.op_codes, table.number(0, "I"), "op code"
+        )
+        custom_options = self._bytes(table, 5, 9)
+        self.parts["custom ops' data"].add(custom_options)
+        options = {}
+        if not is_custom:
+            stored = table.table(4) or table.table(12)
+            options = schema.read_options(op_type, stored)
+        return Operator(
+            op_type,
+            is_custom,
+            inputs=table.numbers(1),
+            outputs=table.numbers(2),
+            options=options,
+            custom_options=custom_options,
+        )
+
+    def subgraph(self, table: Table) -> Subgraph:
+        tensors = table.tables(0)
+        subgraph = Subgraph(
+            tensors=[self._tensor(each, tensors) for each in tensors],
+            operators=[self._operator(each) for each in table.tables(3)],
+            inputs=table.numbers(1),
+            outputs=table.numbers(2),
+        )
+        checks.check_subgraph(subgraph)
+        _mark_constants(subgraph)
+        return subgraph
+
+    def signatures(self) -> dict[str, Signature]:
+        def tensor_map(tables: list[Table]) -> dict[str, int]:
+            return {each.text(0): each.number(1, "I") for each in tables}
+
+        found = [
+            Signature(
+                key=table.text(2),
+                subgraph=table.number(4, "I"),
+                inputs=tensor_map(table.tables(0)),
+                outputs=tensor_map(table.tables(1)),
+            )
+            for table in self.model.tables(7)
+        ]
+        return {signature.key: signature for signature in found}
+
+    def add_metadata(self) -> None:
+        numbers = [table.number(1, "I") for table in self.model.tables(6)]
+        numbers += self.model.numbers(5)
+        for number in numbers:
+            self.parts["metadata"].add(_item(self.buffers, number, "buffer"))
+        self.parts["metadata"].add(self.model.span(3))  # the description
+
+    def add_attached_files(self, path: str) -> None:
+        """Labels and vocabularies are in a zip archive after the model."""
+        data = self.buffer.data
+        end = self.buffer.end
+        padding = bytes(data[end : end + _MOST_PADDING]).find(_ZIP_START)
+        if padding < 0:
+            return
+        if path:
+            with files.open_binary(path) as file:
+                if not zipfile.is_zipfile(file):
+                    raise Damaged(
+                        "the archive of its attached files ends early"
+                    )
+        start = end + padding
+        self.parts["attached files"].add(Span(start, len(data) - start))
+
+
+def _mark_constants(subgraph: Subgraph) -> None:
+    """A constant has data, or else is taken by an op and made by none."""
+    taken: set[int] = set()
+    made = set(subgraph.inputs)
+    for operator in subgraph.operators:
+        taken.update(operator.inputs)
+        made.update(operator.outputs)
+    for index, tensor in enumerate(subgraph.tensors):
+        if index not in made and not tensor.is_variable:
+            tensor.is_constant = bool(tensor.data.size) or index in taken
+
+
+def _unnamed_signature(subgraph: Subgraph) -> Signature:
+    """What a file with no signatures runs: its first subgraph."""
+
+    def by_name(indexes: tuple[int, ...]) -> dict[str, int]:
+        named: dict[str, int] = {}
+        for index in indexes:
+            name = subgraph.tensors[index].name
+            if not name or name in named:
+                name = f"{name or 'tensor'}_{index}"
+            named[name] = index
+        return named
+
+    return Signature("", 0, by_name(subgraph.inputs), by_name(subgraph.outputs))
+
+
+def _parse(data: memoryview, path: str) -> LiteFile:
+    reader = _Reader(data)
+    subgraphs = [reader.subgraph(table) for table in reader.model.tables(2)]
+    first = _item(subgraphs, 0, "subgraph")
+    signatures = reader.signatures() or {"": _unnamed_signature(first)}
+    reader.add_metadata()
+    reader.add_attached_files(path)
+
+    used = {t.data for subgraph in subgraphs for t in subgraph.tensors}
+    unused = set(reader.buffers).difference(used, *reader.parts.values())
+    reader.parts["unused buffers"] = unused
+    file = LiteFile(path, data, subgraphs, signatures, dict(reader.parts))
+    checks.check_file(file)
+    return file
+
+
+def parse(data: bytes | mmap.mmap, path: str = "") -> LiteFile:
+    try:
+        return _parse(memoryview(data), path)
+    except Damaged as error:
+        raise UserError(
+            f"{path or 'The TFLite model'} is cut off or damaged: {error}."
+        ) from None
+
+
+def read(path: str) -> LiteFile:
+    """The file is mapped, so its weights are read only if they are used."""
+    if files.has_scheme(path):
+        return parse(files.read(path), path)
+    with files.open_binary(path) as file:
+        return parse(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), path)
