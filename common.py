@@ -18,6 +18,7 @@ import os
 
 from tfgauge.base import devices, files, tf_logs
 from tfgauge.base.errors import UserError, first_line
+from tfgauge.calls import arguments
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
 from tfgauge.checkpoints.opening import open_store
@@ -40,6 +41,8 @@ from tfgauge.keras_files.containers import MODEL_KINDS
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_models import loading, objects, weight_sources
 from tfgauge.keras_models.loading import Options
+from tfgauge.lite import jobs as lite_jobs
+from tfgauge.lite_files import reading as lite_reading
 from tfgauge.run.session import ConfigProto
 from tfgauge.training import steps
 
@@ -131,6 +134,8 @@ def _keras_options(request: Request, weights_path: str | None) -> Options:
 def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
     is_code = objects.names_an_object(path)
     kind = None if is_code else kind_of(path)
+    if kind is FileKind.TFLITE:
+        return lite_jobs.as_model(lite_reading.read(path))
     if kind and kind is not FileKind.PROTO and kind not in MODEL_KINDS:
         raise UserError(
             f"{path} holds weights but no graph. Pass it as --model."
@@ -161,6 +166,11 @@ def load_model(request: Request) -> Model:
     if request.weights:
         weights_path = locate.find_weights(files.tidy(request.weights), notes)
     model = _read_model(request, path, weights_path)
+    for spec in request.feeds:
+        if feed_path := spec.partition("=@")[2]:
+            model.files.append(feed_path)
+    if model.lite:
+        return model
 
     weights_path = weights_path or _weights_beside(model, notes)
     is_of_keras = model.layers and weight_sources.reads_weights(weights_path)
@@ -173,20 +183,23 @@ def load_model(request: Request) -> Model:
     model.files += table_init.vocabularies(model)
     if weights_path:
         model.files += locate.companions(weights_path)
-    for spec in request.feeds:
-        if feed_path := spec.partition("=@")[2]:
-            model.files.append(feed_path)
     return model
 
 
 def load_for_call(thing: object, request: Request) -> Model:
-    """request.path, or else a Keras model, a tf.Module, a function or a
-    tf.Graph in memory. No GPU is hidden from the calling program."""
-    request = dataclasses.replace(request, cpu_only=False)
+    """request.path, or else a Keras model, a tf.Module, a function, a tf.Graph
+    or a TFLite model in memory. No GPU is hidden from the calling program."""
+    unpinned = dataclasses.replace(request, cpu_only=False)
     if request.path:
-        return load_model(request)
-    _start_tensorflow(request)
-    return objects.from_object(thing, _keras_options(request, None))
+        model = load_model(unpinned)
+    elif isinstance(thing, bytes | bytearray):
+        model = lite_jobs.as_model(lite_reading.parse(bytes(thing)))
+    else:
+        _start_tensorflow(unpinned)
+        model = objects.from_object(thing, _keras_options(unpinned, None))
+    if not model.lite:
+        arguments.keep_thread_pools(request)
+    return model
 
 
 def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:
@@ -207,6 +220,10 @@ def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:
 
 def plan(model: Model, request: Request) -> Job:
     """As prepare(), but with no training step built on the outputs."""
+    shapes = parse_feeds(request.feeds, "-i")
+    values = parse_feeds(request.values, "--set")
+    if model.lite:
+        return lite_jobs.prepare(model, request, shapes, values)
     key = endpoints.choose_signature(model, request)
     signature = model.signatures[key] if key else Signature({}, {})
     if model.training_signature and request.train and not request.signature:
@@ -228,11 +245,10 @@ def plan(model: Model, request: Request) -> Job:
         warnings=list(model.warnings),
     )
     given = given_inputs.collect(
-        parse_feeds(request.feeds, "-i"),
-        parse_feeds(request.values, "--set"),
+        shapes,
+        values,
         given_inputs.with_names(request.examples, model, signature),
-        signature,
-        flat,
+        given_inputs.find_in_graph(signature, flat),
     )
     feeds.attach(job, flat, signature, given)
     if model.layers:

@@ -97,6 +97,8 @@ def why_not_gate_timings(old: Figures, new: Figures) -> str | None:
         return "different devices"
     if old.hardware != new.hardware:
         return "different machines"
+    if old.is_lite != new.is_lite:  # their speed probes differ too
+        return "different runtimes"
     if old.threads != new.threads:
         return "different thread settings"
     return None
@@ -135,6 +137,20 @@ def judge(
     return rows
 
 
+def changed_conditions(old: Figures, new: Figures) -> list[str]:
+    """What differs besides the figures, and leaves the comparison fair."""
+    notes = []
+    if old.output_count != new.output_count:
+        notes.append("The two results compute a different number of outputs.")
+    if old.optimizer and new.optimizer and old.optimizer != new.optimizer:
+        notes.append(
+            f"The optimizer was {old.optimizer}, and is {new.optimizer}."
+        )
+    if old.timings and new.timings and old.runtime != new.runtime:
+        notes.append(f"The runtime was {old.runtime}, and is {new.runtime}.")
+    return notes
+
+
 def compare(
     old: Figures, new: Figures, budgets: dict[str, Budget], tool: str
 ) -> Comparison:
@@ -144,21 +160,24 @@ def compare(
         for row in rows:
             if row["verdict"]:
                 row["verdict"] = verdicts.NOT_COMPARABLE
-    if old.output_count != new.output_count:
-        notes.append("The two results compute a different number of outputs.")
-    if old.optimizer and new.optimizer and old.optimizer != new.optimizer:
-        notes.append(
-            f"The optimizer was {old.optimizer}, and is {new.optimizer}."
-        )
+    notes += changed_conditions(old, new)
     failing = (verdicts.OVER_BUDGET, verdicts.NOT_COMPARABLE)
     failed = any(row["budget"] and row["verdict"] in failing for row in rows)
-    return {
+    result: Comparison = {
         **new_result("compare_runs", new.model, notes),
         "old_model": old.model,
         "passed": not failed,
         "metrics": rows,
-        "changes": causes.find_causes(old.parts, new.parts),
+        "changes": [],
     }
+    if (old.parts and new.parts) or old.is_lite == new.is_lite:
+        result["changes"] = causes.find_causes(old.parts, new.parts)
+    if old.macs_by_dtype or new.macs_by_dtype:
+        result["macs_by_dtype"] = {
+            "old": old.macs_by_dtype,
+            "new": new.macs_by_dtype,
+        }
+    return result
 
 
 def gate(paths: list[str]) -> int:

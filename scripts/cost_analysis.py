@@ -5,7 +5,8 @@ Usage: cost_analysis.py PATH [flags]
 
 The graph is rewritten by Grappler, and what comes out is measured as it is.
 The prediction comes from this machine's calibrated kernels and the graph's
-shapes, never from the model's own timings.
+shapes, never from the model's own timings. A TFLite model gets its arena and
+its latency, and no prediction.
 From Python, call largest_batch.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
@@ -16,6 +17,7 @@ Examples:
   cost_analysis.py frozen.pb --rewriter_config 'optimizers: "constfold"'
   cost_analysis.py model.keras --memory_limit 4GiB
   cost_analysis.py model.keras --train --memory_report --memory_limit 16GiB
+  cost_analysis.py model.tflite --memory_report --memory_limit 256KiB
   cost_analysis.py --save_device server.json
   cost_analysis.py model.keras --static --device server.json
 """
@@ -39,7 +41,7 @@ try:
         processes,
         tf_logs,
     )
-    from tfgauge.base.errors import UserError, name_a_few
+    from tfgauge.base.errors import UserError, gist, name_a_few
     from tfgauge.base.units import parse_size
     from tfgauge.batch_sizes import largest_batch as largest_batch
     from tfgauge.cost import (
@@ -48,6 +50,7 @@ try:
         confirming,
         cost_report,
         device_files,
+        lite_analysis,
         memory,
     )
     from tfgauge.cost.batch_search import Fit
@@ -57,6 +60,8 @@ try:
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
+    from tfgauge.lite import jobs as lite_jobs
+    from tfgauge.lite.interpreter import CannotRunError, LiteRunner
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Timing, new_result
     from tfgauge.results.cost_keys import (
@@ -377,6 +382,34 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     json_files.emit(result, text, FLAGS.json)
 
 
+def measure_lite_model(job: Job) -> Timing | None:
+    """A model for a microcontroller may not run here, and still has a peak."""
+    try:
+        return timing.latency(LiteRunner(job), None, FLAGS.warmup, FLAGS.steps)
+    except CannotRunError as error:
+        if not FLAGS.memory_report and not FLAGS.memory_limit:
+            raise
+        job.warnings.append(f"No latency was measured. {gist(error)}.")
+    return None
+
+
+def analyse_lite_model(
+    model: Model, request: Request, limit: int | None
+) -> None:
+    lite_jobs.refuse_given(FLAGS, lite_analysis.MEANINGLESS_FLAGS)
+    job = common.prepare(model, request)
+    files.check_outputs([FLAGS.json], model.files)
+    peak = lite_analysis.peak_of(job, FLAGS.static)
+    latency = None if FLAGS.static else measure_lite_model(job)
+    result = lite_analysis.make_result(job, peak, latency)
+    if limit is not None:
+        result["max_batch_size"], result["batch_search"] = (
+            batch_sizes.search_lite_model(job, peak, limit)
+        )
+    text = lite_analysis.report(job, result, FLAGS.memory_report, FLAGS.top)
+    json_files.emit(result, text, FLAGS.json)
+
+
 def analyse(paths: list[str]) -> int:
     may_only_calibrate = bool(FLAGS.save_device or FLAGS.recalibrate)
     request = model_flags.read_request(
@@ -394,7 +427,11 @@ def analyse(paths: list[str]) -> int:
     if request.path:
         if FLAGS.device:
             follow_device_file(request)
-        analyse_model(common.load_model(request), request, limit)
+        model = common.load_model(request)
+        if model.lite:
+            analyse_lite_model(model, request, limit)
+        else:
+            analyse_model(model, request, limit)
     else:
         notes: list[str] = []
         find_device(request, notes)

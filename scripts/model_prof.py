@@ -3,8 +3,9 @@
 
 Usage: model_prof.py PATH [PATH ...] [flags]
 
-PATH is a SavedModel, a .meta or its checkpoint, a GraphDef, a Keras file, or
-FILE.py:NAME for a model in your own code. Several give a table, as --vary does.
+PATH is a SavedModel, a .meta or its checkpoint, a GraphDef, a Keras or TFLite
+file, or FILE.py:NAME for a model in your own code. Several give a table, as
+--vary does.
 From Python, call profile_model, or print_model_analysis for tfprof's views.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
@@ -40,12 +41,13 @@ try:
     from tfgauge.base import cli, console, files, flag_syntax, shared_flags
     from tfgauge.base.errors import UserError, first_line
     from tfgauge.checkpoints import locate
-    from tfgauge.count import counting, op_times, rules
+    from tfgauge.count import op_times, rules
     from tfgauge.count.records import Table
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.keras_models import objects
+    from tfgauge.lite import jobs as lite_jobs
     from tfgauge.profile import (
         groups,
         list_io,
@@ -208,6 +210,8 @@ def print_model_analysis(
         model = objects.from_object(graph)
     if run_meta is not None and not run_meta.step_stats.dev_stats:
         run_meta = None
+    if model.lite and run_meta is not None:
+        raise lite_jobs.refuse("run_meta", "no session runs it")
     if run_meta is not None:
         request = recorded_runs.as_recorded(request, model, run_meta)
     elif options.output == "timeline":
@@ -217,7 +221,7 @@ def print_model_analysis(
     files.check_outputs(
         {options.output_path, options.dump_to_file}, model.files
     )
-    table = counting.count(job, run_meta=run_meta)
+    table = profiling.count(job, Settings(static=True), run_meta).table
     if run_meta is not None:
         op_times.charge(table, job, traces.usage_by_op(run_meta))
     if op_log is not None:
@@ -324,7 +328,21 @@ def check_outputs(model: Model) -> None:
     )
 
 
+def views_of_lite_model(asked: list[AskedView]) -> list[AskedView]:
+    """--print-timing gives its latency, but there is no trace to view."""
+    why = "its interpreter gives no times by op"
+    flags_of_traces = ["timeline", "run_meta", "save_run_meta", "op_log"]
+    lite_jobs.refuse_given(FLAGS, dict.fromkeys(flags_of_traces, why))
+    without_run = [view for view in asked if not view.options.needs_run]
+    if len(asked) - len(without_run) > FLAGS.print_timing:
+        raise lite_jobs.refuse("A view of time, memory or occurrence", why)
+    return without_run
+
+
 def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
+    is_timed = wants_timing(asked)
+    if model.lite:
+        asked = views_of_lite_model(asked)
     run_meta = None
     if FLAGS.run_meta:
         run_meta = recorded_runs.read_run_meta(FLAGS.run_meta)
@@ -338,7 +356,7 @@ def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
 
     if run_meta is not None:
         op_times.charge(table, job, traces.usage_by_op(run_meta))
-    elif wants_timing(asked):
+    elif is_timed:
         profiling.measure(counted, settings())
     if FLAGS.op_log:
         op_log = recorded_runs.read_op_log(FLAGS.op_log)

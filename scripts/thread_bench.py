@@ -14,6 +14,7 @@ Examples:
   thread_bench.py saved_model/ --batch_size 1,8,32 --clients 1,4 --cpus 0-3
   thread_bench.py model.keras --env TF_ENABLE_ONEDNN_OPTS=0 \\
       --env TF_ENABLE_ONEDNN_OPTS=1
+  thread_bench.py model.tflite --intra_op_threads 1-4
   thread_bench.py saved_model/ --tune --max_p99_ms 50
 """
 
@@ -34,9 +35,12 @@ try:
     from tfgauge import common
     from tfgauge.base import cli, files, machine, shared_flags
     from tfgauge.base.errors import UserError, gist
+    from tfgauge.checkpoints.file_kinds import FileKind, kind_of
+    from tfgauge.formats import locate_graph
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.graph.model_flags import MOST_THREADS
+    from tfgauge.lite import jobs as lite_jobs
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import new_result
     from tfgauge.results.threads_keys import (
@@ -74,6 +78,13 @@ MOST_SETTINGS = 10_000
 POOL_VARIABLES = {
     "TF_NUM_INTEROP_THREADS": "inter_op_threads",
     "TF_NUM_INTRAOP_THREADS": "intra_op_threads",
+}
+NOT_FOR_LITE = {
+    "inter_op_threads": "its ops run one at a time; "
+    "--intra_op_threads sets its threads",
+    "cpu_num": "it has no devices",
+    "xla": "XLA does not compile it",
+    "dump_timeline": "its interpreter gives no times by op",
 }
 
 FLAGS = flags.FlagValues()
@@ -217,6 +228,15 @@ def pinned_cores() -> list[int] | None:
     return sorted(cores)
 
 
+def is_lite_model(path: str) -> bool:
+    """Any fault of the path is left for a worker to report."""
+    try:
+        found = locate_graph.find_graph(files.tidy(path), notes=[]).graph
+        return kind_of(found) is FileKind.TFLITE
+    except UserError:
+        return False
+
+
 def allowance(most_seconds: float = math.inf) -> Allowance:
     runs = FLAGS.steps
     if FLAGS.seconds and not FLAGS["steps"].present:
@@ -234,8 +254,12 @@ def start_worker(parent: Connection, plan: Plan, setting: Setting) -> None:
     else, and a script that is a single file has tfgauge inside it.
     """
 
-    def load(request: Request) -> tuple[Job, ConfigProto]:
+    def load(request: Request) -> tuple[Job, ConfigProto | None]:
+        if plan.is_lite:  # which runs one op at a time, unasked
+            request = dataclasses.replace(request, inter_op_threads=0)
         job = common.prepare(common.load_model(request), request)
+        if plan.is_lite:
+            return job, None
         return job, common.session_config(request, cpus=plan.cpu_devices)
 
     worker_process.work(parent, plan, setting, load)
@@ -280,10 +304,16 @@ def tune(plan: Plan, axes: Axes, trials: Trials) -> None:
     scout = tuner.scout(axes)
     cores = math.ceil(machine.usable_cores(plan.pinned_cores))
     widen_for_search(axes, cores, scout.has_free_batch)
+    if plan.is_lite:
+        axes.inter_op_threads = [1]
     winner = tuner.search(axes)
     default = dataclasses.replace(
         winner, inter_op_threads=0, intra_op_threads=0, xla=False
     )
+    if plan.is_lite:
+        default = dataclasses.replace(
+            winner, inter_op_threads=1, intra_op_threads=1
+        )
     trials.compared = [Trial(winner)]
     if default != winner:
         trials.compared.append(Trial(default))
@@ -384,7 +414,10 @@ def bench(paths: list[str]) -> int:
         pinned_cores(),
         FLAGS.warmup,
         FLAGS.tf_logs,
+        is_lite_model(request.path),
     )
+    if plan.is_lite:
+        lite_jobs.refuse_given(FLAGS, NOT_FOR_LITE)
     outputs = [FLAGS.json, TIMELINE if FLAGS.dump_timeline else None]
     files.check_outputs(outputs, [request.path])
 

@@ -10,13 +10,13 @@ from tfgauge import common
 from tfgauge.base.errors import UserError
 from tfgauge.base.units import parse_size
 from tfgauge.calls import arguments, host, wording
-from tfgauge.cost import batch_search, grappler, memory
+from tfgauge.cost import batch_search, grappler, lite_analysis, memory
 from tfgauge.cost.batch_search import Fit
 from tfgauge.count import counting
 from tfgauge.count.records import Table
 from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
-from tfgauge.results.cost_keys import PeakMemory
+from tfgauge.results.cost_keys import BatchSearch, PeakMemory
 from tfgauge.run import session
 
 
@@ -60,6 +60,28 @@ def search(
     )
 
 
+def search_lite_model(
+    job: Job, peak: PeakMemory, limit: int
+) -> tuple[int, BatchSearch]:
+    def at_batch(batch_size: int) -> Job:
+        request = dataclasses.replace(job.request, batch_size=batch_size)
+        return common.prepare(job.model, request)
+
+    return lite_analysis.largest_batch(job, peak, limit, at_batch)
+
+
+def _largest(job: Job, limit: int, static: bool) -> tuple[int, bool]:
+    """The batch size, and whether that is only an upper bound."""
+    if job.model.lite:
+        peak = lite_analysis.peak_of(job, static)
+        batch_size, found = search_lite_model(job, peak, limit)
+        return batch_size, found["is_upper_bound"]
+    as_it_runs = rewritten(job, config_text="")
+    fit = search(job.model, as_it_runs, limit, static, has_room=False)
+    job.warnings += as_it_runs.warnings
+    return fit.batch_size, bool(job.stand_ins) or not fit.is_checked
+
+
 def _limit_in_bytes(memory_limit: Any) -> int:
     if isinstance(memory_limit, numbers.Real) and float(memory_limit) > 0:
         return int(float(memory_limit))
@@ -91,10 +113,10 @@ def largest_batch(
             if example.shape:  # its values are for one batch size only
                 example.value = None
         loaded = common.load_for_call(model, request)
-        job = rewritten(common.prepare(loaded, request), config_text="")
-        fit = search(loaded, job, limit, static, has_room=False)
-    if job.stand_ins or not fit.is_checked:
+        job = common.prepare(loaded, request)
+        batch_size, is_upper_bound = _largest(job, limit, static)
+    if is_upper_bound:
         job.warnings.append("This batch size is only an upper bound.")
     for warning in dict.fromkeys(job.warnings):
         warnings.warn(wording.in_terms_of_arguments(warning), stacklevel=2)
-    return fit.batch_size
+    return batch_size

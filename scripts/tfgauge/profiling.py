@@ -14,6 +14,8 @@ from tfgauge.count import counting, op_times
 from tfgauge.count.records import Table
 from tfgauge.graph import description
 from tfgauge.graph.job import Job
+from tfgauge.lite import table as lite_table
+from tfgauge.lite.interpreter import LiteRunner
 from tfgauge.profile import groups, profile_result, sparsity
 from tfgauge.profile.profile_object import Profile
 from tfgauge.results.common_keys import Timing
@@ -37,8 +39,9 @@ class Settings:
 
 class Measurement(NamedTuple):
     latency: Timing
-    tracing_overhead: float
-    run_meta: RunMetadata  # of a typical run
+    # A TFLite model has no trace.
+    tracing_overhead: float | None = None
+    run_meta: RunMetadata | None = None  # of a typical run
 
 
 @dataclasses.dataclass
@@ -51,6 +54,9 @@ class Counted:
 def count(
     job: Job, settings: Settings, run_meta: RunMetadata | None = None
 ) -> Counted:
+    if job.model.lite:
+        table = lite_table.count(job, settings.static, settings.sparsity)
+        return Counted(job, table)
     config = common.session_config(job.request, rewrite=False)
     tracer = None
     if not settings.static:
@@ -67,7 +73,7 @@ class Timer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._sessions = contextlib.ExitStack()
-        self._added: list[tuple[Counted, Runner]] = []
+        self._added: list[tuple[Counted, Runner | LiteRunner]] = []
 
     def __enter__(self) -> "Timer":
         return self
@@ -81,7 +87,8 @@ class Timer:
 
     def add(self, counted: Counted) -> None:
         """Load it and run it once, so that one that cannot run fails here."""
-        runner = self._start(counted.job)
+        job = counted.job
+        runner = LiteRunner(job) if job.model.lite else self._start(job)
         runner.run()
         self._added.append((counted, runner))
 
@@ -100,7 +107,9 @@ class Timer:
             return
         runners = [runner for _, runner in self._added]
         runners += [self._with_xla(r.job) for r in runners if r.job.compiled]
-        config = common.session_config(runners[0].job.request)
+        config = None
+        if any(isinstance(runner, Runner) for runner in runners):
+            config = common.session_config(runners[0].job.request)
         steps = self._settings.steps
         latencies = timing.latencies_in_turns(
             runners, config, self._settings.warmup, steps
@@ -109,6 +118,9 @@ class Timer:
         for (counted, runner), latency in zip(
             self._added, latencies, strict=False
         ):
+            if isinstance(runner, LiteRunner):
+                counted.measurement = Measurement(latency)
+                continue
             traced = timing.trace_runs(runner, steps)
             op_times.charge(counted.table, counted.job, traced.usages)
             overhead = traced.median_ms / latency["median"] - 1
@@ -131,7 +143,8 @@ def result_of(counted: Counted, settings: Settings) -> ProfileResult:
     )
     if counted.measurement:
         result["latency_ms"] = counted.measurement.latency
-        result["tracing_overhead"] = counted.measurement.tracing_overhead
+        if (overhead := counted.measurement.tracing_overhead) is not None:
+            result["tracing_overhead"] = overhead
     return result
 
 
@@ -162,7 +175,7 @@ def profile_model(
     """A model's params, MACs and FLOPs, in all and by layer.
 
     model: a Keras model, a tf.Module, a tf.function, any callable on tensors,
-        or a path. Its weights, state and optimizer are never changed.
+        a TFLite model's bytes, or a path. It is never changed.
     inputs: a shape with its batch size, an array or a tf.TensorSpec; alone, or
         in a list or a dictionary. Leave it out if the model declares them.
     train: count a whole training step.

@@ -58,6 +58,7 @@ BY_NUMBER = {
     32: DataType("uint2", 1),
     33: DataType("float4_e2m1fn", 1),
 }
+NUMBERS = {known.name: number for number, known in BY_NUMBER.items()}
 WIDTHS = {known.name: known.width for known in BY_NUMBER.values()}
 # The names of the types whose elements are numbers, and of the others.
 NUMERIC = {name for name, width in WIDTHS.items() if width}
@@ -94,3 +95,9 @@ def numpy_dtype(name: str) -> "np.dtype[Any]":
         extra: type[np.generic] = getattr(ml_dtypes, name)
         return np.dtype(extra)
     return np.dtype(name.removeprefix("q"))
+
+
+def array_dtype(dtype: int) -> "np.dtype[Any]":
+    """The numpy type of an array that is fed to a tensor of this type."""
+    name = dtype_name(dtype)
+    return numpy_dtype(name if name in NUMERIC else "object")

@@ -38,24 +38,36 @@ def restored() -> Iterator[None]:
             logger.disabled = disabled
 
 
-def import_tensorflow() -> None:
-    """Import it without a word, if quiet was asked for.
+def _is_silenced() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
 
-    The import itself prints a few lines at any log level, oneDNN's for one.
-    """
-    silenced = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
-    if "tensorflow" in sys.modules or not silenced:
+
+@contextlib.contextmanager
+def native_output_silenced() -> Iterator[None]:
+    """If quiet was asked for, drop what native code prints at any log level."""
+    if not _is_silenced():
+        yield
         return
     saved_stderr = os.dup(_STDERR)
     try:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), _STDERR)
-        # The import makes many objects that last, and next to no garbage, so
-        # it is faster with the collector off.
-        gc.disable()
-        importlib.import_module("tensorflow")
+        yield
+    finally:
+        os.dup2(saved_stderr, _STDERR)
+        os.close(saved_stderr)
+
+
+def import_tensorflow() -> None:
+    """Import it without a word, if quiet was asked for."""
+    if "tensorflow" in sys.modules or not _is_silenced():
+        return
+    # The import makes many objects that last, and next to no garbage, so it is
+    # faster with the collector off.
+    gc.disable()
+    try:
+        with native_output_silenced():
+            importlib.import_module("tensorflow")
         gc.freeze()
     finally:
         gc.enable()
-        os.dup2(saved_stderr, _STDERR)
-        os.close(saved_stderr)

@@ -66,16 +66,16 @@ def _not_an_input(name: str, given: object) -> UserError:
 
 
 def _example(name: str, is_named: bool, given: Any) -> Example:
-    import tensorflow as tf
-
     label = f"inputs[{name!r}]" if is_named else "An item of inputs"
-    if isinstance(given, tf.TensorShape) and given.rank is not None:
+    if type(given).__name__ == "TensorShape" and given.rank is not None:
         given = given.as_list()
     if _is_shape(given):
         return Example(name, is_named, _shape(given, label))
     is_array = hasattr(given, "__array__") and not _is_symbolic(given)
     if is_array or (is_named and isinstance(given, bool | int | float | str)):
         return _of_array(name, is_named, given, label)
+    import tensorflow as tf  # which a TFLite model has done without so far
+
     if isinstance(given, tf.TensorSpec) or _is_symbolic(given):
         if tf.TensorShape(given.shape).rank is None:
             raise UserError(f"{label} needs a shape.")
@@ -129,12 +129,7 @@ def make_request(
     model: Any, inputs: Any, options: Mapping[str, Any]
 ) -> Request:
     """Its path is empty if the model is an object."""
-    import tensorflow as tf
-
     request = Request(examples=read_inputs(inputs))
-    pools = tf.config.threading  # a process has one set, so keep the program's
-    request.inter_op_threads = pools.get_inter_op_parallelism_threads()
-    request.intra_op_threads = pools.get_intra_op_parallelism_threads()
     if isinstance(model, str | os.PathLike):
         request.path = os.fspath(model)
         if not request.path:
@@ -158,3 +153,12 @@ def make_request(
     if request.weights and not request.path:
         raise UserError("weights is for a path. An object has its own.")
     return request
+
+
+def keep_thread_pools(request: Request) -> None:
+    """A process has one set of pools, so a session takes the program's."""
+    import tensorflow as tf
+
+    pools = tf.config.threading
+    request.inter_op_threads = pools.get_inter_op_parallelism_threads()
+    request.intra_op_threads = pools.get_intra_op_parallelism_threads()

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 from collections.abc import Iterator
 
 from tfgauge.base import tf_logs
@@ -26,8 +27,10 @@ def _same_random_numbers() -> Iterator[None]:
 @contextlib.contextmanager
 def _with_tf_functions() -> Iterator[None]:
     """A program that is being debugged may have turned tracing off."""
-    import tensorflow as tf
-
+    tf = sys.modules.get("tensorflow")
+    if tf is None:
+        yield
+        return
     was_eager = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(False)
     try:

@@ -1,5 +1,9 @@
 """compare_runs's result, and its report as text or Markdown."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from tfgauge.base import tables
 from tfgauge.base.console import printable
 from tfgauge.base.tables import Cell
@@ -9,6 +13,9 @@ from tfgauge.compare.figures import COUNTS
 from tfgauge.compare.verdicts import MetricRow
 from tfgauge.results.common_keys import Result
 
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
+
 _USELESS_NOISE = 10  # a thousand percent
 
 
@@ -17,6 +24,7 @@ class Comparison(Result):
     passed: bool
     metrics: list[MetricRow]
     changes: list[Cause]
+    macs_by_dtype: NotRequired[dict[str, dict[str, int]]]  # old and new
 
 
 def _show_change(row: MetricRow) -> str:
@@ -46,6 +54,15 @@ def _metric_table(metrics: list[MetricRow], form: str) -> str:
     return tables.render(header, rows, form, left=(0, 5))
 
 
+def _dtype_table(old: dict[str, int], new: dict[str, int], form: str) -> str:
+    """Only a TFLite model's result has its MACs by dtype."""
+    rows: list[list[Cell]] = [
+        [dtype, *(side.get(dtype, 0) if side else None for side in (old, new))]
+        for dtype in old | new
+    ]
+    return tables.render(["MACs by dtype", "Old", "New"], rows, form)
+
+
 def _cause_table(every: list[Cause], form: str, top: int) -> str:
     shown = every[:top] if top else every
     header = [f"Cause ({len(shown)} of {len(every)})", "How"]
@@ -70,6 +87,8 @@ def report(result: Comparison, form: str, top: int) -> str:
     blocks = [escape(f"{result['old_model']} to {result['model']}")]
     blocks += [escape(warning) for warning in result["warnings"]]
     blocks.append(_metric_table(result["metrics"], form))
+    if by_dtype := result.get("macs_by_dtype"):
+        blocks.append(_dtype_table(by_dtype["old"], by_dtype["new"], form))
     if result["changes"]:
         blocks.append(_cause_table(result["changes"], form, top))
     if budgeted := [row for row in result["metrics"] if row["budget"]]:

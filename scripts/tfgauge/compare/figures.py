@@ -50,6 +50,9 @@ class Figures:
     output_count: int = 0
     optimizer: str = ""  # of a training step
     threads: list[int] | None = None
+    is_lite: bool = False
+    runtime: str = "TensorFlow"
+    macs_by_dtype: dict[str, int] = field(default_factory=dict)
 
 
 def _parts(
@@ -68,6 +71,7 @@ def _add_computation(figures: Figures, result: Computation) -> None:
     figures.inputs = result.get("inputs", {})
     if "training" in result:
         figures.optimizer = optimizer_name(result["training"])
+    figures.runtime = result.get("runtime", figures.runtime)
     figures.output_count = len(result.get("outputs", []))
 
 
@@ -88,6 +92,9 @@ def _add_profile(figures: Figures, result: ProfileResult) -> None:
         "params": totals["params"],
         "trainable_params": totals["trainable_params"],
     }
+    if figures.is_lite:  # which does not say what was trained
+        del figures.counts["trainable_params"]
+    figures.macs_by_dtype = result.get("macs_by_dtype", {})
     if "weight_bytes" in result:
         figures.counts["bytes"] = result["weight_bytes"]
     rows = result.get("layers") or result["ops"]
@@ -144,6 +151,7 @@ def figures_of(result: Result) -> Figures:
     }
     hardware["device"] = machine.device_of(result["machine"])
     figures = Figures(result["model"], hardware)
+    figures.is_lite = result.get("model_format") == "TFLite"
     if result["tool"] == "model_prof":
         _add_profile(figures, cast(ProfileResult, result))
     elif result["tool"] == "cost_analysis":

@@ -12,7 +12,7 @@ from tfgauge.cost.analysis import best_known_us
 from tfgauge.graphdef.nodes import Nodes, dtype_of
 from tfgauge.results.cost_keys import BatchSearch, CostResult, OpCost
 
-_PARTIAL = " (partial: at least this)"
+PARTIAL = " (partial: at least this)"
 # The original's columns, with their widths.
 _TYPE_COLUMNS = {
     "Op": 35,
@@ -71,7 +71,7 @@ def totals(result: CostResult) -> str:
     lines = [f"{label:50}{cell:>20}" for label, cell in cells.items()]
     latency = f"Predicted latency: {result['predicted_ms']:.3f} ms"
     if result["partial"]:
-        latency += _PARTIAL
+        latency += PARTIAL
     if measured:
         error = result["predicted_ms"] / measured - 1
         latency += f"; measured {measured:.3f} ms ({error:+.0%})"
@@ -190,7 +190,7 @@ def peak(result: CostResult, top: int | None) -> str:
         f"{kind.replace('_', ' ')} {show_size(size)}"
         for kind, size in result["peak_by_kind"].items()
     )
-    partial = _PARTIAL if result["unsized"] or result.get("stand_ins") else ""
+    partial = PARTIAL if result["unsized"] or result.get("stand_ins") else ""
     lines += ["", f"The peak is {show_size(peak_bytes)}{partial}: {kinds}."]
     allocated = result["allocator_peak_bytes"]
     made = "activations"

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from fractions import Fraction
 
 from tfgauge.base.shapes import byte_size, element_count, is_known
-from tfgauge.count import inference, lookups, params, pricing, recount
+from tfgauge.count import dilation, inference, lookups, params, pricing, recount
 from tfgauge.count.inference import Inference
 from tfgauge.count.records import Record, Table
 from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Nodes
-from tfgauge.graphdef.walk import Users
 from tfgauge.run.traces import Executions, RunMetadata, TracedRun
 
 # Runs the job once with a trace, and also fetches these tensors.
@@ -41,50 +37,6 @@ def _drop_shape_only_work(table: Table, inferred: Inference) -> None:
             record.macs = 0
             record.flops = 0
             record.uncounted = ""
-
-
-# TensorFlow dilates some convolutions by moving space into the batch, which
-# pads it. The count is of the layer's own positions, not those cropped away.
-
-_RESHAPES = {"Squeeze", "ExpandDims", "Reshape"}
-
-
-def _output_over_input(mover: Record) -> Fraction:
-    """The ratio of their elements, over all of the op's executions."""
-    taken = 0
-    made = 0
-    for shapes, times in mover.executions.items():
-        if not shapes.inputs[0] or not shapes.outputs[0]:
-            return Fraction(1)
-        taken += times * math.prod(shapes.inputs[0])
-        made += times * math.prod(shapes.outputs[0])
-    return Fraction(made, taken) if taken and made else Fraction(1)
-
-
-def _unpadded_share(
-    record: Record, table: Table, nodes: Nodes, users: Users
-) -> Fraction:
-    """The share of a convolution's positions that are the layer's own."""
-    if "Backprop" in record.type:
-        source = walk.origin(nodes, record.inputs[2], _RESHAPES)
-        mover = table.records[node_of(source)]
-        if mover.type == "SpaceToBatchND":
-            return 1 / _output_over_input(mover)
-    elif uses := walk.final_uses(users, record.name, _RESHAPES):
-        mover = table.records[uses[0].node.name]
-        if mover.type == "BatchToSpaceND":
-            return _output_over_input(mover)
-    return Fraction(1)
-
-
-def _undo_dilation_padding(table: Table, nodes: Nodes) -> None:
-    users = walk.find_users(nodes)
-    for record in table.records.values():
-        if record.macs and "Conv" in record.type:
-            share = _unpadded_share(record, table, nodes, users)
-            macs = int(record.macs * share)
-            record.flops -= 2 * (record.macs - macs)
-            record.macs = macs
 
 
 # What the model's file says.
@@ -170,7 +122,7 @@ def count(
 
     if not as_it_runs:
         _drop_shape_only_work(table, inferred)
-    _undo_dilation_padding(table, job.nodes)
+    dilation.undo_padding(table)
     _add_params(table, job)
     _add_stand_ins(table, job)
     _add_what_views_show(table, job.model)

@@ -19,12 +19,19 @@ _INNER_SCOPE = re.compile(
 _NUMBERS = re.compile(r"_\d+")
 _DIRECTION = re.compile("(for|back)ward_")
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
-# Free ops that make a new tensor, and may be all that a layer is.
+# Free ops that make a new tensor, and may be all that a layer is. Those in
+# capitals are TFLite's.
 _COPYING_OP = any_of(r"""
     \w*Gather\w* (Mirror)?Pad(V2)? Concat(V2)? Tile Transpose OneHot
     ResizeNearestNeighbor DepthToSpace SpaceToDepth Extract\w+Patches
+    GATHER\w* EMBEDDING_LOOKUP (MIRROR_)?PAD(V2)? CONCATENATION TILE TRANSPOSE
+    ONE_HOT RESIZE_NEAREST_NEIGHBOR DEPTH_TO_SPACE SPACE_TO_DEPTH
 """)
-_READS = {*op_types.ALIASES, *op_types.MERGES, "ReadVariableOp", "Cast"}
+_READS = {
+    *op_types.ALIASES,
+    *op_types.MERGES,
+    *"ReadVariableOp Cast DEQUANTIZE DENSIFY".split(),
+}
 
 
 def without_number(scope: str) -> str:

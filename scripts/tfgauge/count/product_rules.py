@@ -175,7 +175,7 @@ _GATES = {"lstm": 4, "gru": 3, "rnn_relu": 1, "rnn_tanh": 1}
 _FLOPS_PER_UNIT = {"lstm": 13, "gru": 11, "rnn_relu": 2, "rnn_tanh": 2}
 
 
-def _cell(mode: str, rows: int, inputs: int, units: int) -> Cost:
+def recurrent_cell(mode: str, rows: int, inputs: int, units: int) -> Cost:
     """A cell applied to this many rows: the batch size times the steps."""
     return Cost(
         macs=rows * (inputs + units) * _GATES[mode] * units,
@@ -186,7 +186,7 @@ def _cell(mode: str, rows: int, inputs: int, units: int) -> Cost:
 @rule("LSTMBlockCell")
 def lstm_cell(op: Op) -> Cost:
     batch, inputs = op.input(0)
-    return _cell("lstm", batch, inputs, units=op.input(1)[1])
+    return recurrent_cell("lstm", batch, inputs, units=op.input(1)[1])
 
 
 @rule("LSTMBlockCellGrad")
@@ -199,7 +199,7 @@ def lstm_cell_gradient(op: Op) -> Cost:
 def gru_cell(op: Op) -> Cost:
     """Its gradient leaves the products for the weights to other ops."""
     batch, inputs = op.input(0)
-    return _cell("gru", batch, inputs, units=op.input(1)[1])
+    return recurrent_cell("gru", batch, inputs, units=op.input(1)[1])
 
 
 @rule("BlockLSTM BlockLSTMV2 BlockLSTMGrad BlockLSTMGradV2", reads=0)
@@ -207,7 +207,9 @@ def block_lstm(op: Op) -> Cost:
     _, batch, inputs = op.input(1)
     steps = int(op.value(0))
     passes = 2 if "Grad" in op.type else 1
-    return _cell("lstm", passes * steps * batch, inputs, units=op.input(2)[1])
+    return recurrent_cell(
+        "lstm", passes * steps * batch, inputs, units=op.input(2)[1]
+    )
 
 
 @rule(
@@ -226,8 +228,8 @@ def cudnn_rnn(op: Op) -> Cost:
     passes = 2 if "Backprop" in op.type else 1
     rows = passes * directions * math.prod(steps_and_batch)
 
-    first = _cell(op.attr("rnn_mode"), rows, inputs, units)
-    later = _cell(op.attr("rnn_mode"), rows, directions * units, units)
+    first = recurrent_cell(op.attr("rnn_mode"), rows, inputs, units)
+    later = recurrent_cell(op.attr("rnn_mode"), rows, directions * units, units)
     return Cost(
         macs=first.macs + (layer_count - 1) * later.macs,
         other=first.other + (layer_count - 1) * later.other,

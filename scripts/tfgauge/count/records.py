@@ -23,6 +23,7 @@ class Record:
     flops: int = 0
     output_bytes: int = 0
     uncounted: str = ""  # why the counts leave this op out
+    dtype: str = ""  # that a product works in, where the format is quantized
     usage: Usage | None = None  # when timed
     executions: Executions = field(default_factory=Executions)
 
@@ -51,6 +52,7 @@ class Table:
     counted_from: str = "shapes"
     untimed: list[str] = field(default_factory=list)  # ops that a trace missed
     stand_ins: dict[str, str] = field(default_factory=dict)  # records' layers
+    lacks_params: bool = False  # an op that is left out may hold weights
 
     @property
     def needed(self) -> list[Record]:

@@ -78,12 +78,43 @@ class Op:
     def attr(self, name: str, default: object = None) -> Any:
         return attr(self.node, name, default)
 
+    def _value(self, index: int) -> Array | None:
+        return self.value_of(self.node.input[index])
+
     def value(self, index: int) -> Array:
         """The values of a small input. Name it as `reads` in @rule."""
-        value = self.value_of(self.node.input[index])
+        value = self._value(index)
         if value is None:
             raise Unknown("its cost depends on the value of an input")
         return value
+
+
+class PlainOp(Op):
+    """An op that is no node of a graph: one of TFLite's, or of XLA's."""
+
+    def __init__(
+        self,
+        op_type: str,
+        inputs: tuple[Shape, ...],
+        outputs: tuple[Shape, ...],
+        attrs: Callable[[str, object], Any],
+        values: Callable[[int], Array | None] = lambda index: None,
+    ) -> None:
+        self.inputs = inputs
+        self.outputs = outputs
+        self._type = op_type
+        self._attrs = attrs
+        self._values = values
+
+    @property
+    def type(self) -> str:
+        return self._type
+
+    def attr(self, name: str, default: object = None) -> Any:
+        return self._attrs(name, default)
+
+    def _value(self, index: int) -> Array | None:
+        return self._values(index)
 
 
 Formula = Callable[[Op], Cost]
@@ -109,6 +140,16 @@ def rule(
         return formula
 
     return register
+
+
+def cost_as(
+    op_type: str,
+    inputs: tuple[Shape, ...],
+    outputs: tuple[Shape, ...],
+    attrs: dict[str, object],
+) -> Cost:
+    """What TensorFlow's op of this type would cost."""
+    return RULES[op_type].formula(PlainOp(op_type, inputs, outputs, attrs.get))
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints.store import Store
 from tfgauge.graphdef.nodes import GraphDef, Nodes
+from tfgauge.lite_files.contents import LiteFile
 
 ReadWeight = Callable[[], Array]
 
@@ -94,6 +95,7 @@ class Model:
     train_ops: list[str] = field(default_factory=list)
     init_ops: list[str] = field(default_factory=list)
     restore_op: str = ""
+    lite: LiteFile | None = None  # a TFLite model has this, and no graph
 
     # Its weights are in a file of tensors, or else in live variables.
     store: Store | None = None

@@ -20,6 +20,8 @@ def computation(job: Job) -> Computation:
         "input_values": {feed.name: feed.note for feed in job.feeds},
         "outputs": job.outputs,
     }
+    if job.runtime:
+        described["runtime"] = job.runtime
     if job.step:
         described["training"] = {
             "loss": job.step.loss,
@@ -95,7 +97,9 @@ def _training_lines(job: Job) -> list[str]:
     ]
 
 
-def heading(job: Job, with_device: bool = True) -> str:
+def heading(
+    job: Job, with_device: bool = True, with_threads: bool = True
+) -> str:
     """The lines that state what was assumed."""
     first_input, *other_inputs = _input_lines(job)
     outputs = name_a_few((name.lstrip("^") for name in job.outputs), 6)
@@ -110,8 +114,12 @@ def heading(job: Job, with_device: bool = True) -> str:
         *_training_lines(job),
         *_stand_in_lines(job),
     ]
-    if with_device:
+    if with_device and not job.model.lite:
         lines.append(f"Device:   {job.device}")
+    elif with_device and job.runtime:
+        lines.append(f"Runtime:  {job.runtime}")
+        if with_threads:
+            lines[-1] += f", {job.request.intra_op_threads or 1} thread(s)"
     return "\n".join(printable(line) for line in lines)
 
 

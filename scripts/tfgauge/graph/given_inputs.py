@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import io
 import re
+from collections.abc import Callable
 
 from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, dtype_name, is_float_or_complex
@@ -19,6 +20,9 @@ from tfgauge.graph.job import Example
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.inline import FlatGraph
 from tfgauge.graphdef.nodes import declared_shape
+
+# Gives the tensor that a name means, and its dtype.
+FindInput = Callable[[str], tuple[str, int]]
 
 
 @dataclasses.dataclass
@@ -44,7 +48,6 @@ def parse_shape(text: str) -> tuple[int, ...]:
 def _cast(value: object, dtype: int) -> Array | None:
     """The value in this dtype; None if that would do more than round it."""
     import numpy as np
-    import tensorflow as tf
 
     given = np.asarray(value)
     if dtype == data_types.STRING:
@@ -52,7 +55,7 @@ def _cast(value: object, dtype: int) -> Array | None:
     if given.dtype.kind in "SUO":
         return None
     with np.errstate(all="ignore"):
-        array: Array = given.astype(tf.as_dtype(dtype).as_numpy_dtype)
+        array: Array = given.astype(data_types.array_dtype(dtype))
     if is_float_or_complex(dtype) or (array == given).all():
         return array
     return None
@@ -106,7 +109,9 @@ def _in_natural_order(name: str) -> list[tuple[int, str]]:
 
 
 def input_names(model: Model, signature: Signature) -> list[str]:
-    return list(signature.inputs) or [
+    if signature.inputs or model.lite:
+        return list(signature.inputs)
+    return [
         node.name
         for node in model.graph.node
         if node.op in op_types.PLACEHOLDERS and declared_shape(node) != ()
@@ -148,22 +153,29 @@ def with_names(
     ]
 
 
+def find_in_graph(signature: Signature, flat: FlatGraph) -> FindInput:
+    def find(name: str) -> tuple[str, int]:
+        tensor = endpoints.resolve(name, signature.inputs, flat)
+        return tensor, inputs.dtype_to_feed(flat.nodes, tensor)
+
+    return find
+
+
 def collect(
     feeds: dict[str, str],
     values: dict[str, str],
     examples: list[Example],
-    signature: Signature,
-    flat: FlatGraph,
+    find: FindInput,
 ) -> dict[str, GivenInput]:
     """What -i and --set say, by tensor. Both come as text, by name.
     `examples` are what a Python caller says."""
     given: dict[str, GivenInput] = {}
 
     def entry_for(name: str) -> tuple[GivenInput, int]:
-        tensor = endpoints.resolve(name, signature.inputs, flat)
+        tensor, dtype = find(name)
         entry = given.setdefault(tensor, GivenInput(name))
         entry.name = name.removesuffix(":0")
-        return entry, inputs.dtype_to_feed(flat.nodes, tensor)
+        return entry, dtype
 
     for name, text in feeds.items():
         entry, dtype = entry_for(name)

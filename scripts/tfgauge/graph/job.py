@@ -8,7 +8,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from tfgauge.base import devices
-from tfgauge.base.data_types import Array
+from tfgauge.base.data_types import Array, array_dtype
 from tfgauge.base.shapes import Shape
 from tfgauge.formats.model import Layer, Model, ReadWeight, Signature
 from tfgauge.graphdef.inline import CallPath
@@ -100,11 +100,8 @@ class Feed:
     def make(self, rng: Generator | None = None) -> Array:
         """Its values. Those that are made up are drawn from `rng`."""
         import numpy as np
-        import tensorflow as tf
 
-        array = np.zeros(
-            self.shape or (), tf.as_dtype(self.dtype).as_numpy_dtype
-        )
+        array = np.zeros(self.shape or (), array_dtype(self.dtype))
         if self.draw:
             drawn = self.draw(rng or np.random.default_rng(0))
             array[...] = np.asarray(drawn, array.dtype)
@@ -148,6 +145,7 @@ class Job:
     made_up_weights: list[str] = field(default_factory=list)
     outputs_note: str = ""  # how they were chosen
     device: str = devices.CPU  # that runs it
+    runtime: str = ""  # the interpreter that has run a TFLite model
     compiled: bool = False  # the model hands some of this work to XLA
     warnings: list[str] = field(default_factory=list)
     moved: dict[str, str] = field(default_factory=dict)  # see inline.FlatGraph

@@ -1,6 +1,7 @@
 """What a TFLite file holds. Tensors and subgraphs go by their numbers."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import field
 from typing import NamedTuple
@@ -101,6 +102,16 @@ class Subgraph:
     operators: list[Operator]  # in the order in which they run
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+
+    @functools.cached_property
+    def variable_names(self) -> dict[int, object]:
+        """For each handle that it makes: what all subgraphs know it by."""
+        return {
+            index: tuple(operator.options.values())
+            for operator in self.operators
+            if operator.builtin == "VAR_HANDLE"
+            for index in operator.outputs
+        }
 
 
 class Signature(NamedTuple):

@@ -250,6 +250,8 @@ def _unnamed_signature(subgraph: Subgraph) -> Signature:
 
 
 def _parse(data: memoryview, path: str) -> LiteFile:
+    if data[4:8] != schema.IDENTIFIER:
+        raise Damaged("it does not start as a TFLite file does")
     reader = _Reader(data)
     subgraphs = [reader.subgraph(table) for table in reader.model.tables(2)]
     first = _item(subgraphs, 0, "subgraph")

@@ -57,8 +57,9 @@ def _scale_numbers(
         # Old converters give a bias the axis of its kernel.
         axis = quantization.axis if len(tensor.shape) > 1 else 0
         if 0 <= axis < len(tensor.shape) and tensor.shape[axis] == count:
-            stride: int = math.prod(tensor.shape[axis + 1 :])
-            return places // stride % count
+            stride = math.prod(tensor.shape[axis + 1 :])
+            numbers: Array = places // stride % count
+            return numbers
     raise Damaged("its quantization parameters do not fit its shape")
 
 

@@ -52,6 +52,7 @@ _OTHER_WEIGHTS = {
     "PRELU": (1,),
     "EMBEDDING_LOOKUP": (1,),
 }
+TRANSPOSED = ("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")  # their data is input 2
 DECODERS = ("DEQUANTIZE", "DENSIFY")  # of a constant, they run only once
 _CARRIERS = (*DECODERS, "QUANTIZE", "CAST", "RESHAPE", "TRANSPOSE")
 _SMALL_INTEGERS = ("int8", "uint8", "int4", "uint4", "int2")
@@ -69,13 +70,19 @@ def kernel_places(operator: Operator) -> tuple[int, ...]:
     return (2,) if is_basic_lstm else KERNELS.get(operator.type, ())
 
 
-def constants_behind(subgraph: Subgraph) -> dict[int, Tensor]:
-    """For each tensor that is a constant, or one in another form: that one."""
+def constants_behind(
+    subgraph: Subgraph, passed: dict[int, Tensor] | None = None
+) -> dict[int, Tensor]:
+    """For each tensor that is a constant, or one in another form: that one.
+
+    `passed` has the constants that its caller gives it.
+    """
     found = {
         index: tensor
         for index, tensor in enumerate(subgraph.tensors)
         if tensor.is_constant
     }
+    found.update(passed or {})
     for operator in subgraph.operators:
         source = operator.inputs[0] if operator.inputs else ABSENT
         if operator.builtin in _CARRIERS and source in found:

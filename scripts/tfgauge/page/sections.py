@@ -6,7 +6,7 @@ from typing import TypedDict, cast
 from tfgauge.base import devices, machine
 from tfgauge.base.units import show_count, show_size
 from tfgauge.results.common_keys import Computation, Result
-from tfgauge.results.cost_keys import CostResult, Roofline
+from tfgauge.results.cost_keys import CostResult, LiteCostResult, Roofline
 from tfgauge.results.profile_keys import ProfileResult
 from tfgauge.results.sizes_keys import SizesResult, TensorRow
 from tfgauge.results.threads_keys import (
@@ -83,6 +83,8 @@ def _section(result: Result, figures: dict[str, str]) -> Section:
         facts.append(f"one training step, with {training['optimizer']}")
     about = result["machine"]
     facts.append(f"{about.get('cpu')}, {about.get('cores')} cores")
+    if runtime := cast(Computation, result).get("runtime"):
+        facts.append(f"run in {runtime}")
     if machine.device_of(about) != devices.CPU:
         facts.append(f"on the {machine.device_of(about)}")
     return {
@@ -146,14 +148,19 @@ def _sizes_section(result: SizesResult) -> SizesSection:
 
 
 def _cost_section(result: CostResult) -> CostSection:
-    predicted = f"{result['predicted_ms']:.2f} ms"
-    figures = {"Predicted": _at_least(predicted, bool(result.get("partial")))}
+    figures = {}
+    if result["predicted_ms"] is not None:  # as it is for a TFLite model
+        predicted = f"{result['predicted_ms']:.2f} ms"
+        figures["Predicted"] = _at_least(predicted, bool(result.get("partial")))
     if result["measured_ms"] is not None:
         figures["Measured"] = _time(result["measured_ms"], result)
     if "peak_bytes" in result:
         peak = show_size(result["peak_bytes"])
         is_partial = bool(result.get("unsized") or result.get("stand_ins"))
         figures["Peak memory"] = _at_least(peak, is_partial)
+        if "arena_bytes" in result:
+            arena = show_size(cast(LiteCostResult, result)["arena_bytes"])
+            figures["Arena, weights apart"] = _at_least(arena, is_partial)
     if "max_batch_size" in result:
         is_bound = result.get("batch_search", {}).get("is_upper_bound")
         at_most = "at most " if is_bound else ""
@@ -207,6 +214,8 @@ def _threads_section(result: ThreadsResult) -> ThreadsSection:
         inter = best["inter_op_threads"]
         intra = best["intra_op_threads"]
         figures["Best threads"] = f"inter {inter}, intra {intra}"
+        if "runtime" in result:  # an interpreter has only the one pool
+            figures["Best threads"] = str(intra)
         figures["Throughput"] = f"{best['throughput']:,.1f} /s"
         if result.get("stand_ins"):
             figures["Throughput"] = f"at most {figures['Throughput']}"

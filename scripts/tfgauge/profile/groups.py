@@ -81,7 +81,7 @@ def _types(found: ByLayer, table: Table, job: Job) -> dict[str, str]:
 def _weight_of(record: Record) -> tuple[int, bool, int, int]:
     return (
         record.macs,
-        "Gather" in record.type,
+        "gather" in record.type.lower(),
         record.flops,
         record.output_bytes,
     )

@@ -60,7 +60,8 @@ def _of_scopes(
     if depth:
         layer_of = {op: _cut(name, depth) for op, name in layer_of.items()}
     layer_of |= loss
-    rows = layers.roll_up(table, layer_of, job.model.is_saved_model)
+    with_shapes = job.model.is_saved_model or bool(job.model.lite)
+    rows = layers.roll_up(table, layer_of, with_shapes)
     return ByLayer(rows, layer_of)
 
 

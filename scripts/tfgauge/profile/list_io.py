@@ -12,6 +12,8 @@ from tfgauge.graph import inputs, outputs
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, by_name, dtype_of
+from tfgauge.lite_files import contents
+from tfgauge.lite_files.contents import LiteFile
 from tfgauge.results.common_keys import Result, new_result
 
 if TYPE_CHECKING:
@@ -78,9 +80,33 @@ def _graph_groups(model: Model) -> Groups:
     }
 
 
+def _lite_groups(file: LiteFile, signature: contents.Signature) -> Groups:
+    tensors = file.subgraphs[signature.subgraph].tensors
+
+    def entry(name: str, index: int) -> TensorEntry:
+        return {
+            "name": name,
+            "tensor": tensors[index].name,
+            "dtype": tensors[index].dtype,
+            "shape": tensors[index].signature,
+        }
+
+    return {
+        "inputs": [entry(*pair) for pair in signature.inputs.items()],
+        "outputs": [entry(*pair) for pair in signature.outputs.items()],
+    }
+
+
 def make_result(model: Model) -> IoResult:
     result: IoResult = {**new_result("model_prof", model.path, model.warnings)}
-    if model.signatures:
+    if model.lite and "" in model.signatures:
+        result["graph"] = _lite_groups(model.lite, model.lite.signatures[""])
+    elif model.lite:
+        result["signatures"] = {
+            key: _lite_groups(model.lite, signature)
+            for key, signature in model.lite.signatures.items()
+        }
+    elif model.signatures:
         nodes = by_name(model.graph)
         result["signatures"] = {
             key: _signature_groups(nodes, signature)

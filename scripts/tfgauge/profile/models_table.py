@@ -124,6 +124,9 @@ def _notes(results: list[ProfileResult]) -> list[str]:
         notes.append(
             f"Latency is the median of {runs} interleaved runs on {device}."
         )
+    runtimes = {result["runtime"] for result in timed if "runtime" in result}
+    if runtimes:
+        notes.append(f"TFLite models ran in {' and '.join(sorted(runtimes))}.")
     return notes
 
 

@@ -32,12 +32,23 @@ def _total_line(label: str, number: int, width: int, note: str) -> str:
     return f"{line}  ({'; '.join(notes)})" if notes else line
 
 
-def _latency_line(latency: Timing, tracing_overhead: float) -> str:
-    return (
+def _latency_line(latency: Timing, tracing_overhead: float | None) -> str:
+    line = (
         f"Latency:  {latency['median']:.3f} ms median, "
-        f"{latency['spread']:.3f} ms spread, {len(latency['samples_ms'])} "
-        f"runs; tracing overhead {max(0, tracing_overhead):.0%}"
+        f"{latency['spread']:.3f} ms spread, {len(latency['samples_ms'])} runs"
     )
+    if tracing_overhead is None:
+        return f"{line}; the interpreter gives no times by op or layer"
+    return f"{line}; tracing overhead {max(0, tracing_overhead):.0%}"
+
+
+def _dtype_table(macs_by_dtype: dict[str, int]) -> str:
+    whole = sum(macs_by_dtype.values())
+    rows: list[list[Cell]] = [
+        [dtype, macs, show_share(macs, whole)]
+        for dtype, macs in macs_by_dtype.items()
+    ]
+    return tables.render(["Dtype (data x weights)", "MACs", "Share"], rows)
 
 
 def _uncounted_table(ops: list[UncountedOp]) -> str:
@@ -89,12 +100,14 @@ def _totals(result: ProfileResult) -> str:
     if "nonzero_macs" in totals:
         lines.append(_nonzero_line(totals))
     if "latency_ms" in result:
-        overhead = result["tracing_overhead"]
+        overhead = result.get("tracing_overhead")
         lines.append(_latency_line(result["latency_ms"], overhead))
         if stand_ins:
             lines[-1] += " (partial: with stand-ins)"
     lines.append(f"Counted from {result['counted_from']}.")
     lines += CONVENTION
+    if result.get("macs_by_dtype"):
+        lines += ["", _dtype_table(result["macs_by_dtype"])]
     if "phases" in result:
         lines += ["", _phase_table(result["phases"])]
     if result["uncounted"]:

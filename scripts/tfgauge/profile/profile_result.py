@@ -1,5 +1,6 @@
 """model_prof's result, which is what --json writes and the summary shows."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from tfgauge.count import keras_rows
@@ -24,6 +25,8 @@ def _op_row(record: Record, layer: str, step: Step | None) -> OpRow:
         "output_shapes": record.output_shapes,
         "layer": layer,
     }
+    if record.dtype:
+        row["dtype"] = record.dtype
     if record.usage:
         row["time_us"] = record.usage.time_us
     if record.nonzero_params is not None and record.nonzero_macs is not None:
@@ -32,6 +35,14 @@ def _op_row(record: Record, layer: str, step: Step | None) -> OpRow:
     if step:
         row["phase"] = step.phase_of(record.name)
     return row
+
+
+def _macs_by_dtype(table: Table) -> dict[str, int]:
+    macs: Counter[str] = Counter()
+    for record in table.needed:
+        if record.macs:
+            macs[record.dtype] += record.macs
+    return dict(macs.most_common())
 
 
 def make_result(
@@ -59,7 +70,11 @@ def make_result(
             _op_row(op, layer_of[op.name], job.step) for op in table.needed
         ],
     }
-    if any(layer.lacks_weights for layer in job.stand_ins):
+    if job.model.lite:
+        result["macs_by_dtype"] = _macs_by_dtype(table)
+    if table.lacks_params or any(
+        layer.lacks_weights for layer in job.stand_ins
+    ):
         result["params_partial"] = True
     if job.step:
         is_timed = any(op.usage for op in table.needed)

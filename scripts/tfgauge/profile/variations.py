@@ -73,8 +73,14 @@ def for_one_of_several(request: Request, model: Model) -> Request:
     """Models name their inputs differently. Each takes the -i that it has an
     input for; if it has only one, a lone -i is for that."""
     key = endpoints.choose_signature(model, request)
-    signature = model.signatures[key] if key else Signature({}, {})
-    known = {*signature.inputs, *(node.name for node in model.graph.node)}
+    signature = model.signatures.get(key or "", Signature({}, {}))
+    known = set(signature.inputs)
+    if model.lite:  # these flags are for the other models
+        request = dataclasses.replace(
+            request, imports=[], allow_code=False, layer_outputs=[]
+        )
+    else:
+        known.update(node.name for node in model.graph.node)
     own = [
         s
         for s in request.feeds

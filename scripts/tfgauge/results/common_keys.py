@@ -64,6 +64,7 @@ class Computation(TypedDict):
     outputs: list[str]
     stand_ins: NotRequired[list[StandIn]]
     training: NotRequired[Training]
+    runtime: NotRequired[str]  # the interpreter, if one ran a TFLite model
 
 
 class RunSettings(TypedDict):

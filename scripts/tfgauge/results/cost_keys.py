@@ -134,3 +134,15 @@ class CostResult(Result, Computation, RunSettings, Analysis):
     # With --memory_limit.
     max_batch_size: NotRequired[int]
     batch_search: NotRequired[BatchSearch]
+
+
+class LiteCostResult(Result, Computation, RunSettings, PeakMemory):
+    """Of a TFLite model, for which nothing is predicted."""
+
+    arena_bytes: int  # the peak, less the weights
+    predicted_ms: None
+    estimator: None
+    measured_ms: float | None
+    latency_ms: Timing | None
+    max_batch_size: NotRequired[int]
+    batch_search: NotRequired[BatchSearch]

@@ -60,6 +60,7 @@ class GroupRow(LayerRow):
 
 class OpRow(Costs):
     phase: NotRequired[str]
+    dtype: NotRequired[str]
     type: str
     runs: int | None
     input_shapes: tuple[Shape, ...]
@@ -71,7 +72,8 @@ class ProfileResult(Result, Computation, RunSettings):
     counted_from: str
     totals: Totals
     weight_bytes: int
-    params_partial: NotRequired[bool]  # a stand-in's weights are not known
+    macs_by_dtype: NotRequired[dict[str, int]]  # of a TFLite model
+    params_partial: NotRequired[bool]  # some weights cannot be seen
     uncounted: list[UncountedOp]
     untimed: list[str]  # products that ran, and that the trace has no time for
     layers: list[LayerRow]

@@ -181,7 +181,10 @@ def _why_refused(node: Node, nodes: Nodes, fed: list[bytes]) -> str | None:
 
 
 def check(
-    nodes: Iterable[Node], graph: GraphDef, fed: Iterable[bytes] = ()
+    nodes: Iterable[Node],
+    graph: GraphDef,
+    fed: Iterable[bytes] = (),
+    other_way: str = "choose other outputs",
 ) -> None:
     """Refuse these nodes unless they and their functions are harmless.
 
@@ -205,5 +208,5 @@ def check(
     if reasons:
         raise UserError(
             f"This graph was not run: {name_a_few(reasons, 3)}.\nPass "
-            "--allow_side_effects if you trust it, or choose other outputs."
+            f"--allow_side_effects if you trust it, or {other_way}."
         )

@@ -110,6 +110,8 @@ class Runner:
     ) -> None:
         import tensorflow as tf
 
+        if job.model.lite:
+            raise UserError("A session cannot run a TFLite model.")
         self.job = job
         self._init_failures: list[str] = []
         nodes = job.setup | (nodes or cpu_rewrites.runnable_nodes(job))

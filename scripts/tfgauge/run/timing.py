@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 import statistics
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from tfgauge.base.statistics import summarize
 from tfgauge.results.common_keys import Timing
@@ -22,6 +22,12 @@ USUAL_WARMUP = 5
 _USUAL_STEPS = 50
 _USUAL_TRACES = 5
 _PROBE_SIZE = 512
+
+
+class Runnable(Protocol):
+    """A session's Runner, or a TFLite interpreter's."""
+
+    def run(self) -> object: ...
 
 
 @dataclasses.dataclass
@@ -56,35 +62,55 @@ def repeat(
     return results
 
 
-def rewarm(runner: Runner) -> None:
+def rewarm(runner: Runnable) -> None:
     """Run for a moment, untimed, after something else has had the cores."""
     end = time.perf_counter() + 0.003
     while time.perf_counter() < end:
         runner.run()
 
 
+def _product_in_a_session(config: ConfigProto) -> Callable[[], object]:
+    import numpy as np
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [_PROBE_SIZE, _PROBE_SIZE])
+        product = tf.matmul(x, x)
+    session = tf.compat.v1.Session(graph=graph, config=config)
+    feed = {x: np.full(x.shape, 0.5, np.float32)}
+    return lambda: session.run(product, feed)
+
+
+def _product_in_numpy() -> Callable[[], object]:
+    """einsum starts no threads, which would take the interpreter's cores."""
+    import numpy as np
+
+    x = np.full((_PROBE_SIZE // 2, _PROBE_SIZE // 2), 0.5, np.float32)
+    return lambda: np.einsum("ij,jk", x, x)
+
+
 class SpeedProbe:
-    """One fixed matrix product, whose time is the machine's speed just now."""
+    """One fixed matrix product, whose time is the machine's speed just now.
 
-    def __init__(self, config: ConfigProto) -> None:
-        import numpy as np
-        import tensorflow as tf
+    With no config it does without TensorFlow, as TFLite's interpreter may.
+    """
 
-        with tf.Graph().as_default() as graph:
-            x = tf.compat.v1.placeholder(tf.float32, [_PROBE_SIZE, _PROBE_SIZE])
-            self._product = tf.matmul(x, x)
-        self._session = tf.compat.v1.Session(graph=graph, config=config)
-        self._feed = {x: np.full(x.shape, 0.5, np.float32)}
-        self.milliseconds()  # the first run is slow
+    def __init__(self, config: ConfigProto | None) -> None:
+        if config is None:
+            self._multiply = _product_in_numpy()
+        else:
+            self._multiply = _product_in_a_session(config)
+        self._multiply()  # the first run is slow
 
     def milliseconds(self) -> float:
-        return milliseconds(
-            lambda: self._session.run(self._product, self._feed)
-        )
+        return milliseconds(self._multiply)
 
 
 def latency(
-    runner: Runner, config: ConfigProto, warmup: int | None, steps: int | None
+    runner: Runnable,
+    config: ConfigProto | None,
+    warmup: int | None,
+    steps: int | None,
 ) -> Timing:
     """The median and spread of untraced runs, with their raw samples."""
     repeat(runner.run, warmup, USUAL_WARMUP)
@@ -107,8 +133,8 @@ def latency(
 
 
 def latencies_in_turns(
-    runners: list[Runner],
-    config: ConfigProto,
+    runners: Sequence[Runnable],
+    config: ConfigProto | None,
     warmup: int | None,
     steps: int | None,
 ) -> list[Timing]:

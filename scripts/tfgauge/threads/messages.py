@@ -31,6 +31,7 @@ class Plan:
     pinned_cores: list[int] | None = None
     warmup: int | None = None
     tf_logs: bool = False
+    is_lite: bool = False  # the model runs in a TFLite interpreter
 
 
 @dataclasses.dataclass

@@ -69,7 +69,17 @@ def _table(result: ThreadsResult, form: str) -> str:
     return tables.render([*columns, "Note"], rows, form, left=[len(columns)])
 
 
-def _lines_to_paste(best: SettingRow) -> list[str]:
+def _lines_for_interpreter(best: SettingRow) -> list[str]:
+    threads = best["intra_op_threads"] or 1
+    return [
+        "# In Python, with an interpreter for each client:",
+        f"Interpreter(model_path, num_threads={threads})",
+        "# In C++:",
+        f"builder.SetNumThreads({threads});",
+    ]
+
+
+def _lines_for_tensorflow(best: SettingRow) -> list[str]:
     inter = best["inter_op_threads"]
     intra = best["intra_op_threads"]
     env = {
@@ -85,9 +95,7 @@ def _lines_to_paste(best: SettingRow) -> list[str]:
     ]
     if best["xla"]:
         serving.append("--xla_cpu_compilation_enabled=true")
-    lines = [
-        f"# Measured with batches of {best['batch_size']}, from "
-        f"{best['clients']} client(s) at once.",
+    return [
         "# In Python, before TensorFlow runs anything:",
         f"tf.config.threading.set_inter_op_parallelism_threads({inter})",
         f"tf.config.threading.set_intra_op_parallelism_threads({intra})",
@@ -96,6 +104,17 @@ def _lines_to_paste(best: SettingRow) -> list[str]:
         "# For TensorFlow Serving:",
         " ".join(serving),
     ]
+
+
+def _lines_to_paste(best: SettingRow, is_lite: bool) -> list[str]:
+    lines = [
+        f"# Measured with batches of {best['batch_size']}, from "
+        f"{best['clients']} client(s) at once."
+    ]
+    if is_lite:
+        lines += _lines_for_interpreter(best)
+    else:
+        lines += _lines_for_tensorflow(best)
     return [f"    {line}" for line in lines]
 
 
@@ -118,17 +137,17 @@ def _verdict(result: ThreadsResult) -> list[str]:
             f"It is a tie among {len(ties)} settings; this one has the fewest "
             "threads."
         )
+    is_lite = "runtime" in result
+    default = "the interpreter's default" if is_lite else "TensorFlow's default"
     if gain := result.get("gain_over_default"):
         lines.append(
-            f"Measured again, it is {gain:.2f} times as fast as TensorFlow's "
-            "default."
+            f"Measured again, it is {gain:.2f} times as fast as {default}."
         )
     elif result["tuned"]:
         lines.append(
-            "Measured again, nothing beat TensorFlow's default by more than "
-            "noise."
+            f"Measured again, nothing beat {default} by more than noise."
         )
-    return [*lines, "", *_lines_to_paste(best)]
+    return [*lines, "", *_lines_to_paste(best, is_lite)]
 
 
 def report(heading: str, result: ThreadsResult, form: str) -> str:

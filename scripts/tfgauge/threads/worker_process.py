@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
@@ -15,8 +15,10 @@ from tfgauge.base import devices, machine, processes, tf_logs
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.graph import description
 from tfgauge.graph.job import Job, Request
+from tfgauge.lite.interpreter import LiteRunner
 from tfgauge.run import timing, traces
 from tfgauge.run.session import ConfigProto, Runner
+from tfgauge.run.timing import Runnable
 from tfgauge.threads.messages import (
     Environment,
     Failed,
@@ -27,8 +29,8 @@ from tfgauge.threads.messages import (
     Slice,
 )
 
-# Gives the job and the session config of a request.
-Load = Callable[[Request], tuple[Job, ConfigProto]]
+# Gives the job of a request, and its session config if a session runs it.
+Load = Callable[[Request], tuple[Job, ConfigProto | None]]
 
 _THREADS = "/proc/self/task"
 
@@ -105,7 +107,9 @@ def _runs_any_xla(runner: Runner) -> bool:
     return any("Xla" in usage.type for usage in usages.values())
 
 
-def _warm_up(runner: Runner, warmup: int | None, first_run_ms: float) -> float:
+def _warm_up(
+    runner: Runnable, warmup: int | None, first_run_ms: float
+) -> float:
     """Returns the time of the shortest run so far."""
     if warmup is None and first_run_ms > 1000 * timing.PATIENCE_SECONDS:
         return first_run_ms
@@ -119,25 +123,22 @@ class _Bench:
     """A loaded model, to be timed by one or more clients at once."""
 
     def __init__(
-        self, runner: Runner, config: ConfigProto, clients: int
+        self, runners: Sequence[Runnable], config: ConfigProto | None
     ) -> None:
-        self.runner = runner
-        self.clients = clients
+        self.runners = runners  # one for each client
         self.probe = timing.SpeedProbe(config)
-        self.pool = ThreadPoolExecutor(clients)
-
-    def time_runs(self, count: int) -> list[float]:
-        return [timing.milliseconds(self.runner.run) for _ in range(count)]
+        self.pool = ThreadPoolExecutor(len(runners))
 
     def time_slice(self, count: int) -> Slice:
+        def time_runs(runner: Runnable) -> list[float]:
+            return [timing.milliseconds(runner.run) for _ in range(count)]
+
         cpu_start = time.process_time()
         wall_start = time.perf_counter()
-        if self.clients == 1:
-            by_client = [self.time_runs(count)]
+        if len(self.runners) == 1:
+            by_client = [time_runs(self.runners[0])]
         else:
-            by_client = list(
-                self.pool.map(self.time_runs, [count] * self.clients)
-            )
+            by_client = list(self.pool.map(time_runs, self.runners))
         wall_seconds = time.perf_counter() - wall_start
         cpu_seconds = time.process_time() - cpu_start
         return Slice(
@@ -152,9 +153,20 @@ class _Bench:
 def _answer_requests(parent: Connection, bench: _Bench, run_ms: float) -> None:
     while isinstance(request := parent.recv(), RunSlice):
         if run_ms < timing.SHORT_MS:  # another worker has had the caches
-            timing.rewarm(bench.runner)
+            timing.rewarm(bench.runners[0])
         parent.send(bench.time_slice(request.runs))
-    parent.send(traces.chrome_trace(bench.runner.trace().run_meta))
+
+
+def _runners_of_clients(
+    first: Runner | LiteRunner, clients: int
+) -> list[Runnable]:
+    """Clients share a session, but an interpreter serves only one at a time."""
+    if isinstance(first, Runner):
+        return [first] * clients
+    others = [LiteRunner(first.job) for _ in range(clients - 1)]
+    for runner in others:
+        runner.run()
+    return [first, *others]
 
 
 def _serve(
@@ -166,29 +178,31 @@ def _serve(
         intra_op_threads=setting.intra_op_threads,
         batch_size=setting.batch_size,
     )
-    pools = _start_pools(setting)
+    pools = None if plan.is_lite else _start_pools(setting)
     start = time.perf_counter()
     try:
         job, config = load(request)
+        interpreter = LiteRunner(job) if plan.is_lite else None
     except (UserError, OSError) as error:  # no other setting would do better
         parent.send(UserError(str(error)))
         return
     if setting.xla:
         _turn_on_xla(config)
-    runner = Runner(job, config)
+    runner = interpreter or Runner(job, config)
     load_ms = 1000 * (time.perf_counter() - start)
 
     first_run_ms = timing.milliseconds(runner.run)
-    job.warnings += _ignored_variables(setting.env)
-    if setting.xla and not _runs_any_xla(runner):
-        job.warnings.append("XLA found nothing to compile in this graph.")
+    if isinstance(runner, Runner):
+        job.warnings += _ignored_variables(setting.env)
+        if setting.xla and not _runs_any_xla(runner):
+            job.warnings.append("XLA found nothing to compile in this graph.")
     run_ms = _warm_up(runner, plan.warmup, first_run_ms)
-    bench = _Bench(runner, config, setting.clients)
+    bench = _Bench(_runners_of_clients(runner, setting.clients), config)
     ready = Ready(
         model_path=job.model.path,
         model_files=job.model.files,
         computation=description.computation(job),
-        heading=description.heading(job),
+        heading=description.heading(job, with_threads=False),
         warnings=job.warnings,
         batch_size=job.batch_size,
         has_free_batch=any(feed.batched for feed in job.feeds),
@@ -202,6 +216,8 @@ def _serve(
     )
     parent.send(ready)
     _answer_requests(parent, bench, run_ms)
+    if isinstance(runner, Runner):  # the one other request
+        parent.send(traces.chrome_trace(runner.trace().run_meta))
 
 
 def work(parent: Connection, plan: Plan, setting: Setting, load: Load) -> None:

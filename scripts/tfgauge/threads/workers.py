@@ -1,8 +1,9 @@
 """A process for each thread setting, since a process's pools never change.
 
 Workers are forked from a server that has imported TensorFlow and done nothing
-with it. A setting that is read at import time gets a fresh interpreter.
-worker_process.py is what runs in them.
+with it. A setting that is read at import time gets a fresh Python, and so does
+a TFLite model that runs without TensorFlow. worker_process.py is what runs in
+them.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ from multiprocessing import forkserver, resource_tracker
 from typing import TypeVar
 
 from tfgauge.base.errors import UserError
+from tfgauge.lite import interpreter
 from tfgauge.run import timing
 from tfgauge.threads.messages import (
     Environment,
@@ -89,7 +91,8 @@ class Worker:
         self.pipe, child_end = multiprocessing.Pipe()
         args = (child_end, plan, setting)
         self.process: multiprocessing.process.BaseProcess
-        if sys.platform == "linux" and not setting.env:
+        needs_tensorflow = not (plan.is_lite and interpreter.has_litert())
+        if sys.platform == "linux" and needs_tensorflow and not setting.env:
             _start_server(plan)
             forked = multiprocessing.get_context("forkserver").Process
             self.process = forked(target=plan.entry, args=args, daemon=True)

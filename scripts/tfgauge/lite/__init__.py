@@ -1,0 +1,4 @@
+"""A TFLite model as a job: its inputs, shapes, costs and interpreter.
+
+It may import base, graphdef, lite_files, formats, graph, run and count.
+"""

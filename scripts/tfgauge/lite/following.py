@@ -1,0 +1,64 @@
+"""Follow a TFLite job: from shapes, and what those leave open from one run."""
+
+from collections.abc import Callable
+
+from tfgauge.base.errors import Damaged, UserError, gist, name_a_few
+from tfgauge.base.shapes import shapes_fit
+from tfgauge.count.rules import Unknown
+from tfgauge.graph import description
+from tfgauge.graph.job import Feed, Job
+from tfgauge.lite import jobs, outputs
+from tfgauge.lite.interpreter import CannotRunError, LiteRunner
+from tfgauge.lite.operands import Clash, Operand
+from tfgauge.lite.walk import Known, Walk
+from tfgauge.lite_files.contents import Tensor
+
+
+def _fed(feed: Feed, tensor: Tensor) -> Operand:
+    """Its values are a constant only if they are meant, and not made up."""
+    if feed.fixed and outputs.can_hold_values(tensor, feed.shape):
+        return Operand(feed.shape, feed.make())
+    return Operand(feed.shape)
+
+
+def _walk(job: Job, seen: Known) -> Walk:
+    file = jobs.file_of(job)
+    first = jobs.signature_of(job).subgraph
+    subgraph = file.subgraphs[first]
+    feeds = {int(feed.node): feed for feed in job.feeds}
+    is_resized = not all(
+        shapes_fit(feed.shape, subgraph.tensors[index].signature)
+        for index, feed in feeds.items()
+    )
+    walk = Walk(file, first, is_resized, seen)
+    fed = [_fed(feeds[i], subgraph.tensors[i]) for i in subgraph.inputs]
+    try:
+        walk.run(first, fed)
+    except Clash as clash:
+        advice = description.input_advice(job, failed=None)
+        raise UserError(f"{clash}.\n{advice}") from None
+    except (Damaged, Unknown, LookupError, ValueError) as error:
+        if isinstance(error, UserError):
+            raise
+        why = error if isinstance(error, Damaged) else "an op is malformed"
+        raise UserError(f"{job.model.path} is damaged: {why}.") from None
+    return walk
+
+
+def follow(job: Job, static: bool, needs_run: Callable[[Walk], bool]) -> Walk:
+    """Unless `static` is set, the model runs if `needs_run` finds a gap."""
+    walk = _walk(job, seen={})
+    if static or not needs_run(walk):
+        return walk
+    try:
+        runner = LiteRunner(job, keeps_tensors=True)
+        runner.run()
+    except CannotRunError as error:
+        job.warnings.append(f"{gist(error)}.")
+        return walk
+    if made_up := [feed.name for feed in job.feeds if not feed.fixed]:
+        job.warnings.append(
+            "The counts may depend on the made-up values of "
+            f"{name_a_few(made_up, 3)}. --set or -i NAME=@FILE gives real ones."
+        )
+    return _walk(job, runner.tensors())

@@ -1,0 +1,209 @@
+"""Run a TFLite job: in ai_edge_litert if that is there, and else in tf.lite."""
+
+import importlib.util
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from tfgauge.base import data_types, files, machine, tf_logs
+from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.base.shapes import byte_size
+from tfgauge.base.units import show_size
+from tfgauge.count.rules import Unknown
+from tfgauge.graph.job import Job
+from tfgauge.graphdef.nodes import Node
+from tfgauge.lite import custom_ops, jobs, outputs
+from tfgauge.lite.operands import Operand
+from tfgauge.lite.walk import Known
+from tfgauge.lite_files.contents import LiteFile
+from tfgauge.run import safety
+
+_FAILURES = (RuntimeError, ValueError)
+
+
+class CannotRunError(UserError):
+    """The interpreter does not take this model. It can still be counted."""
+
+
+def _check_flex_ops(file: LiteFile) -> None:
+    """They are TensorFlow's own ops, and can do all that those can."""
+    nodes: list[Node] = []
+    for operator in custom_ops.flex_ops(file):
+        try:
+            node = custom_ops.flex_node(file, operator)
+        except Unknown as reason:
+            raise UserError(
+                f"This model was not run: {operator.type} cannot be checked, "
+                f"since {reason}.\nPass --allow_side_effects if you trust it."
+            ) from None
+        node.name = f"{operator.type}_{len(nodes) + 1}"
+        node.input[:] = ["unknown"] * max(2, len(operator.inputs))
+        nodes.append(node)
+    if not nodes:
+        return
+    import tensorflow as tf
+
+    safety.check(nodes, tf.compat.v1.GraphDef(), other_way="--static")
+
+
+def has_litert() -> bool:
+    return importlib.util.find_spec("ai_edge_litert") is not None
+
+
+def _runtime(file: LiteFile) -> tuple[Any, str]:
+    """The module that has the Interpreter, and its name for the report."""
+    has_flex_ops = any(custom_ops.flex_ops(file))  # which only TensorFlow has
+    if has_litert() and not has_flex_ops:
+        package = importlib.import_module("ai_edge_litert")
+        module = importlib.import_module("ai_edge_litert.interpreter")
+        version = getattr(package, "__version__", "")
+        return module, f"ai_edge_litert {version}".strip()
+    tf_logs.import_tensorflow()
+    import tensorflow as tf
+
+    return tf.lite, f"tf.lite {tf.__version__}"
+
+
+def _check_memory(job: Job) -> None:
+    fed = sum(byte_size(feed.dtype, feed.shape) for feed in job.feeds)
+    free = machine.free_memory()
+    if free is not None and 2 * fed > free:
+        raise UserError(
+            f"The inputs ({show_size(fed)}, and a copy) exceed the "
+            f"{show_size(free)} of free memory. Pass a smaller -i shape or "
+            "--batch_size, or --static."
+        )
+
+
+def _within(seconds: float, action: Callable[[], list[Any]]) -> list[Any]:
+    """An interpreter cannot be stopped, so it gets a thread of its own."""
+    outcome: Future[list[Any]] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(action())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(min(seconds, threading.TIMEOUT_MAX))
+    if not outcome.done():
+        raise UserError(
+            f"The run did not end within {seconds:g} s. Pass a higher "
+            "--timeout, or --static."
+        )
+    return outcome.result()
+
+
+class LiteRunner:
+    """An interpreter with its inputs made. It sets job.runtime.
+
+    With `keeps_tensors` it runs each op as the file has it, and frees nothing.
+    """
+
+    def __init__(self, job: Job, keeps_tensors: bool = False) -> None:
+        self.job = job
+        self._file = jobs.file_of(job)
+        self._signature = jobs.signature_of(job)
+        self._has_run = False
+        if not job.request.allow_side_effects:
+            _check_flex_ops(self._file)
+        _check_memory(job)
+        rng = np.random.default_rng(job.request.seed)
+        self._inputs = {int(feed.node): feed.make(rng) for feed in job.feeds}
+        module, job.runtime = _runtime(self._file)
+        try:
+            with tf_logs.native_output_silenced(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that tf.lite is deprecated
+                self._interpreter = self._load(module, keeps_tensors)
+                self._invoke = self._prepare()
+        except _FAILURES as error:
+            raise self._failure(error) from None
+
+    def _load(self, module: Any, keeps_tensors: bool) -> Any:
+        path = self._file.path
+        options: dict[str, Any] = {"model_path": path}
+        if not path or files.has_scheme(path):
+            options = {"model_content": bytes(self._file.data)}
+        if threads := self.job.request.intra_op_threads:
+            options["num_threads"] = threads
+        if keeps_tensors:
+            resolvers = getattr(module, "experimental", module).OpResolverType
+            options["experimental_preserve_all_tensors"] = True
+            options["experimental_op_resolver_type"] = (
+                resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            )
+        return module.Interpreter(**options)
+
+    def _prepare(self) -> Callable[[], list[Any]]:
+        """Only a signature's runner reaches a subgraph other than the first."""
+        interpreter = self._interpreter
+        signature = self._signature
+        if signature.subgraph:
+            runner = interpreter.get_signature_runner(signature.key)
+            named = {n: self._inputs[i] for n, i in signature.inputs.items()}
+            return lambda: list(runner(**named).values())
+
+        tensors = self._file.subgraphs[0].tensors
+        for index, values in self._inputs.items():
+            if values.shape != tensors[index].shape:
+                interpreter.resize_tensor_input(index, values.shape)
+        interpreter.allocate_tensors()
+
+        def invoke() -> list[Any]:
+            for index, values in self._inputs.items():
+                interpreter.set_tensor(index, values)
+            interpreter.invoke()
+            return [
+                interpreter.get_tensor(i) for i in signature.outputs.values()
+            ]
+
+        return invoke
+
+    def _failure(self, error: Exception) -> CannotRunError:
+        cause = first_line(error)
+        if "Select TensorFlow op" in cause:
+            types = sorted({op.type for op in custom_ops.flex_ops(self._file)})
+            cause = f"it lacks TensorFlow's ops ({name_a_few(types, 3)})"
+        return CannotRunError(
+            f"{self.job.runtime} cannot run this model: {cause}.\n"
+            "--static counts it without a run."
+        )
+
+    def run(self) -> list[Any]:
+        """Run once. Returns the value of each output."""
+        try:
+            if self._has_run:  # on the same inputs, so it will end again
+                return self._invoke()
+            with tf_logs.native_output_silenced():
+                values = _within(self.job.request.timeout, self._invoke)
+            self._has_run = True
+            return values
+        except _FAILURES as error:
+            if isinstance(error, UserError):
+                raise
+            raise self._failure(error) from None
+
+    def tensors(self) -> Known:
+        """What the last run left in the tensors that its ops made."""
+        number = self._signature.subgraph
+        subgraph = self._file.subgraphs[number]
+        made = [index for op in subgraph.operators for index in op.outputs]
+        found = {}
+        for index in [*subgraph.inputs, *made]:
+            tensor = subgraph.tensors[index]
+            if tensor.dtype in data_types.OPAQUE - {"string"}:
+                continue
+            try:
+                values = self._interpreter.get_tensor(index, number)
+            except ValueError:  # it has no memory, as when it is empty
+                continue
+            values = np.asarray(values)
+            is_small = outputs.can_hold_values(tensor, values.shape)
+            found[index] = Operand(values.shape, values if is_small else None)
+        return found

@@ -1,0 +1,200 @@
+"""The output shapes of products, convolutions, recurrent and image ops."""
+
+import math
+from collections.abc import Sequence
+
+from tfgauge.lite import custom_ops
+from tfgauge.lite.array_shapes import Shapes
+from tfgauge.lite.operands import Call, Clash, broadcast, shapes_of
+
+_VALID = 1  # the padding that adds nothing; the other keeps the size
+
+
+def _positions(call: Call, window: Sequence[int]) -> list[int]:
+    """Of a window that slides over all dimensions but the first and last."""
+    sides = "dhw"[-len(window) :]
+    found = []
+    for side, size, taps in zip(sides, call.shape()[1:-1], window, strict=True):
+        (dilation,) = call.operator.options.get(f"dilation_{side}_factor", [1])
+        if call.option("padding") == _VALID:
+            size -= (taps - 1) * dilation
+        if size <= 0:
+            raise Clash("its window is larger than its input")
+        found.append(math.ceil(size / call.option(f"stride_{side}")))
+    return found
+
+
+@shapes_of("CONV_2D")
+def convolution(call: Call) -> Shapes:
+    filters, *window, group_channels = call.shape(1)
+    if call.shape()[-1] % group_channels:
+        raise Clash("the channels do not fit the kernel")
+    return [[call.shape()[0], *_positions(call, window), filters]]
+
+
+@shapes_of("DEPTHWISE_CONV_2D")
+def depthwise_convolution(call: Call) -> Shapes:
+    _, *window, filters = call.shape(1)
+    if filters % call.shape()[-1]:
+        raise Clash("the channels do not fit the kernel")
+    return [[call.shape()[0], *_positions(call, window), filters]]
+
+
+@shapes_of("CONV_3D")
+def convolution_3d(call: Call) -> Shapes:
+    *window, channels, filters = call.shape(1)
+    if call.shape()[-1] != channels:
+        raise Clash("the channels do not fit the kernel")
+    return [[call.shape()[0], *_positions(call, window), filters]]
+
+
+@shapes_of("TRANSPOSE_CONV CONV_3D_TRANSPOSE")
+def transposed_convolution(call: Call) -> Shapes:
+    shape = call.integers(0)
+    if shape[0] != call.shape(2)[0]:
+        raise Clash(f"it must make the shape {shape}")
+    return [shape]
+
+
+@shapes_of("AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D")
+def pool(call: Call) -> Shapes:
+    batch, _, _, channels = call.shape()
+    window = [call.option("filter_height"), call.option("filter_width")]
+    return [[batch, *_positions(call, window), channels]]
+
+
+@shapes_of("FULLY_CONNECTED")
+def fully_connected(call: Call) -> Shapes:
+    units, inner = call.shape(1)
+    rows, rest = divmod(math.prod(call.shape()), inner)
+    keeps_rank = call.option("keep_num_dims")
+    if rest or (keeps_rank and call.shape()[-1] != inner):
+        raise Clash("the inner sizes differ")
+    if keeps_rank:
+        return [[*call.shape()[:-1], units]]
+    return [[rows, units]]
+
+
+@shapes_of("BATCH_MATMUL")
+def batch_matmul(call: Call) -> Shapes:
+    rows, inner = call.shape(0)[-2:]
+    if call.option("adj_x"):
+        rows, inner = inner, rows
+    other_inner, columns = call.shape(1)[-2:]
+    if call.option("adj_y"):
+        other_inner, columns = columns, other_inner
+    if inner != other_inner:
+        raise Clash("the inner sizes differ")
+    batch = broadcast(call.shape(0)[:-2], call.shape(1)[:-2])
+    return [[*batch, rows, columns]]
+
+
+# Recurrent ops. Their outputs have the steps and the batch as their input does.
+
+
+def _with_units(call: Call, units: int) -> Sequence[int]:
+    return [*call.shape()[:-1], units]
+
+
+def _both_directions(call: Call, forward: int, backward: int) -> Shapes:
+    if call.option("merge_outputs"):
+        return [_with_units(call, forward + backward)]
+    return [_with_units(call, forward), _with_units(call, backward)]
+
+
+@shapes_of("RNN UNIDIRECTIONAL_SEQUENCE_RNN")
+def rnn(call: Call) -> Shapes:
+    return [_with_units(call, call.shape(1)[0])]
+
+
+@shapes_of("BIDIRECTIONAL_SEQUENCE_RNN")
+def bidirectional_rnn(call: Call) -> Shapes:
+    return _both_directions(call, call.shape(1)[0], call.shape(5)[0])
+
+
+@shapes_of("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(call: Call) -> Shapes:
+    if not call.has(8):  # the basic kind, which has one kernel
+        gates, joined = call.shape(2)
+        widths = [gates // 4, gates // 4, joined, gates]
+        return [_with_units(call, width) for width in widths]
+    return [_with_units(call, call.shape(8)[-1])]
+
+
+@shapes_of("BIDIRECTIONAL_SEQUENCE_LSTM")
+def bidirectional_lstm(call: Call) -> Shapes:
+    return _both_directions(call, call.shape(8)[-1], call.shape(25)[-1])
+
+
+@shapes_of("SVDF")
+def svdf(call: Call) -> Shapes:
+    return [_with_units(call, call.shape(1)[0] // call.option("rank"))]
+
+
+# Images and signals.
+
+
+@shapes_of("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
+def resize(call: Call) -> Shapes:
+    return [[call.shape()[0], *call.integers(1), call.shape()[-1]]]
+
+
+@shapes_of("DEPTH_TO_SPACE")
+def depth_to_space(call: Call) -> Shapes:
+    batch, height, width, channels = call.shape()
+    block = call.option("block_size")
+    return [[batch, height * block, width * block, channels // block**2]]
+
+
+@shapes_of("SPACE_TO_DEPTH")
+def space_to_depth(call: Call) -> Shapes:
+    batch, height, width, channels = call.shape()
+    block = call.option("block_size")
+    if height % block or width % block:
+        raise Clash(f"its sides must be multiples of {block}")
+    return [[batch, height // block, width // block, channels * block**2]]
+
+
+@shapes_of("SPACE_TO_BATCH_ND")
+def space_to_batch(call: Call) -> Shapes:
+    shape = list(call.shape())
+    paddings = call.values(2).sum(axis=1).tolist()
+    for axis, block in enumerate(call.integers(1), start=1):
+        shape[axis], rest = divmod(shape[axis] + paddings[axis - 1], block)
+        shape[0] *= block
+        if rest:
+            raise Clash("its padding is for another size")
+    return [shape]
+
+
+@shapes_of("BATCH_TO_SPACE_ND")
+def batch_to_space(call: Call) -> Shapes:
+    shape = list(call.shape())
+    crops = call.values(2).sum(axis=1).tolist()
+    for axis, block in enumerate(call.integers(1), start=1):
+        shape[axis] = shape[axis] * block - crops[axis - 1]
+        shape[0] //= block
+    return [shape]
+
+
+@shapes_of("RFFT2D")
+def real_fft(call: Call) -> Shapes:
+    height, width = call.integers(1)
+    return [[*call.shape()[:-2], height, width // 2 + 1]]
+
+
+@shapes_of("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5")
+def non_max_suppression(call: Call) -> Shapes:
+    """Its last output is how many of the others' places are filled."""
+    lists: Shapes = [[call.integer(2)] for _ in call.operator.outputs[:-1]]
+    return [*lists, []]
+
+
+@shapes_of("TFLite_Detection_PostProcess")
+def detections(call: Call) -> Shapes:
+    """Boxes, classes, scores, and how many there are."""
+    settings = custom_ops.Settings(call.file, call.operator)
+    batch = call.shape()[0]
+    most = settings.get("max_detections")
+    most *= settings.get("max_classes_per_detection")
+    return [[batch, most, 4], [batch, most], [batch, most], [1]]

@@ -1,0 +1,81 @@
+"""The counters of a WHILE op, and how many turns they leave it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tfgauge.base.data_types import Array
+from tfgauge.lite.operands import Operand
+from tfgauge.lite_files.contents import Subgraph
+
+State = list[Operand]  # the loop's variables
+
+_MOST_TURNS = 2**30
+# A condition of only these, once false, stays false as the counters go on.
+_THRESHOLD_OPS = {
+    "LESS",
+    "LESS_EQUAL",
+    "GREATER",
+    "GREATER_EQUAL",
+    "LOGICAL_AND",
+}
+
+
+def counter_steps(
+    body: Subgraph, constants: dict[int, Operand]
+) -> dict[int, int]:
+    """By the place of each variable that only grows by a constant: that."""
+    makers = {index: op for op in body.operators for index in op.outputs}
+    steps = {}
+    pairs = zip(body.inputs, body.outputs, strict=False)
+    for place, (before, after) in enumerate(pairs):
+        maker = makers.get(after)
+        if maker is None or maker.builtin not in ("ADD", "SUB"):
+            continue
+        if len(maker.inputs) != 2 or maker.option("fused_activation_function"):
+            continue
+        counter, amount = maker.inputs
+        step = constants.get(amount, Operand()).values
+        is_whole = step is not None and step.dtype.kind == "i" and not step.ndim
+        if counter == before and step is not None and is_whole:
+            steps[place] = int(step) if maker.type == "ADD" else -int(step)
+    return steps
+
+
+def in_any_turn(state: State, body: Subgraph) -> State:
+    """Without the values of the variables that the body changes."""
+    pairs = zip(state, body.inputs, body.outputs, strict=True)
+    return [
+        operand if before == after else operand.without_values()
+        for operand, before, after in pairs
+    ]
+
+
+def after_turns(
+    state: State, body: Subgraph, steps: dict[int, int], turns: int
+) -> State:
+    later = in_any_turn(state, body)
+    for place, step in steps.items():
+        if (start := state[place].values) is not None:
+            values: Array = np.asarray(start.astype(np.int64) + turns * step)
+            later[place] = Operand(values.shape, values)
+    return later
+
+
+def turns_left(
+    condition: Subgraph, goes_on_after: Callable[[int], bool | None]
+) -> int | None:
+    """By bisection. It is None unless the counters alone decide."""
+    if any(op.builtin not in _THRESHOLD_OPS for op in condition.operators):
+        return None
+    if goes_on_after(0) is not True or goes_on_after(_MOST_TURNS) is not False:
+        return None
+    too_few = 0
+    enough = _MOST_TURNS
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        if goes_on_after(middle):
+            too_few = middle
+        else:
+            enough = middle
+    return enough

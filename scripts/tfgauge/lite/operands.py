@@ -1,0 +1,111 @@
+"""What is known of a tensor before a run, and an op as a shape rule sees it.
+
+A file's stored shapes do not suffice. They have 1 for every size that follows
+from a free one, even where it is not 1 at a batch of 1.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tfgauge.base.data_types import Array
+from tfgauge.base.shapes import Shape
+from tfgauge.count.rules import Unknown
+from tfgauge.lite_files.contents import LiteFile, Operator
+
+SMALL = 4096  # elements; larger tensors matter only by their shape
+
+Sizes = tuple[int, ...]
+
+
+class Items(NamedTuple):
+    """What a list of tensors holds."""
+
+    length: int | None = None
+    shape: Shape = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Operand:
+    shape: Shape = None
+    values: "Array | None" = None  # if it is small, and follows from constants
+    items: Items | None = None  # if it is a list
+
+    def without_values(self) -> "Operand":
+        return Operand(self.shape, items=self.items)
+
+    def has_form_of(self, other: "Operand") -> bool:
+        return self.shape == other.shape and self.items == other.items
+
+
+class Clash(Exception):
+    """An op cannot take these shapes. The message says why."""
+
+
+@dataclasses.dataclass
+class Call:
+    """One execution of an op. What is not known raises Unknown."""
+
+    file: LiteFile
+    operator: Operator
+    inputs: list[Operand | None]  # None for one that is left out
+
+    def has(self, place: int) -> bool:
+        return place < len(self.inputs) and self.inputs[place] is not None
+
+    def operand(self, place: int) -> Operand:
+        operand = self.inputs[place] if self.has(place) else None
+        if operand is None:
+            raise Unknown("it lacks an input")
+        return operand
+
+    def shape(self, place: int = 0) -> Sizes:
+        shape = self.operand(place).shape
+        if shape is None:
+            raise Unknown("a shape is known only at run time")
+        return shape
+
+    def shapes(self) -> list[Sizes]:
+        return [self.shape(place) for place in range(len(self.inputs))]
+
+    def values(self, place: int = 0) -> Array:
+        values = self.operand(place).values
+        if values is None:
+            raise Unknown("a shape is known only at run time")
+        return values
+
+    def integers(self, place: int) -> list[int]:
+        return [int(number) for number in self.values(place).flat]
+
+    def integer(self, place: int) -> int:
+        return self.integers(place)[0]
+
+    def option(self, name: str) -> int:
+        return self.operator.option(name)
+
+
+# Gives each output's shape. If it gives only one, all outputs have that.
+ShapeRule = Callable[[Call], list[Sequence[int]]]
+SHAPE_RULES: dict[str, ShapeRule] = {}  # by op type
+
+
+def shapes_of(*types: str) -> Callable[[ShapeRule], ShapeRule]:
+    """Register a rule for these op types. A string may hold several."""
+
+    def register(rule: ShapeRule) -> ShapeRule:
+        SHAPE_RULES.update(dict.fromkeys(" ".join(types).split(), rule))
+        return rule
+
+    return register
+
+
+def broadcast(*shapes: Sizes) -> Sizes:
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    result = []
+    for sizes in zip(*padded, strict=True):
+        others = set(sizes) - {1}
+        if len(others) > 1:
+            raise Clash("they do not broadcast")
+        result.append(others.pop() if others else 1)
+    return tuple(result)
