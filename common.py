@@ -13,16 +13,18 @@ Import this file from `tfgauge`, as above, so that it never clashes with a
 common.py of your own.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import os
+from typing import TYPE_CHECKING
 
 from tfgauge.base import devices, files, tf_logs
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.calls import arguments
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
-from tfgauge.checkpoints.opening import open_store
-from tfgauge.formats import graph_files, locate_graph
+from tfgauge.formats import locate_graph
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import (
     description,
@@ -37,14 +39,14 @@ from tfgauge.graph import (
 from tfgauge.graph.job import Job, Request
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import has_variables
-from tfgauge.keras_files.containers import MODEL_KINDS
-from tfgauge.keras_layers import user_code
-from tfgauge.keras_models import loading, objects, weight_sources
-from tfgauge.keras_models.loading import Options
 from tfgauge.lite import jobs as lite_jobs
 from tfgauge.lite_files import reading as lite_reading
 from tfgauge.run.session import ConfigProto
-from tfgauge.training import steps
+
+# The code for graph files, Keras and training is imported where it is used, so
+# that a TFLite model is counted sooner.
+if TYPE_CHECKING:
+    from tfgauge.keras_models.loading import Options
 
 
 def session_config(
@@ -107,9 +109,21 @@ def _weights_beside(model: Model, notes: list[str]) -> str | None:
     return locate.weights_beside(model.path, notes)
 
 
-def _open_weights(model: Model, path: str, notes: list[str]) -> None:
+def _add_weights(
+    model: Model, request: Request, path: str | None, notes: list[str]
+) -> None:
     """Set model.store. Weights that can't be read are made up, with a warning,
     unless the user named a file that is there and is bad."""
+    from tfgauge.checkpoints.opening import open_store
+    from tfgauge.keras_models import weight_sources
+
+    path = path or _weights_beside(model, notes)
+    if not path:
+        return
+    model.files += locate.companions(path)
+    if model.layers and weight_sources.reads_weights(path):
+        return  # it has been read already
+    model.store_given = bool(request.weights)
     try:
         model.store = open_store(path)
     except UserError as error:
@@ -119,6 +133,9 @@ def _open_weights(model: Model, path: str, notes: list[str]) -> None:
 
 
 def _keras_options(request: Request, weights_path: str | None) -> Options:
+    from tfgauge.keras_layers import user_code
+    from tfgauge.keras_models.loading import Options
+
     return Options(
         user_code.load(request.imports, request.allow_code),
         weights_path,
@@ -131,11 +148,14 @@ def _keras_options(request: Request, weights_path: str | None) -> Options:
     )
 
 
-def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
-    is_code = objects.names_an_object(path)
-    kind = None if is_code else kind_of(path)
-    if kind is FileKind.TFLITE:
-        return lite_jobs.as_model(lite_reading.read(path))
+def _read_graph(
+    request: Request, path: str, kind: FileKind | None, weights_path: str | None
+) -> Model:
+    """With no `kind`, the path names an object in the user's code."""
+    from tfgauge.formats import graph_files
+    from tfgauge.keras_files.containers import MODEL_KINDS
+    from tfgauge.keras_models import loading, objects
+
     if kind and kind is not FileKind.PROTO and kind not in MODEL_KINDS:
         raise UserError(
             f"{path} holds weights but no graph. Pass it as --model."
@@ -152,7 +172,8 @@ def _read_model(request: Request, path: str, weights_path: str | None) -> Model:
         model = graph_files.load(path, request.tags, request.train)
     else:
         model = loading.from_file(path, kind, options)
-    model.files += options.code.files
+    model.files += options.code.files + request.op_libraries
+    model.files += locate.companions(path) + table_init.vocabularies(model)
     return model
 
 
@@ -160,29 +181,24 @@ def load_model(request: Request) -> Model:
     """Read request.path, in any format, and find its weights."""
     notes: list[str] = []
     path = files.tidy(request.path)
+    kind = None
     weights_path = None
-    if not objects.names_an_object(path):
+    if not locate_graph.names_an_object(path):
         path, weights_path = locate_graph.find_graph(path, notes)
-    if request.weights:
-        weights_path = locate.find_weights(files.tidy(request.weights), notes)
-    model = _read_model(request, path, weights_path)
+        kind = kind_of(path)
+    if kind is FileKind.TFLITE:
+        model = lite_jobs.as_model(lite_reading.read(path))
+    else:
+        if request.weights:
+            weights_path = locate.find_weights(
+                files.tidy(request.weights), notes
+            )
+        model = _read_graph(request, path, kind, weights_path)
+        _add_weights(model, request, weights_path, notes)
+    model.warnings += notes
     for spec in request.feeds:
         if feed_path := spec.partition("=@")[2]:
             model.files.append(feed_path)
-    if model.lite:
-        return model
-
-    weights_path = weights_path or _weights_beside(model, notes)
-    is_of_keras = model.layers and weight_sources.reads_weights(weights_path)
-    if weights_path and not is_of_keras:  # or else it has been read already
-        model.store_given = bool(request.weights)
-        _open_weights(model, weights_path, notes)
-
-    model.warnings += notes
-    model.files += locate.companions(path) + request.op_libraries
-    model.files += table_init.vocabularies(model)
-    if weights_path:
-        model.files += locate.companions(weights_path)
     return model
 
 
@@ -195,6 +211,8 @@ def load_for_call(thing: object, request: Request) -> Model:
     elif isinstance(thing, bytes | bytearray):
         model = lite_jobs.as_model(lite_reading.parse(bytes(thing)))
     else:
+        from tfgauge.keras_models import objects
+
         _start_tensorflow(unpinned)
         model = objects.from_object(thing, _keras_options(unpinned, None))
     if not model.lite:
@@ -270,4 +288,8 @@ def prepare(model: Model, request: Request) -> Job:
     if request.optimizer is not None and not request.train:
         raise UserError("--optimizer is only for --train.")
     job = plan(model, request)
-    return steps.training_step(job) if request.train else job
+    if not request.train:
+        return job
+    from tfgauge.training import steps
+
+    return steps.training_step(job)

@@ -46,7 +46,6 @@ try:
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
-    from tfgauge.keras_models import objects
     from tfgauge.lite import jobs as lite_jobs
     from tfgauge.profile import (
         groups,
@@ -195,6 +194,8 @@ def print_model_analysis(
     tfprof_options: see docs/views.md.
     """
     import tensorflow as tf
+
+    from tfgauge.keras_models import objects
 
     try:
         view_options.one_of("tfprof_cmd", tfprof_cmd, view_options.VIEWS)

@@ -151,7 +151,8 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
     unknown = [
         op.name
         for op in table.needed
-        if op.runs is None or (op.runs and op.uncounted)
+        if op.runs is None
+        or (op.runs and (op.uncounted or op.type == "XlaCallModule"))
     ]
     roofline = None
     if device:

@@ -13,7 +13,6 @@ from tfgauge.graph import description
 from tfgauge.graph.job import Job
 from tfgauge.lite import following
 from tfgauge.lite.table import Builder
-from tfgauge.lite.walk import Walk
 from tfgauge.results.common_keys import Timing, new_result
 from tfgauge.results.cost_keys import BatchSearch, LiteCostResult, PeakMemory
 
@@ -35,13 +34,10 @@ MEANINGLESS_FLAGS = {
 
 
 def peak_of(job: Job, static: bool) -> PeakMemory:
-    def needs_run(walk: Walk) -> bool:
-        return any(
-            operand.shape is None
-            for operand in walk.tensors[walk.first].values()
-        )
-
-    walk = following.follow(job, static, needs_run)
+    walk = following.from_shapes(job)
+    tensors = walk.tensors[walk.first].values()
+    if not static and any(tensor.shape is None for tensor in tensors):
+        walk = following.from_a_run(job) or walk
     return lite_memory.find_peak(Builder(job, walk))
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tfgauge.base.shapes import byte_size, element_count, is_known
-from tfgauge.count import dilation, inference, lookups, params, pricing, recount
+from tfgauge.count import (
+    dilation,
+    inference,
+    lookups,
+    params,
+    pricing,
+    recount,
+    xla_modules,
+)
 from tfgauge.count.inference import Inference
 from tfgauge.count.records import Record, Table
 from tfgauge.formats.model import Model
@@ -107,6 +115,8 @@ def count(
         needs_trace |= pricing.price(
             record, job.nodes, executions, inferred.value
         )
+        if xla_modules.is_module(node) and runs != 0:
+            needs_trace |= None in shapes.inputs
         if as_it_runs and runs != 0:
             needs_trace |= runs is None or None in shapes.outputs
 
@@ -123,6 +133,7 @@ def count(
     if not as_it_runs:
         _drop_shape_only_work(table, inferred)
     dilation.undo_padding(table)
+    xla_modules.open_all(table, inferred, as_one_op=as_it_runs)
     _add_params(table, job)
     _add_stand_ins(table, job)
     _add_what_views_show(table, job.model)

@@ -8,6 +8,7 @@ trip_counts.py says how often it runs.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 import re
@@ -40,6 +41,8 @@ from tfgauge.graphdef.nodes import (
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.run import safety
 from tfgauge.run.traces import OpShapes
+from tfgauge.xla import compiling
+from tfgauge.xla.compiling import CannotCompile, Modules
 
 _SMALL = 1024  # elements; larger constants and feeds matter only by shape
 _OUTPUTS_OF_UNKNOWN_OP = 8  # a guess, since there is no definition to ask
@@ -52,11 +55,14 @@ class Inference:
     Call infer(), which finds them.
     """
 
-    def __init__(self, job: Job, order: list[Node], varying: set[str]) -> None:
+    def __init__(
+        self, job: Job, order: list[Node], varying: set[str], modules: Modules
+    ) -> None:
         import tensorflow as tf
 
         self.job = job
         self.nodes = job.nodes
+        self.modules = modules
         self._varying = varying
         self._feeds = {feed.node: feed for feed in job.feeds}
         self._lists = ListTracker(self.value)
@@ -181,6 +187,11 @@ class Inference:
             return [
                 tf.constant(each, dtypes[0], [len(each)]) for each in constants
             ]
+        if node.op == compiling.OP_TYPE:
+            with contextlib.suppress(CannotCompile):
+                hlo = self.modules.hlo_of(node, tuple(map(known_shape, inputs)))
+                shapes = compiling.output_shapes(hlo)
+                return list(map(unknown_tensor, dtypes, shapes))
         if not op_def(node.op):
             dtypes = [data_types.FLOAT] * _OUTPUTS_OF_UNKNOWN_OP
         # A shape function may run the stateless ops behind its inputs.
@@ -359,8 +370,9 @@ def infer(job: Job) -> Inference:
     shows that it does not, the graph is gone through again without that."""
     order = control_flow.in_order(job.nodes)
     varying: set[str] = set()
+    modules = Modules(job.model.graph)
     while True:
-        inference = Inference(job, order, varying)
+        inference = Inference(job, order, varying, modules)
         changing = {
             node.name for node in order if inference.changes_shape(node)
         }

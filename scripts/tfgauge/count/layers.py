@@ -20,12 +20,13 @@ _NUMBERS = re.compile(r"_\d+")
 _DIRECTION = re.compile("(for|back)ward_")
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
 # Free ops that make a new tensor, and may be all that a layer is. Those in
-# capitals are TFLite's.
+# capitals are TFLite's, and those in small letters XLA's.
 _COPYING_OP = any_of(r"""
     \w*Gather\w* (Mirror)?Pad(V2)? Concat(V2)? Tile Transpose OneHot
     ResizeNearestNeighbor DepthToSpace SpaceToDepth Extract\w+Patches
     GATHER\w* EMBEDDING_LOOKUP (MIRROR_)?PAD(V2)? CONCATENATION TILE TRANSPOSE
-    ONE_HOT RESIZE_NEAREST_NEIGHBOR DEPTH_TO_SPACE SPACE_TO_DEPTH
+    gather concatenate pad ONE_HOT RESIZE_NEAREST_NEIGHBOR DEPTH_TO_SPACE
+    SPACE_TO_DEPTH
 """)
 _READS = {
     *op_types.ALIASES,
@@ -122,6 +123,8 @@ def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
     for record in reversed(records):  # so that the first use has the last word
         is_unused_read = record.name in stored and record.name not in layers
         scope = _layer_scope(record.name, keras_layers)
+        if record.inside:  # JAX's scopes are all the user's own
+            scope = record.name.rpartition("/")[0] or record.name
         layer = layers.setdefault(record.name, scope)
         for tensor in record.inputs:
             source = node_of(tensor)
@@ -168,7 +171,10 @@ def summed_row(name: str, records: list[Record], stored: set[str]) -> LayerRow:
         "flops": sum(record.flops for record in records),
         "output_bytes": working[-1].output_bytes if working else 0,
     }
-    if usages := [record.usage for record in records if record.usage]:
+    usages = [record.usage for record in records if record.usage]
+    # The time of XLA's instructions is all in the op that calls them.
+    callers = {record.inside for record in records if record.inside}
+    if usages and callers <= {record.name for record in records}:
         row["time_us"] = sum(usage.time_us for usage in usages)
     return row
 

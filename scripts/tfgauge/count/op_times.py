@@ -66,7 +66,8 @@ def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
     names = TraceNames(file_nodes | job.nodes, job.call_paths)
     ran = {names.node_named(traced) for traced in usages}
     for record in table.needed:
-        record.usage = Usage()
+        if not record.inside:
+            record.usage = Usage()
     added = {}
     unmatched = []
     for traced, usage in usages.items():
@@ -90,6 +91,12 @@ def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
         job.warnings.append(
             "Per-op times are partial. The trace has no time for "
             f"{name_a_few(table.untimed, 3)}, which must have run."
+        )
+    if modules := {record.inside for record in table.needed if record.inside}:
+        table.untimed += [r.name for r in table.needed if r.inside and r.macs]
+        job.warnings.append(
+            "Per-op times are partial. XLA runs a module as one op, so its "
+            f"layers' time is in {name_a_few(sorted(modules), 3)}."
         )
     if unmatched:
         job.warnings.append(

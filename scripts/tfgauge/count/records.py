@@ -41,6 +41,7 @@ class Record:
     nonzero_params: int | None = None
     nonzero_macs: int | None = None
 
+    inside: str = ""  # the op whose XLA module it is an instruction of
     device: str = ""
     more_types: list[str] = field(default_factory=list)  # from an op log
     stack: Stack = ()

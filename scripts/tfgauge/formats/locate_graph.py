@@ -1,6 +1,7 @@
 """From whatever path a person gives, find the file that holds the graph."""
 
 import os
+import re
 from typing import NamedTuple
 
 from tfgauge.base import files
@@ -9,10 +10,19 @@ from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 from tfgauge.checkpoints.locate import MODEL_SUFFIXES
 
+_NAMES_AN_OBJECT = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):([A-Za-z_][\w.]*)")
+
 
 class Location(NamedTuple):
     graph: str
     weights: str | None = None  # a checkpoint, if the path named one
+
+
+def names_an_object(path: str) -> bool:
+    """Is this FILE.py:NAME or MODULE:NAME, and no file's name?"""
+    if files.has_scheme(path) or not _NAMES_AN_OBJECT.fullmatch(path):
+        return False
+    return not os.path.exists(path) and not locate.is_checkpoint(path)
 
 
 def _is_architecture(path: str) -> bool:

@@ -4,6 +4,9 @@
 input: it waits for a, and takes no data from it.
 """
 
+from collections import Counter
+from collections.abc import Iterable
+
 CONTROL = -1  # the slot of a control input
 
 
@@ -35,3 +38,20 @@ def canonical(tensor: str) -> str:
 
 def node_of(tensor: str) -> str:
     return split_tensor(tensor)[0]
+
+
+class UniqueNames:
+    """Gives out names that differ, and that do not look like a tensor's."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._repeats: Counter[str] = Counter()
+
+    def take(self, wanted: str) -> str:
+        wanted = wanted.replace(":", "_").lstrip("^") or "unnamed"
+        name = wanted
+        while name in self._taken:
+            self._repeats[wanted] += 1
+            name = f"{wanted}_{self._repeats[wanted]}"
+        self._taken.add(name)
+        return name

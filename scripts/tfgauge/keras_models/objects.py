@@ -1,21 +1,15 @@
 """A model that is a Python object, or that a PATH of FILE.py:NAME names."""
 
 import inspect
-import os
-import re
 import sys
 from typing import Any
 
-from tfgauge.base import files
 from tfgauge.base.errors import UserError, did_you_mean
-from tfgauge.checkpoints import locate
 from tfgauge.formats import python_models
 from tfgauge.formats.model import Model
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_models import callables, loading
 from tfgauge.keras_models.loading import Options
-
-_NAMES_AN_OBJECT = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):([A-Za-z_][\w.]*)")
 
 
 def _is_keras(thing: Any) -> bool:
@@ -62,13 +56,6 @@ def _needs_arguments(function: Any) -> bool:
     except TypeError:
         return True
     return False
-
-
-def names_an_object(path: str) -> bool:
-    """Is this FILE.py:NAME or MODULE:NAME, and no file's name?"""
-    if files.has_scheme(path) or not _NAMES_AN_OBJECT.fullmatch(path):
-        return False
-    return not os.path.exists(path) and not locate.is_checkpoint(path)
 
 
 def from_code(path: str, options: Options) -> Model:

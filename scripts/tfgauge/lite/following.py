@@ -1,7 +1,5 @@
 """Follow a TFLite job: from shapes, and what those leave open from one run."""
 
-from collections.abc import Callable
-
 from tfgauge.base.errors import Damaged, UserError, gist, name_a_few
 from tfgauge.base.shapes import shapes_fit
 from tfgauge.count.rules import Unknown
@@ -45,17 +43,18 @@ def _walk(job: Job, seen: Known) -> Walk:
     return walk
 
 
-def follow(job: Job, static: bool, needs_run: Callable[[Walk], bool]) -> Walk:
-    """Unless `static` is set, the model runs if `needs_run` finds a gap."""
-    walk = _walk(job, seen={})
-    if static or not needs_run(walk):
-        return walk
+def from_shapes(job: Job) -> Walk:
+    return _walk(job, seen={})
+
+
+def from_a_run(job: Job) -> Walk | None:
+    """None, with a warning, if the interpreter does not take the model."""
     try:
         runner = LiteRunner(job, keeps_tensors=True)
         runner.run()
     except CannotRunError as error:
         job.warnings.append(f"{gist(error)}.")
-        return walk
+        return None
     if made_up := [feed.name for feed in job.feeds if not feed.fixed]:
         job.warnings.append(
             "The counts may depend on the made-up values of "

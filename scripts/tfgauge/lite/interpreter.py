@@ -1,6 +1,7 @@
 """Run a TFLite job: in ai_edge_litert if that is there, and else in tf.lite."""
 
 import importlib.util
+import re
 import threading
 import warnings
 from collections.abc import Callable
@@ -166,7 +167,8 @@ class LiteRunner:
         return invoke
 
     def _failure(self, error: Exception) -> CannotRunError:
-        cause = first_line(error)
+        # Its messages follow each other with no space between.
+        cause = re.split(r"\.(?=[A-Z])", first_line(error))[0]
         if "Select TensorFlow op" in cause:
             types = sorted({op.type for op in custom_ops.flex_ops(self._file)})
             cause = f"it lacks TensorFlow's ops ({name_a_few(types, 3)})"

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tfgauge.base.data_types import Array
+from tfgauge.graphdef.turns import first_false
 from tfgauge.lite.operands import Operand
 from tfgauge.lite_files.contents import Subgraph
 
 State = list[Operand]  # the loop's variables
 
-_MOST_TURNS = 2**30
 # A condition of only these, once false, stays false as the counters go on.
 _THRESHOLD_OPS = {
     "LESS",
@@ -65,17 +65,7 @@ def after_turns(
 def turns_left(
     condition: Subgraph, goes_on_after: Callable[[int], bool | None]
 ) -> int | None:
-    """By bisection. It is None unless the counters alone decide."""
+    """It is None unless the counters alone decide."""
     if any(op.builtin not in _THRESHOLD_OPS for op in condition.operators):
         return None
-    if goes_on_after(0) is not True or goes_on_after(_MOST_TURNS) is not False:
-        return None
-    too_few = 0
-    enough = _MOST_TURNS
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        if goes_on_after(middle):
-            too_few = middle
-        else:
-            enough = middle
-    return enough
+    return first_false(goes_on_after)

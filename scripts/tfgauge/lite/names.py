@@ -73,20 +73,3 @@ def of_operators(subgraph: Subgraph) -> list[str]:
     """Some may be the same."""
     namer = _Namer(subgraph)
     return [namer.name_of(operator) for operator in subgraph.operators]
-
-
-class UniqueNames:
-    """Gives out names that differ, and that do not look like a tensor's."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._repeats: Counter[str] = Counter()
-
-    def take(self, wanted: str) -> str:
-        wanted = wanted.replace(":", "_").lstrip("^") or "unnamed"
-        name = wanted
-        while name in self._taken:
-            self._repeats[wanted] += 1
-            name = f"{wanted}_{self._repeats[wanted]}"
-        self._taken.add(name)
-        return name

@@ -9,8 +9,8 @@ from tfgauge.count import dilation
 from tfgauge.count.records import Record, Table
 from tfgauge.count.rules import Unknown
 from tfgauge.graph.job import Job
-from tfgauge.graphdef.names import tensor_name
-from tfgauge.lite import costs, following, names
+from tfgauge.graphdef.names import UniqueNames, tensor_name
+from tfgauge.lite import costs, following, jobs, names
 from tfgauge.lite.operands import Call
 from tfgauge.lite.walk import Visit, Walk
 from tfgauge.lite_files import schema, values, weights
@@ -73,7 +73,7 @@ class Builder:
         self.constants: dict[str, Tensor] = {}  # by record
         self.kernels: dict[str, list[Tensor]] = {}  # that each product takes
         self.stored_bytes = 0  # of all constants, weights or not
-        self._names = names.UniqueNames()
+        self._names = UniqueNames()
         self._stored: dict[object, Record] = {}  # by data, which may be shared
         self._added: set[int] = set()
         self._read_variables = _variables_read(self.file, walk.first)
@@ -84,6 +84,9 @@ class Builder:
             record.output_shapes = (feed.shape,)
             sources[int(feed.node)] = record.name
         self._add_subgraph(walk.first, sources, {})
+        for name, index in jobs.signature_of(job).outputs.items():
+            if index in sources:
+                self._add(name, "Output", [sources[index]])
 
     def _add(self, name: str, op_type: str, inputs: list[str]) -> Record:
         record = Record(self._names.take(name), op_type, inputs, runs=1)
@@ -258,13 +261,12 @@ def _add_nonzeros(built: Builder) -> None:
 
 
 def count(job: Job, static: bool, sparsity: bool = False) -> Table:
-    def needs_run(walk: Walk) -> bool:
-        reasons = {op.uncounted for op in Builder(job, walk).table.uncounted}
-        return _UNKNOWN_RUNS in reasons or _UNKNOWN_SHAPE in reasons
-
-    walk = following.follow(job, static, needs_run)
-    built = Builder(job, walk)
-    if walk.seen:
+    """From shapes; what they leave open from one run, unless `static`."""
+    built = Builder(job, following.from_shapes(job))
+    reasons = {record.uncounted for record in built.table.uncounted}
+    has_gaps = _UNKNOWN_RUNS in reasons or _UNKNOWN_SHAPE in reasons
+    if has_gaps and not static and (walk := following.from_a_run(job)):
+        built = Builder(job, walk)
         built.table.counted_from = "a run of the interpreter"
     dilation.undo_padding(built.table)
     if sparsity:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tfgauge.base.errors import Damaged
 
 _OFFSET_BYTES = 4
+_LAYOUTS = {code: struct.Struct(f"<{code}") for code in "bBHiIqQ"}
 
 
 class Span(NamedTuple):
@@ -28,6 +29,7 @@ class FlatBuffer:
     def __init__(self, data: memoryview) -> None:
         self.data = data
         self.end = 0  # of all that has been looked at
+        self._vtables: dict[int, tuple[int, ...]] = {}
         # Many tables may point at one long vector. This bounds the work.
         self._allowance = 4 * len(data) + 2**20
 
@@ -47,7 +49,21 @@ class FlatBuffer:
         return struct.unpack_from(f"<{count}{code}", self.data, start)
 
     def number(self, code: str, start: int) -> int:
-        return int(self.numbers(code, start, 1)[0])
+        layout = _LAYOUTS[code]
+        end = start + layout.size
+        if start < 0 or end > self.end:
+            self.span(start, layout.size)
+        number: int = layout.unpack_from(self.data, start)[0]
+        return number
+
+    def field_offsets(self, vtable: int) -> tuple[int, ...]:
+        """A vtable has two sizes, and then where each field is; 0 if absent."""
+        if vtable not in self._vtables:
+            size = self.number("H", vtable)
+            if size < 4 or size % 2:
+                raise Damaged("a table has no valid header")
+            self._vtables[vtable] = self.numbers("H", vtable + 4, size // 2 - 2)
+        return self._vtables[vtable]
 
     def root(self) -> "Table":
         return Table(self, self.number("I", 0))
@@ -57,12 +73,7 @@ class Table:
     def __init__(self, buffer: FlatBuffer, start: int) -> None:
         self._buffer = buffer
         self._start = start
-        # Its vtable has two sizes, and then where each field is; 0 if absent.
-        vtable = start - buffer.number("i", start)
-        vtable_size = buffer.number("H", vtable)
-        if vtable_size < 4 or vtable_size % 2:
-            raise Damaged("a table has no valid header")
-        self._offsets = buffer.numbers("H", vtable + 4, vtable_size // 2 - 2)
+        self._offsets = buffer.field_offsets(start - buffer.number("i", start))
 
     def _field(self, slot: int) -> int | None:
         if slot >= len(self._offsets) or not self._offsets[slot]:

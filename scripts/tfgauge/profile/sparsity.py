@@ -23,6 +23,9 @@ _REARRANGES = {
     *op_types.ALIASES,
     *"Reshape Transpose ExpandDims Squeeze BroadcastTo Tile ReverseV2".split(),
 }
+_REARRANGES_IN_XLA = set(
+    "reshape transpose broadcast reverse convert dynamic-slice".split()
+)
 
 
 class _WeightArithmetic:
@@ -63,12 +66,21 @@ def _is_repeatable(op: str) -> bool:
     return bool(op_def(op)) and not op_def(op).is_stateful and not is_fed
 
 
+def _outside_module(tensor: str, table: Table) -> str:
+    """The graph's tensor that an instruction of XLA's only rearranges."""
+    record = table.records[node_of(tensor)]
+    while record.inside and record.type in _REARRANGES_IN_XLA:
+        tensor = record.inputs[0]
+        record = table.records[node_of(tensor)]
+    return tensor
+
+
 def _kernels_of(
-    record: Record, job: Job, arithmetic: _WeightArithmetic
+    record: Record, table: Table, job: Job, arithmetic: _WeightArithmetic
 ) -> list[str]:
     """The weights that a product takes. A bias is none of them."""
     kernels = []
-    tensors = data_inputs(job.nodes[record.name])
+    tensors = [_outside_module(tensor, table) for tensor in record.inputs]
     for tensor, shape in zip(tensors, record.input_shapes, strict=False):
         source = arithmetic.tensors.get(
             walk.origin(job.nodes, tensor, _REARRANGES)
@@ -112,8 +124,8 @@ def _count_kernels(
 def _add_macs(table: Table, job: Job, config: ConfigProto) -> None:
     weights = {record.name for record in table.needed if record.params}
     arithmetic = _WeightArithmetic(job.nodes, weights)
-    products = [r for r in table.needed if r.macs and r.name in job.nodes]
-    kernels = {r.name: _kernels_of(r, job, arithmetic) for r in products}
+    products = [r for r in table.needed if r.macs and r.inputs]
+    kernels = {r.name: _kernels_of(r, table, job, arithmetic) for r in products}
     tensors = {tensor for each in kernels.values() for tensor in each}
     counts = _count_kernels(job, config, arithmetic, tensors)
     for record in products:
@@ -129,7 +141,7 @@ def _add_params(table: Table, job: Job) -> None:
     for record in table.needed:
         if not record.params:
             continue
-        values = masks.values_of(job, record.name)
+        values = None if record.inside else masks.values_of(job, record.name)
         if values is None:
             unread.append(record.name)
             continue
@@ -142,7 +154,7 @@ def _add_params(table: Table, job: Job) -> None:
         record.nonzero_params = int(is_nonzero.sum())
     if unread:
         job.warnings.append(
-            "The non-zero params are an upper bound. These cannot be read, and "
+            "The non-zero counts are an upper bound. These cannot be read, and "
             f"count in full: {name_a_few(unread, 3)}."
         )
 

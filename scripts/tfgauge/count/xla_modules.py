@@ -1,0 +1,191 @@
+"""Count inside XlaCallModule ops: a record for each of their instructions."""
+
+import hashlib
+from collections import Counter
+
+from tfgauge.base.shapes import byte_size, element_count
+from tfgauge.checkpoints.graph_constants import is_weight_type
+from tfgauge.count import hlo_rules, rules
+from tfgauge.count.inference import Inference
+from tfgauge.count.records import Record, Table
+from tfgauge.count.rules import Unknown
+from tfgauge.graph.job import Job
+from tfgauge.graphdef.names import UniqueNames
+from tfgauge.graphdef.nodes import Node, data_inputs, has_variables
+from tfgauge.run.traces import OpShapes
+from tfgauge.xla import compiling, inlining
+from tfgauge.xla.compiling import CannotCompile
+from tfgauge.xla.inlining import Inlined, Step
+
+_UNKNOWN_RUNS = "how often it runs is known only at run time"
+
+
+def is_module(node: Node) -> bool:
+    """One that the user has no rule for."""
+    return node.op == compiling.OP_TYPE and node.op not in rules.RULES
+
+
+def _known_integers(node: Node, inferred: Inference) -> list[int | None]:
+    numbers: list[int | None] = []
+    for tensor in data_inputs(node):
+        value = inferred.value(tensor) if inferred.shape(tensor) == () else None
+        is_whole = value is not None and value.dtype.kind in "biu"
+        numbers.append(int(value) if value is not None and is_whole else None)
+    return numbers
+
+
+def _price(record: Record, step: Step, module: Inlined, times: int) -> None:
+    """`times` is how often the module runs."""
+    made = compiling.arrays_of(step.instruction.shape)
+    record.output_shapes = tuple(shape for _, shape in made)
+    record.input_shapes = tuple(
+        compiling.arrays_of(operand.shape)[0][1] for operand in step.operands
+    )
+    record.runs = None if step.runs is None else times * step.runs
+    runs = record.runs or 0
+    record.executions[OpShapes(record.input_shapes, record.output_shapes)] = (
+        runs
+    )
+    record.output_bytes = runs * sum(byte_size(*array) for array in made)
+    if hlo_rules.is_free(step, module.computations):
+        return
+    try:
+        cost = hlo_rules.cost_of(step)
+    except Unknown as reason:
+        record.uncounted = str(reason)
+        return
+    record.macs = runs * cost.macs
+    record.flops = runs * cost.flops
+    if record.runs is None:
+        record.uncounted = _UNKNOWN_RUNS
+
+
+def records_of(
+    module: Inlined, caller: Record, times: int, names: UniqueNames
+) -> dict[Step, Record]:
+    """Each is named by the caller's scope, and then by JAX's."""
+    outer_scope = caller.name.rpartition("/")[0]
+    records: dict[Step, Record] = {}
+    for step in module.steps:
+        name = "/".join(filter(None, [outer_scope, step.scope, step.primitive]))
+        inputs = [
+            caller.inputs[each] if isinstance(each, int) else records[each].name
+            for each in step.sources
+        ]
+        record = Record(
+            names.take(name),
+            hlo_rules.type_of(step.instruction),
+            inputs,
+            inside=caller.name,
+        )
+        _price(record, step, module, times)
+        records[step] = record
+    return records
+
+
+def _taken_by_products(module: Inlined) -> set[Step]:
+    """The steps whose values a product takes, past any that only move them."""
+    taken: set[Step] = set()
+    for step in reversed(module.steps):
+        is_product = step.instruction.opcode in ("dot", "convolution")
+        moves = step in taken and hlo_rules.is_free(step, module.computations)
+        if is_product or moves:
+            taken.update(s for s in step.sources if isinstance(s, Step))
+    return taken
+
+
+class _Opener:
+    def __init__(self, table: Table, inferred: Inference) -> None:
+        self.inferred = inferred
+        self.job = inferred.job
+        self.names = UniqueNames(table.records)
+        self._counted: set[bytes] = set()  # of the constants that are params
+
+    def _add_params(self, module: Inlined, records: dict[Step, Record]) -> None:
+        """JAX bakes in the arrays that a function closes over. As in a graph,
+        those beside variables are weights only if a product takes them."""
+        if self.job.model.layers:
+            return
+        candidates = set(records)
+        if has_variables(self.job.nodes.values()):
+            candidates = _taken_by_products(module)
+        for step, record in records.items():
+            if record.type != "constant":
+                continue
+            record.type = "Const"
+            dtype, shape = compiling.arrays_of(step.instruction.shape)[0]
+            is_weight = bool(shape) and is_weight_type(dtype)
+            if not is_weight or step not in candidates:
+                continue
+            # Each function that uses an array has a copy of it.
+            values = step.instruction.literal.SerializeToString()
+            if (digest := hashlib.sha256(values).digest()) not in self._counted:
+                self._counted.add(digest)
+                record.shape = shape
+                record.params = element_count(shape)
+                record.param_bytes = byte_size(dtype, shape)
+
+    def open(self, caller: Record) -> list[Record]:
+        """Its instructions' records; or none, and the caller says why."""
+        node = self.job.nodes[caller.name]
+        if caller.runs is None:
+            caller.uncounted = _UNKNOWN_RUNS
+            return []
+        numbers = _known_integers(node, self.inferred)
+        times_by_inputs: Counter[tuple[tuple[int, ...] | None, ...]] = Counter()
+        for shapes, times in caller.executions.items():
+            times_by_inputs[shapes.inputs] += times
+        found: list[Record] = []
+        results = []
+        try:
+            for inputs, times in (+times_by_inputs).items():
+                hlo = self.inferred.modules.hlo_of(node, inputs)
+                module = inlining.inline(hlo, numbers)
+                records = records_of(module, caller, times, self.names)
+                self._add_params(module, records)
+                found += records.values()
+                results += [
+                    records[s].name
+                    for s in module.results
+                    if isinstance(s, Step)
+                ]
+        except CannotCompile as reason:
+            caller.uncounted = str(reason)
+            return []
+        caller.uncounted = ""
+        caller.inputs += results
+        return found
+
+
+def _add_to_step(job: Job, caller: Record, inner: list[Record]) -> None:
+    """In a training step, a module's instructions are in its own phase."""
+    if job.step and caller.name in job.step.phases:
+        for record in inner:
+            job.step.phases[record.name] = job.step.phases[caller.name]
+            job.step.origins[record.name] = job.step.origins.get(
+                caller.name, ""
+            )
+
+
+def open_all(table: Table, inferred: Inference, as_one_op: bool) -> None:
+    """With `as_one_op`, a module's own record gets the sums of its inside."""
+    nodes = inferred.nodes
+    if not any(map(is_module, nodes.values())):
+        return
+    opener = _Opener(table, inferred)
+    records = {}
+    for caller in table.records.values():
+        inner = []
+        if caller.uncounted and is_module(nodes[caller.name]):
+            inputs = list(caller.inputs)
+            inner = opener.open(caller)
+        if inner and as_one_op:
+            caller.inputs = inputs
+            caller.macs = sum(record.macs for record in inner)
+            caller.flops = sum(record.flops for record in inner)
+            caller.uncounted = max(record.uncounted for record in inner)
+        else:
+            records.update({record.name: record for record in inner})
+            _add_to_step(inferred.job, caller, inner)
+        records[caller.name] = caller
+    table.records = records
