@@ -11,9 +11,6 @@ from tfgauge.graphdef.nodes import (
     Node,
     attr,
     graph_of,
-    make_placeholder,
-    output_tensors,
-    rewired,
 )
 
 OP_TYPE = "XlaCallModule"
@@ -90,21 +87,24 @@ def compile_node(
     """`graph` has the functions of TensorFlow's that the module may call."""
     import tensorflow as tf
 
-    dtypes = attr(node, "Tin", [])
-    names = [f"input_{place}" for place in range(len(dtypes))]
-    alone = rewired(node, names)
-    alone.name = "module"
-    alone.device = ""
+    attrs = {
+        key: value
+        for key, value in node.attr.items()
+        if not key.startswith("_")
+    }
     if attr(node, "version", 0) >= 6:  # one for a TPU counts the same here
-        alone.attr["disabled_checks"].list.s.append(b"platform")
-    placeholders = map(make_placeholder, names, dtypes, shapes)
-    graph_def = graph_of([*placeholders, alone], graph)
-    results = [f"module:{slot}" for slot in range(len(output_tensors(node)))]
+        attrs["disabled_checks"] = tf.compat.v1.AttrValue(
+            list={"s": [*attr(node, "disabled_checks", []), b"platform"]}
+        )
+    functions = graph_of([node], graph)
+    del functions.node[:]
 
     def call(*inputs: Any) -> Any:
-        feeds = dict(zip(names, inputs, strict=True))
-        return tf.import_graph_def(graph_def, feeds, results, name="")
+        tf.import_graph_def(functions, name="")
+        building = tf.compat.v1.get_default_graph()
+        return building.create_op(OP_TYPE, list(inputs), attrs=attrs).outputs
 
+    dtypes = attr(node, "Tin", [])
     try:
         return to_hlo(call, list(map(tf.TensorSpec, shapes, dtypes)))
     except (ValueError, TypeError, RuntimeError, tf.errors.OpError) as error:
