@@ -3,8 +3,8 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 RUN = $(VENV)/bin/python
-CORPUS = ../shared/models ../shared/keras_models
-BENCHES ?= counting large_keras views checkpoints prediction training threads gate
+CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
+BENCHES ?= counting lite large_keras views checkpoints prediction training threads gate
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
 	lint test test-all test-oldest bench corpus

@@ -57,6 +57,7 @@ try:
     from tfgauge.cost.device_files import Device
     from tfgauge.count import op_times
     from tfgauge.count.records import Table
+    from tfgauge.formats import locate_graph
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
@@ -393,12 +394,10 @@ def measure_lite_model(job: Job) -> Timing | None:
     return None
 
 
-def analyse_lite_model(
-    model: Model, request: Request, limit: int | None
-) -> None:
+def analyse_lite_model(request: Request, limit: int | None) -> None:
     lite_jobs.refuse_given(FLAGS, lite_analysis.MEANINGLESS_FLAGS)
-    job = common.prepare(model, request)
-    files.check_outputs([FLAGS.json], model.files)
+    job = common.prepare(common.load_model(request), request)
+    files.check_outputs([FLAGS.json], job.model.files)
     peak = lite_analysis.peak_of(job, FLAGS.static)
     latency = None if FLAGS.static else measure_lite_model(job)
     result = lite_analysis.make_result(job, peak, latency)
@@ -424,14 +423,12 @@ def analyse(paths: list[str]) -> int:
         )
 
     files.check_outputs([FLAGS.json, FLAGS.save_device], [FLAGS.device])
-    if request.path:
+    if request.path and locate_graph.is_lite_model(request.path):
+        analyse_lite_model(request, limit)
+    elif request.path:
         if FLAGS.device:
             follow_device_file(request)
-        model = common.load_model(request)
-        if model.lite:
-            analyse_lite_model(model, request, limit)
-        else:
-            analyse_model(model, request, limit)
+        analyse_model(common.load_model(request), request, limit)
     else:
         notes: list[str] = []
         find_device(request, notes)

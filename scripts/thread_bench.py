@@ -35,7 +35,6 @@ try:
     from tfgauge import common
     from tfgauge.base import cli, files, machine, shared_flags
     from tfgauge.base.errors import UserError, gist
-    from tfgauge.checkpoints.file_kinds import FileKind, kind_of
     from tfgauge.formats import locate_graph
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
@@ -228,15 +227,6 @@ def pinned_cores() -> list[int] | None:
     return sorted(cores)
 
 
-def is_lite_model(path: str) -> bool:
-    """Any fault of the path is left for a worker to report."""
-    try:
-        found = locate_graph.find_graph(files.tidy(path), notes=[]).graph
-        return kind_of(found) is FileKind.TFLITE
-    except UserError:
-        return False
-
-
 def allowance(most_seconds: float = math.inf) -> Allowance:
     runs = FLAGS.steps
     if FLAGS.seconds and not FLAGS["steps"].present:
@@ -414,7 +404,7 @@ def bench(paths: list[str]) -> int:
         pinned_cores(),
         FLAGS.warmup,
         FLAGS.tf_logs,
-        is_lite_model(request.path),
+        locate_graph.is_lite_model(request.path),
     )
     if plan.is_lite:
         lite_jobs.refuse_given(FLAGS, NOT_FOR_LITE)

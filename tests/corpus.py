@@ -3,12 +3,13 @@
 A folder's models.json gives each model's `name` (its subfolder), `path`,
 `flags` (null if it has no graph), and where known its `macs`, `params`,
 `tensors` and `numeric_bytes`. `opaque` names the layers whose code is not in
-the file: the count must be partial in just those. Exits with 1 if any check
-fails.
+the file: the count must be partial in just those. A folder called jax_export is
+one model, whose figures are below. Exits with 1 if any check fails.
 """
 
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 SCRIPTS = Path(__file__).resolve().parents[1] / "scripts"
 ONE_STEP = ["--steps", "1", "--warmup", "0"]
 SHARE_WITHOUT_FLAGS = 0.7
+KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
 
 
 def call(tool, folder, *args):
@@ -38,7 +40,7 @@ def call(tool, folder, *args):
     )
     return (
         "asks"
-        if clean and " -" in done.stderr
+        if clean and re.search(r"\s-", done.stderr)
         else f"FAIL {done.stderr.strip()[-200:]!r}"
     )
 
@@ -74,6 +76,12 @@ def check(root, entry):
         figures = {"macs": totals["macs"], "params": totals["params"]}
         return against_reference(shown, figures, entry)
 
+    def sized(found):
+        """A TFLite model, which the interpreter may refuse."""
+        if set(found["unsized"]) != set(entry.get("opaque", [])):
+            return "FAIL unmarked"
+        return "ok" if found["latency_ms"] else "ok (not run)"
+
     def ran(found):
         stand_ins = {layer["name"] for layer in found.get("stand_ins", [])}
         is_marked = stand_ins == set(entry.get("opaque", []))
@@ -88,7 +96,8 @@ def check(root, entry):
     folder = root / entry["name"]
     path = entry["path"] or "."
     listing = "-"
-    if "tensors" in entry or path.endswith((".h5", ".hdf5", ".keras")):
+    is_lite = path.endswith(".tflite")
+    if is_lite or "tensors" in entry or path.endswith(KERAS_SUFFIXES):
         listing = cell(call("checkpoint_sizes", folder, path), listed)
     if entry["flags"] is None:
         return [entry["name"], listing, "-", "-", "-", "-"]
@@ -98,13 +107,14 @@ def check(root, entry):
     with_flags = call("model_prof", folder, *args) if entry["flags"] else bare
     cost = call("cost_analysis", folder, *args, *ONE_STEP, "--memory_report")
     threads = call("thread_bench", folder, *args, *ONE_STEP)
+    is_refused = is_lite and cell(cost, sized) == "ok (not run)"
     return [
         entry["name"],
         listing,
         cell(with_flags, counted),
         "report" if isinstance(bare, dict) else bare,
-        cell(cost, ran),
-        cell(threads, ran),
+        cell(cost, sized if is_lite else ran),
+        "refused" if is_refused and threads == "asks" else cell(threads, ran),
     ]
 
 
@@ -116,7 +126,20 @@ def fingerprint(root):
     }
 
 
+def check_jax_export(root):
+    """The figures of a strided convolution, a product and a scan of 7."""
+    found = call("model_prof", root, ".", "--batch_size", "3")
+    rows = cell(found, lambda f: {r["name"]: r["macs"] for r in f["layers"]})
+    expected = {"stem": 3 * 13_824, "head": 3 * 40, "rnn": 3 * 175}
+    is_right = rows == expected and not found["uncounted"]
+    is_right = is_right and found["totals"]["params"] == 281
+    print(f"{root.name} at a batch of 3: {rows}{'' if is_right else ' FAIL'}")
+    return int(not is_right)
+
+
 def check_folder(root):
+    if root.name == "jax_export":
+        return check_jax_export(root)
     before = fingerprint(root)
     rows = []
     entries = json.loads((root / "models.json").read_text())

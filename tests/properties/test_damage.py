@@ -10,8 +10,11 @@ import zipfile
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
+import tensorflow as tf
 
+from support import lite_models
 from support.builders import checkpoint, dense, needs_keras_3
 from support.random_models import Program, seeds, write
 from support.tools import ROOT
@@ -125,4 +128,32 @@ def test_keras_files(seed):
         ):
             commands.append(["model_prof", path])
             commands.append(["checkpoint_sizes", path, "--check"])
+    check(commands)
+
+
+@seeds(1, 8)
+def test_tflite_files(seed):
+    rng = random.Random(seed)
+    first, second = np.random.default_rng(seed).random(
+        (2, 3, 3, 2, 2), "float32"
+    )
+
+    def turn(i, x):
+        convolved = tf.nn.conv2d(x, first, 1, "SAME")
+        return i + 1, tf.cond(i < 2, lambda: tf.tanh(x), lambda: convolved)
+
+    def function(x):
+        x = tf.while_loop(lambda i, x: i < 4, turn, (0, x))[1]
+        return tf.reduce_mean(tf.nn.conv2d(x, second, 2, "VALID"), [1, 2])
+
+    kind = rng.choice(["float", "float16"])
+    lite_models.from_function(
+        function, tf.TensorSpec([None, 6, 6, 2]), kind=kind
+    )
+    commands = []
+    for n in range(20):
+        path = mutated_copy("model.tflite", f"bytes{n}.tflite", rng)
+        commands.append(["model_prof", path, "--timeout", "5"])
+        commands.append(["checkpoint_sizes", path, "--check"])
+        commands.append(["cost_analysis", path, "--memory_report", "--static"])
     check(commands)

@@ -100,22 +100,26 @@ def _dot(step: Step) -> Cost:
     return _like("MatMul", step, [(inner,)])
 
 
-def _has_flipped_kernel(step: Step) -> bool:
-    if any(side.window_reversal for side in step.instruction.window.dimensions):
-        return True
+def _is_transposed_at_stride_1(step: Step) -> bool:
+    """Its kernel is flipped; or is a weight, and is padded for in full."""
+    sides = step.instruction.window.dimensions
+    if any(side.stride > 1 for side in sides):
+        return False
     kernel = step.sources[-1]
-    while (
-        isinstance(kernel, Step) and kernel.instruction.opcode in _KEEPS_KERNEL
-    ):
+    while isinstance(kernel, Step) and kernel.opcode in _KEEPS_KERNEL:
         kernel = kernel.sources[0]
-    return isinstance(kernel, Step) and kernel.instruction.opcode == "reverse"
+    if isinstance(kernel, Step) and kernel.opcode != "constant":
+        return kernel.opcode == "reverse"
+    return all(
+        side.padding_low
+        == side.padding_high
+        == (side.size - 1) * side.window_dilation
+        for side in sides
+    )
 
 
 def _convolution(step: Step) -> Cost:
-    """A transposed one goes by the positions of its input, which it dilates.
-
-    At a stride of 1 it does not, and only its flipped kernel tells it.
-    """
+    """A transposed one goes by the positions of its input, which it dilates."""
     instruction = step.instruction
     axes = instruction.convolution_dimension_numbers
     image, kernel = map(_sizes, step.operands)
@@ -136,8 +140,7 @@ def _convolution(step: Step) -> Cost:
         others = outputs if is_of_kernel else taps
         return Cost(macs=each_pair * math.prod(inputs) * math.prod(others))
     positions = math.prod(outputs)
-    is_strided = any(side.stride > 1 for side in sides)
-    if _has_flipped_kernel(step) and not is_strided:
+    if _is_transposed_at_stride_1(step):
         positions = min(positions, math.prod(inputs))
     return Cost(macs=each_pair * positions * math.prod(taps))
 
@@ -220,6 +223,6 @@ def cost_of(step: Step) -> Cost:
     }
     if op_type in formulas:
         return formulas[op_type](step)
-    if step.instruction.opcode == "custom-call":
+    if step.opcode == "custom-call":
         raise Unknown("it runs code that is not in the module")
     raise Unknown("there is no rule for this op")

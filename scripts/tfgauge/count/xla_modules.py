@@ -87,7 +87,7 @@ def _taken_by_products(module: Inlined) -> set[Step]:
     """The steps whose values a product takes, past any that only move them."""
     taken: set[Step] = set()
     for step in reversed(module.steps):
-        is_product = step.instruction.opcode in ("dot", "convolution")
+        is_product = step.opcode in ("dot", "convolution")
         moves = step in taken and hlo_rules.is_free(step, module.computations)
         if is_product or moves:
             taken.update(s for s in step.sources if isinstance(s, Step))

@@ -110,3 +110,12 @@ def find_graph(path: str, notes: list[str]) -> Location:
         if kind is not FileKind.TABLE:
             return Location(path)
     return _graph_of_checkpoint(path, folder, prefix)
+
+
+def is_lite_model(path: str) -> bool:
+    """Any fault of the path is left for loading to report."""
+    try:
+        found = find_graph(files.tidy(path), notes=[]).graph
+        return kind_of(found) is FileKind.TFLITE
+    except UserError:
+        return False

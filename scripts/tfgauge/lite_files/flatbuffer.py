@@ -73,7 +73,9 @@ class Table:
     def __init__(self, buffer: FlatBuffer, start: int) -> None:
         self._buffer = buffer
         self._start = start
-        self._offsets = buffer.field_offsets(start - buffer.number("i", start))
+        vtable = start - buffer.number("i", start)
+        self._offsets = buffer.field_offsets(vtable)
+        buffer.span(start, buffer.number("H", vtable + 2))  # it must be whole
 
     def _field(self, slot: int) -> int | None:
         if slot >= len(self._offsets) or not self._offsets[slot]:

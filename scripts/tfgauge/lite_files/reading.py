@@ -42,10 +42,11 @@ def _item(items: Sequence[T], index: int, what: str) -> T:
 def _op_code(table: Table) -> tuple[str, bool]:
     """An op's type, and whether it is custom."""
     code = max(table.number(0, "b"), table.number(3, "i"))  # old and new
+    custom_type = table.text(1)
     if not 0 <= code < len(schema.BUILTIN_OPS):
         return f"BUILTIN_{code}", False
     if schema.BUILTIN_OPS[code] == "CUSTOM":
-        return table.text(1) or "CUSTOM", True
+        return custom_type or "CUSTOM", True
     return schema.BUILTIN_OPS[code], False
 
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from tfgauge.base import data_types
+from tfgauge.base import data_types, tf_logs
 from tfgauge.base.errors import first_line
 from tfgauge.base.shapes import Shape
 from tfgauge.graphdef.nodes import (
@@ -75,7 +75,8 @@ def to_hlo(function: Any, specs: list[Any]) -> HloModule:
     from tensorflow.compiler.xla.service import hlo_pb2
 
     compiled = tf.function(function, jit_compile=True, autograph=False)
-    with tf.init_scope():  # the caller may be building a graph
+    # The caller may be building a graph.
+    with tf.init_scope(), tf_logs.native_output_silenced():
         stages = compiled.experimental_get_compiler_ir(*specs)
         serialized = stages(stage="hlo_serialized")
     return hlo_pb2.HloModuleProto.FromString(serialized)

@@ -25,6 +25,10 @@ class Step:
     sources: "list[Step | int]"  # an int is one of the module's inputs
     runs: Times
 
+    @property
+    def opcode(self) -> str:
+        return str(self.instruction.opcode)
+
 
 class Leaf(NamedTuple):
     """What is known of an array."""
