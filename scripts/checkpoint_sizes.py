@@ -40,7 +40,7 @@ try:
         TensorRow,
     )
     from tfgauge.sizes import (
-        meta_bloat,
+        large_constants,
         sizes_report,
         tensor_diff,
         tensor_stats,
@@ -204,7 +204,7 @@ def warnings_about(store: Store) -> list[str]:
     if store.cut_off:
         names = name_a_few(sorted(store.cut_off))
         found.append(f"The data is cut off, in {names}.")
-    return found + meta_bloat.bloat_warnings(store.path + ".meta")
+    return found + large_constants.bloat_warnings(store.path + ".meta")
 
 
 def sum_by_scope(rows: list[TensorRow], depth: int) -> list[ScopeRow]:
