@@ -13,12 +13,12 @@ Examples:
   checkpoint_sizes.py -n model.ckpt -stats 1
   checkpoint_sizes.py model.keras --depth 2 --top 10
   checkpoint_sizes.py train_dir/ --check
+  checkpoint_sizes.py train_dir/ --all --check -stats 1
   checkpoint_sizes.py ckpt-1000 --diff ckpt-2000
+  checkpoint_sizes.py model.keras --save_inference small.keras
 """
 
-import dataclasses
 import os
-import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -26,26 +26,15 @@ from collections.abc import Sequence
 from absl import flags
 
 try:
-    from tfgauge.base import cli, files, shared_flags, tf_logs
-    from tfgauge.base.errors import UserError, name_a_few
-    from tfgauge.checkpoints import locate, roles
-    from tfgauge.checkpoints.opening import open_store
-    from tfgauge.checkpoints.store import Store, Tensor
+    from tfgauge.base import cli, console, files, shared_flags, tables, tf_logs
+    from tfgauge.base.errors import UserError
+    from tfgauge.checkpoints import locate
+    from tfgauge.checkpoints.store import Store
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import new_result
-    from tfgauge.results.sizes_keys import (
-        CheckedFile,
-        ScopeRow,
-        SizesResult,
-        TensorRow,
-    )
-    from tfgauge.sizes import (
-        large_constants,
-        sizes_report,
-        tensor_diff,
-        tensor_stats,
-    )
-    from tfgauge.sizes.sizes_report import title_of
+    from tfgauge.results.sizes_keys import CheckedFile, SizesResult
+    from tfgauge.sizes import listing, run_folders, sizes_report
+    from tfgauge.sizes.listing import Listing, Selection
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -56,7 +45,10 @@ except ImportError as missing:
     )
     sys.exit(2)
 
-MOST_PROBLEMS_AS_WARNINGS = 20
+# The code for --all, --diff and --save_inference is imported where it is used,
+# since a plain listing spends most of its time on imports.
+
+MOST_PROBLEMS_AS_WARNINGS = 5
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -79,6 +71,15 @@ flags.DEFINE_bool(
 flags.DEFINE_string(
     "diff", None, "Say what changed from PATH to this one.", flag_values=FLAGS
 )
+flags.DEFINE_bool(
+    "all", False, "A row for each checkpoint of the folder.", flag_values=FLAGS
+)
+flags.DEFINE_string(
+    "save_inference",
+    None,
+    "Write a copy here, without the optimizer's state.",
+    flag_values=FLAGS,
+)
 flags.DEFINE_integer(
     "depth",
     None,
@@ -87,7 +88,11 @@ flags.DEFINE_integer(
     flag_values=FLAGS,
 )
 flags.DEFINE_integer(
-    "top", None, "Show only the largest rows.", lower_bound=1, flag_values=FLAGS
+    "top",
+    None,
+    "Show only so many of each list.",
+    lower_bound=1,
+    flag_values=FLAGS,
 )
 flags.DEFINE_multi_string(
     "include", [], "Only names that contain this regex.", flag_values=FLAGS
@@ -100,74 +105,16 @@ shared_flags.define_json(FLAGS)
 shared_flags.define_tf_logs(FLAGS)
 
 
-@dataclasses.dataclass
-class Listing:
-    """The selected tensors of one file, largest first."""
-
-    store: Store
-    rows: list[TensorRow]
+def selection() -> Selection:
+    return Selection(FLAGS.include, FLAGS.exclude)
 
 
-def matches(tensor: Tensor, regexes: list[str]) -> bool:
-    names = [tensor.name, tensor.label] if tensor.label else [tensor.name]
-    try:
-        return any(
-            re.search(regex, name) for regex in regexes for name in names
-        )
-    except re.error as error:
-        raise UserError(f"{error.pattern!r} is no regex: {error}.") from None
-
-
-def select(store: Store) -> list[Tensor]:
-    """The tensors that --include and --exclude leave, largest first."""
-    tensors = list(store.tensors.values())
-    if include := FLAGS.include:
-        tensors = [tensor for tensor in tensors if matches(tensor, include)]
-    if exclude := FLAGS.exclude:
-        tensors = [tensor for tensor in tensors if not matches(tensor, exclude)]
-    return sorted(tensors, key=lambda tensor: (-tensor.bytes, tensor.name))
-
-
-def row_of(tensor: Tensor) -> TensorRow:
-    return {
-        "name": tensor.name,
-        "variable": tensor.label or None,
-        "dtype": tensor.dtype,
-        "shape": list(tensor.shape),
-        "bytes": tensor.bytes,
-        "role": tensor.role,
-    }
-
-
-def list_tensors(path: str) -> Listing:
-    """Open a file, and read its data too if the flags ask for that."""
-    store = open_store(path)
-    tensors = select(store)
-    if store.tensors and not tensors:
-        raise UserError(f"--include and --exclude match none of {store.path}.")
-    rows = [row_of(tensor) for tensor in tensors]
-    if FLAGS.stats or FLAGS.check:
-        if store.why_absent:
-            raise UserError(f"Cannot read the data: {store.why_absent}.")
-        readings = tensor_stats.read_all(store, tensors)
-        for row, reading in zip(rows, readings, strict=True):
-            row["stats"] = reading.stats
-            if reading.damage is not None:
-                row["damage"] = reading.damage
-    return Listing(store, rows)
-
-
-def problems_in(listing: Listing) -> list[str]:
-    problems = []
-    for row in listing.rows:
-        stats = row.get("stats")
-        if "damage" in row:
-            problems.append(f"{title_of(row)} is damaged: {row['damage']}")
-        elif stats and (stats["nan"] or stats["inf"]):
-            problems.append(
-                f"{title_of(row)} has {stats['nan']} NaN and {stats['inf']} Inf"
-            )
-    return problems
+def list_tensors(source: str, given: str) -> Listing:
+    """Open a checkpoint, and read its data too if the flags ask for that."""
+    store = listing.open_whole(source, given)
+    files.check_outputs([FLAGS.json], store.own_files)
+    reads_data = FLAGS.stats or FLAGS.check or bool(FLAGS.save_inference)
+    return listing.list_tensors(store, selection(), reads_data)
 
 
 def check_folder(folder: str, newest: str) -> tuple[Listing, list[CheckedFile]]:
@@ -182,104 +129,96 @@ def check_folder(folder: str, newest: str) -> tuple[Listing, list[CheckedFile]]:
     shown = None
     for path in [newest, *reversed(older)]:
         try:
-            listing = list_tensors(path)
+            listed = list_tensors(path, folder)
         except UserError as error:
             checked.append({"path": path, "problems": [str(error).rstrip(".")]})
             continue
-        problems = problems_in(listing)
-        checked.append({"path": path, "problems": problems})
-        if shown is None and (path == newest or not problems):
-            shown = listing
-        if not problems:
+        checked.append(listing.check(listed))
+        is_clean = not checked[-1]["problems"]
+        if shown is None and (path == newest or is_clean):
+            shown = listed
+        if is_clean:
             break
     if shown is None:
         raise UserError(checked[0]["problems"][0] + ".")
     return shown, checked
 
 
-def warnings_about(store: Store) -> list[str]:
-    found = list(store.warnings)
-    if store.why_absent:
-        found.append(f"Only the index was read: {store.why_absent}.")
-    if store.cut_off:
-        names = name_a_few(sorted(store.cut_off))
-        found.append(f"The data is cut off, in {names}.")
-    return found + large_constants.bloat_warnings(store.path + ".meta")
-
-
-def sum_by_scope(rows: list[TensorRow], depth: int) -> list[ScopeRow]:
-    scopes: dict[str, ScopeRow] = {}
-    for row in rows:
-        path = row["name"].partition("/.ATTRIBUTES")[0]
-        if row["variable"] and re.fullmatch(r"\w*variables/\d+", path):
-            path = row["variable"]  # the key is only a place in a list
-        name = "/".join(path.split("/")[:depth])
-        if name not in scopes:
-            scopes[name] = {"name": name, "bytes": 0, "tensors": 0}
-        scopes[name]["bytes"] += row["bytes"]
-        scopes[name]["tensors"] += 1
-    return sorted(scopes.values(), key=lambda scope: -scope["bytes"])
-
-
-def make_result(listing: Listing, notes: list[str]) -> SizesResult:
+def make_result(listed: Listing, given: str, notes: list[str]) -> SizesResult:
     """The sums by role and dtype are always of the whole file."""
-    store = listing.store
-    by_role: dict[str, int] = dict.fromkeys(roles.ROLES, 0)
+    store = listed.store
+    by_role = listing.bytes_by_role(store)
     by_dtype: Counter[str] = Counter()
     for tensor in store.tensors.values():
-        by_role[tensor.role] += tensor.bytes
         by_dtype[tensor.dtype] += tensor.bytes
-    is_whole = not store.why_absent and not store.cut_off
-    by_role["overhead"] = store.disk_bytes - by_dtype.total() if is_whole else 0
-
+    warnings = notes + listing.warnings_about(store)
     result: SizesResult = {
-        **new_result(
-            "checkpoint_sizes", store.path, notes + warnings_about(store)
-        ),
+        **new_result("checkpoint_sizes", store.path, warnings),
         "model_format": store.format,
         "tensor_count": len(store.tensors),
-        "total_bytes": sum(row["bytes"] for row in listing.rows),
-        "disk_bytes": store.disk_bytes if is_whole else None,
-        "inference_bytes": by_role["weights"],
+        "total_bytes": sum(row["bytes"] for row in listed.rows),
+        "disk_bytes": store.disk_bytes if listing.is_whole(store) else None,
+        "inference_bytes": listing.inference_bytes(by_role),
         "roles_from": store.roles_from,
         "bytes_by_role": by_role,
         "bytes_by_dtype": dict(by_dtype.most_common()),
-        "tensors": listing.rows,
+        "tensors": listed.rows,
     }
-    if store.other_parts:
-        result["overhead_by_kind"] = store.other_parts
+    if store.other_parts and listing.is_whole(store):
+        result["overhead_by_kind"] = listing.overhead_by_kind(
+            store, by_role["overhead"]
+        )
+    if store.attachments:
+        result["attachments"] = [
+            {"name": name, "role": role, "bytes": size}
+            for name, role, size in sorted(
+                store.attachments, key=lambda each: -each.bytes
+            )
+        ]
+    folder, others = run_folders.others_beside(store.path, given)
+    if others:
+        result["folder"] = folder
+        result["others_in_folder"] = others
+    if FLAGS.stats or FLAGS.check:
+        weights = [row for row in listed.rows if row["role"] == "weights"]
+        result["zero_share"] = listing.zero_share(listed.rows)
+        result["weights_zero_share"] = listing.zero_share(weights)
     if FLAGS.depth:
-        result["scopes"] = sum_by_scope(listing.rows, FLAGS.depth)[: FLAGS.top]
+        result["scopes"] = listing.sum_by_scope(listed, FLAGS.depth)[
+            : FLAGS.top
+        ]
     else:
-        result["tensors"] = listing.rows[: FLAGS.top]
+        result["tensors"] = listed.rows[: FLAGS.top]
     return result
 
 
 def add_diff(result: SizesResult, old: Store, new: Store) -> None:
-    if old.tensors.keys().isdisjoint(new.tensors):
+    from tfgauge.sizes import pairing, tensor_diff
+
+    files.check_outputs([FLAGS.json], new.own_files)
+    old_keys = [tensor.name for tensor in selection().of(old)]
+    new_keys = [tensor.name for tensor in selection().of(new)]
+    pairs = pairing.pair_up(old, new, old_keys, new_keys)
+    if not any(before and after for before, after in pairs):
         result["warnings"].append(
             "The two have no name in common. Formats name their tensors "
             "differently, so compare files of one format."
         )
-    names = [tensor.name for tensor in select(old) + select(new)]
     result["other"] = new.path
-    result["diff"] = tensor_diff.diff(old, new, dict.fromkeys(names))
+    result["diff"] = tensor_diff.diff(old, new, pairs)
 
 
-def the_one_path(paths: list[str]) -> str:
-    if FLAGS.name:
-        paths = [*paths, files.tidy(FLAGS.name)]
-    if len(paths) != 1 or not paths[0]:
-        raise UserError("Pass one checkpoint, as PATH or -n PATH. See --help.")
-    return paths[0]
+def as_warnings(problems: list[str]) -> list[str]:
+    most = min(
+        FLAGS.top or MOST_PROBLEMS_AS_WARNINGS, MOST_PROBLEMS_AS_WARNINGS
+    )
+    warnings = [f"{text}." for text in problems[:most]]
+    if len(problems) > most:
+        warnings.append(f"{len(problems) - most:,} more tensors are broken.")
+    return warnings
 
 
-def explain_checkpoint(paths: list[str]) -> int:
-    path = the_one_path(paths)
-    if not FLAGS.tf_logs:
-        tf_logs.silence()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we thread by piece
-
+def explain_checkpoint(path: str) -> int:
     notes: list[str] = []
     source = locate.find_weights(path, notes)
     inputs = locate.companions(source)
@@ -289,33 +228,106 @@ def explain_checkpoint(paths: list[str]) -> int:
         inputs += locate.companions(other)
     files.check_outputs([FLAGS.json], inputs)
 
+    checked: list[CheckedFile] = []
     if FLAGS.check and files.is_dir(path):
-        listing, checked = check_folder(path, source)
+        listed, checked = check_folder(path, source)
     else:
-        listing = list_tensors(source)
-        checked = [{"path": source, "problems": problems_in(listing)}]
-    problems = checked[0]["problems"]
-    notes += [f"{text}." for text in problems[:MOST_PROBLEMS_AS_WARNINGS]]
+        listed = list_tensors(source, path)
+        if FLAGS.check or FLAGS.stats:
+            checked = [listing.check(listed)]
+    problems = checked[0]["problems"] if checked else []
 
-    result = make_result(listing, notes)
+    result = make_result(listed, path, notes + as_warnings(problems))
     if FLAGS.check:
         result["checked"] = checked
     if other:
-        add_diff(result, listing.store, open_store(other))
+        new = listing.open_whole(other, files.tidy(FLAGS.diff))
+        add_diff(result, listed.store, new)
     report = ""
     if FLAGS.json != "-":  # which takes its place; a long one is slow to make
-        report = sizes_report.report(result, FLAGS.format, FLAGS.stats)
+        report = sizes_report.report(
+            result, FLAGS.format, FLAGS.stats, FLAGS.top
+        )
+        if FLAGS.format == "csv" and locate.is_folder(path):
+            console.note(
+                "\n".join(sizes_report.source_lines(result)), keep="\n"
+            )
     json_files.emit(result, report, FLAGS.json)
 
     if FLAGS.check:
         return cli.CHECK_FAILED if problems else cli.DONE
-    is_damaged = any("damage" in row for row in listing.rows)
+    is_damaged = any("damage" in row for row in listed.rows)
     return cli.BAD_INPUT if is_damaged else cli.DONE
+
+
+def refuse_beside(flag: str, others: list[str]) -> None:
+    for other in others:
+        if FLAGS[other].value:
+            raise UserError(f"--{flag} does not go with --{other}.")
+
+
+def explain_run(path: str) -> int:
+    from tfgauge.sizes import run_report, whole_run
+
+    refuse_beside("all", ["diff", "depth", "save_inference"])
+    folder = path
+    if not locate.is_folder(path):
+        folder = os.path.dirname(locate.find_weights(path, [])) or "."
+    if FLAGS.json:
+        files.check_outputs([FLAGS.json], whole_run.files_of(folder))
+    result = whole_run.make_result(
+        folder, selection(), FLAGS.check, FLAGS.stats
+    )
+    report = run_report.report(result, FLAGS.format, FLAGS.top, FLAGS.check)
+    json_files.emit(result, report, FLAGS.json)
+    rows = result["checkpoints"]
+    if FLAGS.check:
+        has_failed = any(row.get("problems") for row in rows)
+        return cli.CHECK_FAILED if has_failed else cli.DONE
+    return cli.BAD_INPUT if any(row["is_damaged"] for row in rows) else cli.DONE
+
+
+def save_inference(path: str) -> int:
+    from tfgauge.shrink import copy_report, copying
+
+    refuse_beside(
+        "save_inference",
+        ["diff", "include", "exclude", "check", "stats", "depth"],
+    )
+    target = files.tidy(FLAGS.save_inference)
+    notes: list[str] = []
+    source = locate.find_weights(path, notes)
+    copying.check_target(source, path, target, FLAGS.json)
+    listed = list_tensors(source, path)
+    problems = listing.check(listed)["problems"]
+    if damage := listing.damage_in(listed):
+        raise UserError(f"{source} was not copied: {damage[0]}.")
+    result = make_result(listed, path, notes + as_warnings(problems))
+    result["saved"] = copying.save(listed.store, target, result["warnings"])
+    lines = sizes_report.source_lines(result)
+    lines += copy_report.lines(listed.store, result["saved"], FLAGS.top)
+    json_files.emit(result, tables.paragraph(lines, FLAGS.format), FLAGS.json)
+    return cli.DONE
+
+
+def explain(paths: list[str]) -> int:
+    if FLAGS.name:
+        paths = [*paths, files.tidy(FLAGS.name)]
+    if len(paths) != 1 or not paths[0]:
+        raise UserError("Pass one checkpoint, as PATH or -n PATH. See --help.")
+    if not FLAGS.tf_logs:
+        tf_logs.silence()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we thread by piece
+    if FLAGS.all:
+        return explain_run(paths[0])
+    if FLAGS.save_inference is not None:
+        return save_inference(paths[0])
+    return explain_checkpoint(paths[0])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, and return its exit status."""
-    return cli.run(explain_checkpoint, FLAGS, __doc__, argv, guard=True)
+    return cli.run(explain, FLAGS, __doc__, argv, guard=True)
 
 
 if __name__ == "__main__":

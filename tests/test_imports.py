@@ -21,6 +21,7 @@ OWNERS = {
     "profile": "model_prof",
     "tfprof": "model_prof",
     "sizes": "checkpoint_sizes",
+    "shrink": "checkpoint_sizes",
     "cost": "cost_analysis",
     "threads": "thread_bench",
     "compare": "compare_runs",

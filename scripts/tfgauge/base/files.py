@@ -77,6 +77,16 @@ def list_dir(folder: str) -> list[str]:
     return sorted(os.path.join(folder, name.rstrip("/")) for name in names)
 
 
+def all_under(folder: str) -> Iterator[str]:
+    """The files in a folder and its subfolders. No link to a folder is
+    followed."""
+    for path in list_dir(folder):
+        if is_file(path):
+            yield path
+        elif not os.path.islink(path):
+            yield from all_under(path)
+
+
 def open_binary(path: str) -> BinaryIO:
     if not is_file(path):
         raise UserError(f"{path}: no such file.")

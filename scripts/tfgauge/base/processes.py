@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from tfgauge.base.errors import UserError
 
 _TERMINATED = 128 + signal.SIGTERM
+_SCRATCH_PREFIX = "tfgauge-"
+_ALSO = "also-remove"  # starts the name of a link to another folder
 
 
 def _when_done(wait: Callable[[], object], then: Callable[[], object]) -> None:
@@ -33,11 +35,30 @@ def end_with_parent() -> None:
         _when_done(parent.join, then=lambda: None)
 
 
+def remove_at_the_end(folder: str) -> None:
+    """Have a folder outside the scratch folder removed with it, even if this
+    process is killed."""
+    scratch = tempfile.gettempdir()
+    if os.path.basename(scratch).startswith(_SCRATCH_PREFIX):
+        os.symlink(
+            folder, os.path.join(scratch, _ALSO + os.path.basename(folder))
+        )
+
+
+def _remove_scratch(scratch: str) -> None:
+    with contextlib.suppress(OSError):
+        for name in os.listdir(scratch):
+            if name.startswith(_ALSO):
+                folder = os.readlink(os.path.join(scratch, name))
+                shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
 @contextlib.contextmanager
 def _scratch_folder() -> Iterator[str | None]:
     """The folder for temporary files of each process that this one starts."""
     try:
-        folder = tempfile.mkdtemp(prefix="tfgauge-")
+        folder = tempfile.mkdtemp(prefix=_SCRATCH_PREFIX)
     except OSError:  # most commands can do without
         yield None
         return
@@ -47,7 +68,7 @@ def _scratch_folder() -> Iterator[str | None]:
         yield folder
     finally:
         if os.getpid() == owner:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove_scratch(folder)
 
 
 def _wait_for(child: int) -> int:
@@ -82,7 +103,7 @@ def _in_child_process(work: Callable[[], int], scratch: str | None) -> int:
 
     def clean_up() -> None:
         if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)
+            _remove_scratch(scratch)
 
     os.close(write_end)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -40,6 +40,13 @@ def escape_latex(text: str) -> str:
     return printable(text).translate(str.maketrans(_LATEX_ESCAPES))
 
 
+def paragraph(lines: Sequence[str], form: str) -> str:
+    """Lines that stay apart, as text or as Markdown."""
+    if form == "markdown":
+        return "  \n".join(map(escape_markdown, lines))
+    return "\n".join(map(printable, lines))
+
+
 def _show_cell(cell: Cell) -> str:
     if cell is None:
         return "-"

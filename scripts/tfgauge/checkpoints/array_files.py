@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import shutil
 import struct
 import tempfile
@@ -31,6 +32,13 @@ READ_ERRORS = (*_ZIP_ERRORS, KeyError, RuntimeError, TypeError)
 
 def _name_of(dtype: np.dtype[Any]) -> str:
     return "string" if dtype.kind in "SUO" else dtype.name
+
+
+def _length(element: Any) -> int:
+    """The bytes of a string, or of an array whose length varies."""
+    if isinstance(element, bytes | str):
+        return len(element)
+    return int(getattr(element, "nbytes", 0))
 
 
 class NpzStore(Store):
@@ -119,12 +127,15 @@ class H5Store(Store):
             source = _weights_in_place(path)
         elif zipped:
             source = _unzip_weights(path)
-        elif files.has_scheme(path):
+        elif files.has_scheme(path) or os.path.islink(path):
             source = files.open_binary(path)
         self.source = source
         self.file = h5py.File(source, "r")
         # HDF5 crashes if it is left to close a Python file when Python is gone.
         weakref.finalize(self, self.file.close)
+        # Keras 3 keeps each object's variables in a group, with the user's
+        # name.
+        self.group_names: dict[str, str] = {}
         self.file.visititems(self._add_item)
 
     def array_once_closed(self, name: str) -> Array:
@@ -141,19 +152,23 @@ class H5Store(Store):
 
     def _add_item(self, name: str, item: Any) -> None:
         if getattr(item, "shape", None) is None:  # a group, or empty
+            if name.endswith("/vars"):
+                own_name = str(item.attrs.get("name", ""))
+                self.group_names[name.removesuffix("/vars")] = own_name
             return
         if item.external or item.is_virtual:
             raise UserError(f"{name} in {self.path} points into another file.")
         dtype = "string" if item.dtype.hasobject else _name_of(item.dtype)
-        if item.dtype.kind == "V":  # how Keras stores bfloat16 and float8
-            dtype = str(item.attrs.get("dtype", dtype))
+        if item.dtype.kind == "V" and not item.dtype.names:
+            # So Keras stores the types that HDF5 lacks, not always with a note.
+            # Only one of them has two bytes.
+            assumed = "bfloat16" if item.dtype.itemsize == 2 else dtype
+            dtype = str(item.attrs.get("dtype", assumed))
         tensor = self.add(name, dtype, item.shape, item.id.get_storage_size())
-        # Keras 3 numbers a layer's variables, and keeps its name beside them.
-        scope, _, number = name.rpartition("/vars/")
-        if scope and (layer := item.parent.attrs.get("name")):
-            tensor.label = f"{layer}/{number}"
+        if item.dtype.hasobject and tensor.bytes:  # which are only pointers
+            tensor.bytes += sum(map(_length, np.asarray(item[()], object).flat))
 
-    def _read(self, name: str, rows: slice | tuple[slice, ...]) -> Array:
+    def _read(self, name: str, rows: tuple[int | slice, ...]) -> Array:
         try:
             value = np.asarray(self.file[name][rows])
         except READ_ERRORS as error:
@@ -207,7 +222,12 @@ class H5Store(Store):
             yield from super().pieces(name)
             return
         check_can_be_spelled_out(self._unwritten_elements(name))
-        row_elements = max(1, math.prod(shape[1:]))
-        rows = max(1, piece_elements() // row_elements)
-        for start in range(0, shape[0], rows):
-            yield self._read(name, slice(start, start + rows)).reshape(-1)
+        # Go along the first axis whose rows fit in a piece.
+        axis = 0
+        while math.prod(shape[axis + 1 :]) > piece_elements():
+            axis += 1
+        rows = piece_elements() // max(1, math.prod(shape[axis + 1 :]))
+        for before in np.ndindex(shape[:axis]):
+            for start in range(0, shape[axis], rows):
+                window = (*before, slice(start, start + rows))
+                yield self._read(name, window).reshape(-1)

@@ -26,21 +26,22 @@ from tfgauge.checkpoints.encoding import (
 from tfgauge.checkpoints.file_kinds import TABLE_FOOTER_SIZE, TABLE_MAGIC
 
 # The fields of a BundleHeaderProto,
-_NUM_SHARDS = 1
+NUM_SHARDS = 1
 _ENDIANNESS = 2
 # of a BundleEntryProto,
 _DTYPE = 1
 _SHAPE = 2
-_SHARD_ID = 3
-_OFFSET = 4
-_SIZE = 5
-_CRC32C = 6
-_SLICES = 7
+SHARD_ID = 3
+OFFSET = 4
+SIZE = 5
+CRC32C = 6
+SLICES = 7
 # and of a TensorShapeProto and its dimensions.
 _DIM = 2
 _DIM_SIZE = 1
 
 _BLOCK_TRAILER_SIZE = 5  # a byte for its compression, and its checksum
+_SNAPPY = 1
 # Beyond these, a number is damage.
 _LONGEST_KEY = 2**16
 _MOST_DIMENSIONS = 254
@@ -78,43 +79,44 @@ class Index(NamedTuple):
 # The table.
 
 
-def _check_block(table: bytes, start: int, end: int) -> None:
-    if end - start < 4 or end + _BLOCK_TRAILER_SIZE > len(table):
+def _block_at(table: bytes, start: int, size: int) -> bytes:
+    end = start + size
+    if size < 4 or end + _BLOCK_TRAILER_SIZE > len(table):
         raise Damaged("a block lies outside the file")
     if encoding.HAVE_CRC:
         stored = little_endian(table[end + 1 : end + _BLOCK_TRAILER_SIZE])
         if stored != masked_crc(extend_crc(0, table[start : end + 1])):
             raise Damaged("a block fails its checksum")
-    is_compressed = table[end]
-    if is_compressed:
+    compression = table[end]
+    if compression == _SNAPPY:
+        return encoding.unsnappy(table[start:end])
+    if compression:
         raise Unsupported
+    return table[start:end]
 
 
-def _read_block(
-    table: bytes, start: int, size: int
-) -> Iterator[tuple[bytes, bytes]]:
+def _read_block(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     """A block's keys and values. Each key repeats the start of the last."""
-    end = start + size
-    _check_block(table, start, end)
+    end = len(block)
     # It ends with 4-byte offsets for a binary search, and their count.
-    offset_count = little_endian(table[end - 4 : end])
+    offset_count = little_endian(block[end - 4 : end])
     end -= 4 * (offset_count + 1)
-    position = start
+    position = 0
     key = b""
     while position < end:
-        repeated, position = read_varint(table, position)
-        key_size, position = read_varint(table, position)
-        value_size, position = read_varint(table, position)
+        repeated, position = read_varint(block, position)
+        key_size, position = read_varint(block, position)
+        value_size, position = read_varint(block, position)
         key_end = position + key_size
         value_end = key_end + value_size
         if repeated > min(len(key), _LONGEST_KEY) or value_end > end:
             raise Damaged("an entry runs past its block")
-        key = key[:repeated] + table[position:key_end]
-        yield key, table[key_end:value_end]
+        key = key[:repeated] + block[position:key_end]
+        yield key, block[key_end:value_end]
         position = value_end
 
 
-def _read_table(table: bytes) -> Iterator[tuple[bytes, bytes]]:
+def read_table(table: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Every key and value, in order."""
     if len(table) < TABLE_FOOTER_SIZE or not table.endswith(TABLE_MAGIC):
         raise Damaged("it is cut off, or is no checkpoint index")
@@ -125,13 +127,13 @@ def _read_table(table: bytes) -> Iterator[tuple[bytes, bytes]]:
     list_size, position = read_varint(table, position)
 
     last_end = 0
-    for _, place in _read_block(table, list_start, list_size):
+    for _, place in _read_block(_block_at(table, list_start, list_size)):
         start, position = read_varint(place, 0)
         size, position = read_varint(place, position)
         if start < last_end:
             raise Damaged("its blocks overlap")
         last_end = start + size
-        yield from _read_block(table, start, size)
+        yield from _read_block(_block_at(table, start, size))
 
 
 # Its entries.
@@ -153,14 +155,14 @@ def _parse_shape(message: bytes | int) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _parse_entry(message: _Message, shard_count: int) -> tuple[int, Part]:
+def parse_entry(message: _Message, shard_count: int) -> tuple[int, Part]:
     """An entry's dtype, and where its bytes are."""
     dtype = _number(message, _DTYPE)
     part = Part(
-        shard=_number(message, _SHARD_ID),
-        offset=_number(message, _OFFSET),
-        size=_number(message, _SIZE),
-        crc=_number(message, _CRC32C),
+        shard=_number(message, SHARD_ID),
+        offset=_number(message, OFFSET),
+        size=_number(message, SIZE),
+        crc=_number(message, CRC32C),
         shape=_parse_shape(message.get(_SHAPE, b"")),
     )
     has_type = 0 < dtype < data_types.REFERENCE_OFFSET
@@ -204,6 +206,13 @@ def _parse_slice_key(key: bytes) -> tuple[bytes, tuple[int, ...]]:
     return tensor_key, tuple(numbers[::2])
 
 
+def tensor_of(key: bytes) -> str:
+    """The name of the tensor that an entry is of, or is a slice of."""
+    if key.startswith(b"\0"):
+        key, _ = _parse_slice_key(key)
+    return key.decode("utf-8", "backslashreplace")
+
+
 def _check_entry(entry: Entry) -> None:
     """Do the parts' sizes and places agree with the dtype and the shape?"""
     if not entry.parts:
@@ -223,21 +232,21 @@ def read_index(table: bytes) -> Index:
     entries = {}
     # Slices sort first, and wait here for the entry of their tensor.
     slices: dict[bytes, list[Part]] = defaultdict(list)
-    for key, value in _read_table(table):
+    for key, value in read_table(table):
         message = dict(read_fields(value))
         if not key:
             header = message
-            shard_count = _number(header, _NUM_SHARDS)
+            shard_count = _number(header, NUM_SHARDS)
             continue
-        dtype, part = _parse_entry(message, shard_count)
+        dtype, part = parse_entry(message, shard_count)
         if key.startswith(b"\0"):
             tensor_key, start = _parse_slice_key(key)
             slices[tensor_key].append(part._replace(start=start))
             continue
-        parts = slices.pop(key, []) if _SLICES in message else [part]
+        parts = slices.pop(key, []) if SLICES in message else [part]
         entry = Entry(dtype, part.shape, parts)
         _check_entry(entry)
-        entries[key.decode("utf-8", "backslashreplace")] = entry
+        entries[tensor_of(key)] = entry
     if slices:
         raise Damaged("a slice belongs to no tensor")
     is_big_endian = _number(header, _ENDIANNESS)

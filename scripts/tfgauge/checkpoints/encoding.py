@@ -1,4 +1,4 @@
-"""The bytes of TensorFlow's files: protocol buffers and CRC32C checksums.
+"""The bytes of TensorFlow's files: protocol buffers, Snappy and CRC32C.
 
 Importing any of TensorFlow's own protos would take four seconds, so the
 little that a checkpoint needs is decoded here.
@@ -88,9 +88,47 @@ def little_endian(data: bytes) -> int:
     return int.from_bytes(data, "little")
 
 
+def unsnappy(data: bytes) -> bytes:
+    """Snappy's format is a length, and then literals and copies of what came
+    before. The lowest two bits of each one's first byte tell its kind."""
+    size, position = read_varint(data, 0)
+    plain = bytearray()
+    while position < len(data) and len(plain) <= size:
+        high_bits, kind = divmod(data[position], 4)
+        extra_bytes = [max(0, high_bits - 59), 1, 2, 4][kind]
+        extra = little_endian(data[position + 1 : position + 1 + extra_bytes])
+        position += 1 + extra_bytes
+        if kind == 0:
+            length = (extra if extra_bytes else high_bits) + 1
+            plain += data[position : position + length]
+            position += length
+            continue
+        length = high_bits % 8 + 4 if kind == 1 else high_bits + 1
+        distance = (high_bits // 8) * 256 + extra if kind == 1 else extra
+        if not 0 < distance <= len(plain):
+            raise Damaged("a compressed block points outside itself")
+        start = len(plain) - distance
+        repeats = math.ceil(length / distance)
+        plain += (plain[start : start + length] * repeats)[:length]
+    if len(plain) != size:
+        raise Damaged("a compressed block has the wrong length")
+    return bytes(plain)
+
+
 def extend_crc(crc: int, data: bytes) -> int:
     """The CRC32C of what `crc` is of, followed by `data`. Start from 0."""
     return int(google_crc32c.extend(crc, data))
+
+
+def crc_of(data: bytes) -> int:
+    """Without google-crc32c it is slow, and only for an index and the like."""
+    if HAVE_CRC:
+        return extend_crc(0, data)
+    table = [_multiply(byte, _X_TO_THE_8) for byte in range(256)]
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+    return crc ^ 0xFFFFFFFF
 
 
 def masked_crc(crc: int) -> int:

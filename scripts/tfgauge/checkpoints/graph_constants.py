@@ -15,6 +15,7 @@ from tfgauge.base.data_types import (
 )
 from tfgauge.base.errors import Damaged, UserError, first_line
 from tfgauge.checkpoints.store import (
+    LARGE_BYTES,
     Run,
     Store,
     Tensor,
@@ -158,7 +159,12 @@ class ConstantStore(Store):
         for name, node in self.nodes.items():
             if node.op == "Const":
                 tensor = self._add_constant(name, node)
-                tensor.role = "weights" if name in weights else "bookkeeping"
+                if name in weights:
+                    tensor.role = "weights"
+                elif tensor.bytes >= LARGE_BYTES:  # such as a vocabulary
+                    tensor.role = "graph_constants"
+                else:
+                    tensor.role = "bookkeeping"
 
     def _add_constant(self, name: str, node: Node) -> Tensor:
         value = node.attr["value"].tensor

@@ -10,12 +10,13 @@ import re
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
-from tfgauge.checkpoints.file_kinds import FileKind, kind_of
+from tfgauge.checkpoints.file_kinds import FileKind, kind_of, read_json
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 MODEL_SUFFIXES = (".meta", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5")
 
-_WEIGHT_SUFFIXES = (".keras", ".h5", ".hdf5", ".npz")
+_WEIGHT_SUFFIXES = (".keras", ".h5", ".hdf5", ".npz", ".weights.json")
+_KERAS_SHARD_SUFFIX = re.compile(r"_\d{5}\.weights\.h5$")
 _SHARD_SUFFIX = r"-\d{5}-of-\d{5}$"
 _CHECKPOINT_SUFFIX = re.compile(
     rf"(\.index|\.meta|\.data{_SHARD_SUFFIX}|{_SHARD_SUFFIX})$"
@@ -75,11 +76,43 @@ def checkpoints_in(folder: str) -> list[str]:
     return sorted({prefix_of(path) for path in paths}, key=_by_number)
 
 
+def shard_path(index_path: str, written: str) -> str:
+    """A shard that an index names. It must be in the index's own folder."""
+    parts = [part for part in re.split(r"[\\/]", written) if part]
+    if files.has_scheme(written) or os.path.isabs(written) or ".." in parts:
+        parts = parts[-1:]
+    return os.path.join(os.path.dirname(index_path), *parts)
+
+
+def keras_shards(index_path: str) -> list[str]:
+    """The files that a .weights.json names."""
+    names: set[str] = set()
+    for entry in read_json(index_path)["weight_map"].values():
+        names.update([entry] if isinstance(entry, str) else entry)
+    return [shard_path(index_path, name) for name in sorted(names)]
+
+
+def _whole_of(path: str) -> str:
+    """For a shard of Keras weights, its index. Any other path stays as it
+    is."""
+    index = _KERAS_SHARD_SUFFIX.sub(".weights.json", path)
+    if index == path or not files.is_file(index):
+        return path
+    try:
+        return index if path in keras_shards(index) else path
+    except (UserError, LookupError, TypeError, AttributeError):
+        return index  # whose damage is then reported
+
+
+def array_files_in(folder: str) -> list[str]:
+    """A folder's Keras and numpy files, by rising number."""
+    paths = {_whole_of(path) for path in files_ending(folder, _WEIGHT_SUFFIXES)}
+    return sorted(paths, key=_by_number)
+
+
 def weight_files_in(folder: str) -> list[str]:
     """A folder's checkpoints or else its weight files, by rising number."""
-    if prefixes := checkpoints_in(folder):
-        return prefixes
-    return sorted(files_ending(folder, _WEIGHT_SUFFIXES), key=_by_number)
+    return checkpoints_in(folder) or array_files_in(folder)
 
 
 def _unescape(quoted: str) -> str:
@@ -211,7 +244,24 @@ def find_weights(path: str, notes: list[str]) -> str:
         raise UserError(f"{path} names a checkpoint that is not there.")
     if os.path.basename(path) in SAVED_MODEL_NAMES:
         return saved_model_weights(path) or path
-    return path
+    return _whole_of(path)
+
+
+def model_folder(weights: str, given: str) -> str | None:
+    """The folder of the SavedModel or the unzipped .keras file that these
+    weights are of, if it was the model that was `given`, and not only they."""
+    folder, name = os.path.split(weights)
+    if name in SAVED_MODEL_NAMES:
+        return folder
+    if name == "model.weights.h5" and is_folder(given):
+        has_config = files.is_file(os.path.join(folder, "config.json"))
+        return folder if has_config else None
+    is_inside = given.startswith(folder)
+    if name != "variables" or is_inside:
+        return None
+    folder = os.path.dirname(folder)
+    graphs = [os.path.join(folder, each) for each in SAVED_MODEL_NAMES]
+    return folder if any(map(files.is_file, graphs)) else None
 
 
 def companions(path: str) -> list[str]:

@@ -8,7 +8,6 @@ from tfgauge.checkpoints import locate, roles, structured_roles
 from tfgauge.checkpoints.bundle_index import Unsupported
 from tfgauge.checkpoints.bundle_store import BundleStore
 from tfgauge.checkpoints.file_kinds import KERAS_KINDS, FileKind, kind_of
-from tfgauge.checkpoints.graph_constants import ConstantStore
 from tfgauge.checkpoints.store import Store
 from tfgauge.checkpoints.tensorflow_store import TensorFlowStore
 
@@ -22,11 +21,13 @@ def _open_checkpoint(prefix: str) -> Store:
 
 def _open_array_file(path: str, kind: FileKind) -> Store:
     # It imports numpy, which listing a checkpoint does without.
-    from tfgauge.checkpoints import array_files
+    from tfgauge.checkpoints import array_files, keras_shards
 
     try:
         if kind is FileKind.NPZ:
             return array_files.NpzStore(path)
+        if kind is FileKind.KERAS_SHARDS:
+            return keras_shards.ShardedStore(path)
         return array_files.H5Store(path, zipped=kind is not FileKind.HDF5)
     except UserError:
         raise
@@ -42,6 +43,8 @@ def open_store(path: str) -> Store:
     if kind is FileKind.TABLE:
         store = _open_checkpoint(path)
     elif kind is FileKind.PROTO:
+        from tfgauge.checkpoints.graph_constants import ConstantStore
+
         store = ConstantStore(path)  # which has its roles from the graph
     elif kind is FileKind.TFLITE:
         from tfgauge.checkpoints.lite_store import LiteStore  # with numpy
@@ -52,14 +55,12 @@ def open_store(path: str) -> Store:
             f"{path} is a model's architecture, or a TF.js model. Pass a file "
             "of Keras weights; model_prof reads this one."
         )
-    elif kind is FileKind.KERAS_SHARDS:
-        raise UserError(f"{path} is an index of shards. Pass one of those.")
     else:
         store = _open_array_file(path, kind)
     if not store.tensors:
         raise UserError(f"{path} holds no weights or other tensors.")
 
-    if kind in KERAS_KINDS:
+    if kind in (*KERAS_KINDS, FileKind.KERAS_SHARDS):
         structured_roles.assign_in_keras_file(store.tensors)
     elif structured_roles.OBJECT_GRAPH in store.tensors:
         structured_roles.assign_in_tf2_checkpoint(store)

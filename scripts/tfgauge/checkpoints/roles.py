@@ -12,8 +12,9 @@ from collections import Counter
 from tfgauge.checkpoints.store import Tensor
 
 ROLES = ("weights", "optimizer", "moving_averages", "iterator", "bookkeeping")
+FOR_INFERENCE = ("weights", "assets", "graph_constants")
 
-_SLOT_SUFFIX = re.compile(
+SLOT_SUFFIX = re.compile(
     r"(Adam\w*|Nadam|RAdam|LazyAdam|Ada(grad\w*|delta|factor\w*|Belief|Max)"
     r"|RMSProp|Ftrl|LAMB|LARS\w*|ProximalAdagrad|\w*Momentum|adam_[mv])"
     r"(Optimizer)?(_\d+)?"
@@ -88,7 +89,7 @@ def is_in_scope(name: str, scopes: set[str]) -> bool:
     )
 
 
-def _variable_of(name: str, named: dict[str, Tensor]) -> Tensor | None:
+def variable_of(name: str, named: dict[str, Tensor]) -> Tensor | None:
     """For VARIABLE/SUFFIX, that variable. Its optimizer may have been made in a
     scope, which then stands in front."""
     scopes = _PARTITION.sub("", name.rpartition("/")[0]).split("/")
@@ -122,12 +123,12 @@ def assign_by_names(tensors: dict[str, Tensor]) -> None:
             return role
         suffix = name.rpartition("/")[2]
         # Without its variable, an average is the weight itself.
-        if _AVERAGE_SUFFIX.fullmatch(suffix) and _variable_of(name, named):
+        if _AVERAGE_SUFFIX.fullmatch(suffix) and variable_of(name, named):
             return "moving_averages"
-        is_slot_name = suffix in shared_suffixes or _SLOT_SUFFIX.fullmatch(
+        is_slot_name = suffix in shared_suffixes or SLOT_SUFFIX.fullmatch(
             suffix
         )
-        if is_slot_name and _variable_of(name, named):
+        if is_slot_name and variable_of(name, named):
             return "optimizer"
         if is_in_scope(name, optimizers):
             return role_in_optimizer(tensor)

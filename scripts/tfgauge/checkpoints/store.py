@@ -1,6 +1,7 @@
 """A Store is a file of named tensors, whatever its format."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints.file_kinds import is_lfs_pointer
 
 PIECE_BYTES = 2**20  # how much of a tensor is read at a time
+LARGE_BYTES = 2**17  # from which a graph's constant is worth naming
 _MOST_IMPLIED_ELEMENTS = 2**26
 
 
@@ -20,7 +22,23 @@ class Tensor:
     shape: tuple[int, ...]
     bytes: int  # as stored
     label: str = ""  # the variable's own name, where the key is not
-    role: str = "weights"  # one of roles.ROLES
+    role: str = "weights"  # one of roles.ROLES, or of roles.FOR_INFERENCE
+    # In a Keras file: the group of the optimizer that it is of, if any, and
+    # what it has in common with that optimizer's slots for the other variables.
+    optimizer: str = ""
+    slot_kind: str = ""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Attachment(NamedTuple):
+    """What a model needs besides its tensors, such as a vocabulary."""
+
+    name: str
+    role: str  # assets or graph_constants
+    bytes: int
 
 
 class Run(NamedTuple):
@@ -48,13 +66,16 @@ class Store:
         self.path = path
         self.format = form
         self.tensors: dict[str, Tensor] = {}
+        self.own_files = list(own_files)
         self.disk_bytes = sum(files.size(own) for own in own_files)
         self.why_absent = ""  # set if the tensors are listed, but have no data
         self.is_lfs_pointer = False  # that is why
         self.cut_off: set[str] = set()  # tensors whose data ends too soon
         self.roles_from = "structure"  # or "names", if it has nothing else
         self.warnings: list[str] = []
-        # The bytes that are no tensor's, by kind, if the format tells them.
+        self.attachments: list[Attachment] = []
+        # The bytes that are neither's, by kind, as far as the format tells
+        # them.
         self.other_parts: dict[str, int] = {}
 
     def add(
@@ -75,6 +96,7 @@ class Store:
                     f"{path} is a Git LFS pointer (run `git lfs pull`)"
                 )
             else:
+                self.own_files.append(path)
                 self.disk_bytes += files.size(path)
         return paths
 

@@ -23,13 +23,16 @@ _SLOTS = 3
 
 # These are names that TensorFlow and Keras give, never a layer's own.
 _SLOT_MARK = "/.OPTIMIZER_SLOT/"
+_ITERATOR_STATE = "/.ATTRIBUTES/ITERATOR"
 _STEP_COUNTERS = ("iter", "iterations", "_iterations")
 _TRAINED_LISTS = ("_trainable_variables", "_trainable_variables_indices")
 _METRIC_LISTS = ("metrics", "_metrics", "layer_metrics", "_compile_metrics")
 _KERAS_METRICS = re.compile(r"keras_api/|_metrics/")
 _AVERAGE_SLOTS = re.compile(
-    r"/(average|ExponentialMovingAverage)/\.ATTRIBUTES/"
+    r"/(average|ExponentialMovingAverage|ema|EMA|shadow)/\.ATTRIBUTES/"
 )
+_AVERAGE_LISTS = ("_model_variables_moving_average",)
+_NAMED_AVERAGE = re.compile(r"_average(:0)?$|/average(/|:0$)")  # in an .h5 file
 
 
 @dataclasses.dataclass
@@ -121,6 +124,29 @@ class _ObjectGraph:
         of_the_model |= self.tensors_under(lists)
         return self.tensors_under(optimizers) - of_the_model
 
+    def averages(self) -> set[str]:
+        places = range(len(self.objects))
+        return self.tensors_under(
+            c for place in places for c in self.children(place, _AVERAGE_LISTS)
+        )
+
+    def held_by_optimizers(self) -> set[str]:
+        """What is surely an optimizer's: the scalars of one that has slots, and
+        the list of variables that one of Keras's keeps."""
+        held = []
+        for place in filter(self.is_optimizer, range(len(self.objects))):
+            own_lists = self.children(place, ["_variables"])
+            if not own_lists and not self.objects[place].has_slots:
+                continue
+            for child in self.children(place, self.objects[place].children):
+                held += [t for t in self.objects[child].tensors if not t.shape]
+            for own_list in own_lists:
+                for child in self.children(
+                    own_list, self.objects[own_list].children
+                ):
+                    held += self.objects[child].tensors
+        return {tensor.name for tensor in held} & self.optimizer_state()
+
     def metric_state(self) -> set[str]:
         places = range(len(self.objects))
         lists = [
@@ -146,6 +172,18 @@ class _ObjectGraph:
         return True
 
 
+def sure_training_state(store: Store) -> set[str]:
+    """The tensors that the object graph shows to be an optimizer's or a
+    dataset iterator's. It raises Damaged if the graph is."""
+    held = _ObjectGraph(_read_objects(store)).held_by_optimizers()
+    return {
+        key
+        for key, tensor in store.tensors.items()
+        if (key in held or _SLOT_MARK in key or _ITERATOR_STATE in key)
+        and tensor.role != "moving_averages"
+    }
+
+
 def assign_in_tf2_checkpoint(store: Store) -> None:
     """Roles from the graph of objects that the checkpoint was saved from."""
     try:
@@ -155,6 +193,7 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
     graph = _ObjectGraph(objects or _objects_from_keys(store))
     in_optimizers = graph.optimizer_state()
     in_metrics = graph.metric_state()
+    averages = graph.averages()
     # An export keeps only a flat list. There, an optimizer's variables share
     # the scope of its count of steps.
     labelled = {t.label: t for t in store.tensors.values() if t.label}
@@ -176,6 +215,8 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
             return "weights"
         if role := roles.role_by_type(tensor):
             return role
+        if key in averages:
+            return "moving_averages"
         if _SLOT_MARK in key:
             return (
                 "moving_averages" if _AVERAGE_SLOTS.search(key) else "optimizer"
@@ -212,9 +253,18 @@ def assign_in_keras_file(tensors: dict[str, Tensor]) -> None:
         optimizers = _keras_3_optimizers(tensors)
     for key, tensor in tensors.items():
         owners = key.split("/")[:-2]
-        if role := roles.role_by_type(tensor):
+        for group in filter(key.startswith, optimizers):
+            tensor.optimizer = group.rstrip("/")
+        if tensor.dtype == "string" and tensor.shape and not tensor.optimizer:
+            tensor.role = "assets"  # a vocabulary, as Keras 2 stores it
+        elif role := roles.role_by_type(tensor):
             tensor.role = role
-        elif key.startswith(optimizers):
-            tensor.role = roles.role_in_optimizer(tensor)
+        elif tensor.optimizer:
+            is_average = tensor.shape and _NAMED_AVERAGE.search(key)
+            tensor.role = (
+                "moving_averages"
+                if is_average
+                else roles.role_in_optimizer(tensor)
+            )
         elif is_keras_3 and not set(owners[:-1]).isdisjoint(_METRIC_LISTS):
             tensor.role = "bookkeeping"

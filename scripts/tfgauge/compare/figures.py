@@ -122,10 +122,7 @@ def _add_sizes(figures: Figures, result: SizesResult) -> None:
     figures.parts = _parts(tensors, ["bytes"])
     is_narrowed = len(tensors) < result.get("tensor_count", 0)
     if is_narrowed:
-        by_role = result["bytes_by_role"]
-        figures.counts["bytes"] = sum(by_role.values()) - by_role.get(
-            "overhead", 0
-        )
+        figures.counts["bytes"] = sum(result["bytes_by_dtype"].values())
         return
     figures.counts["bytes"] = sum(row["bytes"] for row in tensors)
     figures.counts["params"] = sum(

@@ -1,15 +1,13 @@
 """Keras's two layouts of weights in HDF5, in one file or in shards."""
 
 import functools
-import os
 import re
 from typing import Any
 
-from tfgauge.base import files
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import Damaged, UserError
+from tfgauge.checkpoints import keras_shards
 from tfgauge.checkpoints.array_files import H5Store
-from tfgauge.checkpoints.file_kinds import FileKind, kind_of, read_json
 from tfgauge.keras_files.stored import Group, StoredArray, StoredWeights
 
 # What a compiled model stores beside its layers.
@@ -49,14 +47,16 @@ def _by_number(array: StoredArray) -> str:
 
 
 def _add_to_tree(root: Group, store: H5Store) -> None:
-    for key, tensor in store.tensors.items():
+    for key in store.tensors:
         parts = split_path(key)
         if "vars" not in parts[:-1] or _TRAINING_STATE.fullmatch(parts[0]):
             continue
         group = root.at(parts[:-2])
         group.arrays.append(_array(store, key, "/".join(parts)))
         group.arrays.sort(key=_by_number)
-        group.layer_name = tensor.label.rpartition("/")[0]
+        group.layer_name = store.group_names.get(
+            key.rpartition("/vars/")[0], ""
+        )
 
 
 # The older layout: LAYER/NAME, with attributes that list both in order.
@@ -121,27 +121,12 @@ def list_weights(store: H5Store) -> StoredWeights:
         return _list_open_file(store)
 
 
-def shard_path(index_path: str, written: str) -> str:
-    """A shard that an index names. It must be in the index's own folder."""
-    parts = split_path(written)
-    if files.has_scheme(written) or os.path.isabs(written) or ".." in parts:
-        parts = parts[-1:]
-    return os.path.join(os.path.dirname(index_path), *parts)
-
-
 def list_shards(index_path: str) -> StoredWeights:
     """The weights of a .weights.json, which says what file has each layer's."""
-    names: set[str] = set()
-    for entry in read_json(index_path)["weight_map"].values():
-        names.update([entry] if isinstance(entry, str) else entry)
-    paths = [shard_path(index_path, name) for name in sorted(names)]
     tree = Group()
-    for path in paths:
-        if not files.is_file(path):
-            raise UserError(f"{path}, a shard of {index_path}, is missing.")
-        if kind_of(path) is not FileKind.HDF5:
-            raise UserError(f"{path}, a shard of {index_path}, is not HDF5.")
-        store = H5Store(path, zipped=False)
+    paths = [index_path]
+    for store in keras_shards.open_shards(index_path):
+        paths.append(store.path)
         with store.file:
             _add_to_tree(tree, store)
-    return StoredWeights(index_path, [index_path, *paths], tree=tree)
+    return StoredWeights(index_path, paths, tree=tree)

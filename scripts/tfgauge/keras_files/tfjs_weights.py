@@ -10,7 +10,7 @@ from tfgauge.base import files
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError
 from tfgauge.checkpoints.file_kinds import is_lfs_pointer
-from tfgauge.keras_files.hdf5_weights import shard_path
+from tfgauge.checkpoints.locate import shard_path
 from tfgauge.keras_files.network import Settings
 from tfgauge.keras_files.stored import StoredArray, StoredWeights
 

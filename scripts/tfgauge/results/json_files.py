@@ -98,6 +98,11 @@ def load_result(path: str) -> Result:
             f"{path} is a table of several models or sizes. Make a result of "
             "one with --json."
         )
+    if "checkpoints" in stored:
+        raise UserError(
+            f"{path} is of a whole folder. Make a result of one checkpoint, "
+            "without --all."
+        )
     for key in "model", "machine", "warnings", _ESSENTIAL_KEYS[stored["tool"]]:
         if key not in stored:
             raise UserError(f"{path} is incomplete: it has no '{key}'.")

@@ -8,24 +8,17 @@ from tfgauge.base.console import printable
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_share, show_size
 from tfgauge.results.sizes_keys import (
-    CheckedFile,
     ScopeRow,
     SizesResult,
-    TensorChange,
     TensorRow,
+    title_of,
 )
+from tfgauge.sizes import verdicts
 
 _MIB = 2**20
 _STATS = ["min", "mean", "max", "std", "zeros", "nan", "inf"]
 _ORIGINAL_STATS = _STATS[:3]
-_FURTHER_STATS = _STATS[3:]
-
-
-def title_of(row: TensorRow) -> str:
-    """A tensor's key, and its variable's own name if that is known."""
-    if row["variable"]:
-        return printable(f"{row['name']} ({row['variable']})")
-    return printable(row["name"])
+_SMALL_BYTES = 0.005 * _MIB  # less reads 0.00 Mb
 
 
 def _stats_of(row: TensorRow, keys: list[str]) -> list[float | None]:
@@ -91,12 +84,35 @@ def _stats_cells(row: TensorRow, keys: list[str], form: str) -> list[Cell]:
     return cells
 
 
-def _further_stats_table(rows: list[TensorRow]) -> str:
+def _zero_share(row: TensorRow) -> str | None:
+    return f"{row['zero_share']:.1%}" if "zero_share" in row else None
+
+
+def _stats_table(rows: list[TensorRow]) -> str:
     cells = [
-        [title_of(row), *_stats_cells(row, _FURTHER_STATS, "text")]
+        [
+            title_of(row),
+            show_size(row["bytes"]),
+            *_stats_cells(row, _STATS, "text"),
+            _zero_share(row),
+        ]
         for row in rows
     ]
-    return tables.render(["name", *_FURTHER_STATS], cells)
+    return tables.render(["name", "size", *_STATS, "zero share"], cells)
+
+
+def _small_sizes(result: SizesResult) -> list[str]:
+    """A table of the rows that read 0.00 Mb, if there are any."""
+    if "scopes" in result:
+        sizes = [(row["bytes"], row["name"]) for row in result["scopes"]]
+    else:
+        sizes = [(row["bytes"], title_of(row)) for row in result["tensors"]]
+    small: list[list[Cell]] = [
+        [show_size(size), name] for size, name in sizes if size < _SMALL_BYTES
+    ]
+    if not small:
+        return []
+    return [tables.render(["Size", "Under 0.01 Mb"], small, left=(1,))]
 
 
 def _scope_table(rows: list[ScopeRow], form: str) -> str:
@@ -110,7 +126,7 @@ def _tensor_table(rows: list[TensorRow], form: str) -> str:
     header = ["name", "variable", "dtype", "shape", "role", "bytes"]
     was_read = any("stats" in row for row in rows)
     if was_read:
-        header += _STATS
+        header += [*_STATS, "zero_share"]
     table = []
     for row in rows:
         cells: list[Cell] = [
@@ -123,6 +139,9 @@ def _tensor_table(rows: list[TensorRow], form: str) -> str:
         ]
         if was_read:
             cells += _stats_cells(row, _STATS, form)
+            cells.append(
+                row.get("zero_share") if form == "csv" else _zero_share(row)
+            )
         table.append(cells)
     return tables.render(header, table, form, left=range(5))
 
@@ -133,114 +152,142 @@ def _main_table(result: SizesResult, form: str) -> str:
     return _tensor_table(result["tensors"], form)
 
 
-def _breakdowns(result: SizesResult, form: str) -> list[str]:
-    """The whole file by role and by dtype, and what inference needs of it."""
-    by_role = result["bytes_by_role"]
-    by_dtype = result["bytes_by_dtype"] | {"overhead": by_role["overhead"]}
-    whole = sum(by_role.values())
-    if "overhead_by_kind" in result:
-        by_role = by_role | {"overhead": 0} | result["overhead_by_kind"]
+def _share_table(
+    title: str, sizes: dict[str, int], result: SizesResult, form: str
+) -> str:
+    whole = sum(result["bytes_by_role"].values())
     last_row = "size on disk" if result["disk_bytes"] else "listed in the index"
-    blocks = []
-    for heading, sizes in [("By role", by_role), ("By dtype", by_dtype)]:
-        rows: list[list[Cell]] = []
-        for key, size in (sizes | {last_row: whole}).items():
-            if size:
-                label = key.replace("moving_averages", "moving averages")
-                share = show_share(size, whole)
-                rows.append([label, size, show_size(size), share])
-        header = [heading, "Bytes", "Size", "Share"]
-        blocks.append(tables.render(header, rows, form))
-    needed = result["inference_bytes"]
-    blocks.append(
-        f"For inference alone: {show_size(needed)} "
-        f"({show_share(needed, whole)})"
+    rows: list[list[Cell]] = [
+        [name, size, show_size(size), show_share(size, whole)]
+        for name, size in (sizes | {last_row: whole}).items()
+        if size
+    ]
+    return tables.render([title, "Bytes", "Size", "Share"], rows, form)
+
+
+def _attachment_table(result: SizesResult, form: str, top: int | None) -> str:
+    every = result["attachments"]
+    rows: list[list[Cell]] = [
+        [each["name"], each["role"].replace("_", " "), show_size(each["bytes"])]
+        for each in every[:top]
+    ]
+    if rest := every[len(rows) :]:
+        size = sum(each["bytes"] for each in rest)
+        rows.append([f"({len(rest)} more)", "", show_size(size)])
+    return tables.render(
+        ["Besides tensors", "Role", "Size"], rows, form, left=(0, 1)
     )
-    if result["model_format"] == "TFLite":
-        blocks[-1] = "All of a TFLite file is for inference."
-    if result["roles_from"] == "names":
-        blocks[-1] += (
-            "\nRoles go by names and shapes: this format records no more."
-        )
+
+
+def _breakdowns(result: SizesResult, form: str, top: int | None) -> list[str]:
+    """The whole file by role and by dtype."""
+    by_role = {
+        role.replace("_", " "): size
+        for role, size in result["bytes_by_role"].items()
+    }
+    rest = sum(by_role.values()) - sum(result["bytes_by_dtype"].values())
+    rest_title = "not tensors" if "attachments" in result else "overhead"
+    by_dtype = result["bytes_by_dtype"] | {rest_title: rest}
+    if "overhead_by_kind" in result:
+        del by_role["overhead"]
+        by_role |= result["overhead_by_kind"]
+    blocks = [
+        _share_table("By role", by_role, result, form),
+        _share_table("By dtype", by_dtype, result, form),
+    ]
+    if "attachments" in result:
+        blocks.append(_attachment_table(result, form, top))
     return blocks
 
 
-# Diffs and checks.
-
-
-def _describe_change(change: TensorChange) -> str:
-    if "old" in change:
-        return f"{change['old']} -> {change['new']}"
-    if change.get("max_abs") is None:
-        return change.get("why", "")
-    text = f"by up to {change['max_abs']:.4g}"
-    if change["relative"]:
-        text += f", {change['relative']:.3%} of its norm"
-    if "non_finite" in change:
-        text += f"; {change['non_finite']} to or from NaN or Inf"
-    return text
-
-
-def _diff_table(result: SizesResult, form: str) -> str:
-    rows = []
-    for kind, changes in result["diff"].items():
-        furthest_first = sorted(
-            changes, key=lambda change: -(change.get("relative") or 0)
+def source_lines(result: SizesResult) -> list[str]:
+    """Which checkpoint was read."""
+    lines = [f"Read: {_short(result['model'])} ({result['model_format']})"]
+    if "others_in_folder" in result:
+        lines.append(
+            f"{_short(result['folder'])} has {result['others_in_folder']} more "
+            "checkpoint(s). --all gives a row for each."
         )
-        for change in furthest_first:
-            rows.append([kind, change["name"], _describe_change(change)])
-    return tables.render(["change", "name", "how"], rows, form, left=(0, 1, 2))
+    return lines
 
 
-def _diff_summary(result: SizesResult) -> str:
-    counts = [
-        f"{len(changes)} {kind}"
-        for kind, changes in result["diff"].items()
-        if changes
-    ]
-    return f"From {result['model']} to {result['other']}: {', '.join(counts)}"
+def _short(path: str) -> str:
+    return path.removeprefix("./") or "."
 
 
-def _check_verdict(checked: list[CheckedFile], form: str) -> str:
-    """`checked` has the newest checkpoint first."""
-    lines = []
-    for entry in checked:
-        verdict = "failed" if entry["problems"] else "clean"
-        lines.append(f"Check of {entry['path']}: {verdict}")
-        lines += [f"  {problem}" for problem in entry["problems"]]
-    if checked[0]["problems"] and len(checked) > 1:
-        oldest = checked[-1]
-        last_clean = "none" if oldest["problems"] else oldest["path"]
-        lines.append(f"Last clean checkpoint: {last_clean}")
-    if form == "markdown":
-        return "  \n".join(tables.escape_markdown(line) for line in lines)
-    return "\n".join(lines)
+def _conclusions(result: SizesResult) -> list[str]:
+    needed = result["inference_bytes"]
+    share = show_share(needed, sum(result["bytes_by_role"].values()))
+    lines = [f"For inference alone: {show_size(needed)} ({share})"]
+    if result["model_format"] == "TFLite":
+        lines = ["All of a TFLite file is for inference."]
+    if result["roles_from"] == "names":
+        lines.append(
+            "Roles go by names and shapes: this format records no more."
+        )
+    if (zeros := result.get("zero_share")) is not None:
+        lines.append(f"Zeros: {zeros:.1%} of all values")
+        if (of_weights := result["weights_zero_share"]) is not None:
+            lines[-1] += f", {of_weights:.1%} of the weights"
+    return lines
 
 
-def _listing(result: SizesResult, form: str, with_stats: bool) -> list[str]:
+def _diff_table(result: SizesResult, form: str, top: int | None) -> str:
+    """Only CSV lists the tensors that are unchanged."""
+    rows: list[list[Cell]] = []
+    for kind, changes in result["diff"].items():
+        if kind == "unchanged" and form != "csv":
+            continue
+        for change in verdicts.furthest_first(changes)[:top]:
+            rows.append(
+                [kind, title_of(change), verdicts.describe_change(change)]
+            )
+            if form == "csv":
+                rows[-1][1] = change["name"]
+                rows[-1].append(change.get("variable"))
+    header = ["change", "name", "how"]
+    if form == "csv":
+        header.append("variable")
+    elif not rows:
+        return ""
+    return tables.render(header, rows, form, left=(0, 1, 2))
+
+
+def _listing(
+    result: SizesResult, form: str, with_stats: bool, top: int | None
+) -> list[str]:
     if form != "text":
         return [_main_table(result, form)]
     lines = _original_sizes(result)
     if not with_stats:
-        return ["\n".join(lines)]
-    lines += _original_stats(result["tensors"])
-    return ["\n".join(lines), _further_stats_table(result["tensors"])]
+        return ["\n".join(lines), *_small_sizes(result)]
+    rows = result["tensors"][:top]
+    return ["\n".join(lines + _original_stats(rows)), _stats_table(rows)]
 
 
-def report(result: SizesResult, form: str, with_stats: bool) -> str:
+def report(
+    result: SizesResult, form: str, with_stats: bool, top: int | None
+) -> str:
     if form == "csv":  # one table, and nothing else
         if "diff" in result:
-            return _diff_table(result, form)
+            return _diff_table(result, form, top)
         return _main_table(result, form)
-    blocks = _listing(result, form, with_stats)
+    blocks = _listing(result, form, with_stats, top)
+    about = source_lines(result)
     shown = len(result["tensors"])
     if shown < result["tensor_count"]:
-        blocks.append(
+        about.append(
             f"That is {shown} of {result['tensor_count']} tensors. In all:"
         )
-    blocks += _breakdowns(result, form)
+    blocks.append(tables.paragraph(about, form))
+    blocks += _breakdowns(result, form, top)
+    blocks.append(tables.paragraph(_conclusions(result), form))
+    verdict = []
     if "diff" in result:
-        blocks += [_diff_summary(result), _diff_table(result, form)]
+        blocks.append(_diff_table(result, form, top))
+        verdict += verdicts.of_diff(result)
     if "checked" in result:
-        blocks.append(_check_verdict(result["checked"], form))
-    return "\n\n".join(blocks)
+        verdict += verdicts.of_check(result["checked"], top)
+    if verdict:
+        blocks.append(verdicts.framed(verdict, form))
+    return "\n\n".join(filter(None, blocks))

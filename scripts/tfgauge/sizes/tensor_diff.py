@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import Damaged
-from tfgauge.checkpoints.store import Store
+from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.results.sizes_keys import TensorChange
+from tfgauge.sizes.pairing import Pair
 
 _KINDS = "added removed reshaped retyped changed unchanged unread".split()
 
@@ -32,7 +33,7 @@ def _aligned(
 
 
 @dataclasses.dataclass
-class _Movement:
+class Movement:
     """How far a tensor's numbers moved, over the pieces seen so far."""
 
     is_same: bool = True  # bit for bit
@@ -66,64 +67,86 @@ class _Movement:
         self.step_norm = math.hypot(self.step_norm, np.linalg.norm(steps))
 
 
-def _change_of_values(old: Store, new: Store, name: str) -> TensorChange | None:
+def movement(old: Store, new: Store, before: Tensor, after: Tensor) -> Movement:
+    """Of two tensors of numbers that have one shape."""
+    import numpy as np
+
+    moved = Movement()
+    with np.errstate(all="ignore"):
+        for pair in _aligned(old.pieces(before.name), new.pieces(after.name)):
+            moved.add(*pair)
+    return moved
+
+
+def _change_of_values(
+    old: Store, new: Store, before: Tensor, after: Tensor
+) -> TensorChange | None:
     """How far a tensor moved; None if it is the same, bit for bit."""
     import numpy as np
 
-    change: TensorChange = {"name": name, "max_abs": None, "relative": None}
-    if old.tensors[name].dtype not in data_types.NUMERIC:
-        is_same = np.array_equal(old.array(name), new.array(name))
+    change = _entry(before, after)
+    change["max_abs"] = None
+    change["relative"] = None
+    if before.dtype not in data_types.NUMERIC:
+        is_same = np.array_equal(old.array(before.name), new.array(after.name))
         return None if is_same else change
 
-    movement = _Movement()
-    with np.errstate(all="ignore"):
-        for pair in _aligned(old.pieces(name), new.pieces(name)):
-            movement.add(*pair)
-    if movement.is_same:
+    moved = movement(old, new, before, after)
+    if moved.is_same:
         return None
-    change["max_abs"] = movement.largest_step
-    if movement.old_norm:
-        change["relative"] = movement.step_norm / movement.old_norm
-    if movement.non_finite:
-        change["non_finite"] = movement.non_finite
+    change["max_abs"] = moved.largest_step
+    if moved.old_norm:
+        change["relative"] = moved.step_norm / moved.old_norm
+    if moved.non_finite:
+        change["non_finite"] = moved.non_finite
     return change
 
 
+def _entry(tensor: Tensor, partner: Tensor | None = None) -> TensorChange:
+    entry: TensorChange = {"name": tensor.name}
+    if tensor.label:
+        entry["variable"] = tensor.label
+    if partner and partner.name != tensor.name:
+        entry["new_name"] = partner.name
+    return entry
+
+
 def _changes(
-    old: Store, new: Store, name: str
+    old: Store, new: Store, before: Tensor, after: Tensor
 ) -> Iterator[tuple[str, TensorChange]]:
-    """One tensor's changes, each with its kind."""
-    if name not in old.tensors or name not in new.tensors:
-        yield "removed" if name in old.tensors else "added", {"name": name}
-        return
-    before = old.tensors[name]
-    after = new.tensors[name]
+    """The changes of a tensor that both have, each with its kind."""
+    entry = _entry(before, after)
     if before.shape != after.shape:
         yield (
             "reshaped",
-            {"name": name, "old": list(before.shape), "new": list(after.shape)},
+            {**entry, "old": list(before.shape), "new": list(after.shape)},
         )
     if before.dtype != after.dtype:
-        yield "retyped", {"name": name, "old": before.dtype, "new": after.dtype}
+        yield "retyped", {**entry, "old": before.dtype, "new": after.dtype}
     if before.shape != after.shape or before.dtype != after.dtype:
         return
     try:
-        change = _change_of_values(old, new, name)
+        change = _change_of_values(old, new, before, after)
     except Damaged as error:
-        yield "unread", {"name": name, "why": str(error)}
+        yield "unread", {**entry, "why": str(error)}
         return
     if change:
         yield "changed", change
     else:
-        yield "unchanged", {"name": name}
+        yield "unchanged", entry
 
 
 def diff(
-    old: Store, new: Store, names: Iterable[str]
+    old: Store, new: Store, pairs: Iterable[Pair]
 ) -> dict[str, list[TensorChange]]:
     """The changes of these tensors, by kind."""
     by_kind: dict[str, list[TensorChange]] = {kind: [] for kind in _KINDS}
-    for name in names:
-        for kind, change in _changes(old, new, name):
-            by_kind[kind].append(change)
+    for before, after in pairs:
+        if before and after:
+            for kind, change in _changes(old, new, before, after):
+                by_kind[kind].append(change)
+        elif before:
+            by_kind["removed"].append(_entry(before))
+        elif after:
+            by_kind["added"].append(_entry(after))
     return by_kind

@@ -1,0 +1,83 @@
+"""What a SavedModel or a .keras file holds besides its tensors."""
+
+import os
+from collections import Counter
+
+from tfgauge.base import files
+from tfgauge.base.errors import first_line
+from tfgauge.checkpoints.store import LARGE_BYTES, Attachment, Store
+from tfgauge.sizes import large_constants
+
+_KERAS_WEIGHTS = "model.weights.h5"
+
+
+def _sort_in(store: Store, sizes: dict[str, int]) -> None:
+    """`sizes` has the model's files that hold none of its tensors, by name."""
+    others: Counter[str] = Counter()
+    for name, size in sizes.items():
+        if name.replace("\\", "/").startswith(("assets/", "assets.extra/")):
+            store.attachments.append(Attachment(name, "assets", size))
+        elif name == "config.json" and size >= LARGE_BYTES:  # it holds data
+            store.attachments.append(Attachment(name, "graph_constants", size))
+        elif name in ("config.json", "keras_metadata.pb", "metadata.json"):
+            others["config"] += size
+        elif name.startswith("saved_model."):
+            others["graph"] += size
+        else:
+            others["other files"] += size
+    store.other_parts |= others
+
+
+def add_folder(store: Store, folder: str) -> None:
+    """A SavedModel's, or that of a .keras file that was not zipped."""
+    own = {os.path.normpath(path) for path in store.own_files}
+    sizes = {
+        os.path.relpath(path, folder or "."): files.size(path)
+        for path in files.all_under(folder)
+        if os.path.normpath(path) not in own
+    }
+    store.disk_bytes += sum(sizes.values())
+    store.own_files += [os.path.join(folder, name) for name in sizes]
+    if "saved_model.pb" in sizes:
+        graph = os.path.join(folder, "saved_model.pb")
+        for size, name in large_constants.find(graph, is_saved_model=True):
+            store.attachments.append(Attachment(name, "graph_constants", size))
+            sizes["saved_model.pb"] -= size
+    _sort_in(store, sizes)
+
+
+def add_members(store: Store) -> None:
+    """Of a .keras file, as they are stored."""
+    import zipfile
+
+    with (
+        files.open_binary(store.path) as file,
+        zipfile.ZipFile(file) as archive,
+    ):
+        sizes = {
+            each.filename: each.compress_size for each in archive.infolist()
+        }
+    del sizes[_KERAS_WEIGHTS]
+    _sort_in(store, {name: size for name, size in sizes.items() if size})
+
+
+def damaged_members(store: Store) -> list[str]:
+    """A .keras file has a checksum for each. That of its weights was verified
+    when it was opened."""
+    import zipfile
+
+    from tfgauge.checkpoints.array_files import READ_ERRORS
+
+    problems = []
+    with (
+        files.open_binary(store.path) as file,
+        zipfile.ZipFile(file) as archive,
+    ):
+        for name in sorted(set(archive.namelist()) - {_KERAS_WEIGHTS}):
+            try:
+                with archive.open(name) as member:
+                    while member.read(2**20):
+                        pass
+            except READ_ERRORS as error:
+                problems.append(f"{name} is damaged: {first_line(error)}")
+    return problems

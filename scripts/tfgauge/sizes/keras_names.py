@@ -1,0 +1,204 @@
+"""The user's names for the tensors of a Keras file: head/kernel.
+
+Keras 3 stores layers/dense/vars/0. The layer's name is in an attribute of its
+group, or else in the config. A variable's own name is nowhere, and is told from
+the layer's class.
+"""
+
+import contextlib
+import json
+import re
+import zipfile
+from collections import Counter, defaultdict
+from typing import Any
+
+from tfgauge.base import files
+from tfgauge.checkpoints.array_files import READ_ERRORS, H5Store
+from tfgauge.checkpoints.keras_shards import hdf5_files
+from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.keras_files.hdf5_weights import split_path
+from tfgauge.sizes import keras_slots
+
+_STATISTICS = ["moving_mean", "moving_variance"]
+# By the name of the class, as Keras writes it without its number.
+_VARIABLES = {
+    r"(sync_)?batch_?normalization": ["gamma", "beta", *_STATISTICS],
+    r"(layer|group)_?normalization": ["gamma", "beta"],
+    r"rms_?normalization": ["scale"],
+    r"normalization": ["mean", "variance", "count"],
+    r"embedding": ["embeddings"],
+    r"p_?re_?lu": ["alpha"],
+    r"separable_?conv[12]_?d": ["depthwise_kernel", "pointwise_kernel", "bias"],
+    r"((conv_?)?lstm|gru|simple_?rnn)?_?cell": [
+        "kernel",
+        "recurrent_kernel",
+        "bias",
+    ],
+    r"(einsum_?)?dense|(depthwise_?)?conv[123]_?d(_?transpose)?": [
+        "kernel",
+        "bias",
+    ],
+}
+
+Settings = dict[str, Any]
+
+
+def _plain(path: str) -> str:
+    """The versions of Keras differ in where they put a class's underscores."""
+    return "/".join(split_path(path)).replace("_", "").lower()
+
+
+def _add_layers(
+    settings: Settings, path: str, found: dict[str, Settings]
+) -> None:
+    """The layers of a model have the groups dense, dense_1, conv2d, dense_2."""
+    seen: Counter[str] = Counter()
+    for entry in settings.get("layers", []):
+        kind = entry["class_name"]
+        group = f"{path}layers/{kind}{seen[kind] or ''}"
+        seen[kind] += 1
+        found[_plain(group)] = entry["config"]
+        _add_layers(entry["config"], f"{group}/", found)
+
+
+def _settings_by_group(store: Store) -> dict[str, Settings]:
+    found: dict[str, Settings] = {}
+    if store.format != "Keras archive":
+        return found
+    with (
+        contextlib.suppress(*READ_ERRORS, AttributeError, RecursionError),
+        files.open_binary(store.path) as file,
+        zipfile.ZipFile(file) as archive,
+    ):
+        _add_layers(
+            json.loads(archive.read("config.json"))["config"], "", found
+        )
+    return found
+
+
+def _by_shapes(tensors: list[Tensor]) -> list[str]:
+    """For a layer that is an attribute of another, whose class is not
+    stored."""
+    shapes = [tensor.shape for tensor in tensors]
+    if len(shapes) == 4 and len(set(shapes)) == 1 and len(shapes[0]) == 1:
+        return ["gamma", "beta", *_STATISTICS]
+    if len(shapes) == 2 and len(shapes[0]) > len(shapes[1]) > 0:
+        is_bias = shapes[0][-len(shapes[1]) :] == shapes[1]
+        return ["kernel", "bias"] if is_bias else []
+    return []
+
+
+def _variable_names(
+    group: list[str], layer_name: str, tensors: list[Tensor], settings: Settings
+) -> list[str]:
+    """As many as are known, in order."""
+    is_in_list = group[-2:-1] == ["layers"]
+    kinds = [group[-1]] if is_in_list else [*group[-1:], layer_name]
+    names: list[str] = []
+    for kind in kinds:
+        kind = re.sub(r"_\d+$", "", kind.lstrip("_"))
+        for pattern, known in _VARIABLES.items():
+            if not names and re.fullmatch(pattern, kind):
+                names = known
+    if not names and not is_in_list:
+        names = _by_shapes(tensors)
+    if "gamma" in names and len(tensors) < len(names):
+        absent = {"gamma": "scale", "beta": "center"}
+        names = [n for n in names if settings.get(absent.get(n, ""), True)]
+        return names if len(names) == len(tensors) else []
+    is_quantized = "int" in tensors[0].dtype  # then scales follow the kernel
+    return names[:1] if is_quantized or len(tensors) > len(names) else names
+
+
+class _Namer:
+    def __init__(self, store: Store, parts: list[H5Store]) -> None:
+        self.settings = _settings_by_group(store)
+        self.names = {
+            "/".join(split_path(group)): name
+            for part in parts
+            for group, name in part.group_names.items()
+        }
+
+    def layer_path(self, group: list[str]) -> list[str]:
+        """The names of a layer and of those around it, less the model's own."""
+        names = []
+        for depth, part in enumerate(group, start=1):
+            path = "/".join(group[:depth])
+            configured = self.settings.get(_plain(path), {}).get("name")
+            name = self.names.get(path) or configured
+            is_list = path not in self.names and depth < len(group)
+            if isinstance(name, str):
+                names.append(name)
+            elif not is_list or part not in (
+                "layers",
+                "_layer_checkpoint_dependencies",
+            ):
+                names.append(part)
+        return names
+
+    def is_trained(self, group: list[str]) -> bool:
+        paths = ["/".join(group[: depth + 1]) for depth in range(len(group))]
+        return all(
+            self.settings.get(_plain(path), {}).get("trainable", True)
+            for path in paths
+        )
+
+
+def _label_numbered(store: Store, parts: list[H5Store]) -> None:
+    namer = _Namer(store, parts)
+    groups: dict[str, dict[int, Tensor]] = defaultdict(dict)
+    for key, tensor in store.tensors.items():
+        *group, _, last = split_path(key)
+        if last.isdecimal():
+            groups["/".join(group)][int(last)] = tensor
+
+    trained = []
+    optimizers = {}
+    for path, by_number in groups.items():
+        group = split_path(path)
+        tensors = [by_number[number] for number in sorted(by_number)]
+        if tensors[0].optimizer:
+            optimizers[path] = tensors
+            continue
+        layer = namer.layer_path(group)
+        settings = namer.settings.get(_plain(path), {})
+        names = _variable_names(group, "".join(layer[-1:]), tensors, settings)
+        for number, tensor in by_number.items():
+            name = names[number] if number < len(names) else str(number)
+            tensor.label = "/".join([*layer, name])
+            is_statistic = name in (*_STATISTICS, "mean", "variance")
+            if (
+                tensor.role == "weights"
+                and not is_statistic
+                and namer.is_trained(group)
+            ):
+                trained.append(tensor)
+
+    order = keras_slots.Order(parts)
+    for path, tensors in optimizers.items():
+        keras_slots.label(
+            tensors, path, namer.names.get(path, ""), trained, order
+        )
+
+
+def _label_named(store: Store) -> None:
+    """The older layout has LAYER/SCOPES/LAYER/kernel:0, under model_weights."""
+    for key, tensor in store.tensors.items():
+        path = key.removesuffix(":0").removeprefix("model_weights/")
+        layer, *inner = path.split("/")
+        if layer == "optimizer_weights":
+            layer = "optimizer"
+        elif layer in inner[:-1]:
+            inner = inner[inner.index(layer) + 1 :]
+        tensor.label = "/".join([layer, *inner])
+
+
+def add_labels(store: Store) -> None:
+    """Set each tensor's label. A file that is not Keras's gets none."""
+    parts = hdf5_files(store)
+    if all(split_path(key)[-2:-1] == ["vars"] for key in store.tensors):
+        _label_numbered(store, parts)
+    elif not {"model_weights", "layer_names"}.isdisjoint(
+        [*parts[0].file, *parts[0].file.attrs]
+    ):
+        _label_named(store)

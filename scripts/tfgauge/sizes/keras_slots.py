@@ -1,0 +1,170 @@
+"""Which variable each of a Keras 3 optimizer's numbered slots belongs to.
+
+An optimizer makes its slots in passes over the trained variables: one slot a
+variable, or in the main pass of some, two. Shapes show where each pass starts.
+Among variables of one shape, the order in which the model made them decides.
+A slot that this leaves in doubt keeps its number.
+"""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from tfgauge.checkpoints.array_files import H5Store
+from tfgauge.checkpoints.store import Tensor
+from tfgauge.keras_files.hdf5_weights import split_path
+
+# The slots of each optimizer's main pass, by the name that Keras gives it.
+_MAIN_SLOTS = {
+    "adam": ["momentum", "velocity"],
+    "adamw": ["momentum", "velocity"],
+    "nadam": ["momentum", "velocity"],
+    "lamb": ["momentum", "velocity"],
+    "adamax": ["momentum", "norm"],
+    "adadelta": ["accumulated_grad", "accumulated_delta_var"],
+    "ftrl": ["accumulator", "linear"],
+    "sgd": ["momentum"],
+    "lion": ["momentum"],
+    "rmsprop": ["velocity"],
+    "adagrad": ["accumulator"],
+}
+_MOST_OTHER_PASSES = 4  # for averages, accumulated gradients, AMSGrad and so on
+# Keras stores a layer's attributes by the alphabet, and makes them in this
+# order.
+_ATTRIBUTES = """
+    query_dense key_dense value_dense output_dense forward_layer backward_layer
+""".split()
+
+Columns = list[list[Tensor]]  # for each kind of slot, one for each variable
+
+
+class _InDoubt(Exception):
+    """The file does not say which of two variables was made first."""
+
+
+class Order:
+    """The order in which a model made its variables."""
+
+    def __init__(self, parts: list[H5Store]) -> None:
+        self._parts = parts
+        self._objects = {
+            "/".join(split_path(group))
+            for part in parts
+            for group in part.group_names
+        }
+
+    def _place(self, tensor: Tensor) -> tuple[int, int]:
+        """Tensors of one size lie in the files in the order of their
+        writing."""
+        for number, part in enumerate(self._parts):
+            if tensor.name in part.tensors:
+                return number, part.file[tensor.name].id.get_offset() or 0
+        raise _InDoubt
+
+    def _compare(self, first: Tensor, second: Tensor) -> int:
+        pairs = zip(
+            split_path(first.name), split_path(second.name), strict=False
+        )
+        shared = []
+        for own, other in pairs:
+            if own != other:
+                break
+            shared.append(own)
+        own, other = own.lstrip("_"), other.lstrip("_")
+        if own in _ATTRIBUTES and other in _ATTRIBUTES:
+            return _ATTRIBUTES.index(own) - _ATTRIBUTES.index(other)
+        if not shared or "/".join(shared) in self._objects:  # and so no list
+            raise _InDoubt
+        return -1 if self._place(first) < self._place(second) else 1
+
+    def of(self, same_shape: list[Tensor]) -> list[Tensor]:
+        """In order; or none, if that is in doubt."""
+        try:
+            return sorted(same_shape, key=functools.cmp_to_key(self._compare))
+        except _InDoubt:
+            return []
+
+
+def _arrangements(
+    slots: list[Tensor], main: int
+) -> Iterator[tuple[Columns, int]]:
+    """Each way that the slots may be of passes, and which column is the main
+    pass's first."""
+    for others in range(_MOST_OTHER_PASSES + 1):
+        count, rest = divmod(len(slots), main + others)
+        if rest or not count:
+            continue
+        for before in range(others + 1):
+            columns = [
+                slots[i : i + count] for i in range(0, len(slots), count)
+            ]
+            together = slots[before * count : (before + main) * count]
+            columns[before : before + main] = [
+                together[i::main] for i in range(main)
+            ]
+            if (
+                len({tuple(slot.shape for slot in each) for each in columns})
+                == 1
+            ):
+                yield columns, before
+
+
+def _kinds(columns: Columns, before: int, main: list[str]) -> list[str]:
+    kinds = [f"slot_{number}" for number in range(len(columns))]
+    if (
+        len(main) > 1 or len(columns) == 1
+    ):  # or else any pass may be the main one
+        kinds[before : before + len(main)] = main
+    return kinds
+
+
+def label(
+    tensors: list[Tensor],
+    group: str,
+    name: str,
+    trained: list[Tensor],
+    order: Order,
+) -> None:
+    """`tensors` are those of the optimizer that has this group and this
+    name."""
+    for number, tensor in enumerate(tensors):
+        tensor.label = f"{group}/{number or 'iteration'}"
+    main = _MAIN_SLOTS.get(name.lower().rstrip("_0123456789").replace("_", ""))
+    if main is None:
+        return
+    if (
+        len(tensors) > 1
+        and not tensors[1].shape
+        and "float" in tensors[1].dtype
+    ):
+        tensors[1].label = f"{group}/learning_rate"
+
+    by_shape = defaultdict(list)
+    for variable in trained:
+        if variable.shape:
+            by_shape[variable.shape].append(variable)
+    shapes = Counter({shape: len(each) for shape, each in by_shape.items()})
+    slots = [tensor for tensor in tensors if tensor.shape]
+    fitting = [
+        (columns, before)
+        for columns, before in _arrangements(slots, len(main))
+        if Counter(slot.shape for slot in columns[0]) <= shapes
+    ]
+    if not fitting:
+        return
+    columns, before = fitting[0]  # which has the most variables
+
+    with_slots = Counter(slot.shape for slot in columns[0])
+    variables = {
+        shape: order.of(each)
+        for shape, each in by_shape.items()
+        if with_slots[shape] == len(each)  # or else some of them are frozen
+    }
+    for kind, column in zip(
+        _kinds(columns, before, main), columns, strict=True
+    ):
+        owners = {shape: iter(each) for shape, each in variables.items()}
+        for slot in column:
+            slot.slot_kind = f"{group}/{kind}"
+            if owner := next(owners.get(slot.shape, iter(())), None):
+                slot.label = f"{group}/{owner.label}/{kind}"

@@ -1,0 +1,224 @@
+"""Open one checkpoint, choose among its tensors, and add them up."""
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tfgauge.base import data_types
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.checkpoints import locate, roles
+from tfgauge.checkpoints.opening import open_store
+from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.results.sizes_keys import (
+    CheckedFile,
+    ScopeRow,
+    TensorRow,
+    title_of,
+)
+from tfgauge.sizes import attachments, large_constants
+
+KERAS_FORMATS = ("Keras archive", "HDF5", "sharded HDF5")
+
+
+class BadSelection(UserError):
+    """The fault is in --include or --exclude, and not in the checkpoint."""
+
+
+def open_whole(source: str, given: str) -> Store:
+    """With the user's names, and with the rest of the model that it is of.
+
+    `source` is what locate.find_weights made of the path that was `given`.
+    """
+    store = open_store(source)
+    if store.format in KERAS_FORMATS:
+        from tfgauge.sizes import keras_names  # which imports numpy
+
+        keras_names.add_labels(store)
+    if store.format == "Keras archive":
+        attachments.add_members(store)
+    elif (folder := locate.model_folder(source, given)) is not None:
+        attachments.add_folder(store, folder)
+    return store
+
+
+@dataclasses.dataclass
+class Selection:
+    """What --include and --exclude say."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    def of(self, store: Store) -> list[Tensor]:
+        """The tensors that they leave, largest first."""
+        tensors = list(store.tensors.values())
+        if self.include:
+            included = _matching(store, self.include)
+            tensors = [tensor for tensor in tensors if tensor.name in included]
+        excluded = _matching(store, self.exclude)
+        tensors = [tensor for tensor in tensors if tensor.name not in excluded]
+        return sorted(tensors, key=lambda tensor: (-tensor.bytes, tensor.name))
+
+
+def _matching(store: Store, regexes: Sequence[str]) -> set[str]:
+    """In a Keras file, keys count only for a regex that matches no name: they
+    have the layers' classes, so `dense` would match every Dense layer."""
+    found = set()
+    for regex in regexes:
+        try:
+            search = re.compile(regex).search
+        except re.error as error:
+            raise BadSelection(f"{regex!r} is no regex: {error}.") from None
+        tensors = store.tensors.values()
+        named = {t.name for t in tensors if t.label and search(t.label)}
+        found |= named
+        if not named or store.format not in KERAS_FORMATS:
+            found |= set(filter(search, store.tensors))
+    return found
+
+
+@dataclasses.dataclass
+class Listing:
+    """The selected tensors of one file, largest first."""
+
+    store: Store
+    rows: list[TensorRow]
+    damaged_members: list[str] = dataclasses.field(default_factory=list)
+
+
+def _row_of(tensor: Tensor) -> TensorRow:
+    return {
+        "name": tensor.name,
+        "variable": tensor.label or None,
+        "dtype": tensor.dtype,
+        "shape": list(tensor.shape),
+        "bytes": tensor.bytes,
+        "role": tensor.role,
+    }
+
+
+def list_tensors(
+    store: Store, selection: Selection, reads_data: bool
+) -> Listing:
+    tensors = selection.of(store)
+    if store.tensors and not tensors:
+        raise BadSelection(
+            f"--include and --exclude match none of {store.path}."
+        )
+    rows = [_row_of(tensor) for tensor in tensors]
+    if not reads_data:
+        return Listing(store, rows)
+    if store.why_absent:
+        raise UserError(f"Cannot read the data: {store.why_absent}.")
+    from tfgauge.sizes import tensor_stats
+
+    readings = tensor_stats.read_all(store, tensors)
+    for row, tensor, reading in zip(rows, tensors, readings, strict=True):
+        row["stats"] = reading.stats
+        if reading.stats and tensor.size:
+            row["zero_share"] = reading.stats["zeros"] / tensor.size
+        if reading.damage is not None:
+            row["damage"] = reading.damage
+    if store.format == "Keras archive":
+        return Listing(store, rows, attachments.damaged_members(store))
+    return Listing(store, rows)
+
+
+def is_broken(row: TensorRow) -> bool:
+    stats = row.get("stats")
+    return "damage" in row or bool(stats and (stats["nan"] or stats["inf"]))
+
+
+def _problem(row: TensorRow) -> str:
+    stats = row["stats"]
+    if stats is None:
+        return f"{title_of(row)} is damaged: {row['damage']}"
+    return f"{title_of(row)} has {stats['nan']} NaN and {stats['inf']} Inf"
+
+
+def damage_in(listing: Listing) -> list[str]:
+    """The problems that are more than NaN or Inf."""
+    damage = [_problem(row) for row in listing.rows if "damage" in row]
+    return damage + listing.damaged_members
+
+
+def check(listing: Listing) -> CheckedFile:
+    """Of a listing whose data has been read. Damage comes first."""
+    problems = damage_in(listing)
+    problems += [
+        _problem(r) for r in listing.rows if r["stats"] and is_broken(r)
+    ]
+    checked: CheckedFile = {"path": listing.store.path, "problems": problems}
+    unknown = [
+        row for row in listing.rows if row["dtype"] not in data_types.WIDTHS
+    ]
+    if unknown:
+        checked["not_checked"] = [title_of(row) for row in unknown]
+    return checked
+
+
+def warnings_about(store: Store) -> list[str]:
+    found = list(store.warnings)
+    if store.why_absent:
+        found.append(f"Only the index was read: {store.why_absent}.")
+    if store.cut_off:
+        names = name_a_few(sorted(store.cut_off))
+        found.append(f"The data is cut off, in {names}.")
+    return found + large_constants.bloat_warnings(store.path + ".meta")
+
+
+# Sums.
+
+
+def is_whole(store: Store) -> bool:
+    return not store.why_absent and not store.cut_off
+
+
+def bytes_by_role(store: Store) -> dict[str, int]:
+    """Of the whole file. Where that is all there, they add up to its size."""
+    by_role = Counter(dict.fromkeys(roles.ROLES, 0))
+    for tensor in store.tensors.values():
+        by_role[tensor.role] += tensor.bytes
+    for attachment in store.attachments:
+        by_role[attachment.role] += attachment.bytes
+    rest = store.disk_bytes - by_role.total() if is_whole(store) else 0
+    return {**by_role, "overhead": rest}
+
+
+def inference_bytes(by_role: dict[str, int]) -> int:
+    return sum(by_role.get(role, 0) for role in roles.FOR_INFERENCE)
+
+
+def overhead_by_kind(store: Store, overhead: int) -> dict[str, int]:
+    kinds = dict(store.other_parts)
+    if rest := overhead - sum(kinds.values()):
+        kinds["index and headers"] = rest
+    return kinds
+
+
+def zero_share(rows: list[TensorRow]) -> float | None:
+    """Of all the numbers in these tensors."""
+    zeros = 0
+    elements = 0
+    for row in rows:
+        if stats := row.get("stats"):
+            zeros += stats["zeros"]
+            elements += math.prod(row["shape"])
+    return zeros / elements if elements else None
+
+
+def sum_by_scope(listing: Listing, depth: int) -> list[ScopeRow]:
+    scopes: dict[str, ScopeRow] = {}
+    is_of_keras = listing.store.format in KERAS_FORMATS
+    for row in listing.rows:
+        path = row["name"].partition("/.ATTRIBUTES")[0]
+        is_only_a_place = is_of_keras or re.fullmatch(r"\w*variables/\d+", path)
+        if row["variable"] and is_only_a_place:
+            path = row["variable"]
+        name = "/".join(path.split("/")[:depth])
+        if name not in scopes:
+            scopes[name] = {"name": name, "bytes": 0, "tensors": 0}
+        scopes[name]["bytes"] += row["bytes"]
+        scopes[name]["tensors"] += 1
+    return sorted(scopes.values(), key=lambda scope: -scope["bytes"])

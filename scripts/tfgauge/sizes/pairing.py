@@ -1,0 +1,81 @@
+"""Which tensor of one checkpoint is which of another.
+
+A key with a number may be only a place in a list, which an inserted layer
+shifts: layers/dense_1/vars/0, optimizer/vars/7. There, the variable's own name
+says more. But Keras numbers its default names anew for each model that it
+builds.
+"""
+
+import re
+from collections import Counter
+
+from tfgauge.checkpoints.store import Store, Tensor
+
+Pair = tuple[Tensor | None, Tensor | None]  # None where one lacks it
+
+_PLACE = re.compile(r"(^|/)(\d+|layer(_with_weights)?-\d+)(/|$)")
+_NUMBERING = re.compile(r"_\d+")
+
+
+def _by_label(store: Store) -> dict[str, Tensor]:
+    """Those whose key is a place, and whose name is theirs alone."""
+    uses = Counter(tensor.label for tensor in store.tensors.values())
+    return {
+        tensor.label: tensor
+        for tensor in store.tensors.values()
+        if tensor.label
+        and uses[tensor.label] == 1
+        and _PLACE.search(tensor.name)
+        and not _is_only_numbered(tensor)
+    }
+
+
+def _is_only_numbered(tensor: Tensor) -> bool:
+    """A slot whose variable is not known."""
+    return bool(tensor.optimizer) and bool(
+        re.fullmatch(r"[^/]+/\d+", tensor.label)
+    )
+
+
+def _shapes(store: Store) -> dict[str, tuple[int, ...]]:
+    return {key: tensor.shape for key, tensor in store.tensors.items()}
+
+
+def _partners(old: Store, new: Store) -> dict[str, str]:
+    """The new key for each old key that has one."""
+    old_labels = _by_label(old)
+    new_labels = _by_label(new)
+    is_renamed = old_labels.keys() != new_labels.keys()
+    if is_renamed and _shapes(old) == _shapes(
+        new
+    ):  # the same model, built again
+        return {key: key for key in old.tensors}
+    partners = {
+        tensor.name: new_labels[label].name
+        for label, tensor in old_labels.items()
+        if label in new_labels
+    }
+    left = new.tensors.keys() - partners.values()
+    for key in (old.tensors.keys() & left) - partners.keys():
+        before = old.tensors[key].label
+        after = new.tensors[key].label
+        are_named = before in old_labels and after in new_labels
+        if not are_named or _NUMBERING.sub("", before) == _NUMBERING.sub(
+            "", after
+        ):
+            partners[key] = key
+    return partners
+
+
+def pair_up(
+    old: Store, new: Store, old_keys: list[str], new_keys: list[str]
+) -> list[Pair]:
+    """The pairs that have one of these tensors."""
+    partners = _partners(old, new)
+    origins = {after: before for before, after in partners.items()}
+    keys = [(key, partners.get(key)) for key in old_keys]
+    every = [*keys, *((origins.get(key), key) for key in new_keys)]
+    return [
+        (old.tensors.get(before or ""), new.tensors.get(after or ""))
+        for before, after in dict.fromkeys(every)
+    ]

@@ -1,0 +1,118 @@
+"""--all's result as text, Markdown or CSV."""
+
+import os
+
+from tfgauge.base import tables
+from tfgauge.base.errors import name_a_few
+from tfgauge.base.tables import Cell
+from tfgauge.base.units import show_share, show_size
+from tfgauge.results.sizes_keys import CheckpointRow, RunResult
+from tfgauge.sizes import verdicts
+
+_NAMES_IN_A_ROW = 2
+
+
+def _name(row: CheckpointRow, result: RunResult) -> str:
+    return os.path.relpath(row["path"], result["model"])
+
+
+def _size(size: int | None, form: str) -> Cell:
+    return size if size is None or form == "csv" else show_size(size)
+
+
+def _figure(value: float | None, layout: str, form: str) -> Cell:
+    return value if value is None or form == "csv" else format(value, layout)
+
+
+def _status(row: CheckpointRow, top: int | None) -> str:
+    if not row.get("problems"):
+        return "not all checked" if "not_checked" in row else "clean"
+    kind = "damaged" if row["is_damaged"] else "NaN or Inf"
+    if not row.get("broken"):
+        return kind
+    most = min(top or _NAMES_IN_A_ROW, _NAMES_IN_A_ROW)
+    return f"{kind}: {name_a_few(row['broken'], most)}"
+
+
+def _table(result: RunResult, form: str, top: int | None) -> str:
+    rows = result["checkpoints"]
+    roles = {
+        role: role.replace("_", " ").capitalize()
+        for row in rows
+        for role, size in row["bytes_by_role"].items()
+        if size
+    }
+    is_read = any("broken" in row or row["is_damaged"] for row in rows)
+    table = []
+    for row in rows[-(top or len(rows)) :]:
+        cells: dict[str, Cell] = {"Checkpoint": _name(row, result)}
+        cells["Step"] = None if row["step"] is None else str(row["step"])
+        cells["Size"] = _size(row["disk_bytes"], form)
+        for role, title in roles.items():
+            cells[title] = _size(row["bytes_by_role"].get(role), form)
+        if any("weight_norm" in each for each in rows):
+            cells["Weight norm"] = _figure(row.get("weight_norm"), ".6g", form)
+            cells["Moved"] = _figure(row.get("moved"), ".4g", form)
+            cells["Of the norm"] = _figure(
+                row.get("moved_relative"), ".3%", form
+            )
+            cells["Zeros"] = _figure(row.get("zero_share"), ".1%", form)
+        if is_read:
+            cells["Check"] = _status(row, top) if "problems" in row else None
+        table.append(cells)
+    if form != "csv":
+        total: dict[str, Cell] = dict.fromkeys(table[0], "")
+        total["Checkpoint"] = f"All {len(rows)}"
+        total["Size"] = show_size(result["total_bytes"])
+        for role, title in roles.items():
+            total[title] = show_size(result["bytes_by_role"].get(role, 0))
+        table.append(total)
+    return tables.render_dicts(table, form, left=("Checkpoint", "Check"))
+
+
+def _totals(result: RunResult, top: int | None) -> list[str]:
+    whole = result["disk_bytes"]
+    rest = whole - result["total_bytes"]
+    line = f"The folder {result['model']} holds {show_size(whole)}"
+    if rest > 0:
+        line += f", of which {show_size(rest)} is in other files"
+    lines = [f"{line}."]
+    if top and top < len(result["checkpoints"]):
+        lines.insert(0, f"The rows are of the last {top}.")
+    if state := result["bytes_by_role"].get("optimizer"):
+        lines.append(
+            f"Optimizer state is {show_share(state, whole)} of it. "
+            "--save_inference copies a checkpoint without that."
+        )
+    return lines
+
+
+def _verdict(result: RunResult, top: int | None) -> list[str]:
+    rows = result["checkpoints"]
+    failed = [row for row in rows if row.get("problems")]
+    if not failed and any("not_checked" in row for row in rows):
+        return [
+            f"Check of {len(rows)} checkpoint(s): no fault, but not all checked"
+        ]
+    if not failed:
+        return [f"Check of {len(rows)} checkpoint(s): clean"]
+    first = failed[0]
+    at_step = "" if first["step"] is None else f" (step {first['step']})"
+    before = rows[: rows.index(first)]
+    last_clean = before[-1]["path"] if before else "none"
+    return [
+        f"Check of {len(rows)} checkpoint(s): {len(failed)} failed",
+        f"It began in {first['path']}{at_step}:",
+        *verdicts.indented(first["problems"], top),
+        f"Last clean checkpoint before it: {last_clean}",
+    ]
+
+
+def report(result: RunResult, form: str, top: int | None, check: bool) -> str:
+    table = _table(result, form, top)
+    if form == "csv":
+        return table
+    blocks = [table, tables.paragraph(_totals(result, top), form)]
+    if check:
+        blocks.append(verdicts.framed(_verdict(result, top), form))
+    return "\n\n".join(blocks)

@@ -1,0 +1,90 @@
+"""What a check or a diff found, in the few lines that end the report."""
+
+from tfgauge.base import tables
+from tfgauge.base.errors import name_a_few
+from tfgauge.results.sizes_keys import (
+    CheckedFile,
+    SizesResult,
+    TensorChange,
+    title_of,
+)
+
+_USUAL_LINES = 5  # of a list in a verdict, unless --top says
+_RULE = "=" * 49
+
+
+def indented(items: list[str], top: int | None) -> list[str]:
+    most = top or _USUAL_LINES
+    lines = [f"  {item}" for item in items[:most]]
+    if len(items) > most:
+        lines.append(f"  and {len(items) - most:,} more, which --json lists")
+    return lines
+
+
+def framed(lines: list[str], form: str) -> str:
+    if form == "markdown":
+        first, *others = map(tables.escape_markdown, lines)
+        return "  \n".join([f"**{first}**", *others])
+    return "\n".join([_RULE, *lines, _RULE])
+
+
+def _outcome(entry: CheckedFile) -> str:
+    if entry["problems"]:
+        return "failed"
+    return (
+        "no fault, but not all checked" if "not_checked" in entry else "clean"
+    )
+
+
+def of_check(checked: list[CheckedFile], top: int | None) -> list[str]:
+    """`checked` has the newest checkpoint first."""
+    newest, *older = checked
+    lines = [f"Check of {newest['path']}: {_outcome(newest)}"]
+    lines += indented(newest["problems"], top)
+    if unknown := newest.get("not_checked"):
+        names = name_a_few(unknown, min(top or 3, 3))
+        lines.append(f"  Of an unknown dtype, and not checked: {names}")
+    if failed := [entry for entry in older if entry["problems"]]:
+        lines.append(
+            f"{len(failed)} earlier checkpoint(s) failed too, back to "
+            f"{failed[-1]['path']}"
+        )
+    if older:
+        last_clean = "none" if older[-1]["problems"] else older[-1]["path"]
+        lines.append(f"Last clean checkpoint: {last_clean}")
+    return lines
+
+
+def describe_change(change: TensorChange) -> str:
+    if "old" in change:
+        return f"{change['old']} -> {change['new']}"
+    if change.get("max_abs") is None:
+        return change.get("why", "")
+    text = f"by up to {change['max_abs']:.4g}"
+    if change["relative"]:
+        text += f", {change['relative']:.3%} of its norm"
+    if "non_finite" in change:
+        text += f"; {change['non_finite']} to or from NaN or Inf"
+    return text
+
+
+def furthest_first(changes: list[TensorChange]) -> list[TensorChange]:
+    def distance(change: TensorChange) -> tuple[bool, float]:
+        return "non_finite" in change, change.get("relative") or 0
+
+    return sorted(changes, key=distance, reverse=True)
+
+
+def of_diff(result: SizesResult) -> list[str]:
+    diff = result["diff"]
+    counts = [f"{len(each):,} {kind}" for kind, each in diff.items() if each]
+    lines = [
+        f"From {result['model']} to {result['other']}: {', '.join(counts)}"
+    ]
+    if not any(each for kind, each in diff.items() if kind != "unchanged"):
+        lines.append("They are the same, bit for bit.")
+    if diff["changed"]:
+        furthest = furthest_first(diff["changed"])[0]
+        how = describe_change(furthest)
+        lines.append(f"Most changed: {title_of(furthest)} {how}".rstrip())
+    return lines
