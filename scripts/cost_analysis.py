@@ -61,6 +61,7 @@ try:
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
+    from tfgauge.lite import interpreter
     from tfgauge.lite import jobs as lite_jobs
     from tfgauge.lite.interpreter import CannotRunError, LiteRunner
     from tfgauge.results import json_files
@@ -385,10 +386,13 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
 
 def measure_lite_model(job: Job) -> Timing | None:
     """A model for a microcontroller may not run here, and still has a peak."""
+    asks_for_memory = FLAGS.memory_report or FLAGS.memory_limit
     try:
+        if asks_for_memory:
+            interpreter.check_does_not_abort(job)
         return timing.latency(LiteRunner(job), None, FLAGS.warmup, FLAGS.steps)
     except CannotRunError as error:
-        if not FLAGS.memory_report and not FLAGS.memory_limit:
+        if not asks_for_memory:
             raise
         job.warnings.append(f"No latency was measured. {gist(error)}.")
     return None

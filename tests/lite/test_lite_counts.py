@@ -16,6 +16,7 @@ from support import lite_models
 from support.lite_models import Draft, filled, two_layers
 from support.networks import stack
 from support.tools import ROOT, error, result, run, totals
+from tfgauge.graphdef.nodes import make_node
 from tfgauge.lite import costs
 from tfgauge.lite_files import schema
 from tfgauge.lite_files.contents import Operator
@@ -82,6 +83,7 @@ def test_a_fixed_size_can_be_resized_as_in_the_interpreter():
     draft.dense(draft.input([1, 3]), 1, 3, 5)
     path = draft.save()
     assert totals(path, "-i", "x=4,3").macs == 60
+    assert "fixes x at [1, 3]" in run("model_prof", path, "-i", "x=4,3").err
     assert "no effect" in run("model_prof", path, "--batch_size", 4).err
     assert "Did you mean x" in error("model_prof", path, "-i", "xx=4,3")
 
@@ -306,6 +308,28 @@ def test_flex_ops_go_by_tensorflows_rules_and_shapes():
     path = lite_models.from_function(function, Spec([None, 3, 3]), kind="flex")
     found = totals(path, "--batch_size", 2, "--static")
     assert (found.macs, found.flops) == (54, 108 + 18 + 2 * 27 // 3)
+
+
+def test_an_accelerators_program_and_scratch_space_are_no_params():
+    draft = Draft()
+    program = draft.constant(np.arange(2000) % 251, "uint8")
+    scratch = draft.tensor([5000], "uint8")
+    x = draft.input([1, 3])
+    draft.op("npu", [program, scratch, x], [draft.tensor([1, 2])])
+    found = result("model_prof", draft.save())
+    assert (found["totals"]["params"], found["params_partial"]) == (0, True)
+    sized = result("cost_analysis", "model.tflite", "--static")
+    assert sized["peak_by_kind"]["weights"] == 2000
+
+
+def test_a_flex_op_that_tensorflow_lacks_is_uncounted():
+    draft = Draft()
+    node = make_node("op", "Tokenize").SerializeToString().decode()
+    made = draft.tensor([1], shapeSignature=[-1])
+    options = flexbuffers.Dumps(["Tokenize", node])
+    draft.op("FlexTokenize", [draft.input([1, 3])], [made], custom=options)
+    (op,) = result("model_prof", draft.save(), "--static")["uncounted"]
+    assert op["type"] == "FlexTokenize"
 
 
 def test_the_builtin_ops_with_no_rule_are_few_and_known():

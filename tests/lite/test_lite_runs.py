@@ -1,5 +1,7 @@
 """Running TFLite files: latency, threads, safety, and comparing the results."""
 
+import os
+import signal
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -58,6 +60,17 @@ def test_a_model_that_cannot_run_is_still_counted_and_sized():
     found = result("cost_analysis", path, "--memory_report")
     assert (found["measured_ms"], found["arena_bytes"]) == (None, 40)
     assert found["unsized"] == ["Accelerated"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_an_interpreter_that_aborts_leaves_the_arena(monkeypatch):
+    def abort(runner):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(interpreter.LiteRunner, "run", abort)
+    found = result("cost_analysis", two_layers(), "--memory_report")
+    assert (found["arena_bytes"], found["latency_ms"]) == (32, None)
+    assert "SIGKILL" in found["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,24 @@ def test_only_constants_settle_a_loop_or_a_branch():
     assert found["totals"]["params"] == 16  # which is baked in, twice
 
 
+@pytest.mark.parametrize(
+    ("goes_on", "advance", "dtype", "turns"),
+    [
+        (lambda i: tf.not_equal(i, 6), lambda i: i + 1, tf.int32, 5),
+        (lambda i: i < 100, lambda i: i * 2, tf.int32, 7),
+        (lambda i: i > -4, lambda i: i - 2, tf.int8, 3),
+    ],
+)
+def test_other_kinds_of_counter(goes_on, advance, dtype, turns):
+    def function(x):
+        start = (tf.constant(1, dtype), x)
+        return tf.while_loop(
+            lambda i, x: goes_on(i), lambda i, x: (advance(i), x @ W), start
+        )[1]
+
+    assert totals(compiled(function, Spec([2, 4]))).macs == turns * 32
+
+
 def test_a_transposed_convolution_counts_by_its_input():
     def function(x):
         kernel = np.arange(288, dtype="float32").reshape(3, 3, 1, 32)

@@ -71,15 +71,25 @@ def _scratch_folder() -> Iterator[str | None]:
             _remove_scratch(folder)
 
 
-def _wait_for(child: int) -> int:
-    """The child's exit status. It is ended if the wait is cut short."""
+def _write_no_core_file() -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _exit_status(child: int) -> int:
+    """Below 0 for a signal. The child is ended if the wait is cut short."""
     try:
         _, wait_status = os.waitpid(child, 0)
     except BaseException:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
         raise
-    status = os.waitstatus_to_exitcode(wait_status)
+    return os.waitstatus_to_exitcode(wait_status)
+
+
+def _wait_for(child: int) -> int:
+    status = _exit_status(child)
     if status == -signal.SIGTERM:
         return _TERMINATED
     if status < 0:
@@ -93,8 +103,6 @@ def _wait_for(child: int) -> int:
 
 
 def _in_child_process(work: Callable[[], int], scratch: str | None) -> int:
-    import resource
-
     # Nothing is written to this pipe. A read of it ends when the parent does.
     read_end, write_end = os.pipe()
     child = os.fork()
@@ -109,8 +117,26 @@ def _in_child_process(work: Callable[[], int], scratch: str | None) -> int:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _when_done(lambda: os.read(read_end, 1), then=clean_up)
     tempfile.tempdir = scratch
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _write_no_core_file()
     return work()
+
+
+def fatal_signal_of(action: Callable[[], object]) -> str:
+    """Try it in a child process, and name the signal that ends that, if any.
+
+    Any other failure is left for the real attempt to report.
+    """
+    if sys.platform != "linux":
+        return ""
+    child = os.fork()
+    if not child:
+        try:
+            _write_no_core_file()
+            action()
+        finally:
+            os._exit(0)
+    status = _exit_status(child)
+    return signal.Signals(-status).name if status < 0 else ""
 
 
 def run_as_main(work: Callable[[], int], guard: bool) -> int:

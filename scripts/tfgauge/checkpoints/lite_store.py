@@ -8,6 +8,7 @@ from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.checkpoints.store import (
+    LARGE_BYTES,
     Run,
     Store,
     check_can_be_spelled_out,
@@ -51,7 +52,8 @@ class LiteStore(Store):
             self._names[tensor.data] = name
             self.constants[name] = tensor
             added = self.add(name, tensor.dtype, tensor.shape, tensor.data.size)
-            added.role = "bookkeeping"
+            is_large = added.bytes >= LARGE_BYTES
+            added.role = "graph_constants" if is_large else "bookkeeping"
         if is_weight:
             self.tensors[self._names[tensor.data]].role = "weights"
 

@@ -151,8 +151,7 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
     unknown = [
         op.name
         for op in table.needed
-        if op.runs is None
-        or (op.runs and (op.uncounted or op.type == "XlaCallModule"))
+        if op.runs is None or (op.runs and op.uncounted)
     ]
     roofline = None
     if device:
@@ -168,6 +167,12 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
             "The prediction is partial: the cost or trip count of "
             f"{name_a_few(unknown, 3)} is not known."
         )
+    modules = [op.name for op in table.needed if op.type == "XlaCallModule"]
+    if modules:
+        job.warnings.append(
+            "The prediction is partial: XLA compiles its own kernels for "
+            f"{name_a_few(modules, 3)}, and those are not calibrated."
+        )
 
     ops = [
         _op_cost(op, job.nodes, predicted.estimates.get(op.name, Estimate()))
@@ -181,7 +186,7 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
         serialized_us += _outside_the_graph_us(table, job.nodes)
     return {
         "predicted_ms": predicted.latency_ms,
-        "partial": bool(unknown),
+        "partial": bool(unknown or modules),
         "estimator": estimator,
         "roofline": roofline,
         "upper_bound_ms": upper_us / 1000,

@@ -149,6 +149,8 @@ def report(
         for tensor in result["live_at_peak"][:top]:
             name = printable(tensor["name"])
             lines.append(f"  {name} uses {tensor['bytes']} bytes")
+            if tensor["kind"] == "state":
+                lines[-1] += " of state"
     if "batch_search" in result:
         lines += ["", _batch_line(result)]
     return "\n".join(lines)

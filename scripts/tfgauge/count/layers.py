@@ -16,6 +16,7 @@ _INNER_SCOPE = re.compile(
     r"|BiasAdd|Conv[123]D|(lstm|gru|simple_rnn)_cell|embedding_lookup"
     r"|separable_conv2d)(_\d+)?"
 )
+_SEPARABLE_LAYER = re.compile(r"(separable_conv2d[_\d]*)/separable_conv2d/")
 _NUMBERS = re.compile(r"_\d+")
 _DIRECTION = re.compile("(for|back)ward_")
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
@@ -119,6 +120,8 @@ def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
     records = table.needed
     stored = stored_values(records)
     keras_layers = _keras_layers(records) if is_of_keras else set()
+    for record in records:  # Keras's default name for it is the function's own
+        keras_layers.update(_SEPARABLE_LAYER.findall(record.name))
     layers: dict[str, str] = {}
     for record in reversed(records):  # so that the first use has the last word
         is_unused_read = record.name in stored and record.name not in layers

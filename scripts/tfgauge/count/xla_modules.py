@@ -57,7 +57,7 @@ def _price(record: Record, step: Step, module: Inlined, times: int) -> None:
     record.macs = runs * cost.macs
     record.flops = runs * cost.flops
     if record.runs is None:
-        record.uncounted = _UNKNOWN_RUNS
+        record.uncounted = "how often it runs does not follow from constants"
 
 
 def records_of(
@@ -96,6 +96,7 @@ def _taken_by_products(module: Inlined) -> set[Step]:
 
 class _Opener:
     def __init__(self, table: Table, inferred: Inference) -> None:
+        self._table = table
         self.inferred = inferred
         self.job = inferred.job
         self.names = UniqueNames(table.records)
@@ -103,7 +104,11 @@ class _Opener:
 
     def _add_params(self, module: Inlined, records: dict[Step, Record]) -> None:
         """JAX bakes in the arrays that a function closes over. As in a graph,
-        those beside variables are weights only if a product takes them."""
+        those beside variables are weights only if a product takes them.
+
+        Their count is only a lower bound: equal arrays cannot be told apart,
+        nor one of equal values from a scalar.
+        """
         if self.job.model.layers:
             return
         candidates = set(records)
@@ -121,6 +126,7 @@ class _Opener:
             values = step.instruction.literal.SerializeToString()
             if (digest := hashlib.sha256(values).digest()) not in self._counted:
                 self._counted.add(digest)
+                self._table.lacks_params = True
                 record.shape = shape
                 record.params = element_count(shape)
                 record.param_bytes = byte_size(dtype, shape)

@@ -97,7 +97,8 @@ def _parse_text(path: str, data: bytes) -> ProtoFile:
             return parsed
     raise UserError(
         f"{path} is cut off, damaged, or not a TensorFlow model{why}. Pass a "
-        "SavedModel, a .meta, a GraphDef, or a Keras .keras or .h5 file."
+        "SavedModel, a .meta, a GraphDef, a .tflite, or a Keras .keras or "
+        ".h5 file."
     )
 
 

@@ -4,6 +4,7 @@ Their options are a FlexBuffer: for a custom op a map of its settings, and for a
 Flex op its type and its NodeDef.
 """
 
+import importlib.util
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -35,6 +36,8 @@ def tensorflow_type(operator: Operator) -> str:
 
 
 def flex_node(file: LiteFile, operator: Operator) -> Node:
+    if not importlib.util.find_spec("tensorflow"):
+        raise Unknown("its options take TensorFlow to read")
     tf_logs.import_tensorflow()
     from google.protobuf.message import DecodeError
     from tensorflow.core.framework.node_def_pb2 import NodeDef

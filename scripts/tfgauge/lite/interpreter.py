@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgauge.base import data_types, files, machine, tf_logs
+from tfgauge.base import data_types, files, machine, processes, tf_logs
 from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
@@ -209,3 +209,10 @@ class LiteRunner:
             is_small = outputs.can_hold_values(tensor, values.shape)
             found[index] = Operand(values.shape, values if is_small else None)
         return found
+
+
+def check_does_not_abort(job: Job) -> None:
+    """Some models for microcontrollers make the interpreter abort."""
+    _, job.runtime = _runtime(jobs.file_of(job))  # so that it is imported once
+    if cause := processes.fatal_signal_of(lambda: LiteRunner(job).run()):
+        raise CannotRunError(f"{job.runtime} ends with {cause} on this model.")

@@ -207,6 +207,14 @@ def prepare(
     examples = given_inputs.with_names(request.examples, model, job.signature)
     given = given_inputs.collect(shapes, values, examples, inputs.find)
     job.feeds = _feeds(job, inputs, given)
+    for feed, tensor in zip(job.feeds, inputs.tensors.values(), strict=True):
+        if tensor.has_rank and not shapes_fit(feed.shape, tensor.signature):
+            fixed = show_shape(tensor.signature)
+            job.warnings.append(
+                f"The file fixes {feed.name} at {fixed}. It is resized, but "
+                "sizes that are built in, such as a loop's turns, stay as "
+                "they are, and an interpreter may refuse it."
+            )
     if request.batch_size and not any(feed.batched for feed in job.feeds):
         job.warnings.append(
             "--batch_size has no effect: no input has a free first dimension. "

@@ -53,6 +53,8 @@ def transposed_convolution(call: Call) -> Shapes:
     shape = call.integers(0)
     if shape[0] != call.shape(2)[0]:
         raise Clash(f"it must make the shape {shape}")
+    if call.shape(1)[-1] != call.shape(2)[-1]:
+        raise Clash("the channels do not fit the kernel")
     return [shape]
 
 
@@ -93,6 +95,10 @@ def batch_matmul(call: Call) -> Shapes:
 
 
 def _with_units(call: Call, units: int) -> Sequence[int]:
+    kernel = 4 if "LSTM" in call.operator.type else 1
+    is_basic_lstm = kernel == 4 and not call.has(8)
+    if not is_basic_lstm and call.shape()[-1] != call.shape(kernel)[-1]:
+        raise Clash("the features do not fit the kernel")
     return [*call.shape()[:-1], units]
 
 

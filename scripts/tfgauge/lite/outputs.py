@@ -66,7 +66,7 @@ def _by_tensorflow(call: Call, subgraph: Subgraph) -> list[Shape]:
                 inputs.append(tf.constant(operand.values, dtype))
         try:
             op = graph.create_op(node.op, inputs, attrs=dict(node.attr))
-        except tf.errors.OpError:
+        except (tf.errors.OpError, RuntimeError):  # as for an op that it lacks
             return []
     return [known_shape(output) for output in op.outputs]
 

@@ -185,8 +185,11 @@ class Builder:
         _price(record, Call(self.file, operator, visit.inputs), subgraph, visit)
         if record.macs:
             self._note_operands(record, operator, subgraph, behind)
-        has_data = operator.custom_options.size > _MOST_SETTINGS_BYTES
-        if record.uncounted and has_data and not operator.is_flex:
+        blobs = [operator.custom_options]
+        blobs += [behind[i].data for i in operator.inputs if i in behind]
+        has_data = max(blob.size for blob in blobs) > _MOST_SETTINGS_BYTES
+        is_opaque = operator.is_custom and not operator.is_flex
+        if record.uncounted and has_data and is_opaque:
             self.table.lacks_params = True
 
     def _note_operands(

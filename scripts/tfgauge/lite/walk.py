@@ -157,7 +157,7 @@ class Walk:
             known[index] = self._completed(operand, number, index)
         for operator in subgraph.operators:
             taken = [
-                None if index == ABSENT else known[index]
+                None if index == ABSENT else known.get(index, Operand())
                 for index in operator.inputs
             ]
             call = Call(self.file, operator, taken)

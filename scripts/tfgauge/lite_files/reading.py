@@ -224,11 +224,13 @@ class _Reader:
 
 
 def _mark_constants(subgraph: Subgraph) -> None:
-    """A constant has data, or else is taken by an op and made by none."""
+    """A constant has data; or, in a file that has been stripped of it, is taken
+    by a builtin op and made by none. To a custom op, that is scratch space."""
     taken: set[int] = set()
     made = set(subgraph.inputs)
     for operator in subgraph.operators:
-        taken.update(operator.inputs)
+        if not operator.is_custom or operator.is_flex:
+            taken.update(operator.inputs)
         made.update(operator.outputs)
     for index, tensor in enumerate(subgraph.tensors):
         if index not in made and not tensor.is_variable:

@@ -113,10 +113,10 @@ def _repeats_one_value(file: LiteFile, tensor: Tensor) -> bool:
 
 def _looks_like_a_weight(file: LiteFile, tensor: Tensor) -> bool:
     """A scalar is an epsilon, and a block of one value an initial state."""
+    if len(tensor.shape) < 2:  # plain bytes may be an accelerator's program
+        return bool(tensor.shape) and is_real(tensor)
     if not is_real(tensor) and tensor.dtype not in _SMALL_INTEGERS:
         return False
-    if len(tensor.shape) < 2:
-        return bool(tensor.shape)
     return bool(tensor.sparsity) or not _repeats_one_value(file, tensor)
 
 

@@ -44,9 +44,8 @@ def lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
     else:
         found.append("Nothing was dropped: no tensor is surely training state.")
     if saved["kept_averages"]:
-        found.append(
-            f"Kept as moving averages: {_some(store, saved['kept_averages'], top)}"
-        )
+        averages = _some(store, saved["kept_averages"], top)
+        found.append(f"Kept as moving averages: {averages}")
     if saved["kept_in_doubt"]:
         found.append(
             f"Kept in doubt: {_some(store, saved['kept_in_doubt'], top)}"

@@ -13,28 +13,41 @@ class Number(NamedTuple):
 
 
 # None of these can make a loop's condition true again once it is false.
-_COMPARISONS = {
+_THRESHOLDS: dict[str, Callable[..., int]] = {
     "LT": operator.lt,
     "LE": operator.le,
     "GT": operator.gt,
     "GE": operator.ge,
-}
-_OF_CONSTANTS: dict[str, Callable[..., int]] = {
     "and": operator.and_,
+}
+_OF_CONSTANTS: dict[str, Callable[..., int]] = _THRESHOLDS | {
+    "EQ": operator.eq,
+    "NE": operator.ne,
+    "or": operator.or_,
+    "multiply": operator.mul,
+    "minimum": min,
+    "maximum": max,
     "clamp": lambda least, value, most: min(max(value, least), most),
+    "select": lambda condition, yes, no: yes if condition else no,
 }
 _COPIES = ("convert", "reshape", "copy", "bitcast")
 _LITERAL_FIELDS = ("preds", "s32s", "s64s", "u32s", "u64s")
+_LITERAL_BYTES = ("s8s", "u8s", "s16s", "u16s")
 
 
 def _of_literal(literal: Any) -> Number | None:
     for field in _LITERAL_FIELDS:
         if len(getattr(literal, field)) == 1:
             return Number(int(getattr(literal, field)[0]))
+    for field in _LITERAL_BYTES:
+        if raw := getattr(literal, field):
+            return Number(int.from_bytes(raw, "little", signed=field[0] == "s"))
     return None
 
 
-def result_of(instruction: Any, operands: list[Number]) -> Number | None:
+def result_of(
+    instruction: Any, operands: list[Number], thresholds_only: bool
+) -> Number | None:
     """Of an instruction that makes one integer, from known operands."""
     opcode = instruction.opcode
     if opcode == "constant":
@@ -49,8 +62,6 @@ def result_of(instruction: Any, operands: list[Number]) -> Number | None:
         return Number(amounts[0] - amounts[1], *variables)
     if variables:
         return None
-    if opcode == "compare" and instruction.comparison_direction in _COMPARISONS:
-        return Number(_COMPARISONS[instruction.comparison_direction](*amounts))
-    if opcode in _OF_CONSTANTS:
-        return Number(_OF_CONSTANTS[opcode](*amounts))
-    return None
+    name = instruction.comparison_direction if opcode == "compare" else opcode
+    known = _THRESHOLDS if thresholds_only else _OF_CONSTANTS
+    return Number(known[name](*amounts)) if name in known else None

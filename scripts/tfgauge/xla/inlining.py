@@ -12,6 +12,7 @@ from tfgauge.xla.counters import Number
 Times = int | None  # how often something runs; None is unknown
 
 _MOST_INSTRUCTIONS = 2_000_000
+_PATIENCE = 50_000  # instructions, for following a loop turn by turn
 
 
 @dataclasses.dataclass(eq=False)
@@ -95,6 +96,7 @@ class _Inliner:
         self.computations = {each.id: each for each in module.computations}
         self.steps: list[Step] = []
         self._work = 0
+        self._is_bisecting = False
 
     def run(
         self, number: int, arguments: list[Value], times: Times, scope: str
@@ -136,7 +138,9 @@ class _Inliner:
         numbers = [leaf.number for leaf in leaves if leaf.number is not None]
         number = None
         if len(numbers) == len(operands) and _makes_one_integer(instruction):
-            number = counters.result_of(instruction, numbers)
+            number = counters.result_of(
+                instruction, numbers, self._is_bisecting
+            )
         if times == 0:
             return Leaf(None, number)
 
@@ -212,6 +216,24 @@ class _Inliner:
             if leaf.number and leaf.number.variable == place
         }
 
+    def _goes_on(self, condition: int, state: Value) -> bool | None:
+        (verdict,) = _leaves(self.run(condition, [state], times=0, scope=""))
+        return bool(verdict.number.amount) if verdict.number else None
+
+    def _turns_one_by_one(
+        self, body: int, condition: int, state: Value
+    ) -> int | None:
+        """For a counter that doubles, say, or that must equal its limit."""
+        give_up_at = self._work + _PATIENCE
+        turns = 0
+        while self._work < give_up_at:
+            goes_on = self._goes_on(condition, state)
+            if not goes_on:
+                return None if goes_on is None else turns
+            state = self.run(body, [state], times=0, scope="")
+            turns += 1
+        return None
+
     def _loop(
         self, body: int, condition: int, state: Value, times: Times, scope: str
     ) -> Value:
@@ -229,11 +251,11 @@ class _Inliner:
                     numbers[place] = Number(start.amount + (turns or 0) * step)
             return _with_numbers(state, numbers)
 
-        def goes_on_after(turns: int) -> bool | None:
-            (verdict,) = _leaves(self.run(condition, [after(turns)], 0, scope))
-            return bool(verdict.number.amount) if verdict.number else None
-
-        turns = first_false(goes_on_after)
+        self._is_bisecting = True
+        turns = first_false(lambda done: self._goes_on(condition, after(done)))
+        self._is_bisecting = False
+        if turns is None:
+            turns = self._turns_one_by_one(body, condition, state)
         checks = None if turns is None else turns + 1
         self.run(condition, [after(None)], _times(times, checks), scope)
         if turns == 0:
