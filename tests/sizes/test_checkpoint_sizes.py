@@ -103,9 +103,10 @@ def test_every_path_gives_one_report_without_tensorflow():
         "checkpoint",
         *(f"model.ckpt{end}" for end in ("", ".index", ".meta", SHARD)),
     )
+    url = f"file://{os.getcwd()}/"
     reports = {
-        run("checkpoint_sizes", name).out
-        for name in (*names, f"file://{os.getcwd()}/model.ckpt")
+        run("checkpoint_sizes", name).out.replace(url, "")
+        for name in (*names, f"{url}model.ckpt")
     }
     assert len(reports) == 1 and "[3, 5]" in reports.pop()
     done = subprocess.run(

@@ -49,3 +49,13 @@ def hdf5_files(store: Store) -> list[H5Store]:
     if isinstance(store, ShardedStore):
         return store.shards
     return [store] if isinstance(store, H5Store) else []
+
+
+def group_names(store: Store) -> dict[str, str]:
+    """The user's name of each group, or "". Of a group that is in several
+    shards, only the first has it."""
+    names: dict[str, str] = {}
+    for part in hdf5_files(store):
+        for group, name in part.group_names.items():
+            names[group] = names.get(group) or name
+    return names

@@ -103,7 +103,7 @@ class SizesResult(Result):
 
 
 class CheckpointRow(TypedDict):
-    """With --all. The sizes are None if it cannot be opened."""
+    """With --all. If it cannot be opened, only its size on disk is known."""
 
     path: str
     step: int | None

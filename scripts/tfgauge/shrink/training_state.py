@@ -14,7 +14,7 @@ import numpy as np
 from tfgauge.base.data_types import NUMERIC, Array
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.checkpoints import roles, structured_roles
-from tfgauge.checkpoints.keras_shards import hdf5_files
+from tfgauge.checkpoints.keras_shards import group_names, hdf5_files
 from tfgauge.checkpoints.store import Store, Tensor
 
 _KERAS_OPTIMIZER = re.compile(
@@ -45,9 +45,7 @@ def _slots_by_name(store: Store) -> set[str]:
 def _of_keras_optimizers(store: Store) -> set[str]:
     """Keras calls its own attribute `optimizer`. One that the user added, as a
     GAN has two, must have the name of one of Keras's classes."""
-    names: dict[str, str] = {}
-    for part in hdf5_files(store):
-        names |= part.group_names
+    names = group_names(store)
     found = set()
     for key, tensor in store.tensors.items():
         group = tensor.optimizer

@@ -14,7 +14,7 @@ from typing import Any
 
 from tfgauge.base import files
 from tfgauge.checkpoints.array_files import READ_ERRORS, H5Store
-from tfgauge.checkpoints.keras_shards import hdf5_files
+from tfgauge.checkpoints.keras_shards import group_names, hdf5_files
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.keras_files.hdf5_weights import split_path
 from tfgauge.sizes import keras_slots
@@ -111,12 +111,11 @@ def _variable_names(
 
 
 class _Namer:
-    def __init__(self, store: Store, parts: list[H5Store]) -> None:
+    def __init__(self, store: Store) -> None:
         self.settings = _settings_by_group(store)
         self.names = {
             "/".join(split_path(group)): name
-            for part in parts
-            for group, name in part.group_names.items()
+            for group, name in group_names(store).items()
         }
 
     def layer_path(self, group: list[str]) -> list[str]:
@@ -145,7 +144,7 @@ class _Namer:
 
 
 def _label_numbered(store: Store, parts: list[H5Store]) -> None:
-    namer = _Namer(store, parts)
+    namer = _Namer(store)
     groups: dict[str, dict[int, Tensor]] = defaultdict(dict)
     for key, tensor in store.tensors.items():
         *group, _, last = split_path(key)

@@ -6,6 +6,7 @@ from tfgauge.base import tables
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_share, show_size
+from tfgauge.checkpoints.roles import FOR_INFERENCE, ROLES
 from tfgauge.results.sizes_keys import CheckpointRow, RunResult
 from tfgauge.sizes import verdicts
 
@@ -34,14 +35,19 @@ def _status(row: CheckpointRow, top: int | None) -> str:
     return f"{kind}: {name_a_few(row['broken'], most)}"
 
 
+def _role_titles(rows: list[CheckpointRow]) -> dict[str, str]:
+    """Of the roles that any checkpoint has bytes in."""
+    order = dict.fromkeys([*ROLES, *FOR_INFERENCE, "overhead"])
+    return {
+        role: role.replace("_", " ").capitalize()
+        for role in order
+        if any(row["bytes_by_role"].get(role) for row in rows)
+    }
+
+
 def _table(result: RunResult, form: str, top: int | None) -> str:
     rows = result["checkpoints"]
-    roles = {
-        role: role.replace("_", " ").capitalize()
-        for row in rows
-        for role, size in row["bytes_by_role"].items()
-        if size
-    }
+    roles = _role_titles(rows)
     is_read = any("broken" in row or row["is_damaged"] for row in rows)
     table = []
     for row in rows[-(top or len(rows)) :]:

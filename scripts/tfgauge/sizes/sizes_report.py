@@ -204,9 +204,11 @@ def source_lines(result: SizesResult) -> list[str]:
     """Which checkpoint was read."""
     lines = [f"Read: {_short(result['model'])} ({result['model_format']})"]
     if "others_in_folder" in result:
+        folder = _short(result["folder"])
+        where = "This folder" if folder == "." else f"The folder {folder}"
         lines.append(
-            f"{_short(result['folder'])} has {result['others_in_folder']} more "
-            "checkpoint(s). --all gives a row for each."
+            f"{where} has {result['others_in_folder']} more checkpoint(s). "
+            "--all gives a row for each."
         )
     return lines
 

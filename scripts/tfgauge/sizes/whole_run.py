@@ -102,6 +102,12 @@ def _distance(old: Listing, new: Listing) -> float | None:
     return distance
 
 
+def _files_named(path: str) -> list[str]:
+    """Those of a checkpoint that cannot be opened."""
+    alike = [path, path + ".index", *locate.shards_of(path + ".data")]
+    return [*filter(files.is_file, alike), *files.all_under(path)]
+
+
 class _Lister:
     def __init__(self, selection: Selection, check: bool, stats: bool) -> None:
         self.selection = selection
@@ -162,6 +168,8 @@ class _Lister:
         except UserError as error:
             row["is_damaged"] = True
             row["problems"] = [gist(error)]
+            if row["disk_bytes"] is None:
+                row["disk_bytes"] = sum(map(files.size, _files_named(path)))
             self._last = None
         return row
 
@@ -186,9 +194,8 @@ def make_result(
     rows = [lister.row_of(*each) for each in _in_order(folder, paths).items()]
     by_role: Counter[str] = Counter()
     for row in rows:
-        if row["disk_bytes"] == sum(
-            row["bytes_by_role"].values()
-        ):  # it is whole
+        is_whole = row["disk_bytes"] == sum(row["bytes_by_role"].values())
+        if is_whole:
             by_role.update(row["bytes_by_role"])
     warnings = [
         f"{row['path']} is damaged: {row['problems'][0]}."
