@@ -9,8 +9,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
+
 from tfgauge.base import console, data_types, machine
-from tfgauge.base.data_types import Array, numpy_dtype
+from tfgauge.base.data_types import numpy_dtype
 from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints import encoding, store
 from tfgauge.checkpoints.bundle_index import Part
@@ -18,62 +20,9 @@ from tfgauge.checkpoints.bundle_store import BundleStore, check_crc
 from tfgauge.checkpoints.encoding import extend_crc, join_crcs
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.results.sizes_keys import TensorStats
+from tfgauge.sizes.moments import Moments, moments_of
 
 SPAN_BYTES = 64 * store.PIECE_BYTES  # what one thread reads at a go
-
-
-@dataclasses.dataclass
-class Moments:
-    """Running statistics. All but the last two are of the finite values."""
-
-    count: int = 0
-    mean: float = 0
-    std: float = 0
-    min: float = math.inf
-    max: float = -math.inf
-    zeros: int = 0
-    nan: int = 0
-    inf: int = 0
-
-    def merge(self, other: Moments) -> None:
-        """Chan's update, in a form that squares nothing large."""
-        if other.count:
-            share = other.count / (self.count + other.count)
-            own_weight = math.sqrt(1 - share)
-            other_weight = math.sqrt(share)
-            both = own_weight * other_weight
-            self.std = math.hypot(
-                own_weight * self.std,
-                other_weight * other.std,
-                both * other.mean - both * self.mean,
-            )
-            self.mean += other.mean * share - self.mean * share
-            self.min = min(self.min, other.min)
-            self.max = max(self.max, other.max)
-        self.count += other.count
-        self.zeros += other.zeros
-        self.nan += other.nan
-        self.inf += other.inf
-
-    def repeated(self, times: int) -> Moments:
-        return dataclasses.replace(
-            self,
-            count=times * self.count,
-            zeros=times * self.zeros,
-            nan=times * self.nan,
-            inf=times * self.inf,
-        )
-
-    def as_stats(self) -> TensorStats:
-        return {
-            "min": self.min if self.count else None,
-            "mean": self.mean if self.count else None,
-            "max": self.max if self.count else None,
-            "std": self.std if self.count else None,
-            "nan": self.nan,
-            "inf": self.inf,
-            "zeros": self.zeros,
-        }
 
 
 @dataclasses.dataclass
@@ -84,65 +33,10 @@ class Reading:
     damage: str | None = None
 
 
-# One piece.
-
-
-def _as_floats(values: Array) -> Array:
-    """As float32 or float64. A complex number stands for its magnitude."""
-    import numpy as np
-
-    if values.dtype.kind == "c":
-        magnitudes = np.abs(values.astype(complex))
-        return np.where(np.isnan(values), np.nan, magnitudes)
-    if values.dtype in (np.float32, np.float64):
-        return values
-    return values.astype(np.float32 if values.itemsize < 4 else np.float64)
-
-
-def _mean_and_std(values: Array, largest: float) -> tuple[float, float]:
-    """Of finite float64 values, which are overwritten."""
-    import numpy as np
-
-    scale = 1.0
-    if 0 < largest < 1e-100 or largest > 1e100:  # squares would leave the range
-        scale = largest
-        values /= scale
-    mean = float(np.einsum("i->", values)) / values.size  # faster than sum()
-    variance = float(values @ values) / values.size - mean**2
-    if variance < 1e-4 * mean**2:  # that difference has lost its digits
-        values -= mean
-        variance = float(values @ values) / values.size
-    return mean * scale, math.sqrt(variance) * scale
-
-
-def moments_of(values: Array, scratch: Array | None = None) -> Moments:
-    """Sums are in float64, in `scratch` if given: fresh memory is slow."""
-    import numpy as np
-
-    if not values.size:
-        return Moments()
-    values = _as_floats(values)
-    least = float(values.min())
-    most = float(values.max())
-    if not math.isfinite(least) or not math.isfinite(most):
-        moments = moments_of(values[np.isfinite(values)])
-        moments.nan = int(np.count_nonzero(np.isnan(values)))
-        moments.inf = values.size - moments.count - moments.nan
-        return moments
-
-    wide = np.empty(values.size) if scratch is None else scratch[: values.size]
-    wide[:] = values
-    mean, std = _mean_and_std(wide, largest=max(-least, most))
-    zeros = int(np.count_nonzero(values == 0))
-    return Moments(values.size, mean, std, least, most, zeros)
-
-
 # One tensor, piece after piece.
 
 
 def _read_in_order(source: Store, tensor: Tensor) -> Moments | None:
-    import numpy as np
-
     if tensor.dtype not in data_types.NUMERIC:
         if tensor.dtype == "string" or isinstance(source, BundleStore):
             source.array(tensor.name)  # no statistics, but it has a checksum
@@ -170,8 +64,6 @@ _PendingSpans = dict[Part, list[Callable[[], _Span]]]
 def _read_span(
     source: BundleStore, dtype: str, part: Part, start: int
 ) -> _Span:
-    import numpy as np
-
     element_type = numpy_dtype(dtype)
     piece_size = min(part.size, store.PIECE_BYTES)
     scratch = np.empty(piece_size // element_type.itemsize)
