@@ -218,7 +218,8 @@ def as_warnings(problems: list[str]) -> list[str]:
     return warnings
 
 
-def explain_checkpoint(path: str) -> int:
+def examine(path: str) -> tuple[SizesResult, int]:
+    """The result for one checkpoint, and the exit status."""
     notes: list[str] = []
     source = locate.find_weights(path, notes)
     inputs = locate.companions(source)
@@ -243,6 +244,14 @@ def explain_checkpoint(path: str) -> int:
     if other:
         new = listing.open_whole(other, files.tidy(FLAGS.diff))
         add_diff(result, listed.store, new)
+    if FLAGS.check:
+        return result, cli.CHECK_FAILED if problems else cli.DONE
+    is_damaged = any("damage" in row for row in listed.rows)
+    return result, cli.BAD_INPUT if is_damaged else cli.DONE
+
+
+def explain_checkpoint(path: str) -> int:
+    result, status = examine(path)
     report = ""
     if FLAGS.json != "-":  # which takes its place; a long one is slow to make
         report = sizes_report.report(
@@ -253,11 +262,7 @@ def explain_checkpoint(path: str) -> int:
                 "\n".join(sizes_report.source_lines(result)), keep="\n"
             )
     json_files.emit(result, report, FLAGS.json)
-
-    if FLAGS.check:
-        return cli.CHECK_FAILED if problems else cli.DONE
-    is_damaged = any("damage" in row for row in listed.rows)
-    return cli.BAD_INPUT if is_damaged else cli.DONE
+    return status
 
 
 def refuse_beside(flag: str, others: list[str]) -> None:

@@ -17,7 +17,10 @@ def printable(text: str, keep: str = "") -> str:
 
     Names come from model files, which anyone may have written.
     """
-    if text.isprintable():
+    others = text
+    for character in keep:
+        others = others.replace(character, "")
+    if others.isprintable():
         return text
     characters = []
     for character in text:

@@ -152,20 +152,26 @@ def check_outputs(
         taken.add(real)
 
 
-def write(path: str, content: str | bytes) -> None:
-    """Write a file whole or not at all."""
-    if isinstance(content, str):
-        content = content.encode("utf-8", "backslashreplace")
+def _as_bytes(content: str | bytes | Iterator[str]) -> Iterator[bytes]:
+    if isinstance(content, bytes):
+        yield content
+        return
+    for text in [content] if isinstance(content, str) else content:
+        yield text.encode("utf-8", "backslashreplace")
+
+
+def write(path: str, content: str | bytes | Iterator[str]) -> None:
+    """Write a file whole or not at all. A long text may come in pieces."""
     path = tidy(path)
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device
         with open(path, "wb") as stream:
-            stream.write(content)
+            stream.writelines(_as_bytes(content))
         return
     real = os.path.realpath(path)
     try:
         with tempfile.TemporaryDirectory(dir=os.path.dirname(real)) as folder:
             with open(os.path.join(folder, "part"), "wb") as part:
-                part.write(content)
+                part.writelines(_as_bytes(content))
             if os.path.exists(real):
                 shutil.copymode(real, part.name)
             os.replace(part.name, real)

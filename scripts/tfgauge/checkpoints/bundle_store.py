@@ -114,6 +114,17 @@ class BundleStore(Store):
                     raise Damaged("its data is cut off")
                 yield data
 
+    def read_parts(self, parts: list[Part]) -> list[bytes]:
+        """The bytes of small parts of one shard. The caller checks the CRCs."""
+        contents = []
+        with files.open_binary(self.shards[parts[0].shard]) as file:
+            for part in parts:
+                file.seek(part.offset)
+                contents.append(file.read(part.size))
+                if len(contents[-1]) < part.size:
+                    raise UserError(f"{self.path} changed while it was read.")
+        return contents
+
     def _read_numbers(self, part: Part) -> Iterator[bytes]:
         """A part's bytes, in pieces. Their CRC is checked after the last."""
         crc = 0

@@ -28,6 +28,8 @@ _X_TO_THE_8 = 1 << 23
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
     """A number, and the position after it."""
+    if position < len(data) and data[position] < 0x80:  # as most are
+        return data[position], position + 1
     value = 0
     for shift in range(0, 70, 7):
         if position >= len(data):

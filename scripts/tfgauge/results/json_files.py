@@ -17,6 +17,7 @@ _ESSENTIAL_KEYS = {
     "cost_analysis": "predicted_ms",
     "thread_bench": "results",
 }
+_LONG_LIST = 1000  # items
 
 
 def _without_non_finite(value: object) -> object:
@@ -29,20 +30,46 @@ def _without_non_finite(value: object) -> object:
     return value
 
 
+def _long_list(items: list[object]) -> Iterator[str]:
+    """With an item a line, which takes far less time and memory to write."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+    for start in range(0, len(items), _LONG_LIST):
+        lines = []
+        for item in items[start : start + _LONG_LIST]:
+            try:
+                lines.append(encode(item))
+            except ValueError:
+                lines.append(encode(_without_non_finite(item)))
+        yield (",\n  " if start else "[\n  ") + ",\n  ".join(lines)
+    yield "\n ]"
+
+
+def _pieces(content: Mapping[str, object]) -> Iterator[str]:
+    yield "{"
+    for place, (key, value) in enumerate(content.items()):
+        yield f"{',' if place else ''}\n {json.dumps(key)}: "
+        if isinstance(value, list) and len(value) > _LONG_LIST:
+            yield from _long_list(value)
+        else:
+            text = json.dumps(_without_non_finite(value), indent=1)
+            yield text.replace("\n", "\n ")
+    yield "\n}\n"
+
+
 def dumps(content: Mapping[str, object]) -> str:
     """Strict JSON: NaN and infinity become null."""
-    finite = _without_non_finite(content)
-    return json.dumps(finite, indent=1, allow_nan=False) + "\n"
+    return "".join(_pieces(content))
 
 
 def emit(result: Result, report: str, json_path: str | None) -> None:
     """Warnings to stderr, JSON where it was asked for, the report to stdout."""
     if json_path and json_path != "-":
-        files.write(json_path, dumps(result))
+        files.write(json_path, _pieces(result))
     for warning in result["warnings"]:
         console.warn(warning)
     if json_path == "-":
-        console.write(dumps(result))
+        for piece in _pieces(result):
+            console.write(piece)
     else:
         console.say(report)
 

@@ -113,8 +113,10 @@ def list_tensors(
         raise UserError(f"Cannot read the data: {store.why_absent}.")
     from tfgauge.sizes import tensor_stats
 
-    readings = tensor_stats.read_all(store, tensors)
-    for row, tensor, reading in zip(rows, tensors, readings, strict=True):
+    rows_by_name = {row["name"]: row for row in rows}
+    for name, reading in tensor_stats.read_all(store, tensors):
+        row = rows_by_name[name]
+        tensor = store.tensors[name]
         row["stats"] = reading.stats
         if reading.stats and tensor.size:
             row["zero_share"] = reading.stats["zeros"] / tensor.size

@@ -10,6 +10,10 @@ import numpy as np
 from tfgauge.base.data_types import Array
 from tfgauge.results.sizes_keys import TensorStats
 
+# Beyond these, squares would leave the range of float64.
+_TINY = 1e-100
+_HUGE = 1e100
+
 
 @dataclasses.dataclass
 class Moments:
@@ -78,14 +82,15 @@ def _as_floats(values: Array) -> Array:
 def _mean_and_std(values: Array, largest: float) -> tuple[float, float]:
     """Of finite float64 values, which are overwritten."""
     scale = 1.0
-    if 0 < largest < 1e-100 or largest > 1e100:  # squares would leave the range
+    if 0 < largest < _TINY or largest > _HUGE:
         scale = largest
         values /= scale
     mean = float(np.einsum("i->", values)) / values.size  # faster than sum()
-    variance = float(values @ values) / values.size - mean**2
+    # Unlike the @ operator, np.dot lets other threads run meanwhile.
+    variance = float(np.dot(values, values)) / values.size - mean**2
     if variance < 1e-4 * mean**2:  # that difference has lost its digits
         values -= mean
-        variance = float(values @ values) / values.size
+        variance = float(np.dot(values, values)) / values.size
     return mean * scale, math.sqrt(variance) * scale
 
 
@@ -107,3 +112,24 @@ def moments_of(values: Array, scratch: Array | None = None) -> Moments:
     mean, std = _mean_and_std(wide, largest=max(-least, most))
     zeros = int(np.count_nonzero(values == 0))
     return Moments(values.size, mean, std, least, most, zeros)
+
+
+def moments_of_rows(rows: Array) -> list[Moments]:
+    """Of each row of a matrix. For many small arrays, that is far faster."""
+    values = _as_floats(rows).astype(np.float64)
+    least = values.min(axis=1)
+    most = values.max(axis=1)
+    columns = zip(
+        values.mean(axis=1).tolist(),
+        values.std(axis=1).tolist(),
+        least.tolist(),
+        most.tolist(),
+        np.count_nonzero(values == 0, axis=1).tolist(),
+        strict=True,
+    )
+    found = [Moments(rows.shape[1], *figures) for figures in columns]
+    largest = np.maximum(-least, most)
+    is_ordinary = (largest == 0) | ((largest > _TINY) & (largest < _HUGE))
+    for place in np.flatnonzero(~is_ordinary):  # as a row with NaN is not
+        found[place] = moments_of(rows[place])
+    return found

@@ -1,10 +1,12 @@
 """checkpoint_sizes's result as text, Markdown or CSV."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import cast
 
 from tfgauge.base import tables
 from tfgauge.base.console import printable
+from tfgauge.base.errors import name_a_few
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_share, show_size
 from tfgauge.results.sizes_keys import (
@@ -102,17 +104,21 @@ def _stats_table(rows: list[TensorRow]) -> str:
 
 
 def _small_sizes(result: SizesResult) -> list[str]:
-    """A table of the rows that read 0.00 Mb, if there are any."""
+    """A table of the rows that read 0.00 Mb, by size, if there are any."""
     if "scopes" in result:
-        sizes = [(row["bytes"], row["name"]) for row in result["scopes"]]
+        sizes = ((row["bytes"], row["name"]) for row in result["scopes"])
     else:
-        sizes = [(row["bytes"], title_of(row)) for row in result["tensors"]]
-    small: list[list[Cell]] = [
-        [show_size(size), name] for size, name in sizes if size < _SMALL_BYTES
+        sizes = ((row["bytes"], title_of(row)) for row in result["tensors"])
+    names = defaultdict(list)
+    for size, name in sizes:
+        if size < _SMALL_BYTES:
+            names[size].append(name)
+    rows: list[list[Cell]] = [
+        [show_size(size), name_a_few(alike)] for size, alike in names.items()
     ]
-    if not small:
+    if not rows:
         return []
-    return [tables.render(["Size", "Under 0.01 Mb"], small, left=(1,))]
+    return [tables.render(["Size", "Under 0.01 Mb"], rows, left=(1,))]
 
 
 def _scope_table(rows: list[ScopeRow], form: str) -> str:

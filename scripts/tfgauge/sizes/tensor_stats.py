@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -20,9 +21,10 @@ from tfgauge.checkpoints.bundle_store import BundleStore, check_crc
 from tfgauge.checkpoints.encoding import extend_crc, join_crcs
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.results.sizes_keys import TensorStats
-from tfgauge.sizes.moments import Moments, moments_of
+from tfgauge.sizes.moments import Moments, moments_of, moments_of_rows
 
 SPAN_BYTES = 64 * store.PIECE_BYTES  # what one thread reads at a go
+SMALL_BYTES = 2**12  # tensors up to this size are taken many at a time
 
 
 @dataclasses.dataclass
@@ -46,6 +48,46 @@ def _read_in_order(source: Store, tensor: Tensor) -> Moments | None:
         for values, times in source.runs(tensor.name):
             total.merge(moments_of(values).repeated(times))
     return total
+
+
+def _has_plain_bytes(source: BundleStore, tensor: Tensor) -> bool:
+    """Can its numbers be taken from the shards as they lie there?"""
+    is_there = tensor.name not in source.cut_off
+    return encoding.HAVE_CRC and is_there and tensor.dtype in data_types.NUMERIC
+
+
+# Small tensors of a V2 checkpoint, where the time would go on numpy's calls.
+
+
+def _batches(source: BundleStore, tensors: list[Tensor]) -> Iterator[list[str]]:
+    """The names of the small ones. A batch is of one dtype, size and shard."""
+    alike = defaultdict(list)
+    for tensor in tensors:
+        first, *other_parts = source.entries[tensor.name].parts
+        is_small = 0 < tensor.bytes <= SMALL_BYTES and not other_parts
+        if is_small and _has_plain_bytes(source, tensor):
+            alike[tensor.dtype, tensor.bytes, first.shard].append(tensor.name)
+    count = math.ceil(store.PIECE_BYTES / SMALL_BYTES)
+    for names in alike.values():
+        for start in range(0, len(names), count):
+            yield names[start : start + count]
+
+
+def _read_batch(source: BundleStore, names: list[str]) -> dict[str, Reading]:
+    parts = [source.entries[name].parts[0] for name in names]
+    contents = source.read_parts(parts)
+    element_type = numpy_dtype(source.tensors[names[0]].dtype)
+    values = np.frombuffer(b"".join(contents), element_type)
+    with np.errstate(all="ignore"):
+        moments = moments_of_rows(values.reshape(len(names), -1))
+    readings = {}
+    for place, name in enumerate(names):
+        try:
+            check_crc(extend_crc(0, contents[place]), parts[place])
+            readings[name] = Reading(moments[place].as_stats())
+        except Damaged as error:
+            readings[name] = Reading(damage=str(error))
+    return readings
 
 
 # One tensor of a V2 checkpoint, in spans that threads read side by side.
@@ -81,9 +123,9 @@ def _start_spans(
     pool: ThreadPoolExecutor, source: Store, tensor: Tensor
 ) -> _PendingSpans | None:
     """Set the threads to a tensor, if it is one that can be read in spans."""
-    if not isinstance(source, BundleStore) or not encoding.HAVE_CRC:
+    if not isinstance(source, BundleStore):
         return None
-    if tensor.dtype not in data_types.NUMERIC or tensor.name in source.cut_off:
+    if not _has_plain_bytes(source, tensor):
         return None
     pending: _PendingSpans = {}
     for part in source.entries[tensor.name].parts:
@@ -125,17 +167,23 @@ def _finish(
     return Reading(moments.as_stats() if moments else None)
 
 
-def read_all(source: Store, tensors: list[Tensor]) -> list[Reading]:
-    """Read these tensors' data, under a progress bar."""
-    readings = []
-    total_bytes = sum(tensor.bytes for tensor in tensors)
+def read_all(
+    source: Store, tensors: list[Tensor]
+) -> Iterator[tuple[str, Reading]]:
+    """Read these tensors' data, in any order, under a progress bar."""
+    left = {tensor.name: tensor for tensor in tensors}
+    if isinstance(source, BundleStore):
+        for names in _batches(source, tensors):
+            yield from _read_batch(source, names).items()
+            for name in names:
+                del left[name]
+    total_bytes = sum(tensor.bytes for tensor in left.values())
     pool = ThreadPoolExecutor(math.ceil(machine.usable_cores()))
     try:
         with console.progress("Reading", total_bytes) as advance:
-            started = [_start_spans(pool, source, tensor) for tensor in tensors]
-            for tensor, pending in zip(tensors, started, strict=True):
-                readings.append(_finish(source, tensor, pending))
+            started = [_start_spans(pool, source, t) for t in left.values()]
+            for tensor, pending in zip(left.values(), started, strict=True):
+                yield tensor.name, _finish(source, tensor, pending)
                 advance(tensor.bytes)
     finally:
         pool.shutdown(cancel_futures=True)
-    return readings
