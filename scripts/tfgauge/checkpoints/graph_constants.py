@@ -14,6 +14,7 @@ from tfgauge.base.data_types import (
     numpy_dtype,
 )
 from tfgauge.base.errors import Damaged, UserError, first_line
+from tfgauge.base.reach import reach
 from tfgauge.checkpoints.store import (
     LARGE_BYTES,
     Run,
@@ -103,7 +104,7 @@ def _biases(nodes: Nodes, users: Users, kernels: set[str]) -> set[str]:
         for use in walk.final_uses(users, name, _WEIGHT_CARRIERS)
     ]
     found = set()
-    for name in walk.reach(layers, next_steps).difference(layers):
+    for name in reach(layers, next_steps).difference(layers):
         for tensor in data_inputs(nodes[name]):
             source = walk.origin_node(nodes, tensor)
             if source is not None and source.op == "Const":

@@ -5,10 +5,10 @@ import re
 from collections.abc import Container, Iterable
 
 from tfgauge.base.errors import Damaged
+from tfgauge.base.reach import reach
 from tfgauge.checkpoints import roles
 from tfgauge.checkpoints.encoding import read_fields, submessages, text_field
 from tfgauge.checkpoints.store import Store, Tensor
-from tfgauge.graphdef import walk
 
 # A TF2 checkpoint's TrackableObjectGraph, and the fields that are read of it.
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -97,7 +97,7 @@ class _ObjectGraph:
             every = self.children(place, self.objects[place].children)
             return [child for child in every if child not in avoid]
 
-        reached = walk.reach(places, step)
+        reached = reach(places, step)
         return {
             t.name for place in reached for t in self.objects[place].tensors
         }

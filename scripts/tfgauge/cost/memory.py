@@ -8,13 +8,14 @@ import itertools
 from collections import defaultdict, deque
 
 from tfgauge.base.data_types import is_float
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
 from tfgauge.cost import list_memory, sharing, training_memory
 from tfgauge.count import rules
 from tfgauge.count.records import Record, Table
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
     Node,
@@ -223,7 +224,7 @@ class _Simulation:
             sources = control_flow.waits_for(self.nodes, self.nodes[name])
             return [s for s in sources if self._steps.get(s, -1) >= first]
 
-        return not readers <= walk.reach([result.op], before)
+        return not readers <= reach([result.op], before)
 
     def _reuse_inputs(self) -> None:
         """An in-place op takes over an input of its size that dies with it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import byte_size, element_count, is_known
 from tfgauge.count import (
     dilation,
@@ -18,7 +19,7 @@ from tfgauge.count.inference import Inference
 from tfgauge.count.records import Record, Table
 from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.run.traces import Executions, RunMetadata, TracedRun
 
@@ -39,7 +40,7 @@ def _drop_shape_only_work(table: Table, inferred: Inference) -> None:
             tensors = [t for t in tensors if inferred.shape(t) is None]
         return [node_of(tensor) for tensor in tensors]
 
-    needed = walk.reach(map(node_of, inferred.job.fetches), needed_by)
+    needed = reach(map(node_of, inferred.job.fetches), needed_by)
     for record in table.needed:
         if record.name not in needed:
             record.macs = 0

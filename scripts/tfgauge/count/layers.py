@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
 from tfgauge.count.records import Record, Table
-from tfgauge.graphdef import op_types, walk
+from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import canonical, is_control, node_of, tensor_name
 from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.profile_keys import LayerRow
@@ -162,7 +163,7 @@ def fed_records(records: list[Record]) -> set[str]:
             if not is_control(tensor):
                 users[node_of(tensor)].append(record.name)
     inputs = [op.name for op in records if op.type in op_types.PLACEHOLDERS]
-    return walk.reach(inputs, lambda name: users[name])
+    return reach(inputs, lambda name: users[name])
 
 
 def summed_row(name: str, records: list[Record], stored: set[str]) -> LayerRow:

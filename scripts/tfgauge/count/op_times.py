@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 from tfgauge.base.errors import name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.count import free_ops
 from tfgauge.count.records import Record, Table
 from tfgauge.graph.job import Job
@@ -28,7 +29,7 @@ def _product_fused_into(
         sources = [node_of(t) for t in inputs if not is_control(t)]
         return [s for s in sources if s in records and s not in ran]
 
-    names = sorted(walk.reach([last.name], absorbed_by))
+    names = sorted(reach([last.name], absorbed_by))
     parts = [last, *(records[name] for name in names)]
     return max(parts, key=lambda record: record.macs)
 
@@ -42,7 +43,7 @@ def _untimed_products(table: Table, job: Job) -> list[str]:
     users = walk.find_users(job.nodes)
     varying = [feed.node for feed in job.feeds]
     varying += [r.name for r in table.needed if r.type in op_types.VARIABLES]
-    live = walk.reach(varying, lambda n: [use.node.name for use in users[n]])
+    live = reach(varying, lambda n: [use.node.name for use in users[n]])
 
     def signature(record: Record) -> tuple[str, ...]:
         tensors = [t for t in record.inputs[:1] if not is_control(t)]

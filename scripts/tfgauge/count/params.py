@@ -11,6 +11,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from tfgauge.base.errors import name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints.graph_constants import is_weight_type, weight_constants
 from tfgauge.count import masks
@@ -51,10 +52,8 @@ class _Roles:
             if op_types.is_layer_or_lookup(node.op):
                 results.append(node.name)
         # The nodes behind a layer or an output, and those that follow an input.
-        self.forward = walk.reach(map(node_of, results), self._value_sources)
-        self.fed = walk.reach(
-            [feed.node for feed in job.feeds], self._value_users
-        )
+        self.forward = reach(map(node_of, results), self._value_sources)
+        self.fed = reach([feed.node for feed in job.feeds], self._value_users)
 
     def _value_sources(self, name: str) -> list[str]:
         node = self.nodes[name]
@@ -97,7 +96,7 @@ class _Roles:
             return self._value_sources(later)
 
         values = [node_of(write.input[1]) for write in self.writes[name]]
-        for source in walk.reach(values, sources):
+        for source in reach(values, sources):
             if self.nodes[source].op == "Mean":
                 axes = walk.const_value(self.nodes, self.nodes[source].input[1])
                 if axes is not None and 0 in axes.flat:
@@ -113,7 +112,7 @@ class _Roles:
         own = {write.name for write in self.writes.get(name, [])}
         return any(
             op_types.WRITES_VARIABLE.fullmatch(self.nodes[later].op)
-            for later in walk.reach([name], self._value_users) - own
+            for later in reach([name], self._value_users) - own
         )
 
     def is_statistic(self, name: str) -> bool:

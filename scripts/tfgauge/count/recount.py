@@ -11,12 +11,13 @@ from __future__ import annotations
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
 from tfgauge.count import free_ops, pricing, rules
 from tfgauge.count.inference import Inference
 from tfgauge.count.records import Table
 from tfgauge.count.trip_counts import Conditions
-from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors
 from tfgauge.graphdef.op_types import any_of
@@ -146,9 +147,7 @@ def warnings_about(inference: Inference) -> list[str]:
     def value_sources(name: str) -> list[str]:
         return [node_of(tensor) for tensor in data_inputs(nodes[name])]
 
-    deciding = walk.reach(
-        map(node_of, _deciding_tensors(inference)), value_sources
-    )
+    deciding = reach(map(node_of, _deciding_tensors(inference)), value_sources)
     warnings = []
     made_up = [feed.name for feed in inference.job.feeds if not feed.fixed]
     if made_up:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import shape_of
 from tfgauge.formats import input_order, repair, saved_training
 from tfgauge.formats.model import Model, Signature
-from tfgauge.graphdef import proto_files, walk
+from tfgauge.graphdef import proto_files
 from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import data_inputs, make_constant, make_node
 from tfgauge.graphdef.proto_files import MetaGraphDef
@@ -101,7 +102,7 @@ def _frozen_by_keras(objects: Sequence[Any]) -> set[int]:
             trainable = children(members["trainable_variables"])
             frozen |= children(members["variables"]) - trainable
         if "states" in members:  # Keras 2 marks an RNN's states trainable
-            frozen |= walk.reach([members["states"]], children)
+            frozen |= reach([members["states"]], children)
     return frozen
 
 

@@ -1,5 +1,6 @@
 """Tell an input that is one sample from one that is a batch."""
 
+from tfgauge.base.reach import reach
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import Nodes, attr
 from tfgauge.graphdef.walk import Use, Users
@@ -34,7 +35,7 @@ def is_one_sample(nodes: Nodes, users: Users, name: str, rank: int) -> bool:
             and not _adds_leading_axis(nodes, use, rank)
         ]
 
-    reached = walk.reach([name], still_unbatched)
+    reached = reach([name], still_unbatched)
     if any(op_types.is_layer_or_lookup(nodes[each].op) for each in reached):
         return False
     return any(

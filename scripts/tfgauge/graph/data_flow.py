@@ -2,9 +2,10 @@
 
 import itertools
 
+from tfgauge.base.reach import reach
 from tfgauge.checkpoints.graph_constants import weight_constants
 from tfgauge.graph import inputs
-from tfgauge.graphdef import control_flow, op_types, walk
+from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import Node, Nodes, data_inputs, output_tensors
 
@@ -32,7 +33,7 @@ class Flow:
                 self._visit(node)
 
         # The nodes that are part of the model for certain.
-        self.model = walk.reach(self.new_layers, self.sources)
+        self.model = reach(self.new_layers, self.sources)
 
     def tensors_taken(self, node: Node) -> list[str]:
         """Its data inputs. A loop's result also depends on the loop's body."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tfgauge.base import data_types
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import (
     FREE,
     Shape,
@@ -196,7 +197,7 @@ class _Planner:
         def users_of(name: str) -> list[str]:
             return [use.node.name for use in self.users.get(name, [])]
 
-        later = walk.reach([feed.node], users_of)
+        later = reach([feed.node], users_of)
         return any(_FILE_READERS.fullmatch(self.nodes[n].op) for n in later)
 
     def feed_first_layers(self, feed: Feed) -> str:
@@ -210,7 +211,7 @@ class _Planner:
                 else:
                     yield user.name
 
-        walk.reach([feed.node], users_short_of_layers)
+        reach([feed.node], users_short_of_layers)
         templates = [
             self.template(tensor, inputs.stated_shape(self.nodes, tensor))
             for tensor in sorted(tensors)[:4]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tfgauge.base import data_types
 from tfgauge.base.errors import UserError
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import FREE, Shape, shape_of, shapes_fit
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import (
@@ -90,7 +91,7 @@ def find_inputs(
             inputs.add(canonical(data_tensor))
         return []
 
-    walk.reach(roots, visit)
+    reach(roots, visit)
     places = {name: place for place, name in enumerate(nodes)}
 
     def graph_order(tensor: str) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.checkpoints.graph_constants import is_weight_type
 from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import inputs
@@ -63,7 +64,7 @@ def housekeeping(nodes: Nodes) -> set[str]:
         for tensor in node.input:
             followers[node_of(tensor)].append(node.name)
     seeds = [name for name, node in nodes.items() if _sets_up_or_saves(node)]
-    found = walk.reach(seeds, lambda name: followers[name])
+    found = reach(seeds, lambda name: followers[name])
     # And what serves only those, short of a variable that another starts from.
     for node in reversed(control_flow.in_order(nodes)):
         after = followers[node.name]
@@ -178,7 +179,7 @@ def _ends_of_training(nodes: Nodes) -> list[str]:
     ]
     if not Stages(flow, setup).trains:
         return []
-    after = walk.reach(updates, lambda name: followers[name])
+    after = reach(updates, lambda name: followers[name])
     return [name for name in nodes if name in after and not followers[name]]
 
 
@@ -234,7 +235,7 @@ def _behind_layers(nodes: Nodes) -> set[str]:
         if op_types.is_layer_or_lookup(node.op)
         or any(value.HasField("func") for value in node.attr.values())
     ]
-    return walk.reach(layers, sources)
+    return reach(layers, sources)
 
 
 def warn_of_unused_weights(job: Job) -> None:

@@ -3,6 +3,7 @@
 import re
 
 from tfgauge.base.data_types import is_float
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import element_count
 from tfgauge.graph import inputs
 from tfgauge.graph.data_flow import Flow
@@ -57,7 +58,7 @@ def _gradient_seeds(flow: Flow) -> set[str]:
             if shape is not None and not shape.size:
                 scalars.add(name)
     losses = [name for name in nodes if "CrossEntropy" in nodes[name].op]
-    return scalars or seeds - walk.reach(losses, flow.sources)
+    return scalars or seeds - reach(losses, flow.sources)
 
 
 def _reduces_over_batch(nodes: Nodes, node: Node) -> bool:
@@ -114,7 +115,7 @@ class Stages:
             for name, node in flow.nodes.items()
             if op_types.LAYER.fullmatch(node.op) and name not in self.chores
         ]
-        model = walk.reach(products, flow.sources)
+        model = reach(products, flow.sources)
         features = 0
         for name in products:
             features |= flow.inputs[name]

@@ -1,8 +1,8 @@
 """Refuse a job that needs an op which this TensorFlow does not have."""
 
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import walk
 from tfgauge.graphdef.names import canonical, is_control, node_of
 from tfgauge.graphdef.op_types import op_def
 
@@ -21,7 +21,7 @@ def _last_outputs(job: Job, unknown: set[str]) -> list[str]:
         return sources
 
     roots = [name for name in map(node_of, job.fetches) if name not in unknown]
-    walk.reach(roots, known_sources)
+    reach(roots, known_sources)
     return sorted(set(tensors))
 
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Container, Iterable
+from typing import NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError
+from tfgauge.base.reach import reach
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import Node, Nodes, constant_array, data_inputs
-
-T = TypeVar("T")
 
 
 class Use(NamedTuple):
@@ -23,18 +22,6 @@ class Use(NamedTuple):
 
 
 Users = dict[str, list[Use]]  # by the name of the node that is used
-
-
-def reach(starts: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
-    """Everything that repeated steps lead to, the starts included."""
-    seen = set(starts)
-    todo = list(seen)
-    while todo:
-        for following in step(todo.pop()):
-            if following not in seen:
-                seen.add(following)
-                todo.append(following)
-    return seen
 
 
 def origin(

@@ -3,6 +3,7 @@
 import re
 
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.base.shapes import show_shape
 from tfgauge.formats.model import Layer, Model
 from tfgauge.graphdef import walk
@@ -98,7 +99,7 @@ class Flow:
             users = [use.node.name for use in self.users.get(name, [])]
             return [user for user in users if user not in walls]
 
-        later = walk.reach(map(node_of, self.row_of(block).outputs), users_of)
+        later = reach(map(node_of, self.row_of(block).outputs), users_of)
         return [
             inner
             for listed, row in self.layers.items()

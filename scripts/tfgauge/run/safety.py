@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from tfgauge.base import data_types, files
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.reach import reach
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import (
@@ -147,7 +148,7 @@ def _sources_of_paths(reader: Node, nodes: Nodes) -> list[Node] | None:
         return carriers + [write.name for write in writes.get(name, [])]
 
     tensors = [reader.input[place] for place in _PATH_INPUTS[reader.op]]
-    names = walk.reach(map(node_of, tensors), sources)
+    names = reach(map(node_of, tensors), sources)
     if any(
         name not in nodes or nodes[name].op not in _KEEP_PATHS for name in names
     ):

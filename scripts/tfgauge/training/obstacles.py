@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from tfgauge.base.errors import first_line
-from tfgauge.graphdef import op_types, walk
+from tfgauge.base.reach import reach
+from tfgauge.graphdef import op_types
 
 _NOT_REACHED = "no output with a loss depends on the values of those weights"
 
@@ -27,8 +28,8 @@ def _ops_between(outputs: list[Any], weights: list[Any]) -> list[Any]:
     def sources(op: Any) -> list[Any]:
         return [tensor.op for tensor in op.inputs]
 
-    after = walk.reach([weight.op for weight in weights], users)
-    before = walk.reach([output.op for output in outputs], sources)
+    after = reach([weight.op for weight in weights], users)
+    before = reach([output.op for output in outputs], sources)
     in_order = outputs[0].graph.get_operations()
     return [op for op in reversed(in_order) if op in after and op in before]
 

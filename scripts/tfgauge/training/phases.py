@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from tfgauge.base.reach import reach
 from tfgauge.count import op_lists, params
 from tfgauge.graph import outputs
 from tfgauge.graph.data_flow import Flow
@@ -101,7 +102,7 @@ def _origins_of_updates(step: Step, nodes: Nodes) -> None:
     for weight in writes.keys() - step.state:
         own = [op.name for op in writes[weight]]
         own = [name for name in own if step.phase_of(name) == UPDATE]
-        for name in walk.reach(own, update_before):
+        for name in reach(own, update_before):
             served[name].append(weight)
     for name, weights in served.items():
         if len(weights) == 1:
@@ -132,7 +133,7 @@ def by_scopes(step: Step, nodes: Nodes, scopes: Scopes, result: str) -> None:
         elif scope == scopes.loss:
             step.loss_nodes.add(name)
     # The result waits for every update, by way of NoOps.
-    for name in walk.reach([result], lambda name: _no_ops_before(nodes, name)):
+    for name in reach([result], lambda name: _no_ops_before(nodes, name)):
         if not step.phases.keys().isdisjoint(_sources(nodes[name])):
             step.phases[name] = UPDATE
     step.phases[result] = UPDATE
@@ -192,7 +193,7 @@ def _backward_pass(flow: Flow, chores: set[str]) -> set[str]:
         return [use.node.name for use in users.get(name, [])]
 
     is_from_no_input = {name for name in chores if not flow.inputs[name]}
-    return walk.reach(named, after) | is_from_no_input
+    return reach(named, after) | is_from_no_input
 
 
 def by_structure(step: Step, job: Job, updates: list[Node]) -> None:
@@ -227,11 +228,9 @@ def by_structure(step: Step, job: Job, updates: list[Node]) -> None:
         if not param.trainable
         for op in writes.get(name, [])
     }
-    for name in (
-        walk.reach(roots, chores_before) - of_statistics - weights.keys()
-    ):
+    for name in reach(roots, chores_before) - of_statistics - weights.keys():
         if nodes[name].op not in op_types.VARIABLES | op_types.PLACEHOLDERS:
             step.phases[name] = BACKWARD
-    for name in walk.reach(roots, arithmetic_before) | step.state:
+    for name in reach(roots, arithmetic_before) | step.state:
         step.phases[name] = UPDATE
     _finish(step, nodes)
