@@ -37,54 +37,72 @@ def save(prefix, tensors):
     return prefix
 
 
-path = (
-    harness.saved_model("ResNet50", networks.FAMILIES["ResNet50"])
-    / "variables/variables"
+def faster(what, theirs, ours, ours_uncompiled, at_least):
+    harness.target(
+        f"{what}, {theirs[0]:.2f} s over {ours[0]:.3f} s",
+        theirs[0] / ours[0],
+        at_least=at_least,
+    )
+    print(
+        f"       compiling its source at each start: {ours_uncompiled[0]:.3f} "
+        f"s, {theirs[0] / ours_uncompiled[0]:.1f} times"
+    )
+
+
+def sizes(*args, root=harness.ROOT):
+    return harness.script("checkpoint_sizes", *args, root=root)
+
+
+compiled = harness.with_cached_bytecode()
+os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+
+model = harness.saved_model("ResNet50", networks.FAMILIES["ResNet50"])
+path = model / "variables/variables"
+inspect = "tensorflow.python.tools.inspect_checkpoint"
+times = harness.side_by_side(
+    [sys.executable, "-m", inspect, f"--file_name={path}"],
+    sizes(path, root=compiled),
+    sizes(path),
+    rounds=7,
 )
-inspect = [
-    sys.executable,
-    "-m",
-    "tensorflow.python.tools.inspect_checkpoint",
-    f"--file_name={path}",
-]
-ours, theirs = harness.side_by_side(
-    harness.script("checkpoint_sizes", path), inspect
-)
-harness.target(
-    f"listing, {theirs[0]:.2f} s over {ours[0]:.2f} s",
-    theirs[0] / ours[0],
-    at_least=15,
-)
+faster("listing", *times, at_least=25)
 
 with tempfile.TemporaryDirectory(dir=harness.WORK) as folder:
     path = save(
         f"{folder}/large",
         [tf.random.normal([n]) for n in [2**28] + [2**22] * 64],
     )
-    ours, theirs, read = harness.side_by_side(
-        harness.script("checkpoint_sizes", path, "-stats", 1),
-        *([sys.executable, "-c", code, path] for code in (LOOP, READ)),
+    loop, ours, uncompiled, read = harness.side_by_side(
+        [sys.executable, "-c", LOOP, path],
+        sizes(path, "-stats", 1, root=compiled),
+        sizes(path, "-stats", 1),
+        [sys.executable, "-c", READ, path],
         rounds=5,
     )
     print(
         f"merely reading the 2 GiB takes {read[0]:.2f} s; the loop holds "
-        f"{theirs[1]:.0f} MB"
+        f"{loop[1]:.0f} MB"
     )
-    harness.target(
-        f"statistics, {theirs[0]:.2f} s over {ours[0]:.2f} s",
-        theirs[0] / ours[0],
-        at_least=8,
-    )
-    harness.target("their memory in MB", ours[1], at_most=200)
+    faster("statistics", loop, ours, uncompiled, at_least=12)
+    harness.target("their memory in MB", uncompiled[1], at_most=64)
 
     paths = [
-        save(f"{folder}/{n}", [tf.ones([2, 3])] * n) for n in (10_000, 100_000)
+        save(f"{folder}/{n}", [tf.ones([2, 3])] * n) for n in (20_000, 200_000)
     ]
-    few, many = harness.side_by_side(
-        *(harness.script("checkpoint_sizes", p) for p in paths)
-    )
+    few, many = harness.side_by_side(*map(sizes, paths))
     harness.target(
-        f"100,000 tensors over 10,000, {many[0]:.2f} s over {few[0]:.2f} s",
+        f"200,000 tensors over 20,000, {many[0]:.2f} s over {few[0]:.2f} s",
         many[0] / few[0],
         at_most=12,
     )
+    check = [paths[1], "--check", "--json", f"{folder}/result.json"]
+    now, before = harness.side_by_side(
+        sizes(*check), sizes(*check, root=harness.release())
+    )
+    for place, unit in enumerate(["s", "MB"]):
+        harness.target(
+            f"--check of 200,000 tensors over release 9fc6b33's, "
+            f"{now[place]:.1f} {unit} over {before[place]:.1f} {unit}",
+            now[place] / before[place],
+            at_most=0.333,
+        )

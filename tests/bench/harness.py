@@ -1,9 +1,11 @@
 """What the benchmarks share: models on disk, whole-process timing, targets."""
 
+import compileall
 import contextlib
 import io
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -25,12 +27,30 @@ def saved_model(name, build):
     return path
 
 
-def script(name, *args):
-    return [
-        sys.executable,
-        str(ROOT / "scripts" / f"{name}.py"),
-        *map(str, args),
-    ]
+def script(name, *args, root=ROOT):
+    path = root / "scripts" / f"{name}.py"
+    return [sys.executable, str(path), *map(str, args)]
+
+
+def with_cached_bytecode():
+    """A copy of the scripts as they are after their first run, which
+    PYTHONDONTWRITEBYTECODE would keep them from becoming."""
+    root = WORK / "compiled"
+    shutil.rmtree(root, ignore_errors=True)
+    shutil.copytree(ROOT / "scripts", root / "scripts")
+    shutil.copy(ROOT / "common.py", root)
+    compileall.compile_dir(root, quiet=1)
+    return root
+
+
+def release(commit="9fc6b33"):
+    """An earlier release, from this repository's history."""
+    root = WORK / commit
+    if not root.exists():
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        root.mkdir()
+        subprocess.run(["tar", "-x"], input=archive, cwd=root, check=True)
+    return root
 
 
 def result(name, *args):

@@ -1,6 +1,5 @@
 """The error that a user can mend, and the wording of its message."""
 
-import difflib
 import re
 from collections.abc import Iterable
 
@@ -32,6 +31,8 @@ def name_a_few(names: Iterable[str], most: int = 5) -> str:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' with the nearest names, or nothing."""
+    import difflib
+
     known = list(known)
     similar = difflib.get_close_matches(name, known[:_MOST_NAMES_COMPARED], 3)
     containing = [other for other in known if name.lower() in other.lower()]

@@ -1,6 +1,7 @@
 """End cleanly: no worker and no temporary file outlives a command."""
 
 import contextlib
+import gc
 import os
 import shutil
 import signal
@@ -105,6 +106,7 @@ def _wait_for(child: int) -> int:
 def _in_child_process(work: Callable[[], int], scratch: str | None) -> int:
     # Nothing is written to this pipe. A read of it ends when the parent does.
     read_end, write_end = os.pipe()
+    gc.freeze()  # or the collector would have the child copy every page
     child = os.fork()
     if child:
         return _wait_for(child)

@@ -1,7 +1,6 @@
 """Statistics of timing samples. No clock is read here."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
@@ -33,7 +32,7 @@ def percentile(values: Sequence[float], percent: float) -> float:
 def summarize(values: Sequence[float]) -> Summary:
     return {
         "median": percentile(values, 50),
-        "mean": statistics.fmean(values),
+        "mean": math.fsum(values) / len(values),
         "min": min(values),
         "p90": percentile(values, 90),
         "p99": percentile(values, 99),
@@ -66,6 +65,8 @@ def estimate_ratio(
 
     The noise is Welch's interval on the logarithms.
     """
+    import statistics  # which is slow, and of no use to most commands
+
     new_logs = [math.log(value) for value in new]
     old_logs = [math.log(value) for value in old]
     ratio = math.exp(statistics.fmean(new_logs) - statistics.fmean(old_logs))

@@ -1,7 +1,6 @@
 """Tables as text, Markdown, LaTeX, CSV or HTML. A name in a cell stays text."""
 
 import csv
-import html
 import io
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -106,6 +105,8 @@ def _as_latex(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
 
 
 def _as_html(table: Sequence[Sequence[Cell]], is_left: list[bool]) -> str:
+    import html
+
     rows = _show_cells(table, lambda text: html.escape(printable(text)))
     sides = ["left" if left else "right" for left in is_left]
     lines = ["<table>"]

@@ -3,12 +3,11 @@
 import enum
 import json
 import re
-import zipfile
 from typing import Any
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError
-from tfgauge.lite_files import schema
+from tfgauge.lite_files import IDENTIFIER as TFLITE_IDENTIFIER
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a LevelDB table
 TABLE_FOOTER_SIZE = 48
@@ -52,6 +51,8 @@ def pickle_error(what: str) -> UserError:
 
 
 def _kind_of_zip(path: str) -> FileKind:
+    import zipfile
+
     try:
         with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
             names = archive.namelist()
@@ -140,7 +141,7 @@ def kind_of(path: str) -> FileKind:
         raise LfsPointerError(
             f"{path} is a Git LFS pointer. Run `git lfs pull`."
         )
-    if start[4:8] == schema.IDENTIFIER:
+    if start[4:8] == TFLITE_IDENTIFIER:
         return FileKind.TFLITE
     if start.startswith(b"PK"):
         return _kind_of_zip(path)

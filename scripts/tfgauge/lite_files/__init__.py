@@ -2,3 +2,5 @@
 
 It may import base.
 """
+
+IDENTIFIER = b"TFL3"  # which every such file has at byte 4

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.shapes import FREE
-from tfgauge.lite_files import checks, schema
+from tfgauge.lite_files import IDENTIFIER, checks, schema
 from tfgauge.lite_files.contents import (
     LiteFile,
     Operator,
@@ -253,7 +253,7 @@ def _unnamed_signature(subgraph: Subgraph) -> Signature:
 
 
 def _parse(data: memoryview, path: str) -> LiteFile:
-    if data[4:8] != schema.IDENTIFIER:
+    if data[4:8] != IDENTIFIER:
         raise Damaged("it does not start as a TFLite file does")
     reader = _Reader(data)
     subgraphs = [reader.subgraph(table) for table in reader.model.tables(2)]

@@ -5,7 +5,6 @@ from tfgauge.lite_files.flatbuffer import Table
 
 Options = dict[str, tuple[int, ...]]  # a single number is a tuple of one
 
-IDENTIFIER = b"TFL3"  # which is at byte 4
 VERSION = 3
 
 # Both lists are in the order of their codes.
