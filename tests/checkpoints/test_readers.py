@@ -14,6 +14,7 @@ import tensorflow as tf
 from support.builders import SHARD, save_tensors
 from support.tools import run, sizes_result
 from tfgauge.base.data_types import numpy_dtype
+from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints import bundle_index, encoding
 from tfgauge.checkpoints.bundle_store import BundleStore
 from tfgauge.checkpoints.encoding import join_crcs, masked_crc, read_varint
@@ -138,3 +139,15 @@ def test_joined_checksums():
     assert join_crcs(
         google_crc32c.value(a), google_crc32c.value(b), len(b)
     ) == google_crc32c.value(a + b)
+
+
+def test_snappy():
+    """12 bytes: the literal "abc", 7 copied from 3 back, and 2 from 10 back."""
+    literal = bytes([2 << 2]) + b"abc"
+    overlapping = bytes([(7 - 4) << 2 | 1, 3])
+    far = bytes([(2 - 1) << 2 | 2, 10, 0])
+    packed = bytes([12]) + literal + overlapping + far
+    assert encoding.unsnappy(packed) == b"abcabcabcaab"
+    for damaged in packed[:-3], bytes([7]) + overlapping:
+        with pytest.raises(Damaged):
+            encoding.unsnappy(damaged)

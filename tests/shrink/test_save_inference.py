@@ -171,7 +171,8 @@ def test_keras_weights(name):
     plain = classifier()
     plain.load_weights("small.weights.h5")
     assert np.array_equal(plain(EXAMPLES), model(EXAMPLES))
-    assert sizes_result("small.weights.h5")["total_bytes"] == 4 * 403
+    by_role = sizes_result("small.weights.h5")["bytes_by_role"]
+    assert (by_role["weights"], by_role["optimizer"]) == (4 * 403, 0)
 
 
 def test_a_vocabulary_is_kept():

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ from support.builders import (
     v1,
 )
 from support.tools import command, error, run, sizes_result
+from support.trained import flip
 from tfgauge.checkpoints import store
 from tfgauge.sizes import tensor_stats
 
@@ -34,12 +36,6 @@ def stats(*args):
         t["name"]: t["stats"]
         for t in sizes_result(*args, "-stats", 1)["tensors"]
     }
-
-
-def flip(path, at):
-    data = bytearray(Path(path).read_bytes())
-    data[at] ^= 1
-    Path(path).write_bytes(data)
 
 
 def test_the_originals_lines():
@@ -308,3 +304,26 @@ def test_diff_of_nan_and_of_large_integers():
     )
     n, w = sizes_result(old, "--diff", new)["diff"]["changed"]
     assert (n["max_abs"], w["max_abs"], w["non_finite"]) == (1, 1, 1)
+
+
+def test_many_small_tensors_each_have_their_own_statistics():
+    rng = np.random.default_rng(0)
+    tensors = {f"t{i}": rng.normal(i, 1, 6) for i in range(1200)}
+    tensors["t5"][:2] = 0
+    tensors["t7"] *= 1e120
+    tensors["t9"][0] = np.nan
+    found = stats(save_tensors(**tensors))
+    for name, values in tensors.items():
+        finite = [float(value) for value in values if np.isfinite(value)]
+        assert found[name] == pytest.approx(
+            {
+                "min": min(finite),
+                "mean": statistics.mean(finite),
+                "max": max(finite),
+                "std": statistics.pstdev(finite),
+                "nan": 6 - len(finite),
+                "inf": 0,
+                "zeros": finite.count(0),
+            },
+            rel=1e-12,
+        )

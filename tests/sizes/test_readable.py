@@ -82,3 +82,10 @@ def test_small_tensors_have_a_size_and_statistics_have_headings():
     assert ["name", "size", "min", "mean", "max", "std"] in [
         line.split()[:6] for line in lines
     ]
+
+
+def test_a_diffs_verdict_is_about_the_weights():
+    old = save_tensors("./a", **{"w": [10.0], "w/Adam": [1.0]})
+    new = save_tensors("./b", **{"w": [11.0], "w/Adam": [9.0]})
+    report = run("checkpoint_sizes", old, "--diff", new).out
+    assert "Most changed: w by up to 1, 10.000% of its norm" in report

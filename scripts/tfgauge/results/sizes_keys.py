@@ -57,6 +57,7 @@ class TensorChange(TypedDict):
     name: str  # its key in the old file, unless it was added
     variable: NotRequired[str | None]
     new_name: NotRequired[str]  # if its key is another in the new file
+    role: NotRequired[str]  # unless it is a weight
     # A tensor that was reshaped or retyped.
     old: NotRequired[list[int] | str]
     new: NotRequired[list[int] | str]

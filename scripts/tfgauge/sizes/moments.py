@@ -107,10 +107,10 @@ def moments_of(values: Array, scratch: Array | None = None) -> Moments:
         moments.inf = values.size - moments.count - moments.nan
         return moments
 
+    zeros = int(np.count_nonzero(values == 0))
     wide = np.empty(values.size) if scratch is None else scratch[: values.size]
     wide[:] = values
     mean, std = _mean_and_std(wide, largest=max(-least, most))
-    zeros = int(np.count_nonzero(values == 0))
     return Moments(values.size, mean, std, least, most, zeros)
 
 

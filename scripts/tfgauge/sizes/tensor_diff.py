@@ -106,6 +106,8 @@ def _entry(tensor: Tensor, partner: Tensor | None = None) -> TensorChange:
     entry: TensorChange = {"name": tensor.name}
     if tensor.label:
         entry["variable"] = tensor.label
+    if tensor.role != "weights":
+        entry["role"] = tensor.role
     if partner and partner.name != tensor.name:
         entry["new_name"] = partner.name
     return entry

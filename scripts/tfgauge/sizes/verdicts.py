@@ -69,8 +69,11 @@ def describe_change(change: TensorChange) -> str:
 
 
 def furthest_first(changes: list[TensorChange]) -> list[TensorChange]:
-    def distance(change: TensorChange) -> tuple[bool, float]:
-        return "non_finite" in change, change.get("relative") or 0
+    """Weights come before slots and counters, which always move far."""
+
+    def distance(change: TensorChange) -> tuple[bool, bool, float]:
+        is_weight = "role" not in change
+        return "non_finite" in change, is_weight, change.get("relative") or 0
 
     return sorted(changes, key=distance, reverse=True)
 
