@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from support.builders import SHARD, save_tensors
 from support.tools import run, sizes_result
+from support.trained import flip
 from tfgauge.base.data_types import numpy_dtype
 from tfgauge.base.errors import Damaged
-from tfgauge.checkpoints import bundle_index, encoding
+from tfgauge.checkpoints import bundle_index, encoding, store
 from tfgauge.checkpoints.bundle_store import BundleStore
 from tfgauge.checkpoints.encoding import join_crcs, masked_crc, read_varint
 
@@ -151,3 +152,13 @@ def test_snappy():
     for damaged in packed[:-3], bytes([7]) + overlapping:
         with pytest.raises(Damaged):
             encoding.unsnappy(damaged)
+
+
+def test_a_large_string_tensor_is_checked_in_pieces(monkeypatch):
+    monkeypatch.setattr(store, "PIECE_BYTES", 7)
+    path = save_tensors(words=["a" * length for length in range(0, 400, 9)])
+    assert run("checkpoint_sizes", path, "--check").status == 0
+    for at in 20, -1:  # in a length, and in the text
+        flip(path + SHARD, at)
+        assert run("checkpoint_sizes", path, "--check").status == 1
+        flip(path + SHARD, at)

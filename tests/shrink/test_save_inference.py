@@ -29,6 +29,7 @@ from support.trained import (
     classifier,
     fitted,
     flip,
+    save,
     tf1_layer,
     tf1_run,
 )
@@ -139,6 +140,18 @@ def test_tf2_checkpoint():
     assert np.array_equal(compiled(EXAMPLES), model(EXAMPLES))
 
 
+def test_a_program_that_has_an_iterator_restores_the_copy():
+    def root(value):
+        batches = iter(tf.data.Dataset.range(99).shuffle(50))
+        return tf.train.Checkpoint(w=tf.Variable([value]), batches=batches)
+
+    root(3.0).write("model")
+    assert shrink("model", "small")["dropped"]
+    restored = root(0.0)
+    restored.read("small").expect_partial()
+    assert restored.w.numpy() == [3.0]
+
+
 def test_tf2_objects_that_only_sound_like_an_optimizer_are_kept():
     part = tf.Module()
     part.kernel = tf.Variable(tf.ones([3, 3]))
@@ -203,6 +216,48 @@ def test_averages_of_a_keras_optimizer_are_kept():
     assert sorted(kept) == sorted(each.numpy().tobytes() for each in averages)
     loaded = keras.models.load_model("small.keras")
     assert np.array_equal(loaded(EXAMPLES), model(EXAMPLES))
+
+
+@needs_keras_3
+@pytest.mark.parametrize("suffix", [".keras", ".weights.h5"])
+@pytest.mark.parametrize("name", ["Adam", "SGD", "RMSprop"])
+def test_averages_that_lag_far_behind_are_kept(name, suffix):
+    optimizer = getattr(keras.optimizers, name)(use_ema=True)
+    model = fitted(classifier(), optimizer)
+    for average in optimizer._model_variables_moving_average:
+        average.assign(-average)
+    save(model, "model" + suffix)
+    saved = shrink("model" + suffix, "small" + suffix)
+    kept = saved["kept_averages"] + saved["kept_in_doubt"]
+    sizes = {
+        row["name"]: row["bytes"]
+        for row in sizes_result("small" + suffix)["tensors"]
+    }
+    copies = 2 if (name, suffix) == ("RMSprop", ".keras") else 1
+    assert sum(sizes[key] for key in kept) == copies * 4 * 403
+
+
+@needs_keras_3
+def test_a_layer_that_counts_and_is_called_optimizer_is_kept():
+    class Codebook(keras.layers.Layer):
+        def build(self, shape):
+            self.count = self.add_weight((), "zeros", "int32", trainable=False)
+            self.codes = self.add_weight((6, 5))
+
+        def call(self, x):
+            return x @ self.codes
+
+    class Quantizer(keras.layers.Layer):
+        def build(self, shape):
+            self.optimizer = Codebook()
+            self.optimizer.build(shape)
+
+        def call(self, x):
+            return self.optimizer(x)
+
+    keras.Sequential([keras.Input((6,)), Quantizer()]).save("m.keras")
+    assert shrink("m.keras", "small.keras")["dropped"] == []
+    assert sizes_result("m.keras")["inference_bytes"] == 4 * 6 * 5
 
 
 def test_refusals():

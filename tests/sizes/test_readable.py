@@ -6,17 +6,9 @@ import pytest
 
 from support.builders import KERAS_3, needs_keras_3, save_tensors
 from support.tools import run, sizes_result
-from support.trained import classifier, fitted
+from support.trained import classifier, fitted, save
 
 SUFFIXES = [".keras", ".h5"] + [".weights.h5"] * KERAS_3
-
-
-def save(model, path):
-    if path.endswith(".weights.h5"):
-        model.save_weights(path)
-    else:
-        model.save(path)
-    return path
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -56,6 +48,13 @@ def test_a_diff_pairs_slots_by_their_variable():
     assert diff.keys() == {"added", "unchanged"}
     assert len(diff["added"]) == 6
     assert all("middle/" in row["variable"] for row in diff["added"])
+
+
+def test_a_diff_of_two_keras_formats_goes_by_name():
+    model = classifier()
+    found = sizes_result(save(model, "a.keras"), "--diff", save(model, "b.h5"))
+    assert len(found["diff"]["unchanged"]) == 4
+    assert not found["diff"]["added"]
 
 
 def test_top_bounds_every_list():

@@ -130,3 +130,28 @@ def test_bad_input():
     assert "will not be overwritten" in error(
         "checkpoint_sizes", "run", "--all", "--json", "run/ckpt-1.index"
     )
+
+
+@pytest.mark.parametrize(
+    ("names", "steps"),
+    [
+        ("e1_step500 e1_step1000 e2_step1500", [500, 1000, 1500]),
+        ("w.01.0.91 w.02.0.52 w.10.0.33", [1, 2, 10]),
+        ("m-0.91-1 m-0.52-2 m-0.33-3", [1, 2, 3]),
+        ("acc91_epoch1 acc95_epoch2 acc93_epoch3", [1, 2, 3]),
+        ("m_500 m_1k m_2k", [500, 1000, 2000]),
+        ("m_2024-01-31_23-59 m_2024-02-01_00-05", [None, None]),
+    ],
+)
+def test_steps_among_other_numbers(names, steps):
+    paths = [f"./{name}.npz" for name in names.split()]
+    for age, path in enumerate(paths):
+        np.savez(path, w=[1.0])
+        os.utime(path, (age, age))
+    os.symlink(paths[-1], "latest.npz")
+    found = sizes_result(".", "--all")
+    assert [row["path"] for row in found["checkpoints"]] == paths
+    assert [row["step"] for row in found["checkpoints"]] == steps
+    assert found["disk_bytes"] == size_of(*paths)
+    os.remove("latest.npz")
+    assert sizes_result(".")["model"] == paths[-1]

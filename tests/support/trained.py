@@ -54,3 +54,11 @@ def flip(path, at):
     data = bytearray(Path(path).read_bytes())
     data[at] ^= 1
     Path(path).write_bytes(data)
+
+
+def save(model, path):
+    if path.endswith(".weights.h5"):
+        model.save_weights(path)
+    else:
+        model.save(path)
+    return path

@@ -29,6 +29,10 @@ def _read_length(data: bytes, position: int) -> tuple[int, int]:
     return length, position
 
 
+def _fixed_size(length: int) -> bytes:
+    return length.to_bytes(4 if length < 2**32 else 8, "little")
+
+
 def _split_strings(data: bytes, count: int) -> tuple[list[bytes], bytes]:
     """The elements of a string tensor, and the bytes that its CRC is of.
 
@@ -41,7 +45,7 @@ def _split_strings(data: bytes, count: int) -> tuple[list[bytes], bytes]:
     for _ in range(count):
         length, position = _read_length(data, position)
         lengths.append(length)
-        checked.append(length.to_bytes(4 if length < 2**32 else 8, "little"))
+        checked.append(_fixed_size(length))
     checked.append(data[position:])
     position += _CHECKSUM_SIZE
     elements = []
@@ -140,6 +144,40 @@ class BundleStore(Store):
         if encoding.HAVE_CRC:
             check_crc(extend_crc(0, checked), part)
         return elements
+
+    def _check_strings(self, part: Part) -> None:
+        """As _split_strings() has it, but in pieces."""
+        left = math.prod(part.shape)
+        crc = 0
+        unread = b""
+        for data in self.read_span(part, 0, part.size):
+            data = unread + data
+            position = 0
+            checked = bytearray()
+            # A length may go on in the next piece. The last has a checksum
+            # after it.
+            while left and position + _CHECKSUM_SIZE < len(data):
+                length, position = read_varint(data, position)
+                if length > part.size:
+                    raise Damaged("a length in its data is impossible")
+                checked += _fixed_size(length)
+                left -= 1
+            unread = data[position:] if left else b""
+            crc = extend_crc(crc, bytes(checked))
+            if not left:
+                crc = extend_crc(crc, data[position:])
+        check_crc(crc, part)
+
+    def check_opaque(self, name: str) -> None:
+        """Raise Damaged unless a tensor that holds no numbers is intact."""
+        tensor = self.tensors[name]
+        is_large = tensor.bytes > 16 * store.PIECE_BYTES
+        if tensor.dtype != "string" or not is_large or not encoding.HAVE_CRC:
+            self.array(name)
+            return
+        self._require_data(name)
+        for part in self.entries[name].parts:
+            self._check_strings(part)
 
     def _read_part(self, part: Part, dtype: str) -> Array:
         import numpy as np

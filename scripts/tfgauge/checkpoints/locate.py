@@ -10,6 +10,7 @@ import re
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
+from tfgauge.checkpoints import steps
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of, read_json
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
@@ -68,12 +69,20 @@ def _by_number(path: str) -> list[str]:
     return [part.zfill(24) for part in re.split(r"(\d+)", path)]
 
 
+def _by_step(folder: str, paths: set[str]) -> list[str]:
+    ordered = sorted(paths, key=_by_number)
+    named = steps.by_name(folder, ordered)
+    if len(named) == len(ordered):
+        ordered.sort(key=lambda path: named[path])
+    return ordered
+
+
 def checkpoints_in(folder: str) -> list[str]:
     """The checkpoint prefixes in a folder, by rising step."""
     paths = files_ending(folder, (".index",))
     if not paths:
         paths = [path for path in files.list_dir(folder) if _is_table(path)]
-    return sorted({prefix_of(path) for path in paths}, key=_by_number)
+    return _by_step(folder, {prefix_of(path) for path in paths})
 
 
 def shard_path(index_path: str, written: str) -> str:
@@ -107,7 +116,7 @@ def _whole_of(path: str) -> str:
 def array_files_in(folder: str) -> list[str]:
     """A folder's Keras and numpy files, by rising number."""
     paths = {_whole_of(path) for path in files_ending(folder, _WEIGHT_SUFFIXES)}
-    return sorted(paths, key=_by_number)
+    return _by_step(folder, paths)
 
 
 def weight_files_in(folder: str) -> list[str]:
@@ -218,6 +227,10 @@ def _pick_from_folder(folder: str, notes: list[str]) -> str:
     if found := saved_model_in(folder) or latest_checkpoint(folder, notes):
         return found
     paths = weight_files_in(folder)
+    if not paths and not files_ending(folder, (*MODEL_SUFFIXES, ".tflite")):
+        inner = filter(files.is_dir, files.list_dir(folder))
+        below = {path for each in inner for path in weight_files_in(each)}
+        paths = _by_step(folder, below)
     if not paths:
         return only_file(folder, MODEL_SUFFIXES, "checkpoint")
     if len(paths) > 1:

@@ -12,6 +12,7 @@ from tfgauge.checkpoints.file_kinds import is_lfs_pointer
 
 PIECE_BYTES = 2**20  # how much of a tensor is read at a time
 LARGE_BYTES = 2**17  # from which a graph's constant is worth naming
+OTHER_SLOT = "slot_"  # starts the kind of a slot whose purpose is not known
 _MOST_IMPLIED_ELEMENTS = 2**26
 
 

@@ -229,6 +229,12 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
         tensor.role = role_of(key, tensor)
 
 
+def _holds_only_copies(group: str, tensors: dict[str, Tensor]) -> bool:
+    inside = {t.shape for key, t in tensors.items() if key.startswith(group)}
+    outside = {t.shape for k, t in tensors.items() if not k.startswith(group)}
+    return inside <= outside | {()}
+
+
 def _keras_3_optimizers(tensors: dict[str, Tensor]) -> tuple[str, ...]:
     """Their groups. An optimizer's first variable is its count of steps."""
     groups = ["optimizer/"]
@@ -237,7 +243,10 @@ def _keras_3_optimizers(tensors: dict[str, Tensor]) -> tuple[str, ...]:
         owner = key.removesuffix("vars/0")
         is_a_layer = re.search(r"(^|/)layers/[^/]+/$", owner)
         if is_counter and owner not in (key, "") and not is_a_layer:
-            groups.append(owner)
+            rate = tensors.get(owner + "vars/1")
+            has_a_rate = rate is not None and not rate.shape
+            if has_a_rate or _holds_only_copies(owner, tensors):
+                groups.append(owner)
     return tuple(groups)
 
 

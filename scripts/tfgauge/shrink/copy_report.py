@@ -36,6 +36,8 @@ def lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
     if less > 0:
         share = show_share(less, store.disk_bytes)
         first += f", which saves {show_size(less)} ({share})"
+    else:
+        first += ", which is no smaller"
     found = [first]
     if saved["dropped"]:
         found.append(
@@ -46,12 +48,17 @@ def lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
     if saved["kept_averages"]:
         averages = _some(store, saved["kept_averages"], top)
         found.append(f"Kept as moving averages: {averages}")
+        if store.tensors[saved["kept_averages"][0]].optimizer:
+            found.append(
+                "Keras will not load those. To infer with them, call the "
+                "optimizer's finalize_variable_values() before saving."
+            )
     if saved["kept_in_doubt"]:
         found.append(
             f"Kept in doubt: {_some(store, saved['kept_in_doubt'], top)}"
         )
     count = len(store.tensors) - len(saved["dropped"])
     found.append(f"The copy was read back: its {count:,} tensor(s) are intact.")
-    if saved["dropped"]:
+    if saved["dropped"] and not saved["kept_in_doubt"]:
         found += _how_to_load(store)
     return found

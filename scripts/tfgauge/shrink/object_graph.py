@@ -34,6 +34,10 @@ def _stays(
 def without(graph: bytes, dropped: set[str]) -> bytes:
     """Objects go by their place, so one that is gone stays as an empty one."""
     objects = submessages(graph, _OBJECTS)
+    # The graph has an iterator's key without the end that its tensor's has.
+    dropped = dropped | {
+        key.removesuffix("_STATE") for key in dropped if "/ITERATOR" in key
+    }
     gone = {
         place
         for place, each in enumerate(objects)

@@ -7,15 +7,18 @@ optimizer's suffix and its variable's shape.
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
 from tfgauge.base.data_types import NUMERIC, Array
 from tfgauge.base.errors import Damaged, UserError
-from tfgauge.checkpoints import roles, structured_roles
+from tfgauge.checkpoints import keras_config, roles, structured_roles
+from tfgauge.checkpoints.keras_config import Settings
 from tfgauge.checkpoints.keras_shards import group_names, hdf5_files
-from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.checkpoints.store import OTHER_SLOT, Store, Tensor
 
 _KERAS_OPTIMIZER = re.compile(
     r"(n?adam(w|ax)?|ada(delta|factor|grad)|ftrl|lamb|lion|muon|rmsprop|sgd"
@@ -42,24 +45,23 @@ def _slots_by_name(store: Store) -> set[str]:
     return variables.keys() - variables.values()  # those are trained themselves
 
 
-def _of_keras_optimizers(store: Store) -> set[str]:
-    """Keras calls its own attribute `optimizer`. One that the user added, as a
-    GAN has two, must have the name of one of Keras's classes."""
-    names = group_names(store)
-    found = set()
-    for key, tensor in store.tensors.items():
-        group = tensor.optimizer
-        counter = store.tensors.get(f"{group}/vars/0")
-        counts_steps = (
-            counter and roles.is_integer(counter) and not counter.shape
-        )
-        name = names.get(group, "").lower().replace("_", "")
-        is_of_keras = group.rpartition("/")[2] == "optimizer" or (
-            _KERAS_OPTIMIZER.fullmatch(name)
-        )
-        if (counts_steps and is_of_keras) or group == "optimizer_weights":
-            found.add(key)
-    return found
+def _is_keras_optimizer(
+    store: Store, group: str, name: str, tensors: list[Tensor]
+) -> bool:
+    """A layer may count its steps too, and may be held as `optimizer`."""
+    if group == "optimizer_weights":
+        return True
+    counter = store.tensors.get(f"{group}/vars/0")
+    if not counter or counter.shape or not roles.is_integer(counter):
+        return False
+    if _KERAS_OPTIMIZER.fullmatch(name.lower().replace("_", "")):
+        return True
+    if group.rpartition("/")[2] == "optimizer":
+        rate = store.tensors.get(f"{group}/vars/1")
+        return not name or (rate is not None and not rate.shape)
+    # Under any other name, it must have two slots for each of several weights.
+    kinds = Counter(tensor.slot_kind for tensor in tensors if tensor.shape)
+    return len(kinds) > 1 and "" not in kinds and min(kinds.values()) > 1
 
 
 def _sample(store: Store, tensor: Tensor) -> Array:
@@ -70,42 +72,92 @@ def _is_a_matrix(tensor: Tensor) -> bool:
     return len(tensor.shape) > 1 and tensor.size > 0 and tensor.dtype in NUMERIC
 
 
-def _unnamed_averages(
-    store: Store, state: set[str]
-) -> tuple[set[str], set[str]]:
-    """Keras 3 only numbers its slots, but an average stays close to its weight.
+class _Likeness:
+    """Keras only numbers its slots, but an average resembles its weight."""
 
-    Returns the slots of the kinds that are averages, and the state of those
-    optimizers that have one among slots whose kinds are not known.
-    """
-    weights = defaultdict(list)
-    for tensor in filter(_is_a_matrix, store.tensors.values()):
-        if tensor.role == "weights":
-            weights[tensor.shape].append(_sample(store, tensor))
-    slots = [store.tensors[key] for key in state]
-    close = []
-    for slot in filter(_is_a_matrix, slots):
-        if candidates := weights[slot.shape]:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._weights = defaultdict(list)
+        for tensor in filter(_is_a_matrix, store.tensors.values()):
+            if tensor.role == "weights":
+                self._weights[tensor.shape].append(_sample(store, tensor))
+
+    def _beside_weights(self, slot: Tensor) -> Iterator[tuple[Array, Array]]:
+        if _is_a_matrix(slot):
+            sample = _sample(self._store, slot)
+            for weight in self._weights[slot.shape]:
+                yield sample, weight
+
+    def is_close(self, slot: Tensor) -> bool:
+        return any(
+            norm(own - weight) < norm(weight) / 2
+            for own, weight in self._beside_weights(slot)
+        )
+
+    def has_the_scale(self, slot: Tensor) -> bool:
+        """As an average has that lags far behind."""
+        return any(
+            norm(weight) / 8 < norm(own) < 8 * norm(weight) and own.min() < 0
+            for own, weight in self._beside_weights(slot)
+        )
+
+
+def _sort_slots(
+    tensors: list[Tensor], likeness: _Likeness, settings: Settings
+) -> Choice:
+    """The variables of one Keras optimizer."""
+    every = {tensor.name for tensor in tensors}
+    if settings and not settings.get("use_ema"):
+        return Choice(every, set(), set())
+    candidates = defaultdict(list)  # by kind, which is "" if it is not known
+    for slot in tensors:
+        kind = slot.slot_kind.rpartition("/")[2]
+        if slot.shape and (not kind or kind.startswith(OTHER_SLOT)):
+            candidates[kind].append(slot)
+    averages: set[str] = set()
+    in_doubt: set[str] = set()
+    for kind, slots in candidates.items():
+        names = {slot.name for slot in slots}
+        is_close = any(map(likeness.is_close, slots))
+        if kind and (is_close or (settings and len(candidates) == 1)):
+            averages |= names
+        elif (
+            is_close
+            or settings
+            or kind
+            and any(map(likeness.has_the_scale, slots))
+        ):
+            in_doubt |= names
+    if averages:  # it has only one kind of them
+        in_doubt = set()
+    return Choice(every - averages - in_doubt, averages, in_doubt)
+
+
+def _in_keras_file(store: Store, averages: set[str]) -> set[str]:
+    """The training state. The averages that it finds are added to that set."""
+    groups = defaultdict(list)
+    for tensor in store.tensors.values():
+        if tensor.optimizer and tensor.name not in averages:
+            groups[tensor.optimizer].append(tensor)
+    names = group_names(store)
+    config = keras_config.read(store)
+    likeness = _Likeness(store)
+    state = set()
+    for group, tensors in groups.items():
+        if _is_keras_optimizer(store, group, names.get(group, ""), tensors):
+            settings = keras_config.optimizer_of(config, group)
             with np.errstate(all="ignore"):
-                gaps = np.linalg.norm(candidates - _sample(store, slot), axis=1)
-                if (gaps < np.linalg.norm(candidates, axis=1) / 2).any():
-                    close.append(slot)
-    kinds = Counter(slot.slot_kind for slot in close if slot.slot_kind)
-    unsorted = {slot.optimizer for slot in close if not slot.slot_kind}
-    return (
-        {slot.name for slot in slots if slot.slot_kind in kinds},
-        {slot.name for slot in slots if slot.optimizer in unsorted},
-    )
+                own = _sort_slots(tensors, likeness, settings)
+            state |= own.dropped
+            averages |= own.averages
+    return state
 
 
 def choose(store: Store) -> Choice:
     tensors = store.tensors.values()
     averages = {t.name for t in tensors if t.role == "moving_averages"}
     if hdf5_files(store):
-        state = _of_keras_optimizers(store) - averages
-        unnamed, may_have_some = _unnamed_averages(store, state)
-        averages |= unnamed
-        state -= unnamed | may_have_some
+        state = _in_keras_file(store, averages)
     elif structured_roles.OBJECT_GRAPH in store.tensors:
         try:
             state = structured_roles.sure_training_state(store)

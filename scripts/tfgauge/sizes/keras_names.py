@@ -6,14 +6,12 @@ the layer's class.
 """
 
 import contextlib
-import json
 import re
-import zipfile
 from collections import Counter, defaultdict
-from typing import Any
 
-from tfgauge.base import files
-from tfgauge.checkpoints.array_files import READ_ERRORS, H5Store
+from tfgauge.checkpoints import keras_config
+from tfgauge.checkpoints.array_files import H5Store
+from tfgauge.checkpoints.keras_config import Settings
 from tfgauge.checkpoints.keras_shards import group_names, hdf5_files
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.keras_files.hdf5_weights import split_path
@@ -40,8 +38,6 @@ _VARIABLES = {
     ],
 }
 
-Settings = dict[str, Any]
-
 
 def _plain(path: str) -> str:
     """The versions of Keras differ in where they put a class's underscores."""
@@ -61,27 +57,20 @@ def _add_layers(
         _add_layers(entry["config"], f"{group}/", found)
 
 
-def _settings_by_group(store: Store) -> dict[str, Settings]:
+def _settings_by_group(config: Settings) -> dict[str, Settings]:
     found: dict[str, Settings] = {}
-    if store.format != "Keras archive":
-        return found
-    with (
-        contextlib.suppress(*READ_ERRORS, AttributeError, RecursionError),
-        files.open_binary(store.path) as file,
-        zipfile.ZipFile(file) as archive,
-    ):
-        _add_layers(
-            json.loads(archive.read("config.json"))["config"], "", found
-        )
+    with contextlib.suppress(LookupError, TypeError, AttributeError):
+        _add_layers(config["config"], "", found)
     return found
 
 
-def _by_shapes(tensors: list[Tensor]) -> list[str]:
+def _by_shapes(tensors: list[Tensor], hints: str) -> list[str]:
     """For a layer that is an attribute of another, whose class is not
     stored."""
     shapes = [tensor.shape for tensor in tensors]
     if len(shapes) == 4 and len(set(shapes)) == 1 and len(shapes[0]) == 1:
-        return ["gamma", "beta", *_STATISTICS]
+        is_batch_norm = re.search("bn|batch_?norm", hints, re.IGNORECASE)
+        return ["gamma", "beta", *_STATISTICS] if is_batch_norm else []
     if len(shapes) == 2 and len(shapes[0]) > len(shapes[1]) > 0:
         is_bias = shapes[0][-len(shapes[1]) :] == shapes[1]
         return ["kernel", "bias"] if is_bias else []
@@ -101,7 +90,7 @@ def _variable_names(
             if not names and re.fullmatch(pattern, kind):
                 names = known
     if not names and not is_in_list:
-        names = _by_shapes(tensors)
+        names = _by_shapes(tensors, " ".join(kinds))
     if "gamma" in names and len(tensors) < len(names):
         absent = {"gamma": "scale", "beta": "center"}
         names = [n for n in names if settings.get(absent.get(n, ""), True)]
@@ -112,7 +101,8 @@ def _variable_names(
 
 class _Namer:
     def __init__(self, store: Store) -> None:
-        self.settings = _settings_by_group(store)
+        self.config = keras_config.read(store)
+        self.settings = _settings_by_group(self.config)
         self.names = {
             "/".join(split_path(group)): name
             for group, name in group_names(store).items()
@@ -157,7 +147,7 @@ def _label_numbered(store: Store, parts: list[H5Store]) -> None:
         group = split_path(path)
         tensors = [by_number[number] for number in sorted(by_number)]
         if tensors[0].optimizer:
-            optimizers[path] = tensors
+            optimizers[path] = dict(sorted(by_number.items()))
             continue
         layer = namer.layer_path(group)
         settings = namer.settings.get(_plain(path), {})
@@ -174,9 +164,14 @@ def _label_numbered(store: Store, parts: list[H5Store]) -> None:
                 trained.append(tensor)
 
     order = keras_slots.Order(parts)
-    for path, tensors in optimizers.items():
-        keras_slots.label(
-            tensors, path, namer.names.get(path, ""), trained, order
+    for path, by_number in optimizers.items():
+        settings = keras_config.optimizer_of(namer.config, path)
+        name = settings.get("class_name") or namer.names.get(path, "")
+        main = keras_slots.main_slots(name, settings)
+        keras_slots.label(by_number, path, main, trained, order)
+    if not namer.settings and not any(namer.names.values()):
+        store.warnings.append(
+            "The file has no layer names. Layers go by their class and place."
         )
 
 

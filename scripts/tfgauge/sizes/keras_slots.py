@@ -1,4 +1,4 @@
-"""Which variable each of a Keras 3 optimizer's numbered slots belongs to.
+"""Which variable each of a Keras optimizer's numbered slots belongs to.
 
 An optimizer makes its slots in passes over the trained variables: one slot a
 variable, or in the main pass of some, two. Shapes show where each pass starts.
@@ -11,7 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from tfgauge.checkpoints.array_files import H5Store
-from tfgauge.checkpoints.store import Tensor
+from tfgauge.checkpoints.keras_config import Settings
+from tfgauge.checkpoints.store import OTHER_SLOT, Tensor
 from tfgauge.keras_files.hdf5_weights import split_path
 
 # The slots of each optimizer's main pass, by the name that Keras gives it.
@@ -28,6 +29,7 @@ _MAIN_SLOTS = {
     "rmsprop": ["velocity"],
     "adagrad": ["accumulator"],
 }
+_UNKNOWN_PAIR = ["first_slot", "second_slot"]
 _MOST_OTHER_PASSES = 4  # for averages, accumulated gradients, AMSGrad and so on
 # Keras stores a layer's attributes by the alphabet, and makes them in this
 # order.
@@ -109,60 +111,68 @@ def _arrangements(
                 yield columns, before
 
 
+def main_slots(name: str, settings: Settings) -> list[str]:
+    """Those of an optimizer of this class; none if they are not known."""
+    name = name.lower().rstrip("_0123456789").replace("_", "")
+    if name == "sgd" and not settings.get("momentum"):
+        return []  # a slot may as well be an average
+    return _MAIN_SLOTS.get(name, [])
+
+
 def _kinds(columns: Columns, before: int, main: list[str]) -> list[str]:
-    kinds = [f"slot_{number}" for number in range(len(columns))]
-    if (
-        len(main) > 1 or len(columns) == 1
-    ):  # or else any pass may be the main one
+    kinds = [f"{OTHER_SLOT}{number}" for number in range(len(columns))]
+    # Among several passes of one slot each, any may be the main one.
+    if len(main) > 1 or len(columns) == 1:
         kinds[before : before + len(main)] = main
     return kinds
 
 
+def _find_passes(
+    slots: list[Tensor], main: list[str], shapes: Counter[tuple[int, ...]]
+) -> dict[str, list[Tensor]]:
+    """The slots of each kind, in the arrangement that has the most variables.
+    `shapes` are those of the trained variables."""
+    found: dict[str, list[Tensor]] = {}
+    most = 0
+    for names in [main] if main else [[f"{OTHER_SLOT}0"], _UNKNOWN_PAIR]:
+        for columns, before in _arrangements(slots, len(names)):
+            fits = Counter(slot.shape for slot in columns[0]) <= shapes
+            if fits and len(columns[0]) > most:
+                most = len(columns[0])
+                kinds = _kinds(columns, before, names)
+                found = dict(zip(kinds, columns, strict=True))
+    return found
+
+
 def label(
-    tensors: list[Tensor],
+    tensors: dict[int, Tensor],
     group: str,
-    name: str,
+    main: list[str],
     trained: list[Tensor],
     order: Order,
 ) -> None:
-    """`tensors` are those of the optimizer that has this group and this
-    name."""
-    for number, tensor in enumerate(tensors):
+    """`tensors` are those of the optimizer that has this group, by number."""
+    for number, tensor in tensors.items():
         tensor.label = f"{group}/{number or 'iteration'}"
-    main = _MAIN_SLOTS.get(name.lower().rstrip("_0123456789").replace("_", ""))
-    if main is None:
-        return
-    if (
-        len(tensors) > 1
-        and not tensors[1].shape
-        and "float" in tensors[1].dtype
-    ):
-        tensors[1].label = f"{group}/learning_rate"
+    rate = tensors.get(1)
+    if main and rate and not rate.shape and "float" in rate.dtype:
+        rate.label = f"{group}/learning_rate"
 
     by_shape = defaultdict(list)
     for variable in trained:
         if variable.shape:
             by_shape[variable.shape].append(variable)
     shapes = Counter({shape: len(each) for shape, each in by_shape.items()})
-    slots = [tensor for tensor in tensors if tensor.shape]
-    fitting = [
-        (columns, before)
-        for columns, before in _arrangements(slots, len(main))
-        if Counter(slot.shape for slot in columns[0]) <= shapes
-    ]
-    if not fitting:
-        return
-    columns, before = fitting[0]  # which has the most variables
-
-    with_slots = Counter(slot.shape for slot in columns[0])
+    slots = [tensor for tensor in tensors.values() if tensor.shape]
+    passes = _find_passes(slots, main, shapes)
+    first_pass = next(iter(passes.values()), [])
+    with_slots = Counter(slot.shape for slot in first_pass)
     variables = {
         shape: order.of(each)
         for shape, each in by_shape.items()
         if with_slots[shape] == len(each)  # or else some of them are frozen
     }
-    for kind, column in zip(
-        _kinds(columns, before, main), columns, strict=True
-    ):
+    for kind, column in passes.items():
         owners = {shape: iter(each) for shape, each in variables.items()}
         for slot in column:
             slot.slot_kind = f"{group}/{kind}"

@@ -10,22 +10,29 @@ import re
 from collections import Counter
 
 from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.sizes.listing import KERAS_FORMATS
 
 Pair = tuple[Tensor | None, Tensor | None]  # None where one lacks it
 
 _PLACE = re.compile(r"(^|/)(\d+|layer(_with_weights)?-\d+)(/|$)")
 _NUMBERING = re.compile(r"_\d+")
+_NUMBERED_MODEL = re.compile(r"^(sequential|functional|model)_\d+(?=/.*/)")
+
+
+def _name_of(tensor: Tensor) -> str:
+    return _NUMBERED_MODEL.sub(r"\1", tensor.label)
 
 
 def _by_label(store: Store) -> dict[str, Tensor]:
-    """Those whose key is a place, and whose name is theirs alone."""
-    uses = Counter(tensor.label for tensor in store.tensors.values())
+    """Those whose key says less than their name, which is theirs alone."""
+    uses = Counter(map(_name_of, store.tensors.values()))
+    is_of_keras = store.format in KERAS_FORMATS
     return {
-        tensor.label: tensor
+        _name_of(tensor): tensor
         for tensor in store.tensors.values()
         if tensor.label
-        and uses[tensor.label] == 1
-        and _PLACE.search(tensor.name)
+        and uses[_name_of(tensor)] == 1
+        and (is_of_keras or _PLACE.search(tensor.name))
         and not _is_only_numbered(tensor)
     }
 
@@ -46,9 +53,8 @@ def _partners(old: Store, new: Store) -> dict[str, str]:
     old_labels = _by_label(old)
     new_labels = _by_label(new)
     is_renamed = old_labels.keys() != new_labels.keys()
-    if is_renamed and _shapes(old) == _shapes(
-        new
-    ):  # the same model, built again
+    has_same_layout = _shapes(old) == _shapes(new)
+    if is_renamed and has_same_layout:  # the same model, built again
         return {key: key for key in old.tensors}
     partners = {
         tensor.name: new_labels[label].name
@@ -57,8 +63,8 @@ def _partners(old: Store, new: Store) -> dict[str, str]:
     }
     left = new.tensors.keys() - partners.values()
     for key in (old.tensors.keys() & left) - partners.keys():
-        before = old.tensors[key].label
-        after = new.tensors[key].label
+        before = _name_of(old.tensors[key])
+        after = _name_of(new.tensors[key])
         are_named = before in old_labels and after in new_labels
         if not are_named or _NUMBERING.sub("", before) == _NUMBERING.sub(
             "", after

@@ -40,8 +40,10 @@ class Reading:
 
 def _read_in_order(source: Store, tensor: Tensor) -> Moments | None:
     if tensor.dtype not in data_types.NUMERIC:
-        if tensor.dtype == "string" or isinstance(source, BundleStore):
-            source.array(tensor.name)  # no statistics, but it has a checksum
+        if isinstance(source, BundleStore):
+            source.check_opaque(tensor.name)
+        elif tensor.dtype == "string":
+            source.array(tensor.name)  # no statistics, but it may be damaged
         return None
     total = Moments()
     with np.errstate(all="ignore"):

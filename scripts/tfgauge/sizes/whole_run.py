@@ -8,7 +8,7 @@ from collections import Counter
 
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError, gist
-from tfgauge.checkpoints import locate, roles
+from tfgauge.checkpoints import locate, roles, steps
 from tfgauge.checkpoints.store import Store
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.sizes_keys import (
@@ -44,7 +44,7 @@ def _open(path: str) -> Store:
 def _in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
     """With their steps. A step in a name counts first; those that have none
     come last, by the step that they store and then by their age."""
-    named = run_folders.steps_by_name(folder, paths)
+    named = steps.by_name(folder, paths)
     stored: dict[str, int | None] = {}
     for path in set(paths) - named.keys():
         stored[path] = None
@@ -59,8 +59,8 @@ def _in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
         age = os.path.getmtime(there[0]) if there else 0
         return True, math.inf if step is None else step, age, path
 
-    steps = {**stored, **named}
-    return {path: steps[path] for path in sorted(paths, key=order)}
+    every = {**stored, **named}
+    return {path: every[path] for path in sorted(paths, key=order)}
 
 
 def _weights(listed: Listing) -> list[TensorRow]:
@@ -109,11 +109,20 @@ def _files_named(path: str) -> list[str]:
 
 
 class _Lister:
-    def __init__(self, selection: Selection, check: bool, stats: bool) -> None:
+    def __init__(
+        self, folder: str, selection: Selection, check: bool, stats: bool
+    ) -> None:
+        self.folder = folder
         self.selection = selection
         self.check = check
         self.stats = stats
-        self._last: tuple[Listing, float | None] | None = None  # with its norm
+        # The last one with its norm, by series: a GAN's folder has two.
+        self._last: dict[str, tuple[Listing, float | None]] = {}
+
+    def _series(self, row: CheckpointRow) -> str:
+        if not steps.by_name(self.folder, [row["path"]]):
+            return ""  # names such as `best` and `final` say nothing
+        return steps.series_of(row["path"], self.folder)
 
     def _add_statistics(self, row: CheckpointRow, listed: Listing) -> None:
         norm = _norm(_weights(listed))
@@ -121,13 +130,13 @@ class _Lister:
         row["zero_share"] = listing.zero_share(_weights(listed))
         row["moved"] = None
         row["moved_relative"] = None
-        if self._last:
-            last, last_norm = self._last
+        if self._series(row) in self._last:
+            last, last_norm = self._last[self._series(row)]
             if norm is not None and last_norm is not None:
                 row["moved"] = _distance(last, listed)
             if row["moved"] is not None and last_norm:
                 row["moved_relative"] = row["moved"] / last_norm
-        self._last = (listed, norm)
+        self._last[self._series(row)] = (listed, norm)
 
     def _fill(self, row: CheckpointRow) -> None:
         store = _open(row["path"])
@@ -170,7 +179,7 @@ class _Lister:
             row["problems"] = [gist(error)]
             if row["disk_bytes"] is None:
                 row["disk_bytes"] = sum(map(files.size, _files_named(path)))
-            self._last = None
+            self._last.pop(self._series(row), None)
         return row
 
 
@@ -184,13 +193,19 @@ def files_of(folder: str) -> list[str]:
     return found
 
 
+def _size_of_folder(folder: str) -> int:
+    """A file that has several names counts once."""
+    paths = {os.path.realpath(path): path for path in files.all_under(folder)}
+    return sum(map(files.size, paths.values()))
+
+
 def make_result(
     folder: str, selection: Selection, check: bool, stats: bool
 ) -> RunResult:
     paths = run_folders.members(folder) + run_folders.unfinished(folder)
     if not paths:
         raise UserError(f"There is no checkpoint in {folder}.")
-    lister = _Lister(selection, check, stats)
+    lister = _Lister(folder, selection, check, stats)
     rows = [lister.row_of(*each) for each in _in_order(folder, paths).items()]
     by_role: Counter[str] = Counter()
     for row in rows:
@@ -207,5 +222,5 @@ def make_result(
         "checkpoints": rows,
         "bytes_by_role": dict(by_role),
         "total_bytes": sum(row["disk_bytes"] or 0 for row in rows),
-        "disk_bytes": sum(map(files.size, files.all_under(folder))),
+        "disk_bytes": _size_of_folder(folder),
     }

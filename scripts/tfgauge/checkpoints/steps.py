@@ -1,0 +1,58 @@
+"""The step or the epoch that a checkpoint's name gives."""
+
+import re
+from collections import defaultdict
+
+_SUFFIX = re.compile(r"(\.weights)?\.(keras|h5|hdf5|npz|json|tflite)$")
+_DATE = re.compile(
+    r"(?<!\d)20\d\d[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01])"
+    r"([-_T ]?\d\d([-_:]?\d\d){1,2})?(?!\d)"
+)
+_THOUSANDS = re.compile(r"(?<=\d)[kK](?![a-zA-Z])")
+# In 10.0.33, as in Keras's own examples, the numbers are 10 and 0.33.
+_NUMBER = re.compile(r"(?:0|[1-9]\d*)\.\d+(?!\.?\d)|\d+")
+_LABELLED = [
+    re.compile(rf"(?:{word})[-_=.]?(\d+)", re.IGNORECASE)
+    for word in ("step|iter", "epoch")
+]
+_LAST_NUMBER = re.compile(r"(?:^|[-_/]|(?<!\d)\.|ckpt)(\d+)(?:\.ckpt)?$")
+
+
+def _stem(path: str, folder: str) -> str:
+    name = _SUFFIX.sub("", path.removeprefix(folder).lstrip("/"))
+    return _THOUSANDS.sub("000", _DATE.sub("", name))
+
+
+def series_of(path: str, folder: str) -> str:
+    """What the checkpoints that one callback wrote have in common."""
+    return _NUMBER.sub("#", _stem(path, folder))
+
+
+def _steps_of_series(stems: list[str]) -> list[int] | None:
+    """The number that follows the word step or epoch; or else the first whole
+    number in which they differ, as 12 in w.12-0.35; or else the last."""
+    columns = [
+        [match[1] for stem in stems if (match := pattern.search(stem))]
+        for pattern in _LABELLED
+    ]
+    for column in zip(*map(_NUMBER.findall, stems), strict=True):
+        if len(set(column)) > 1 and all(map(str.isdecimal, column)):
+            columns.append(list(column))
+            break
+    columns.append([m[1] for stem in stems if (m := _LAST_NUMBER.search(stem))])
+    for numbers in columns:
+        if len(set(numbers)) == len(stems):
+            return [int(number) for number in numbers]
+    return None
+
+
+def by_name(folder: str, paths: list[str]) -> dict[str, int]:
+    """Of those paths in a folder whose names have one."""
+    series = defaultdict(list)
+    for path in paths:
+        series[series_of(path, folder)].append(path)
+    found: dict[str, int] = {}
+    for alike in series.values():
+        if numbers := _steps_of_series([_stem(path, folder) for path in alike]):
+            found |= zip(alike, numbers, strict=True)
+    return found
