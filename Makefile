@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
-BENCHES ?= counting lite large_keras views checkpoints prediction training threads gate
+BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training threads gate
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
 	lint test test-all test-oldest bench corpus

@@ -23,10 +23,11 @@ Examples:
 """
 
 import dataclasses
+import functools
 import multiprocessing
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 from absl import flags
 
@@ -83,6 +84,8 @@ except ImportError as missing:
         file=sys.stderr,
     )
     sys.exit(2)
+
+LARGE_GRAPH = 10_000  # nodes
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -334,6 +337,21 @@ def add_batch(
     return f"  That is corrected by what runs held:\n{answer}\n{details}"
 
 
+def count_and_rewrite(original: Job) -> tuple[Table, Job]:
+    """A large graph is counted while Grappler works on it. Any other is counted
+    first, since that gives the clearer error if it is broken."""
+    rewrite: Callable[[], Job] = functools.partial(
+        batch_sizes.rewritten, original, FLAGS.rewriter_config
+    )
+    with ThreadPoolExecutor(1) as pool:
+        if FLAGS.static and len(original.nodes) > LARGE_GRAPH:
+            rewrite = pool.submit(rewrite).result
+        table = batch_sizes.count(
+            original, as_it_runs=False, static=FLAGS.static
+        )
+        return table, rewrite()
+
+
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     original = common.prepare(model, request)
     files.check_outputs(
@@ -341,10 +359,7 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     )
     if not FLAGS.static and not request.allow_side_effects:
         safety.check(original.nodes.values(), model.graph)
-    original_table = batch_sizes.count(
-        original, as_it_runs=False, static=FLAGS.static
-    )
-    job = batch_sizes.rewritten(original, FLAGS.rewriter_config)
+    original_table, job = count_and_rewrite(original)
     table = batch_sizes.count(job, as_it_runs=True, static=FLAGS.static)
     measured = Measurement() if FLAGS.static else measure(original, job, table)
     if job.compiled:

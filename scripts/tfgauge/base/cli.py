@@ -1,6 +1,7 @@
 """What makes a script a command: parsing its flags, and its exit status."""
 
 import contextlib
+import gc
 import math
 import os
 import re
@@ -133,4 +134,7 @@ def run(
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # A large graph is millions of objects that last. At its usual pace the
+    # garbage collector would spend a third of the time on looking at them.
+    gc.set_threshold(100_000, 20, 100)
     return _status_of(lambda: processes.run_as_main(work, guard), defined)

@@ -80,15 +80,14 @@ def _feeds_a_layer(name: str, users: Users) -> bool:
     return False
 
 
-def _looks_like_a_weight(name: str, node: Node, users: Users) -> bool:
-    """A scalar is an epsilon or a scale. A block of one repeated value is an
-    initial state, unless a layer takes it as its weights."""
+def _looks_like_a_weight(node: Node) -> bool:
+    """A scalar is an epsilon or a scale. A block of one repeated value may be
+    an initial state."""
     value = node.attr["value"].tensor
     rank = len(value.tensor_shape.dim)
     if rank < 2:
         return rank == 1
-    is_repeated = not value.tensor_content and value.ByteSize() < 48
-    return not is_repeated or _feeds_a_layer(name, users)
+    return bool(value.tensor_content) or value.ByteSize() >= 48
 
 
 def _biases(nodes: Nodes, users: Users, kernels: set[str]) -> set[str]:
@@ -114,21 +113,24 @@ def _biases(nodes: Nodes, users: Users, kernels: set[str]) -> set[str]:
     return found
 
 
-def weight_constants(nodes: Nodes) -> set[str]:
+def weight_constants(nodes: Nodes, users: Users | None = None) -> set[str]:
     """The constants that are a model's weights, not its epsilons or shapes."""
     is_frozen = not has_variables(nodes.values())
-    users = walk.find_users(nodes)
     found = set()
+    doubtful = []
     for name, node in nodes.items():
         if node.op != "Const" or not is_weight_type(declared_dtype(node)):
             continue
-        if is_frozen:
-            is_weight = _looks_like_a_weight(name, node, users)
-        else:  # beside variables, only a layer's own operand is one
-            is_weight = bool(declared_shape(node)) and _feeds_a_layer(
-                name, users
-            )
-        if is_weight or _was_a_variable(name, users):
+        if is_frozen and _looks_like_a_weight(node):
+            found.add(name)
+        else:
+            doubtful.append(name)
+    if not doubtful:
+        return found
+    users = users or walk.find_users(nodes)
+    for name in doubtful:
+        is_operand = declared_shape(nodes[name]) and _feeds_a_layer(name, users)
+        if is_operand or _was_a_variable(name, users):
             found.add(name)
     return found if is_frozen else found | _biases(nodes, users, found)
 

@@ -13,9 +13,15 @@ from tfgauge.base.errors import UserError, did_you_mean, first_line
 from tfgauge.cost.prediction import Estimate, Prediction
 from tfgauge.graph import table_init
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import walk
+from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Nodes, by_name, graph_of, make_placeholder
+from tfgauge.graphdef.nodes import (
+    Nodes,
+    by_name,
+    functions_of,
+    graph_of,
+    make_placeholder,
+)
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.graphdef.proto_files import MetaGraphDef
 from tfgauge.run import cpu_rewrites, safety
@@ -117,6 +123,28 @@ def _virtual_cluster(job: Job, has_any_memory: bool = False) -> Iterator[Any]:
         ) from None
 
 
+def _skip_idle_passes(rewriter: RewriterConfig, job: Job, nodes: Nodes) -> None:
+    """Switch off the default passes that have nothing to change in this graph.
+    They would still take half of Grappler's time."""
+    if rewriter.optimizers or devices.is_gpu(job.device):
+        return
+    ops = {node.op for node in nodes.values()}
+    idle = []
+    if not rewriter.cpu_layout_conversion:
+        idle.append("layout_optimizer")
+    if ops.isdisjoint(op_types.SWITCHES | {"StackPushV2", "StackPush"}):
+        idle.append("loop_optimization")
+    if not functions_of(nodes.values(), job.model.graph):
+        idle.append("implementation_selector")
+        rewriter.disable_tfg_optimizer = True
+    for name in idle:
+        if getattr(rewriter, name) == rewriter.DEFAULT:
+            setattr(rewriter, name, rewriter.OFF)
+    # On a CPU, all that it does by default is to split sums that fill memory.
+    if "AddN" not in ops and not rewriter.memory_optimization:
+        rewriter.memory_optimization = rewriter.NO_MEM_OPT
+
+
 def optimize(
     job: Job, rewriter: RewriterConfig, session_config: ConfigProto
 ) -> Job:
@@ -129,6 +157,7 @@ def optimize(
         safety.check(foldable, job.model.graph)
     config = copy.deepcopy(session_config)
     config.graph_options.rewrite_options.CopyFrom(rewriter)
+    _skip_idle_passes(config.graph_options.rewrite_options, job, nodes)
     with _virtual_cluster(job) as cluster:
         graph = tf_optimizer.OptimizeGraph(
             config,

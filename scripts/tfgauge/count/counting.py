@@ -19,7 +19,7 @@ from tfgauge.count.inference import Inference
 from tfgauge.count.records import Record, Table
 from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
-from tfgauge.graphdef import control_flow, op_types
+from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.run.traces import Executions, RunMetadata, TracedRun
 
@@ -33,6 +33,8 @@ def _drop_shape_only_work(table: Table, inferred: Inference) -> None:
     Keras calls a masked RNN's cell once more, just to learn its output's shape.
     """
     nodes = inferred.nodes
+    if not any(record.type in op_types.SHAPE_ONLY for record in table.needed):
+        return
 
     def needed_by(name: str) -> list[str]:
         tensors = nodes[name].input
@@ -107,7 +109,7 @@ def count(
     job.warnings += lookups.warnings_about(inferred)
     table = Table({})
     needs_trace = trace_all
-    for node in control_flow.in_order(job.nodes):
+    for node in inferred.order:
         runs = None if trace_all else inferred.runs(node.name)
         shapes = inferred.op_shapes(node)
         record = Record(node.name, node.op, list(node.input), runs=runs)

@@ -9,16 +9,16 @@ trip_counts.py says how often it runs.
 from __future__ import annotations
 
 import contextlib
-import inspect
-import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import FREE, Shape, element_count, is_known, show_shape
 from tfgauge.count import shape_values, trip_counts
+from tfgauge.count.scratch_graph import SMALL, ScratchGraph
 from tfgauge.count.tensor_lists import (
     ListTracker,
     SymbolicTensor,
@@ -34,6 +34,7 @@ from tfgauge.graphdef.nodes import (
     Node,
     attr,
     data_inputs,
+    declared_dtype,
     declared_shape,
     output_dtypes,
     output_tensors,
@@ -44,7 +45,6 @@ from tfgauge.run.traces import OpShapes
 from tfgauge.xla import compiling
 from tfgauge.xla.compiling import CannotCompile, Modules
 
-_SMALL = 1024  # elements; larger constants and feeds matter only by shape
 _OUTPUTS_OF_UNKNOWN_OP = 8  # a guess, since there is no definition to ask
 
 
@@ -58,10 +58,9 @@ class Inference:
     def __init__(
         self, job: Job, order: list[Node], varying: set[str], modules: Modules
     ) -> None:
-        import tensorflow as tf
-
         self.job = job
         self.nodes = job.nodes
+        self.order = order  # each node after what it waits for
         self.modules = modules
         self._varying = varying
         self._feeds = {feed.node: feed for feed in job.feeds}
@@ -72,34 +71,29 @@ class Inference:
         self._tensors: dict[str, SymbolicTensor] = {}  # by tensor
         # By tensor, and by '^node' for the node itself.
         self._conditions: dict[str, Conditions] = {}
+        # Most float constants are weights, whose values nothing asks for. So
+        # they wait here, by tensor, and a placeholder stands for them.
+        self._unread: dict[str, Node] = {}
 
-        self._graph = tf.Graph()
-        # Without its decorators, it is twice as fast.
-        self._create_op = inspect.unwrap(tf.Graph.create_op)
-        with self._graph.as_default():
+        self._scratch = ScratchGraph()
+        with self._scratch.graph.as_default():
             for node in order:
                 self._visit(node)
 
     # What was found.
 
     def shape(self, tensor: str) -> Shape:
-        return known_shape(self._tensor(tensor))
+        return self._scratch.shape(self._tensors.get(canonical(tensor)))
 
     def op_shapes(self, node: Node) -> OpShapes:
         return OpShapes(
-            tuple(self.shape(tensor) for tensor in data_inputs(node)),
-            tuple(self.shape(tensor) for tensor in output_tensors(node)),
+            tuple(map(self.shape, data_inputs(node))),
+            tuple(map(self.shape, output_tensors(node))),
         )
 
     def value(self, tensor: str) -> Array | None:
         """The value of a small tensor that follows from constants."""
-        from tensorflow.python.framework import tensor_util
-
-        shape = self.shape(tensor)
-        if shape is None or math.prod(shape) > _SMALL:
-            return None
-        value: Array = tensor_util.try_evaluate_constant(self._tensor(tensor))
-        return value
+        return self._scratch.value(self._tensor(tensor))
 
     def conditions(self, name: str) -> Conditions | None:
         """The loops and branches that a node is in; None if it is dead."""
@@ -113,6 +107,8 @@ class Inference:
         conditions = self._conditions.get(tensor)
         if conditions is None:
             return 0
+        if not conditions:
+            return 1
         return trip_counts.runs_under(conditions, self._trip_counts)
 
     def changes_shape(self, node: Node) -> bool:
@@ -131,7 +127,39 @@ class Inference:
     # Visiting the nodes.
 
     def _tensor(self, name: str) -> SymbolicTensor | None:
-        return self._tensors.get(canonical(name))
+        name = canonical(name)
+        if name in self._unread:
+            constant = self._unread.pop(name)
+            (self._tensors[name],) = self._scratch.outputs_of(constant, [])
+        return self._tensors.get(name)
+
+    def _inputs_of(self, node: Node) -> list[SymbolicTensor]:
+        """Beside unknown data, a constant's values can settle nothing."""
+        names = [canonical(tensor) for tensor in data_inputs(node)]
+        takes_data = any(
+            self._scratch.is_data(self._tensors[name])
+            for name in names
+            if name not in self._unread
+        )
+        if takes_data and node.op != "IdentityN":
+            return [self._tensors[name] for name in names]
+        return [self._tensor(name) for name in names]
+
+    def _leave_unread(self, node: Node, conditions: Conditions) -> bool:
+        """Do so for a small float constant, or another name for one."""
+        constant = node
+        if node.op in op_types.IDENTITIES and node.input:
+            constant = self._unread.get(canonical(node.input[0]), node)
+        if constant.op != "Const" or node.name in self._feeds:
+            return False
+        dtype = declared_dtype(constant)
+        shape = declared_shape(constant)
+        if not data_types.is_float(dtype) or not is_known(shape):
+            return False
+        self._put(node.name, self._scratch.data(dtype, shape), conditions)
+        if element_count(shape) <= SMALL:
+            self._unread[node.name] = constant
+        return True
 
     def _conditions_of(self, tensors: Iterable[str]) -> list[Conditions]:
         """The conditions of each of these tensors that is not dead."""
@@ -162,7 +190,9 @@ class Inference:
         if node.op in op_types.ENTERS and attr(node, "is_constant"):
             conditions |= {InLoop(attr(node, "frame_name"))}
 
-        inputs = [self._tensor(tensor) for tensor in data_inputs(node)]
+        if self._leave_unread(node, conditions):
+            return
+        inputs = self._inputs_of(node)
         if node.op in op_types.ALIASES or node.op == "IdentityN":
             outputs = inputs
         else:
@@ -180,13 +210,11 @@ class Inference:
 
         dtypes = output_dtypes(node)
         if node.name in self._feeds:
-            return [_fed_tensor(self._feeds[node.name])]
-        if node.op == "Const" and element_count(declared_shape(node)) > _SMALL:
+            return [self._fed_tensor(self._feeds[node.name])]
+        if node.op == "Const" and element_count(declared_shape(node)) > SMALL:
             return [unknown_tensor(dtypes[0], declared_shape(node))]
         if constants := shape_values.of_op(node, inputs, self.value):
-            return [
-                tf.constant(each, dtypes[0], [len(each)]) for each in constants
-            ]
+            return [self._scratch.constant(c, dtypes[0]) for c in constants]
         if node.op == compiling.OP_TYPE:
             with contextlib.suppress(CannotCompile):
                 hlo = self.modules.hlo_of(node, tuple(map(known_shape, inputs)))
@@ -197,14 +225,10 @@ class Inference:
         # A shape function may run the stateless ops behind its inputs.
         elif op_def(node.op).is_stateful or safety.is_harmless(node):
             try:
-                outputs = self._create(node, inputs)
+                return self._create(node, inputs)
             except (ValueError, TypeError, tf.errors.OpError) as error:
                 if is_sure_to_run and not self.job.request.whole_graph:
                     self._refuse_if_shapes_clash(node, inputs, error)
-            else:
-                if self._finds_rows_to_update(node):
-                    outputs[0].set_shape(inputs[0].shape)
-                return self._lists.follow(node, inputs, outputs)
         return [unknown_tensor(dtype) for dtype in dtypes]
 
     def _finds_rows_to_update(self, node: Node) -> bool:
@@ -217,15 +241,38 @@ class Inference:
     def _create(
         self, node: Node, inputs: list[SymbolicTensor]
     ) -> list[SymbolicTensor]:
-        attrs = {
-            key: value
-            for key, value in node.attr.items()
-            if not key.startswith("_")
-        }
-        op = self._create_op(
-            self._graph, node.op, inputs, name="op", attrs=attrs
-        )
-        return list(op.outputs)
+        if self._finds_rows_to_update(node):
+            outputs = self._scratch.create(node, inputs)
+            outputs[0].set_shape(inputs[0].shape)
+            return outputs
+        if self._lists.concerns(node, inputs):  # which it tells by identity
+            outputs = self._scratch.create(node, inputs)
+            return self._lists.follow(node, inputs, outputs)
+        return self._scratch.outputs_of(node, inputs)
+
+    def _fed_tensor(self, feed: Feed) -> SymbolicTensor:
+        """A constant if the input is small and its values are meant."""
+        import tensorflow as tf
+
+        is_small = is_known(feed.shape) and element_count(feed.shape) <= SMALL
+        if feed.fixed and is_small:
+            return tf.constant(feed.make(), feed.dtype)
+        if feed.shape is None:
+            return unknown_tensor(feed.dtype)
+        sizes = [None if size == FREE else size for size in feed.shape]
+        return self._scratch.as_data(unknown_tensor(feed.dtype, sizes))
+
+    def _unknown_like(
+        self, source: SymbolicTensor, shape: Any
+    ) -> SymbolicTensor:
+        """Of unknown values, but the same list if the source is one."""
+        if not self._lists.is_list(source) and self._scratch.can_be_data(
+            source
+        ):
+            return self._scratch.as_data(source)
+        made = unknown_tensor(source.dtype.base_dtype, shape)
+        self._lists.copy(source, made)
+        return made
 
     def _refuse_if_shapes_clash(
         self, node: Node, inputs: list[SymbolicTensor], error: Exception
@@ -236,7 +283,7 @@ class Inference:
 
         try:
             shapeless = [unknown_tensor(t.dtype.base_dtype) for t in inputs]
-            self._create(node, shapeless)
+            self._scratch.create(node, shapeless)
         except (ValueError, TypeError, tf.errors.OpError):
             return
         shapes = [show_shape(known_shape(tensor)) for tensor in inputs[:4]]
@@ -275,12 +322,9 @@ class Inference:
         """A tensor that stands for a loop variable in any turn."""
         if control_flow.is_loop_invariant(self.nodes, merge):
             return first_value
-        dtype = first_value.dtype.base_dtype
         if merge.name in self._varying:
-            return unknown_tensor(dtype)
-        variable = unknown_tensor(dtype, first_value.shape)
-        self._lists.copy(first_value, variable)
-        return variable
+            return unknown_tensor(first_value.dtype.base_dtype)
+        return self._unknown_like(first_value, first_value.shape)
 
     def _either_of(self, sides: list[SymbolicTensor]) -> SymbolicTensor:
         """A tensor that stands for the result of whichever side is taken."""
@@ -290,9 +334,7 @@ class Inference:
         kinds = {(known_shape(t), self._lists.contents(t)) for t in sides}
         if len(kinds) > 1:
             return unknown_tensor(first.dtype.base_dtype)
-        result = unknown_tensor(first.dtype.base_dtype, known_shape(first))
-        self._lists.copy(first, result)
-        return result
+        return self._unknown_like(first, known_shape(first))
 
     def _visit_switch(self, node: Node, conditions: Conditions) -> None:
         data = self._tensor(node.input[0])
@@ -342,27 +384,13 @@ class Inference:
         back_edge = control_flow.back_edge(self.nodes, merge)
         last_value = self._tensor(back_edge.name) if back_edge else None
         if self._lists.is_list(last_value):  # with what the body put into it
-            result = unknown_tensor(result.dtype, result.shape)
-            self._lists.copy(last_value, result)
+            result = self._unknown_like(last_value, result.shape)
         elif (count := self._last_count(merge)) is not None:
             result = tf.constant(count, result.dtype.base_dtype)
         entry = control_flow.loop_entry(self.nodes, merge)
         outside = self._conditions[entry.name]
         self._conditions["^" + node.name] = outside
         self._put(node.name, result, outside)
-
-
-def _fed_tensor(feed: Feed) -> SymbolicTensor:
-    """A constant if the input is small and its values are meant."""
-    import tensorflow as tf
-
-    is_small = is_known(feed.shape) and element_count(feed.shape) <= _SMALL
-    if feed.fixed and is_small:
-        return tf.constant(feed.make(), feed.dtype)
-    if feed.shape is None:
-        return unknown_tensor(feed.dtype)
-    sizes = [None if size == FREE else size for size in feed.shape]
-    return unknown_tensor(feed.dtype, sizes)
 
 
 def infer(job: Job) -> Inference:

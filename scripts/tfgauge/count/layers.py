@@ -70,9 +70,10 @@ def _layer_scope(name: str, keras_layers: set[str]) -> str:
     """
     scopes: list[str] = []
     for scope in name.split("/")[:-1]:
-        if scopes and not keras_layers.isdisjoint(
-            [scope, without_number(scope)]
-        ):
+        is_layer = keras_layers and (
+            scope in keras_layers or without_number(scope) in keras_layers
+        )
+        if scopes and is_layer:
             return "/".join([*scopes, scope])
         if scopes and _CONTROL_FLOW_SCOPE.fullmatch(scope):
             break
@@ -163,7 +164,7 @@ def fed_records(records: list[Record]) -> set[str]:
             if not is_control(tensor):
                 users[node_of(tensor)].append(record.name)
     inputs = [op.name for op in records if op.type in op_types.PLACEHOLDERS]
-    return reach(inputs, lambda name: users[name])
+    return reach(inputs, lambda name: users.get(name, ()))
 
 
 def summed_row(name: str, records: list[Record], stored: set[str]) -> LayerRow:

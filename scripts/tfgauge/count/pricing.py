@@ -1,5 +1,6 @@
 """Apply the rules to one op's executions."""
 
+from tfgauge.base.data_types import is_float
 from tfgauge.base.shapes import byte_size
 
 # Importing the rules registers them.
@@ -7,17 +8,18 @@ from tfgauge.count import linalg_rules, other_rules, product_rules, rules  # noq
 from tfgauge.count.records import Record
 from tfgauge.count.rules import Op, Unknown
 from tfgauge.count.trip_counts import ValueOf
-from tfgauge.graphdef.nodes import Node, Nodes, input_dtypes, output_dtypes
+from tfgauge.graphdef.nodes import Nodes, input_dtypes, output_dtypes
 from tfgauge.run.traces import Executions
 
 
-def _set_shapes(record: Record, node: Node, executions: Executions) -> None:
+def _set_shapes(
+    record: Record, dtypes: list[int], executions: Executions
+) -> None:
     record.executions = executions
     if executions:
         usual = max(executions, key=lambda shapes: executions[shapes])
         record.input_shapes = usual.inputs
         record.output_shapes = usual.outputs
-    dtypes = output_dtypes(node)
     record.output_bytes = 0
     for shapes, times in executions.items():
         record.output_bytes += times * sum(
@@ -30,14 +32,19 @@ def price(
 ) -> bool:
     """Fill in a record from its executions. True if a trace could say more."""
     node = nodes[record.name]
-    _set_shapes(record, node, executions)
+    made = output_dtypes(node)
+    _set_shapes(record, made, executions)
     record.macs = 0
     record.flops = 0
     record.uncounted = ""
     if record.runs == 0:
         return False
     try:
-        dtypes = input_dtypes(nodes, node) + output_dtypes(node)
+        # Its inputs' dtypes are slow to find, and matter only if it makes no
+        # floats.
+        dtypes = made
+        if not any(map(is_float, made)):
+            dtypes = input_dtypes(nodes, node) + made
         formula = rules.formula_for(node, dtypes)
     except Unknown as reason:
         record.uncounted = str(reason)

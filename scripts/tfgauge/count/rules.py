@@ -169,7 +169,7 @@ def _is_arithmetic_type(dtype: int) -> bool:
 
 def _rule_for(op_type: str) -> Rule | None:
     """oneDNN's ops are TensorFlow's own, or its fused ones, under a prefix."""
-    plain = re.sub("^_Mkl(Native)?", "", op_type)
+    plain = op_type.removeprefix("_MklNative").removeprefix("_Mkl")
     return RULES.get(op_type) or RULES.get(plain) or RULES.get(f"_{plain}")
 
 

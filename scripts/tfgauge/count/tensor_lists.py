@@ -65,6 +65,10 @@ class ListTracker:
         if self.is_list(source):
             self._contents[id(target)] = self.contents(source)
 
+    def concerns(self, node: Node, inputs: list[SymbolicTensor]) -> bool:
+        is_list_op = node.op.startswith(("TensorList", "TensorArray"))
+        return is_list_op or any(map(self.is_list, inputs))
+
     def follow(
         self,
         node: Node,

@@ -1,13 +1,23 @@
 """What lies behind each node of a graph: which inputs, layers and weights."""
 
 import itertools
+from collections.abc import Iterator
 
 from tfgauge.base.reach import reach
 from tfgauge.checkpoints.graph_constants import weight_constants
 from tfgauge.graph import inputs
-from tfgauge.graphdef import control_flow, op_types
+from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import Node, Nodes, data_inputs, output_tensors
+
+
+def _bits() -> Iterator[int]:
+    return (1 << place for place in itertools.count())
+
+
+def _union(first: int, second: int) -> int:
+    """With no copy of a long integer where one of them is empty."""
+    return first | second if first and second else first or second
 
 
 class Flow:
@@ -21,10 +31,13 @@ class Flow:
         self.layers: dict[str, int] = {}
         self.weights: dict[str, int] = {}
 
-        self._next_bits = (1 << place for place in itertools.count())
+        self._next_input = _bits()
+        self._next_layer = _bits()
+        self._next_weight = _bits()
         self._input_bits: dict[str, int] = {}  # by tensor
         self.non_scalar_inputs = 0
-        self._weight_constants = weight_constants(nodes)
+        self.users = walk.find_users(nodes)
+        self._weight_constants = weight_constants(nodes, self.users)
         self.new_layers: list[str] = []  # those that bring in new weights
         for node in self.nodes.values():
             if inputs.is_source_op(node.op):
@@ -50,7 +63,7 @@ class Flow:
 
     def _visit_input(self, node: Node) -> None:
         for tensor in output_tensors(node):
-            self._input_bits[tensor] = next(self._next_bits)
+            self._input_bits[tensor] = next(self._next_input)
             if inputs.stated_shape(self.nodes, tensor):
                 self.non_scalar_inputs |= self._input_bits[tensor]
         self.inputs[node.name] = self._input_bits.get(node.name, 0)
@@ -64,7 +77,7 @@ class Flow:
         weight_bits = 0
         weights_in_data = 0  # those that have met an input already
         if node.op in op_types.VARIABLES or name in self._weight_constants:
-            weight_bits = next(self._next_bits)
+            weight_bits = next(self._next_weight)
         elif node.op not in op_types.SHAPE_ONLY:
             for tensor in self.tensors_taken(node):
                 source = node_of(tensor)
@@ -72,16 +85,17 @@ class Flow:
                     tensor, self.inputs.get(source, 0)
                 )
                 input_bits |= behind
-                layer_bits |= self.layers.get(source, 0)
-                weight_bits |= self.weights.get(source, 0)
+                layer_bits = _union(layer_bits, self.layers.get(source, 0))
+                weights = self.weights.get(source, 0)
+                weight_bits = _union(weight_bits, weights)
                 if behind:
-                    weights_in_data |= self.weights.get(source, 0)
+                    weights_in_data = _union(weights_in_data, weights)
 
         is_embedding = "Gather" in node.op and weight_bits and not layer_bits
         if is_embedding or op_types.LAYER.fullmatch(node.op):
-            layer_bits |= next(self._next_bits)
+            layer_bits |= next(self._next_layer)
             # A gradient's products only use weights that were used before.
-            if input_bits and weight_bits & ~weights_in_data:
+            if input_bits and weight_bits != weights_in_data:
                 self.new_layers.append(name)
         self.inputs[name] = input_bits
         self.layers[name] = layer_bits

@@ -17,7 +17,7 @@ from tfgauge.formats.model import Model, Signature
 from tfgauge.graph import inputs
 from tfgauge.graph.data_flow import Flow
 from tfgauge.graph.job import Job, Request
-from tfgauge.graph.stages import Stages
+from tfgauge.graph.stages import Stages, is_all_model
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.inline import FlatGraph
 from tfgauge.graphdef.names import node_of
@@ -59,11 +59,13 @@ def _sets_up_or_saves(node: Node) -> bool:
 
 def housekeeping(nodes: Nodes) -> set[str]:
     """The nodes that only initialize, save or restore."""
+    seeds = [name for name, node in nodes.items() if _sets_up_or_saves(node)]
+    if not seeds:
+        return set()
     followers: dict[str, list[str]] = defaultdict(list)  # by any kind of edge
     for node in nodes.values():
         for tensor in node.input:
             followers[node_of(tensor)].append(node.name)
-    seeds = [name for name, node in nodes.items() if _sets_up_or_saves(node)]
     found = reach(seeds, lambda name: followers[name])
     # And what serves only those, short of a variable that another starts from.
     for node in reversed(control_flow.in_order(nodes)):
@@ -101,7 +103,7 @@ def _back_to_head(flow: Flow, start: str, enclosed: set[str]) -> str:
 def _forward_ends(flow: Flow, stages: Stages, setup: set[str]) -> list[str]:
     """Where the forward pass ends: at nothing, at a loss, or at a chore."""
     nodes = flow.nodes
-    users = walk.find_users(nodes)
+    users = flow.users
     forward = nodes.keys() - stages.chores - stages.losses
     enclosed = control_flow.enclosed(nodes)
     ends = []
@@ -142,13 +144,29 @@ def _best_ends(flow: Flow, ends: list[str], picky: bool) -> list[str]:
             return any(own | other == other != own for other in layer_sets)
 
         ends = [name for name in ends if not stops_short(flow.layers[name])]
+    if len(ends) < 2:
+        return ends
     sources = [tensor for name in ends for tensor in nodes[name].input]
     behind_an_end = walk.prune(nodes, sources)
     return _prefer(ends, lambda name: name not in behind_an_end)
 
 
+def _is_a_result(node: Node) -> bool:
+    is_inner = node.op in op_types.ENTERS | op_types.SWITCHES
+    return bool(data_inputs(node)) and not is_inner
+
+
+def _unused(nodes: Nodes) -> list[str]:
+    used = {node_of(tensor) for node in nodes.values() for tensor in node.input}
+    return [name for name in nodes if name not in used]
+
+
 def likely(nodes: Nodes) -> list[str]:
     """What the model predicts: no loss, gradient, summary or saver."""
+    if is_all_model(nodes):  # as a frozen graph is, which saves much time
+        ends = _unused(nodes)
+        if len(ends) == 1 and _is_a_result(nodes[ends[0]]):
+            return ends
     flow = Flow(nodes)
     setup = housekeeping(nodes)
     stages = Stages(flow, setup)

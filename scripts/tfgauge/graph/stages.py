@@ -1,6 +1,7 @@
 """Which nodes of a graph are its model, which its losses, and which chores."""
 
 import re
+from collections import Counter
 
 from tfgauge.base.data_types import is_float
 from tfgauge.base.reach import reach
@@ -81,6 +82,18 @@ def _is_training_op(flow: Flow, node: Node, setup: set[str]) -> bool:
     return bool(writes and flow.layers[node.name])
 
 
+def is_all_model(nodes: Nodes) -> bool:
+    """Can its op types alone tell that a graph has no loss and no chore? With
+    one input, it has no labels."""
+    counts = Counter(node.op for node in nodes.values())
+    for op in counts:
+        may_train = op_types.WRITES_VARIABLE.fullmatch(op)
+        if may_train or _CHORE_OP.fullmatch(op) or "CrossEntropy" in op:
+            return False
+    sources = [op for op in counts if inputs.is_source_op(op)]
+    return sources == ["Placeholder"] and counts["Placeholder"] == 1
+
+
 class Stages:
     """The backward pass is among the chores. What is neither is the model."""
 
@@ -115,7 +128,9 @@ class Stages:
             for name, node in flow.nodes.items()
             if op_types.LAYER.fullmatch(node.op) and name not in self.chores
         ]
-        model = reach(products, flow.sources)
+        model = flow.model
+        if not model.issuperset(products):
+            model = reach(products, flow.sources)
         features = 0
         for name in products:
             features |= flow.inputs[name]
@@ -149,7 +164,7 @@ class Stages:
     def _add_what_serves_chores(self) -> None:
         """A gradient starts with ops that take only forward values."""
         flow = self._flow
-        users = walk.find_users(flow.nodes)
+        users = flow.users
         for name in reversed(flow.nodes):
             after = {use.node.name for use in users.get(name, [])}
             is_placed = name in flow.model or name in self.losses

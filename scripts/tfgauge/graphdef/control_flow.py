@@ -85,8 +85,12 @@ def in_order(nodes: Nodes) -> list[Node]:
     for root in nodes:
         if root in done:
             continue
+        sources = waits_for(nodes, nodes[root])
+        if all(map(done.__contains__, sources)):  # as in most files
+            done[root] = nodes[root]
+            continue
         # Each node on the way down, with the sources that it has yet to visit.
-        path = {root: iter(waits_for(nodes, nodes[root]))}
+        path = {root: iter(sources)}
         while path:
             name = next(reversed(path))
             source = next((s for s in path[name] if s not in done), None)
@@ -102,11 +106,14 @@ def in_order(nodes: Nodes) -> list[Node]:
 
 def enclosed(nodes: Nodes) -> set[str]:
     """The nodes inside a loop or a branch, which can't be fed or fetched."""
+    openers = op_types.ENTERS | op_types.SWITCHES
+    if not any(node.op in openers for node in nodes.values()):
+        return set()
     depths: dict[str, int] = {}
     for node in in_order(nodes):
         sources = map(node_of, node.input)
         depth = max((depths.get(name, 0) for name in sources), default=0)
-        if node.op in op_types.ENTERS or node.op in op_types.SWITCHES:
+        if node.op in openers:
             depth += 1
         elif node.op in op_types.EXITS and node.input:
             depth = depths.get(loop_merge(nodes, node).name, 1) - 1

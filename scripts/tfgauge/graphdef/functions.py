@@ -72,6 +72,8 @@ class Library:
 
     def check_size(self, nodes: Iterable[Node]) -> None:
         """Refuse nodes that would inline to too many, before any is made."""
+        if not self.functions:
+            return
         body_sizes: dict[str, int] = {}
 
         def inlined_size(body: Iterable[Node], depth: int) -> int:

@@ -33,10 +33,14 @@ def tensor_name(node: str, slot: int) -> str:
 
 def canonical(tensor: str) -> str:
     """The one spelling under which a tensor is looked up: 'a', not 'a:0'."""
+    if ":" not in tensor:
+        return tensor
     return tensor_name(*split_tensor(tensor))
 
 
 def node_of(tensor: str) -> str:
+    if ":" not in tensor:
+        return tensor.removeprefix("^")
     return split_tensor(tensor)[0]
 
 

@@ -182,13 +182,27 @@ def arg_dtypes(node: Node, arg: Any) -> list[int]:
     return [dtype % data_types.REFERENCE_OFFSET for dtype in dtypes]
 
 
+@functools.cache
+def _only_type_attr(op: str) -> str:
+    """Most ops have one output. This is the attribute that has its dtype."""
+    outputs = op_def(op).output_arg
+    if len(outputs) != 1 or outputs[0].number_attr:
+        return ""
+    return str(outputs[0].type_attr)
+
+
 def output_dtypes(node: Node) -> list[int]:
     """The dtype of each output; none if this TensorFlow lacks the op."""
-    definition = op_def(node.op)
+    op = node.op
+    definition = op_def(op)
+    if definition is None:
+        return []
+    attrs = node.attr
+    if (name := _only_type_attr(op)) in attrs and name:
+        return [attrs[name].type % data_types.REFERENCE_OFFSET]
     dtypes = []
-    if definition:
-        for arg in definition.output_arg:
-            dtypes += arg_dtypes(node, arg)
+    for arg in definition.output_arg:
+        dtypes += arg_dtypes(node, arg)
     return dtypes
 
 

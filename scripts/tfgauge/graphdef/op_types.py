@@ -52,8 +52,13 @@ def is_layer_or_lookup(op: str) -> bool:
     return "Gather" in op or LAYER.fullmatch(op) is not None
 
 
+_definitions: dict[str, Any] = {}
+
+
 def op_def(op: str) -> Any:
     """The op's OpDef, or None if this TensorFlow does not have the op."""
-    from tensorflow.python.framework import op_def_registry
+    if _definitions.get(op) is None:  # a library may have added it since
+        from tensorflow.python.framework import op_def_registry
 
-    return op_def_registry.get(op)
+        _definitions[op] = op_def_registry.get(op)
+    return _definitions[op]

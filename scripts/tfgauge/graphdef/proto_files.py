@@ -40,9 +40,8 @@ def _looks_like_a_graph(graph: GraphDef) -> bool:
     """Bytes of one kind of message often parse as another, by accident."""
     if not graph.node:
         return False
-    return all(
-        node.name and re.fullmatch(r"[\w>.-]+", node.op) for node in graph.node
-    )
+    ops = {node.op if node.name else "" for node in graph.node}
+    return all(re.fullmatch(r"[\w>.-]+", op) for op in ops)
 
 
 def _proto_file(message: Any, is_text: bool) -> ProtoFile | None:

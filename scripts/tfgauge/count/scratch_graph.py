@@ -1,0 +1,151 @@
+"""The graph in which inference.py has TensorFlow work out shapes and values.
+
+Making an op takes TensorFlow a fifth of a millisecond, and a large model has
+the same few over and over. So all float tensors of one shape whose values are
+unknown share a single placeholder, and an op that was made before on the same
+inputs is not made again.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Hashable
+
+from tfgauge.base.data_types import Array
+from tfgauge.base.shapes import Shape
+from tfgauge.count.tensor_lists import (
+    SymbolicTensor,
+    known_shape,
+    unknown_tensor,
+)
+from tfgauge.graphdef.nodes import Node
+from tfgauge.graphdef.op_types import op_def
+
+SMALL = 1024  # elements; larger constants and feeds matter only by shape
+
+# To find a value, TensorFlow goes back over every op behind it. Cutting a chain
+# at this length keeps that from taking quadratic time.
+_LONGEST_CHAIN = 16
+_NAMING_ATTRS = ("shared_name", "container", "debug_name")
+
+
+class ScratchGraph:
+    """Its tensors live as long as it does, so their ids serve as keys."""
+
+    def __init__(self) -> None:
+        import tensorflow as tf
+
+        self.graph = tf.Graph()
+        # Without its decorators, it is twice as fast.
+        self._create_op = inspect.unwrap(tf.Graph.create_op)
+        self._placeholders: dict[tuple[int, Shape], SymbolicTensor] = {}
+        self._data: set[int] = set()  # those placeholders
+        self._constants: set[int] = set()  # what follows from constants alone
+        self._outputs: dict[Hashable, list[SymbolicTensor]] = {}
+        self._shapes: dict[int, Shape] = {}
+        self._values: dict[int, Array | None] = {}
+        self._chain_lengths: dict[int, int] = {}
+
+    def shape(self, tensor: SymbolicTensor | None) -> Shape:
+        if id(tensor) not in self._shapes:
+            self._shapes[id(tensor)] = known_shape(tensor)
+        return self._shapes[id(tensor)]
+
+    def value(self, tensor: SymbolicTensor | None) -> Array | None:
+        """The value of a small tensor that follows from constants."""
+        from tensorflow.python.framework import tensor_util
+
+        shape = self.shape(tensor)
+        if shape is None or math.prod(shape) > SMALL or self.is_data(tensor):
+            return None
+        if id(tensor) not in self._values:
+            self._values[id(tensor)] = tensor_util.try_evaluate_constant(tensor)
+        return self._values[id(tensor)]
+
+    def data(self, dtype: int, shape: Shape) -> SymbolicTensor:
+        """The placeholder for floats of this dtype and fully known shape."""
+        if (dtype, shape) not in self._placeholders:
+            self._placeholders[dtype, shape] = unknown_tensor(dtype, shape)
+            self._data.add(id(self._placeholders[dtype, shape]))
+        return self._placeholders[dtype, shape]
+
+    def is_data(self, tensor: SymbolicTensor | None) -> bool:
+        return id(tensor) in self._data
+
+    def can_be_data(self, tensor: SymbolicTensor) -> bool:
+        """Others must stay apart: a predicate, say, stands for its branch."""
+        is_float = tensor.dtype.is_floating and not tensor.dtype._is_ref_dtype
+        return bool(is_float) and self.shape(tensor) is not None
+
+    def as_data(self, tensor: SymbolicTensor) -> SymbolicTensor:
+        """For a tensor of unknown values, the shared one if there can be."""
+        if not self.can_be_data(tensor):
+            return tensor
+        return self.data(tensor.dtype.as_datatype_enum, self.shape(tensor))
+
+    def constant(self, values: tuple[int, ...], dtype: int) -> SymbolicTensor:
+        """A vector of integers."""
+        import tensorflow as tf
+
+        if (values, dtype) not in self._outputs:
+            made = tf.constant(values, dtype, [len(values)])
+            self._outputs[values, dtype] = [made]
+            self._constants.add(id(made))
+        return self._outputs[values, dtype][0]
+
+    def create(
+        self, node: Node, inputs: list[SymbolicTensor]
+    ) -> list[SymbolicTensor]:
+        """The outputs of a new op like this node, on these inputs."""
+        attrs = {
+            key: value
+            for key, value in node.attr.items()
+            if not key.startswith("_")
+        }
+        op = self._create_op(
+            self.graph, node.op, inputs, name="op", attrs=attrs
+        )
+        return list(op.outputs)
+
+    def _with_short_chain(
+        self, tensor: SymbolicTensor, inputs: list[SymbolicTensor]
+    ) -> SymbolicTensor:
+        import tensorflow as tf
+
+        lengths = [self._chain_lengths.get(id(each), 0) for each in inputs]
+        length = 1 + max(lengths, default=0)
+        is_number = tensor.dtype.is_numeric or tensor.dtype.is_bool
+        if length > _LONGEST_CHAIN and is_number:
+            if (value := self.value(tensor)) is not None:
+                return tf.constant(value, tensor.dtype)
+            if self.shape(tensor) == ():  # a vector may be partly known
+                return unknown_tensor(tensor.dtype, ())
+        self._chain_lengths[id(tensor)] = length
+        return tensor
+
+    def outputs_of(
+        self, node: Node, inputs: list[SymbolicTensor]
+    ) -> list[SymbolicTensor]:
+        """As create(), but the outputs may be those of an earlier op."""
+        attrs = frozenset(
+            (name, value.SerializeToString())
+            for name, value in node.attr.items()
+            if not name.startswith("_") and name not in _NAMING_ATTRS
+        )
+        key = (node.op, attrs, *map(id, inputs))
+        if key in self._outputs:
+            return self._outputs[key]
+
+        outputs = self.create(node, inputs)
+        if op_def(node.op).is_stateful or any(map(self.is_data, inputs)):
+            outputs = [self.as_data(output) for output in outputs]
+            if all(map(self.is_data, outputs)) or node.op == "VarHandleOp":
+                self._outputs[key] = outputs
+            return outputs
+        outputs = [self._with_short_chain(each, inputs) for each in outputs]
+        from_constants = self._constants.issuperset(map(id, inputs))
+        if node.op == "Const" or (inputs and from_constants):
+            self._constants.update(map(id, outputs))
+            self._outputs[key] = outputs
+        return outputs
