@@ -1,33 +1,43 @@
 #!/usr/bin/env python3
-"""What changed between two results, and whether it is over budget.
+"""What changed between two models or results, and whether it is over budget.
 
-Usage: compare_runs.py OLD.json NEW.json [flags]
+Usage: compare_runs.py OLD NEW [flags]
 
-The files come from --json in model_prof, checkpoint_sizes, cost_analysis or
-thread_bench. The exit status is 1 if a budget is broken or can't be judged
-fairly.
+OLD and NEW are two models, which are counted and then timed in turns. Or they
+are two files from --json in model_prof, checkpoint_sizes, cost_analysis or
+thread_bench, whose timings are too noisy for a tight latency budget.
+
+The exit status is 1 if a budget is broken, or if there is one and the two can't
+be compared, as when a count is partial. A latency that is "inconclusive" or
+"not gated" exits with 0, unless you pass --strict.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
+  compare_runs.py old.keras new.keras --max_increase latency=5% --strict
   compare_runs.py main.json branch.json
   compare_runs.py main.json branch.json --format markdown \\
       --max_increase macs=5% params=0 bytes=1MiB latency=10%
 """
 
+import contextlib
+import dataclasses
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 try:
     from tfgauge.base import cli, files, shared_flags
     from tfgauge.base.errors import UserError
-    from tfgauge.compare import causes, compare_report, verdicts
+    from tfgauge.compare import causes, compare_report, operands, verdicts
     from tfgauge.compare.budgets import METRICS, Budget, parse_budgets
     from tfgauge.compare.compare_report import Comparison
     from tfgauge.compare.figures import Figures, figures_of
     from tfgauge.compare.verdicts import MetricRow, judge_count, judge_timing
+    from tfgauge.graph import model_flags
+    from tfgauge.graph.job import Job, Request
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import new_result
 except ImportError as missing:
@@ -39,6 +49,11 @@ except ImportError as missing:
         file=sys.stderr,
     )
     sys.exit(2)
+
+# The code that loads and runs models is imported where it is used, since two
+# results need none of it.
+if TYPE_CHECKING:
+    from tfgauge.compare.interleaving import Starter
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_multi_string(
@@ -56,7 +71,28 @@ flags.DEFINE_integer(
     lower_bound=0,
     flag_values=FLAGS,
 )
-shared_flags.define_json(FLAGS)
+flags.DEFINE_bool(
+    "strict",
+    False,
+    "Exit with 1 too if a budget is inconclusive or not gated.",
+    flag_values=FLAGS,
+)
+FLAGS_OF_RESULTS = {*FLAGS, "json", "tf_logs"}  # the others are for two models
+
+flags.DEFINE_bool(
+    "static", False, "Count two models, and run neither.", flag_values=FLAGS
+)
+flags.DEFINE_float(
+    "max_seconds",
+    60,
+    "How long to go on timing while a latency budget is undecided.",
+    lower_bound=0,
+    flag_values=FLAGS,
+)
+model_flags.define(FLAGS)
+model_flags.define_run_settings(FLAGS)
+FLAGS["steps"].help = "Timed runs of each model in a round (0.6 s of them)."
+FLAGS["warmup"].help = "Untimed runs of each model before a round (2)."
 
 
 def input_shapes(figures: Figures) -> dict[str, str]:
@@ -151,22 +187,17 @@ def changed_conditions(old: Figures, new: Figures) -> list[str]:
     return notes
 
 
-def compare(
-    old: Figures, new: Figures, budgets: dict[str, Budget], tool: str
-) -> Comparison:
-    rows = judge(old, new, budgets, tool)
+def compare(old: Figures, new: Figures, rows: list[MetricRow]) -> Comparison:
     notes = [f"Not a fair comparison. {why}" for why in why_unfair(old, new)]
     if notes:
         for row in rows:
             if row["verdict"]:
                 row["verdict"] = verdicts.NOT_COMPARABLE
     notes += changed_conditions(old, new)
-    failing = (verdicts.OVER_BUDGET, verdicts.NOT_COMPARABLE)
-    failed = any(row["budget"] and row["verdict"] in failing for row in rows)
     result: Comparison = {
         **new_result("compare_runs", new.model, notes),
         "old_model": old.model,
-        "passed": not failed,
+        "passed": not any(verdicts.fails(row, FLAGS.strict) for row in rows),
         "metrics": rows,
         "changes": [],
     }
@@ -180,29 +211,132 @@ def compare(
     return result
 
 
-def gate(paths: list[str]) -> int:
-    if len(paths) != 2:
-        raise UserError("Pass two results: OLD.json NEW.json. See --help.")
+def compare_results(
+    paths: list[str], budgets: dict[str, Budget]
+) -> tuple[Comparison, str]:
+    """Returns the report too."""
+    for name in sorted(set(FLAGS) - FLAGS_OF_RESULTS):
+        if FLAGS[name].present:
+            raise UserError(
+                f"--{FLAGS[name].name} is for two models, not for results."
+            )
     old_path, new_path = paths
-    budgets = parse_budgets(FLAGS.max_increase)
-    files.check_outputs([FLAGS.json], paths)
-    old = json_files.load_result(old_path)
-    new = json_files.load_result(new_path)
-    if old["tool"] != new["tool"]:
+    stored = [json_files.load_result(path) for path in paths]
+    old_tool, new_tool = (each["tool"] for each in stored)
+    if old_tool != new_tool:
         raise UserError(
-            f"{old_path} is from {old['tool']} and {new_path} from "
-            f"{new['tool']}. Compare results of one tool."
+            f"{old_path} is from {old_tool} and {new_path} from {new_tool}. "
+            "Compare results of one tool."
         )
     with json_files.reading(f"{old_path} or {new_path}"):
-        result = compare(figures_of(old), figures_of(new), budgets, new["tool"])
-        report = compare_report.report(result, FLAGS.format, FLAGS.top)
+        old, new = map(figures_of, stored)
+        result = compare(old, new, judge(old, new, budgets, new_tool))
+        return result, compare_report.report(result, FLAGS.format, FLAGS.top)
+
+
+# Two models.
+
+
+def read_requests(paths: list[str]) -> list[Request]:
+    """The flags hold for both, but beside a Keras model a TFLite one does
+    without those that are for Keras's code."""
+    from tfgauge.formats.locate_graph import is_lite_model
+
+    requests = []
+    for path in paths:
+        request = model_flags.read_request(FLAGS, [path])
+        model_flags.read_run_settings(FLAGS, request)
+        if is_lite_model(path) and not all(map(is_lite_model, paths)):
+            request.imports = []
+            request.allow_code = False
+        requests.append(request)
+    return requests
+
+
+def count_model(request: Request, with_sparsity: bool) -> tuple[Job, Figures]:
+    from tfgauge import common, profiling
+
+    job = common.prepare(common.load_model(request), request)
+    files.check_outputs([FLAGS.json], job.model.files)
+    settings = profiling.Settings(FLAGS.static, with_sparsity)
+    counted = profiling.count(job, settings)
+    job.warnings += counted.table.warnings()
+    return job, figures_of(profiling.result_of(counted, settings))
+
+
+def starter_of(job: Job) -> "Starter":
+    """What makes a fresh session or interpreter, as the model's users would."""
+    from tfgauge import common
+    from tfgauge.lite.interpreter import LiteRunner
+    from tfgauge.run.session import Runner
+
+    if job.model.lite:
+        return lambda: contextlib.nullcontext(LiteRunner(job))
+    if job.compiled:
+        request = dataclasses.replace(job.request, keep_compiled=True)
+        job = common.prepare(job.model, request)
+    return lambda: Runner(job, common.session_config(job.request))
+
+
+def time_models(old: Job, new: Job, budget: Budget | None) -> MetricRow:
+    from tfgauge.compare import interleaving
+
+    def is_decided(timing: interleaving.PairedTiming) -> bool:
+        verdict = verdicts.judge_pair(timing, budget)["verdict"]
+        return verdict != verdicts.INCONCLUSIVE
+
+    schedule = interleaving.Schedule(
+        FLAGS.warmup, FLAGS.steps, FLAGS.max_seconds
+    )
+    timing = interleaving.time_both(
+        starter_of(old), starter_of(new), schedule, is_decided
+    )
+    return verdicts.judge_pair(timing, budget)
+
+
+def compare_models(
+    paths: list[str], budgets: dict[str, Budget]
+) -> tuple[Comparison, str]:
+    latency_budget = budgets.pop("latency", None)
+    if latency_budget and FLAGS.static:
+        raise UserError("--static never runs, so it has no latency to judge.")
+    with_sparsity = any(metric.startswith("nonzero") for metric in budgets)
+    (old_job, old), (new_job, new) = (
+        count_model(request, with_sparsity) for request in read_requests(paths)
+    )
+    rows = judge(old, new, budgets, "model_prof")
+    if not FLAGS.static:
+        rows.append(time_models(old_job, new_job, latency_budget))
+    result = compare(old, new, rows)
+    report = compare_report.report(result, FLAGS.format, FLAGS.top)
+    for path, job in zip(paths, [old_job, new_job], strict=True):
+        for warning in dict.fromkeys(job.warnings):
+            result["warnings"].append(f"{path}: {warning}")
+    return result, report
+
+
+def gate(paths: list[str]) -> int:
+    if len(paths) != 2:
+        raise UserError("Pass two models or two results: OLD NEW. See --help.")
+    budgets = parse_budgets(FLAGS.max_increase)
+    files.check_outputs([FLAGS.json], paths)
+    results = list(filter(operands.is_result, paths))
+    if len(results) == 1:
+        json_files.load_result(results[0])  # whose own error says more
+        (other,) = set(paths) - set(results)
+        raise UserError(
+            f"{results[0]} is a result, and {other} is not. Pass two results "
+            "or two models."
+        )
+    compare_them = compare_results if results else compare_models
+    result, report = compare_them(paths, budgets)
     json_files.emit(result, report, FLAGS.json)
     return cli.DONE if result["passed"] else cli.CHECK_FAILED
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, and return its exit status."""
-    return cli.run(gate, FLAGS, __doc__, argv)
+    return cli.run(gate, FLAGS, __doc__, argv, guard=True)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ try:
         confirming,
         cost_report,
         device_files,
+        grappler,
         lite_analysis,
         memory,
     )
@@ -84,8 +85,6 @@ except ImportError as missing:
         file=sys.stderr,
     )
     sys.exit(2)
-
-LARGE_GRAPH = 10_000  # nodes
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -344,7 +343,7 @@ def count_and_rewrite(original: Job) -> tuple[Table, Job]:
         batch_sizes.rewritten, original, FLAGS.rewriter_config
     )
     with ThreadPoolExecutor(1) as pool:
-        if FLAGS.static and len(original.nodes) > LARGE_GRAPH:
+        if FLAGS.static and len(original.nodes) > grappler.LARGE_GRAPH:
             rewrite = pool.submit(rewrite).result
         table = batch_sizes.count(
             original, as_it_runs=False, static=FLAGS.static

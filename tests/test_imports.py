@@ -83,6 +83,8 @@ def test_a_folder_imports_only_from_those_above_it(folder):
 @pytest.mark.parametrize("tool", TOOLS)
 def test_a_script_imports_no_other_tool(tool):
     own = {part for part, owner in (OWNERS | CALLS).items() if owner == tool}
+    if tool == "compare_runs":  # which counts models as a user's program would
+        own.add("profiling")
     assert imported_parts(SCRIPTS / f"{tool}.py") <= {*SHARED, *own, "common"}
 
 

@@ -84,3 +84,14 @@ def estimate_ratio(
     )
     margin = t_quantile((1 + confidence) / 2, freedom) * math.sqrt(variance)
     return Ratio(ratio, noise=math.exp(min(margin, 50)))  # short of overflow
+
+
+def mean_ratio(ratios: Sequence[float], confidence: float) -> Ratio:
+    """The geometric mean of several estimates of one ratio, and Student's
+    interval around it."""
+    import statistics
+
+    logs = [math.log(ratio) for ratio in ratios]
+    error = statistics.stdev(logs) / math.sqrt(len(logs))
+    margin = t_quantile((1 + confidence) / 2, len(logs) - 1) * error
+    return Ratio(math.exp(statistics.fmean(logs)), math.exp(margin))

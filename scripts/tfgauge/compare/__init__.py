@@ -1,4 +1,4 @@
 """compare_runs's metrics, budgets, causes and report.
 
-It may import base and results.
+It may import base, results, checkpoints and run.
 """

@@ -29,6 +29,9 @@ class Comparison(Result):
 
 def _show_change(row: MetricRow) -> str:
     change = "-" if row["change"] is None else f"{row['change']:+.2%}"
+    if "interval" in row:
+        least, most = row["interval"]
+        return f"{change} ({least:+.1%} to {most:+.1%})"
     if "noise" not in row:
         return change
     if row["noise"] >= _USELESS_NOISE:
@@ -45,13 +48,30 @@ def _metric_table(metrics: list[MetricRow], form: str) -> str:
             [
                 row["metric"] + unit,
                 row["old"],
-                row["new"],
+                row.get("new_at_old_speed", row["new"]),
                 _show_change(row),
                 row["budget"] or "",
                 row["verdict"],
             ]
         )
     return tables.render(header, rows, form, left=(0, 5))
+
+
+def _how_timed(row: MetricRow) -> list[str]:
+    """What a timing's figures are."""
+    if "rounds" in row:
+        return [
+            f"The two ran in turns, in {row['rounds']} rounds of fresh "
+            "sessions. In brackets is the 99% interval."
+        ]
+    if "probe_ms" not in row:
+        return []
+    old_probe, new_probe = row["probe_ms"]
+    return [
+        f"{row['metric']}: New is scaled to the machine's speed in the old "
+        f"run. It measured {row['new']:.2f} ms while the speed probe took "
+        f"{new_probe:.2f} ms, against {old_probe:.2f} ms in the old run."
+    ]
 
 
 def _dtype_table(old: dict[str, int], new: dict[str, int], form: str) -> str:
@@ -75,11 +95,16 @@ def _cause_table(every: list[Cause], form: str, top: int) -> str:
 
 
 def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
-    if not result["passed"]:
+    if any(verdicts.fails(row, strict=False) for row in budgeted):
         return "Failed."
+    if not result["passed"]:
+        return "Failed: --strict asks that every budget is shown to hold."
     if all(row["verdict"] == verdicts.OK for row in budgeted):
         return "Within budget."
-    return "No budget is shown to be broken."
+    line = "No budget is shown to be broken."
+    if any("probe_ms" in row for row in budgeted):
+        line += " For a sharper test, pass the two models themselves."
+    return line
 
 
 def report(result: Comparison, form: str, top: int) -> str:
@@ -87,6 +112,8 @@ def report(result: Comparison, form: str, top: int) -> str:
     blocks = [escape(f"{result['old_model']} to {result['model']}")]
     blocks += [escape(warning) for warning in result["warnings"]]
     blocks.append(_metric_table(result["metrics"], form))
+    if notes := [line for row in result["metrics"] for line in _how_timed(row)]:
+        blocks.append(tables.paragraph(notes, form))
     if by_dtype := result.get("macs_by_dtype"):
         blocks.append(_dtype_table(by_dtype["old"], by_dtype["new"], form))
     if result["changes"]:

@@ -14,10 +14,13 @@ from tfgauge.compare.figures import Samples
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
 
+    from tfgauge.compare.interleaving import PairedTiming
+
 OK = "ok"
 INCONCLUSIVE = "inconclusive"
 OVER_BUDGET = "over budget"
 NOT_COMPARABLE = "not comparable"
+NOT_GATED = "not gated"
 
 # What separate processes differ by, however long each is timed. The probe
 # corrects less of that in a short model.
@@ -35,6 +38,13 @@ class MetricRow(TypedDict):
     verdict: str  # empty if there is nothing to judge
     change: float | None  # as a fraction of the old figure
     noise: NotRequired[float]  # likewise
+    # Of stored timings: `new` at the machine's speed when `old` was measured,
+    # and the speed probe's median time beside the old and the new.
+    new_at_old_speed: NotRequired[float]
+    probe_ms: NotRequired[list[float]]
+    # Of two models timed in turns: the least and the most that `change` may be.
+    interval: NotRequired[list[float]]
+    rounds: NotRequired[int]
 
 
 def _row(
@@ -60,6 +70,36 @@ def judge_count(
     return row
 
 
+def _most_ratio(budget: Budget, old_ms: float) -> Fraction:
+    return 1 + budget.allowed_increase(old_ms) / Fraction(old_ms)
+
+
+def judge_pair(timing: PairedTiming, budget: Budget | None) -> MetricRow:
+    """A verdict needs the whole interval on one side of the budget."""
+    factor, noise = timing.ratio
+    row = _row("latency", timing.old_ms, timing.old_ms * factor, budget)
+    row["noise"] = noise - 1
+    row["interval"] = [factor / noise - 1, factor * noise - 1]
+    row["rounds"] = timing.rounds
+    if budget:
+        limit = _most_ratio(budget, timing.old_ms)
+        if factor * noise <= limit:
+            row["verdict"] = OK
+        elif factor / noise <= limit:
+            row["verdict"] = INCONCLUSIVE
+        else:
+            row["verdict"] = OVER_BUDGET
+    return row
+
+
+def fails(row: MetricRow, strict: bool) -> bool:
+    if not row["budget"]:
+        return False
+    if strict:
+        return row["verdict"] != OK
+    return row["verdict"] in (OVER_BUDGET, NOT_COMPARABLE)
+
+
 def _steady_times(timing: Samples) -> list[float]:
     """Samples over their probes, as the medians of a few stretches of time."""
     pairs = zip(timing.samples_ms, timing.probe_ms, strict=True)
@@ -83,7 +123,7 @@ def judge_timing(
     new_ms = float(statistics.median(new.samples_ms))
     row = _row(title, old_ms, new_ms, budget)
     if why_not_gated:
-        row["verdict"] = f"not gated: {why_not_gated}"
+        row["verdict"] = f"{NOT_GATED}: {why_not_gated}"
         return row
 
     factor, noise = estimate_ratio(
@@ -93,8 +133,10 @@ def judge_timing(
     noise = max(noise, least_noise)
     row["change"] = factor - 1
     row["noise"] = noise - 1
+    row["new_at_old_speed"] = old_ms * factor
+    row["probe_ms"] = [statistics.median(each.probe_ms) for each in (old, new)]
     if budget:
-        limit = 1 + budget.allowed_increase(old_ms) / Fraction(old_ms)
+        limit = _most_ratio(budget, old_ms)
         if factor <= limit:
             row["verdict"] = OK
         elif factor / noise <= limit:

@@ -29,6 +29,8 @@ from tfgauge.run.session import ConfigProto
 
 RewriterConfig = Any
 
+LARGE_GRAPH = 10_000  # nodes, from which a rewrite takes several seconds
+
 _OPTIMIZERS = """
     arithmetic auto_mixed_precision auto_mixed_precision_cpu
     auto_mixed_precision_mkl auto_mixed_precision_onednn_bfloat16 autoparallel
@@ -124,7 +126,7 @@ def _virtual_cluster(job: Job, has_any_memory: bool = False) -> Iterator[Any]:
 
 
 def _skip_idle_passes(rewriter: RewriterConfig, job: Job, nodes: Nodes) -> None:
-    """Switch off the default passes that have nothing to change in this graph.
+    """Switch off the default passes that could only change this graph's order.
     They would still take half of Grappler's time."""
     if rewriter.optimizers or devices.is_gpu(job.device):
         return
@@ -157,7 +159,8 @@ def optimize(
         safety.check(foldable, job.model.graph)
     config = copy.deepcopy(session_config)
     config.graph_options.rewrite_options.CopyFrom(rewriter)
-    _skip_idle_passes(config.graph_options.rewrite_options, job, nodes)
+    if len(nodes) > LARGE_GRAPH:
+        _skip_idle_passes(config.graph_options.rewrite_options, job, nodes)
     with _virtual_cluster(job) as cluster:
         graph = tf_optimizer.OptimizeGraph(
             config,

@@ -1,0 +1,96 @@
+"""Time two models in turns, so that the machine's drift hits both alike.
+
+A session can be a few percent slower than its twin for all its life, by where
+its tensors happen to lie. So each round has fresh sessions, and the interval
+comes from how much the rounds differ.
+"""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from tfgauge.base.statistics import Ratio, mean_ratio
+from tfgauge.run import timing
+from tfgauge.run.timing import Runnable
+
+CONFIDENCE = 0.99  # high, since the interval is looked at after every round
+FEWEST_ROUNDS = 5
+
+_MOST_ROUNDS = 60
+_ROUND_SECONDS = 0.6
+_FEWEST_PAIRS = 4  # of runs in a round
+
+Starter = Callable[[], AbstractContextManager[Runnable]]
+
+
+class Schedule(NamedTuple):
+    warmup: int | None  # runs of each model before a round
+    steps: int | None  # timed runs of each model in a round
+    max_seconds: float  # after which no further round is started
+
+
+class PairedTiming(NamedTuple):
+    old_ms: float
+    ratio: Ratio  # new over old
+    rounds: int
+
+
+def _one_run_ms(runner: Runnable, last_ms: float) -> float:
+    """A short run would pay for the caches that the other model has used."""
+    if last_ms < timing.SHORT_MS:
+        runner.run()
+    return timing.milliseconds(runner.run)
+
+
+def _one_round(
+    starters: list[Starter], schedule: Schedule
+) -> list[list[float]]:
+    """The times of each one's runs. They take turns at going first."""
+    with contextlib.ExitStack() as sessions:
+        runners = [sessions.enter_context(start()) for start in starters]
+        for runner in runners:
+            runner.run()
+            timing.repeat(runner.run, schedule.warmup, usual=2)
+        shortest_ms = min(timing.milliseconds(each.run) for each in runners)
+        samples: list[list[float]] = [[], []]
+        end = time.monotonic() + _ROUND_SECONDS
+        while len(samples[0]) < (schedule.steps or _FEWEST_PAIRS) or (
+            not schedule.steps and time.monotonic() < end
+        ):
+            order = [1, 0] if len(samples[0]) % 2 else [0, 1]
+            for side in order:
+                samples[side].append(_one_run_ms(runners[side], shortest_ms))
+    return samples
+
+
+def time_both(
+    old: Starter,
+    new: Starter,
+    schedule: Schedule,
+    is_decided: Callable[[PairedTiming], bool],
+) -> PairedTiming:
+    """Rounds are added for as long as the verdict is open."""
+    end = time.monotonic() + schedule.max_seconds
+    medians_ms = []
+    ratios: list[float] = []
+    while True:
+        if len(ratios) % 2:  # they take turns at being loaded first too
+            new_ms, old_ms = _one_round([new, old], schedule)
+        else:
+            old_ms, new_ms = _one_round([old, new], schedule)
+        pairs = zip(old_ms, new_ms, strict=True)
+        ratios.append(statistics.median(b / a for a, b in pairs))
+        medians_ms.append(statistics.median(old_ms))
+        if len(ratios) < FEWEST_ROUNDS:
+            continue
+        found = PairedTiming(
+            statistics.median(medians_ms),
+            mean_ratio(ratios, CONFIDENCE),
+            len(ratios),
+        )
+        is_out_of_time = time.monotonic() > end or len(ratios) >= _MOST_ROUNDS
+        if is_decided(found) or is_out_of_time:
+            return found
