@@ -50,6 +50,7 @@ try:
         calibration,
         confirming,
         cost_report,
+        device_choice,
         device_files,
         grappler,
         lite_analysis,
@@ -57,6 +58,7 @@ try:
     )
     from tfgauge.cost.batch_search import Fit
     from tfgauge.cost.device_files import Device
+    from tfgauge.cost.kernel_timing import Probe
     from tfgauge.count import op_times
     from tfgauge.count.records import Table
     from tfgauge.formats import locate_graph
@@ -72,9 +74,10 @@ try:
         Confirmation,
         CostResult,
         GraphCost,
+        PeakMemory,
     )
     from tfgauge.run import safety, timing, traces
-    from tfgauge.run.session import Runner
+    from tfgauge.run.session import ConfigProto, Runner
     from tfgauge.training import phases
 except ImportError as missing:
     if __name__ != "__main__":
@@ -164,11 +167,16 @@ class Measurement:
         return self.latency["median"] if self.latency else None
 
 
-def measure(original: Job, job: Job, table: Table) -> Measurement:
+def measure(
+    original: Job, job: Job, table: Table, probe: Probe | None
+) -> Measurement:
     """Time both graphs, and charge the times of its ops to the table."""
     config = common.session_config(job.request, rewrite=False)
     with Runner(job, config) as runner, Runner(original, config) as other:
-        latency = timing.latency(runner, config, FLAGS.warmup, FLAGS.steps)
+        between = probe.sample_now_and_then if probe else lambda: None
+        latency = timing.latency(
+            runner, config, FLAGS.warmup, FLAGS.steps, between
+        )
         traced = timing.trace_runs(runner, FLAGS.steps)
         ratio = timing.latency_ratio(other, runner, FLAGS.warmup, FLAGS.steps)
     op_times.charge(table, job, traced.usages)
@@ -196,18 +204,27 @@ def follow_device_file(request: Request) -> None:
         )
 
 
+def calibration_config(request: Request) -> ConfigProto:
+    config = common.session_config(request, rewrite=False)
+    config.operation_timeout_in_ms = 0
+    return config
+
+
 def find_device(request: Request, notes: list[str]) -> Device | None:
     """The calibration to predict with; None for Grappler's estimator."""
-    device = device_files.load(FLAGS.device) if FLAGS.device else None
+    device = None
+    if FLAGS.device:
+        device = device_choice.from_file(FLAGS.device, notes)
     is_calibrated = FLAGS.estimator == "calibrated"
     if FLAGS.save_device or FLAGS.recalibrate or (is_calibrated and not device):
-        config = common.session_config(request, rewrite=False)
-        config.operation_timeout_in_ms = 0
+        config = calibration_config(request)
         own = calibration.this_machine(config, FLAGS.recalibrate, notes)
         if FLAGS.save_device:
             device_files.save(own, FLAGS.save_device)
         device = device or own
-    return device if is_calibrated else None
+    if device is None or not is_calibrated:
+        return None
+    return device_files.with_a_sane_call(device)
 
 
 # --memory_limit.
@@ -256,9 +273,12 @@ def graph_cost(job: Job, table: Table, latency_ms: float | None) -> GraphCost:
 
 
 def add_peak(
-    result: CostResult, job: Job, table: Table, measured: Measurement
+    result: CostResult,
+    peak: PeakMemory,
+    job: Job,
+    table: Table,
+    measured: Measurement,
 ) -> None:
-    peak = memory.find_peak(job, table)
     result.update(peak)
     result["allocator_peak_bytes"] = measured.allocator_peak
     if measured.allocator_peak is not None:
@@ -274,9 +294,10 @@ def add_peak(
         )
 
 
-def report(job: Job, result: CostResult) -> str:
+def report(job: Job, result: CostResult, peak: PeakMemory | None) -> str:
     blocks = [
         description.heading(job),
+        cost_report.answer(result, peak),
         cost_report.totals(result),
         cost_report.by_type(result, FLAGS.top),
     ]
@@ -301,6 +322,7 @@ def tell(text: str) -> None:
 
 def add_batch(
     result: CostResult,
+    text: str,
     model: Model,
     job: Job,
     table: Table,
@@ -317,11 +339,10 @@ def add_batch(
     has_room = not confirming.why_not_run(limit, FLAGS.static)
     fit = batch_sizes.search(model, job, limit, FLAGS.static, has_room)
     search = confirming.unconfirmed(question, fit)
-    blocks = [report(job, result)]
     told = ""
     if not search["not_confirmed"]:
         told = cost_report.batch_answer(fit.batch_size, search)
-        tell("\n\n".join([*blocks, told]))
+        tell(f"{text}\n\n{told}")
 
     batch_size, search = confirming.settle(question, fit)
     confirming.doubt(search, job, table, measured.allocator_peak)
@@ -330,7 +351,7 @@ def add_batch(
     answer = cost_report.batch_answer(batch_size, search)
     details = cost_report.batch_details(search)
     if not told:
-        return "\n\n".join([*blocks, f"{answer}\n{details}"])
+        return f"{text}\n\n{answer}\n{details}"
     if answer == told:
         return details
     return f"  That is corrected by what runs held:\n{answer}\n{details}"
@@ -351,6 +372,19 @@ def count_and_rewrite(original: Job) -> tuple[Table, Job]:
         return table, rewrite()
 
 
+def add_caveats(job: Job, device: Device | None) -> None:
+    if job.compiled:
+        job.warnings.append(
+            "The model asks for XLA; this is its graph without it."
+        )
+    if device and devices.is_gpu(machine.device_of(device["machine"])):
+        job.warnings.append(
+            "The estimator is made for CPUs. Its accuracy on a GPU is unknown."
+        )
+    if FLAGS.device and not FLAGS.static:
+        job.warnings.append(f"Measured here, but predicted for {FLAGS.device}.")
+
+
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     original = common.prepare(model, request)
     files.check_outputs(
@@ -360,24 +394,24 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
         safety.check(original.nodes.values(), model.graph)
     original_table, job = count_and_rewrite(original)
     table = batch_sizes.count(job, as_it_runs=True, static=FLAGS.static)
-    measured = Measurement() if FLAGS.static else measure(original, job, table)
-    if job.compiled:
-        job.warnings.append(
-            "The model asks for XLA; this is its graph without it."
-        )
     device = find_device(request, job.warnings)
-    if device and devices.is_gpu(machine.device_of(device["machine"])):
-        job.warnings.append(
-            "The estimator is made for CPUs. Its accuracy on a GPU is unknown."
-        )
-    if FLAGS.device and not FLAGS.static:
-        job.warnings.append(f"Measured here, but predicted for {FLAGS.device}.")
+    probe = None
+    if device and not FLAGS.device:  # it is this machine's
+        probe = Probe(calibration_config(request))
+    measured = Measurement()
+    if not FLAGS.static:
+        measured = measure(original, job, table, probe)
+    drift = None
+    if device and probe:
+        drift = device_choice.drift_since(device, probe, job.warnings)
+        device = device_files.slowed_by(device, drift)
+    add_caveats(job, device)
 
     result: CostResult = {
         **new_result("cost_analysis", model.path, [], job.device),
         **description.computation(job),
         **description.run_settings(job),
-        **analysis.analyse(job, table, device),
+        **analysis.analyse(job, table, device, measured.rewritten_ms),
         "measured_ms": measured.rewritten_ms,
         "latency_ms": measured.latency,
         "rewrite": {
@@ -387,12 +421,16 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
             "after": graph_cost(job, table, measured.rewritten_ms),
         },
     }
-    if FLAGS.memory_report:
-        add_peak(result, job, table, measured)
-    if limit is None:
-        text = report(job, result)
-    else:
-        text = add_batch(result, model, job, table, measured, limit)
+    if drift:
+        result["drift"] = drift
+    peak = None
+    if FLAGS.memory_report or len(job.nodes) <= grappler.LARGE_GRAPH:
+        peak = memory.find_peak(job, table)
+    if peak and FLAGS.memory_report:
+        add_peak(result, peak, job, table, measured)
+    text = report(job, result, peak)
+    if limit is not None:
+        text = add_batch(result, text, model, job, table, measured, limit)
     every_warning = job.warnings + original_table.warnings()
     result["warnings"] = list(dict.fromkeys(every_warning))
     json_files.emit(result, text, FLAGS.json)

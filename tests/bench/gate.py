@@ -31,7 +31,7 @@ def gate(old, new, budget, *flags):
 
 
 def two_models():
-    base, heavier = model(20, 32, 32), model(23, 32, 32)
+    base, heavier = model(20, 26, 32), model(23, 26, 32)
     start = time.time()
     same = [gate(base, base, "5%", "--strict") for _ in range(TRIALS)]
     more = [gate(base, heavier, "5%") for _ in range(TRIALS)]

@@ -49,6 +49,7 @@ for tool, flags in COMMANDS.items():
     now, before = harness.side_by_side(
         harness.script(tool, large, *flags),
         harness.script(tool, large, *flags, root=harness.release()),
+        rounds=2,
     )
     harness.target(
         f"{tool} on 100,000 nodes, {before[0]:.0f} s over {now[0]:.1f} s",

@@ -1,92 +1,111 @@
-"""cost_analysis: predicted against measured latency, and simulated memory."""
+"""cost_analysis: predicted against measured latency, and simulated memory.
 
-import functools
+All predictions come from one calibration, scaled by the probe as the tool does.
+Pass --tuned_only while you work on the estimator.
+"""
+
 import statistics
+import sys
+from typing import NamedTuple
 
 import harness
 
-from support import networks
-from tfgauge import common
+from support.held_out_networks import HELD_OUT
+from support.networks import FAMILIES
+from support.tuning_networks import TUNED_ON
+from tfgauge import batch_sizes, common
 from tfgauge.base import tables
-from tfgauge.cost import calibration, grappler, memory, prediction
-from tfgauge.count import counting
+from tfgauge.cost import device_files, grappler, memory, prediction
+from tfgauge.cost.kernel_timing import Probe
 from tfgauge.graph.job import Request
 from tfgauge.run import timing, traces
-from tfgauge.run.session import Runner, trace_turn_by_turn
-
-
-def prepared(path, batch):
-    request = Request(str(path), batch_size=batch)
-    job = common.prepare(common.load_model(request), request)
-    job = grappler.optimize(
-        job, grappler.parse_config("", False), common.session_config(request)
-    )
-    tracer = functools.partial(trace_turn_by_turn, job, CONFIG)
-    return job, counting.count(job, tracer, as_it_runs=True)
-
+from tfgauge.run.session import Runner
 
 CONFIG = common.session_config(Request(), rewrite=False)
-cases = {
-    (name, batch): prepared(harness.saved_model(name, build), batch)
-    for name, build in networks.FAMILIES.items()
-    for batch in (1, 8)
-}
-rounds, seconds, seen = {key: [] for key in cases}, [], {}
-for _ in range(3):
-    devices = []
-    seconds.append(
-        timing.milliseconds(
-            lambda d=devices: d.append(calibration.measure(CONFIG))
-        )
-        / 1000
-    )
-    for key, (job, table) in cases.items():
-        with Runner(job, CONFIG) as runner:
-            measured = timing.latency(runner, CONFIG, 2, 7)["median"]
-            traced = timing.trace_runs(runner, None).all_runs
-            seen[key] = max(
-                seen.get(key, 0), *map(traces.allocator_peak, traced)
-            )
-        rounds[key].append(
-            (
-                prediction.predict(table, job.nodes, devices[0]).latency_ms,
-                measured,
-            )
-        )
+SECONDS = 3  # for which each case is timed
 
-rows, ratios, theirs, peaks = [], [], [], []
-for key, (job, table) in cases.items():
-    measured = statistics.median(m for _, m in rounds[key])
-    ratios.append(statistics.median(p / m for p, m in rounds[key]))
-    theirs.append(grappler.predict(job).latency_ms / measured)
+
+class Case(NamedTuple):
+    network: str
+    batch: int
+    measured_ms: float
+    ours: float  # these three over what was measured
+    grapplers: float
+    peak: float
+
+
+def calibrate():
+    path = harness.WORK / "device.json"
+    command = harness.script("cost_analysis", "--recalibrate")
+    ((seconds, megabytes),) = harness.side_by_side(
+        [*command, "--save_device", path], rounds=1
+    )
+    print(f"calibrating takes {seconds:.0f} s, as a whole process")
+    harness.target("its memory in MB", megabytes, at_most=1400)
+    return device_files.load(str(path))
+
+
+def try_case(name, model, batch, device):
+    request = Request(model.path, batch_size=batch)
+    job = batch_sizes.rewritten(common.prepare(model, request), "")
+    table = batch_sizes.count(job, as_it_runs=True, static=False)
+    probe = Probe(CONFIG)
+    samples_ms = []
+    with Runner(job, CONFIG) as runner:
+
+        def take_samples():
+            latency = timing.latency(
+                runner, CONFIG, 1, 5, probe.sample_now_and_then
+            )
+            samples_ms.extend(latency["samples_ms"])
+
+        timing.repeat(take_samples, None, usual=1000, seconds=SECONDS)
+        traced = timing.trace_runs(runner, None).all_runs
+    measured = statistics.median(samples_ms)
+    now = device_files.slowed_by(device, probe.median_us / device["probe_us"])
     simulated = memory.find_peak(job, table)["peak_by_kind"]["activations"]
-    peaks.append(simulated / seen[key])
-    rows.append([*key, measured, ratios[-1], theirs[-1], seen[key], peaks[-1]])
-header = [
-    "Network",
-    "Batch",
-    "Measured ms",
-    "Predicted/measured",
-    "Grappler/measured",
-]
-print(tables.render([*header, "Allocator bytes", "Simulated/allocator"], rows))
-harness.target("calibration, seconds", max(seconds), at_most=30)
+    return Case(
+        name,
+        batch,
+        measured,
+        prediction.predict(table, job.nodes, now).latency_ms / measured,
+        grappler.predict(job).latency_ms / measured,
+        simulated / max(map(traces.allocator_peak, traced)),
+    )
+
+
+def median_error(ratios):
+    return statistics.median(abs(ratio - 1) for ratio in ratios)
+
+
+def judge(title, networks, device, show_rows):
+    cases = []
+    for name, build in networks.items():
+        path = str(harness.saved_model(name, build))
+        model = common.load_model(Request(path))
+        cases += [try_case(name, model, batch, device) for batch in (1, 8)]
+    if show_rows:
+        print(tables.render(Case._fields, cases))
+    ours = [case.ours for case in cases]
+    harness.target(f"{title}: median error", median_error(ours), at_most=0.1)
+    worst = max(max(ratio, 1 / ratio) for ratio in ours)
+    harness.target(f"{title}: worst factor", worst, at_most=1.5)
+    theirs = median_error(case.grapplers for case in cases)
+    peaks = [case.peak for case in cases]
+    print(
+        f"       Grappler's median error is {theirs:.2f}. The simulated peak's "
+        f"is {median_error(peaks):.3f}; it is {min(peaks):.2f} to "
+        f"{max(peaks):.2f} of the allocator's."
+    )
+    return cases
+
+
+device = calibrate()
+tuned = judge("tuned on", TUNED_ON, device, show_rows=True)
 harness.target(
-    "median error of the prediction",
-    statistics.median(abs(r - 1) for r in ratios),
-    at_most=0.25,
-)
-print(
-    "  Grappler's median error: "
-    f"{statistics.median(abs(r - 1) for r in theirs):.2f}"
-)
-harness.target(
-    "worst factor of the prediction",
-    max(max(r, 1 / r) for r in ratios),
-    at_most=2,
-)
-harness.target(
-    "worst error of the simulated peak",
-    max(abs(r - 1) for r in peaks),
+    "worst error of the simulated peak, on the ten that it was developed on",
+    max(abs(case.peak - 1) for case in tuned if case.network in FAMILIES),
     at_most=0.2,
 )
+if "--tuned_only" not in sys.argv:
+    judge("held out", HELD_OUT, device, show_rows=False)

@@ -27,7 +27,12 @@ from support.builders import (
 )
 from support.tools import STORED, cost_result, cost_text, error, result, run
 from tfgauge import common
-from tfgauge.cost import calibration, device_files, kernel_families, prediction
+from tfgauge.cost import (
+    calibration,
+    device_files,
+    kernel_families,
+    rates,
+)
 from tfgauge.graph.job import Request
 
 
@@ -139,7 +144,7 @@ def test_rates_are_interpolated_by_shape():
     device = device_files.load(flat_device())
     for case in device["families"]["matmul"]:
         case["us"] /= math.sqrt(case["sizes"][0])  # taller is more efficient
-    assert prediction.Rates(device).kernel_us(
+    assert rates.Rates(device).kernel_us(
         "matmul", (64, 300, 200)
     ) == pytest.approx(64 * 300 * 200 / 1000 / 8, 1e-3)
 

@@ -1,4 +1,4 @@
-"""Set each op's predicted time beside its measured one, and see what to win."""
+"""Set each op's predicted time beside its measured one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tfgauge.base import devices, machine
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.machine import Machine
-from tfgauge.cost import grappler, prediction
+from tfgauge.cost import advice, grappler, prediction, sharing
 from tfgauge.cost.device_files import Device
 from tfgauge.cost.prediction import Estimate, Prediction
 from tfgauge.count.records import Record, Table
@@ -16,17 +16,8 @@ from tfgauge.results.cost_keys import (
     Analysis,
     OpCost,
     OpTimes,
-    Roofline,
     TypeCost,
-    Win,
 )
-
-_ADVICE = {
-    "compute": "fewer MACs, or a better shape",
-    "memory": "fuse, or move fewer bytes",
-    "overhead": "fewer, larger ops; a larger batch",
-}
-_MOST_WINS = 5
 
 
 def _op_cost(record: Record, nodes: Nodes, estimate: Estimate) -> OpCost:
@@ -46,34 +37,23 @@ def _op_cost(record: Record, nodes: Nodes, estimate: Estimate) -> OpCost:
     }
 
 
-def best_known_us(times: OpTimes) -> float:
-    """The measured time, or else the predicted one."""
-    return (
-        times["predicted_us"] if times["time_us"] is None else times["time_us"]
-    )
-
-
 def _measured_total(rows: Sequence[OpTimes]) -> float | None:
     times = [row["time_us"] for row in rows if row["time_us"] is not None]
     return sum(times) if times else None
 
 
 def _type_cost(op_type: str, ops: list[OpCost]) -> TypeCost:
-    total = Estimate(
-        compute=sum(op["compute_us"] for op in ops),
-        memory=sum(op["memory_us"] for op in ops),
-        overhead=sum(op["overhead_us"] for op in ops),
-    )
+    by_bound = advice.time_by_bound(ops)
     return {
         "type": op_type,
         "count": len(ops),
         "time_us": _measured_total(ops),
-        "compute_us": total.compute,
-        "memory_us": total.memory,
-        "overhead_us": total.overhead,
+        "compute_us": sum(op["compute_us"] for op in ops),
+        "memory_us": sum(op["memory_us"] for op in ops),
+        "overhead_us": sum(op["overhead_us"] for op in ops),
         "predicted_us": sum(op["predicted_us"] for op in ops),
         "lower_us": sum(max(op["compute_us"], op["memory_us"]) for op in ops),
-        "bound": total.bound,
+        "bound": next(iter(by_bound), "overhead"),
     }
 
 
@@ -86,37 +66,6 @@ def _by_type(ops: list[OpCost]) -> list[TypeCost]:
     return sorted(
         rows, key=lambda row: -(row["time_us"] or row["predicted_us"])
     )
-
-
-def _win(ops: list[OpCost], roofline: Roofline | None) -> Win:
-    now_us = sum(best_known_us(op) for op in ops)
-    best_us = 0.0
-    if roofline:
-        best_us = sum(op["flops"] for op in ops) / (
-            1000 * roofline["peak_gflops"]
-        )
-    first = ops[0]
-    return {
-        "name": first["name"] if len(ops) == 1 else f"{len(ops)} nodes",
-        "type": first["type"],
-        "bound": first["bound"],
-        "time_us": now_us,
-        "gain_us": max(0, now_us - best_us),
-        "advice": _ADVICE[first["bound"]],
-    }
-
-
-def _best_wins(ops: list[OpCost], roofline: Roofline | None) -> list[Win]:
-    """Where the time is furthest above that of the arithmetic at the best rate.
-
-    Ops that do little arithmetic count together, by type.
-    """
-    places = defaultdict(list)
-    for op in ops:
-        alone_as = op["name"] if op["bound"] == "compute" else None
-        places[op["type"], op["bound"], alone_as].append(op)
-    wins = [_win(group, roofline) for group in places.values()]
-    return sorted(wins, key=lambda win: -win["gain_us"])[:_MOST_WINS]
 
 
 def _beyond_grappler(table: Table, predicted: Prediction) -> list[str]:
@@ -146,7 +95,9 @@ def _outside_the_graph_us(table: Table, nodes: Nodes) -> float:
     )
 
 
-def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
+def analyse(
+    job: Job, table: Table, device: Device | None, measured_ms: float | None
+) -> Analysis:
     """Predict from the device file, or without one by Grappler's model."""
     unknown = [
         op.name
@@ -179,6 +130,19 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
         for op in table.needed
         if op.name in job.nodes
     ]
+    # A variable's read or a reshape does no work: its time is spent waiting.
+    working = [
+        op
+        for op in ops
+        if not sharing.is_view(table.records[op["name"]], job.nodes)
+    ]
+    slow_dtypes = advice.slow_dtypes(predicted)
+    estimates = predicted.estimates.values()
+    if unpriced := {each.dtype for each in estimates if each.slowdown is None}:
+        job.warnings.append(
+            f"The calibration has no times for {name_a_few(sorted(unpriced))}, "
+            "so those ops are priced as float32."
+        )
     types = _by_type(ops)
     upper_us = sum(row["compute_us"] + row["memory_us"] for row in types)
     serialized_us = _measured_total(types)
@@ -194,7 +158,13 @@ def analyse(job: Job, table: Table, device: Device | None) -> Analysis:
         "serialized_ms": None
         if serialized_us is None
         else serialized_us / 1000,
-        "wins": _best_wins(ops, roofline),
+        "time_by_bound": advice.time_by_bound(working),
+        "slow_dtypes": slow_dtypes,
+        "wins": advice.best_wins(
+            working,
+            latency_ms=measured_ms or predicted.latency_ms,
+            slow_ops=advice.ops_in_dtypes(predicted, slow_dtypes),
+        ),
         "op_types": types,
         "ops": ops,
     }

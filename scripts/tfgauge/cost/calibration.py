@@ -1,30 +1,26 @@
 """Measure this machine's kernels, once, and cache the result."""
 
-import contextlib
-import dataclasses
 import functools
 import hashlib
 import json
 import math
 import os
 import statistics
-import time
 from collections.abc import Callable
-from dataclasses import field
 from typing import Any
 
 from tfgauge.base import console, devices, machine
 from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
-from tfgauge.cost import device_files, kernel_families
+from tfgauge.cost import device_files, kernel_families, kernel_timing
 from tfgauge.cost.device_files import Device, KernelTime
 from tfgauge.cost.kernel_families import Kernel, Sizes
+from tfgauge.cost.kernel_timing import Benchmark, Probe
 from tfgauge.results.common_keys import FORMAT_VERSION
 from tfgauge.run import timing
 from tfgauge.run.session import ConfigProto
 
-_ROUNDS = 3
-_MOST_SECONDS = 20  # after which no further round is finished
+MOST_DRIFT = 2  # beyond this factor, it is not the same machine for predicting
 # The variables that change how fast kernels are.
 _ENVIRONMENT = (
     "TF_ENABLE_ONEDNN_OPTS",
@@ -34,53 +30,25 @@ _ENVIRONMENT = (
 )
 
 
-@dataclasses.dataclass
-class _Benchmark:
-    build: Callable[[], Any]  # makes the graph, and returns its last tensor
-    op_count: int  # how many of the ops in question that has
-    run: Callable[[], object] | None = None
-    round_us: list[float] = field(default_factory=list)
-
-    def _start(self, config: ConfigProto) -> Callable[[], object]:
-        import tensorflow as tf
-
-        with tf.Graph().as_default() as graph:
-            last = self.build()
-        session = tf.compat.v1.Session(graph=graph, config=config)
-        return lambda: session.run(last.op)
-
-    def time_one_round(self, config: ConfigProto) -> None:
-        """The median of up to six runs, or as many as 4 ms allow."""
-        self.run = self.run or self._start(config)
-        self.run()  # untimed: another benchmark has had the caches
-        runs_us: list[float] = []
-        while sum(runs_us) < 4000 and len(runs_us) < 6:
-            runs_us.append(1000 * timing.milliseconds(self.run))
-        self.round_us.append(statistics.median(runs_us))
-
-    def us_per_op(self, call_us: float) -> float:
-        """Less the overhead of the call, but never next to nothing."""
-        whole = statistics.median(self.round_us)
-        return round(max(whole - call_us, whole / 10) / self.op_count, 3)
-
-
 def _copies_to_time(sizes: Sizes) -> int:
     """Enough copies of a kernel that their work outlasts the call."""
     enough_work = 4e7 if len(sizes) > 2 else 4e6
     fewest = 1 if len(sizes) > 1 else 2  # the second works in place
-    return max(fewest, min(16, int(enough_work / math.prod(sizes))))
+    return max(fewest, min(32, int(enough_work / math.prod(sizes))))
 
 
-def _time_in_rounds(benchmarks: list[_Benchmark], config: ConfigProto) -> None:
-    """Interleaved, so that the machine's drift hits all alike."""
-    end = time.monotonic() + _MOST_SECONDS
-    with console.progress("Calibrating", _ROUNDS * len(benchmarks)) as advance:
-        for round_number in range(_ROUNDS):
-            for benchmark in benchmarks:
-                if round_number > 0 and time.monotonic() > end:
-                    return
-                benchmark.time_one_round(config)
-                advance(1)
+def _benchmark(kernel: Kernel, dtype: str = "float32") -> Benchmark:
+    from tfgauge.cost import kernel_benchmarks
+
+    count = _copies_to_time(kernel.sizes)
+    # Its largest tensor has all its sizes but the smallest.
+    elements = math.prod(sorted(kernel.sizes)[len(kernel.sizes) > 1 :])
+    return Benchmark(
+        functools.partial(kernel_benchmarks.series, kernel, count, dtype),
+        op_count=count,
+        size=8 * elements,
+        is_optional=dtype != "float32",
+    )
 
 
 def _machine(config: ConfigProto) -> Machine:
@@ -89,41 +57,81 @@ def _machine(config: ConfigProto) -> Machine:
     return machine.describe(devices.chosen(cpu_only))
 
 
+def _run_us(config: ConfigProto, probe_us: float) -> float:
+    """What session.run itself takes, with a feed and a fetch. It is timed after
+    the probe, since a model leaves the caches cold and the caller asleep."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [])
+        y = -x
+    probe = Probe(config)
+    times_ms = []
+    with tf.compat.v1.Session(graph=graph, config=config) as session:
+        run = functools.partial(session.run, [y], {x.name: 1})
+        for _ in range(40):
+            probe.sample()
+            times_ms.append(timing.milliseconds(run))
+    return 1000 * statistics.median(times_ms) * probe_us / probe.median_us
+
+
+def _by_family(
+    benchmarks: dict[Kernel, Benchmark], call_us: float
+) -> dict[str, list[KernelTime]]:
+    families: dict[str, list[KernelTime]] = {}
+    for (family, sizes), benchmark in benchmarks.items():
+        if benchmark.round_us:
+            us = benchmark.us_per_op(call_us)
+            times = families.setdefault(family, [])
+            times.append({"sizes": list(sizes), "us": us})
+    return families
+
+
 def measure(config: ConfigProto) -> Device:
     """Time every family at each of its sizes, under this config."""
     from tfgauge.cost import kernel_benchmarks as graphs
 
-    call = _Benchmark(graphs.one_op, 1)
-    ops = _Benchmark(graphs.chain_of_ops, graphs.CHAIN_LENGTH)
-    views = _Benchmark(graphs.chain_of_views, graphs.CHAIN_LENGTH)
-    loop = _Benchmark(
+    def overhead(build: Callable[[], Any], op_count: int) -> list[Benchmark]:
+        """Timed at several moments, since every op has it."""
+        return [Benchmark(build, op_count) for _ in range(5)]
+
+    def median_us(benchmarks: list[Benchmark], call_us: float) -> float:
+        return statistics.median(b.us_per_op(call_us) for b in benchmarks)
+
+    calls = overhead(graphs.one_op, 1)
+    ops = overhead(graphs.chain_of_ops, graphs.CHAIN_LENGTH)
+    views = overhead(graphs.chain_of_views, graphs.CHAIN_LENGTH)
+    loops = overhead(
         graphs.counting_loop, graphs.LOOP_TURNS * graphs.NODES_A_TURN
     )
-    kernels = {}
-    for family, grid in kernel_families.GRIDS.items():
-        for sizes in grid:
-            kernel = Kernel(family, sizes)
-            count = _copies_to_time(sizes)
-            build = functools.partial(graphs.series, kernel, count)
-            kernels[kernel] = _Benchmark(build, count)
-    _time_in_rounds([call, ops, views, loop, *kernels.values()], config)
+    by_dtype = {
+        dtype: {kernel: _benchmark(kernel, dtype) for kernel in kernels}
+        for dtype, kernels in kernel_families.kernels_by_dtype().items()
+    }
+    every = [*calls, *ops, *views, *loops]
+    for benchmarks in by_dtype.values():
+        every += benchmarks.values()
+    probe_us = kernel_timing.time_all(every, config)
 
-    call_us = statistics.median(call.round_us)
-    families: dict[str, list[KernelTime]] = {}
-    for (family, sizes), benchmark in kernels.items():
-        times = families.setdefault(family, [])
-        times.append({"sizes": list(sizes), "us": benchmark.us_per_op(call_us)})
+    call_us = median_us(calls, call_us=0)
+    timed = {
+        dtype: _by_family(benchmarks, call_us)
+        for dtype, benchmarks in by_dtype.items()
+    }
     return {
         "tool": "device",
         "format_version": FORMAT_VERSION,
         "machine": _machine(config),
         "inter_op_threads": config.inter_op_parallelism_threads,
         "intra_op_threads": config.intra_op_parallelism_threads,
-        "families": families,
-        "run_us": round(call_us, 3),
-        "op_us": ops.us_per_op(call_us),
-        "view_us": views.us_per_op(call_us),
-        "flow_us": loop.us_per_op(call_us),
+        "families": timed.pop("float32"),
+        "dtypes": timed,
+        "probe_us": round(probe_us, 3),
+        "run_us": round(_run_us(config, probe_us), 3),
+        "op_us": median_us(ops, call_us),
+        "view_us": median_us(views, call_us),
+        "flow_us": median_us(loops, call_us),
+        "handoff_us": call_us,
     }
 
 
@@ -140,14 +148,43 @@ def cache_path(config: ConfigProto) -> str:
     return os.path.join(home, "tfgauge", f"device-{key}.json")
 
 
+def _why_stale(device: Device, config: ConfigProto) -> str:
+    if "probe_us" not in device:
+        return "it is of an earlier release"
+    if sign := device_files.sign_of_load(device):
+        return f"it was made under load: {sign}"
+    probe = Probe(config)
+    probe.sample(seconds=0.2)
+    speedup = device["probe_us"] / probe.median_us
+    if speedup > MOST_DRIFT:
+        return f"the machine is now {speedup:.1f} times as fast"
+    return ""
+
+
+def _cached(path: str, config: ConfigProto) -> Device | None:
+    try:
+        device = device_files.load(path)
+    except (UserError, OSError):
+        return None
+    if why := _why_stale(device, config):
+        console.note(f"The cached calibration is not used, since {why}.")
+        return None
+    return device
+
+
 def this_machine(config: ConfigProto, afresh: bool, notes: list[str]) -> Device:
-    """The cached calibration; a new one if that is missing or damaged."""
+    """The cached calibration; a new one if that is missing, bad or stale."""
     path = cache_path(config)
-    if not afresh:
-        with contextlib.suppress(UserError, OSError):
-            return device_files.load(path)
+    if not afresh and (device := _cached(path, config)):
+        return device
     console.note("Calibrating this machine's kernels, which is done once...")
     device = measure(config)
+    if sign := device_files.sign_of_load(device):
+        notes.append(
+            f"The machine was busy while it was calibrated: {sign}. The "
+            "prediction is unreliable, and the calibration is not cached."
+        )
+        return device
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         device_files.save(device, path)

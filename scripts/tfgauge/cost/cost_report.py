@@ -8,9 +8,14 @@ from tfgauge.base.console import printable
 from tfgauge.base.shapes import Shape
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_known_size, show_share, show_size
-from tfgauge.cost.analysis import best_known_us
+from tfgauge.cost.advice import best_known_us
 from tfgauge.graphdef.nodes import Nodes, dtype_of
-from tfgauge.results.cost_keys import BatchSearch, CostResult, OpCost
+from tfgauge.results.cost_keys import (
+    BatchSearch,
+    CostResult,
+    OpCost,
+    PeakMemory,
+)
 
 PARTIAL = " (partial: at least this)"
 # The original's columns, with their widths.
@@ -50,6 +55,51 @@ def _padded(cells: Iterable[str], columns: dict[str, int]) -> str:
     )
 
 
+def _time_line(result: CostResult) -> str:
+    line = f"Predicted latency: {result['predicted_ms']:.3f} ms"
+    if result["partial"]:
+        line += PARTIAL
+    if measured := result["measured_ms"]:
+        error = result["predicted_ms"] / measured - 1
+        line += f"; measured {measured:.3f} ms ({error:+.0%})"
+        if result.get("stand_ins"):
+            line += ", also partial"
+    return line
+
+
+def _bound_lines(result: CostResult) -> list[str]:
+    lines = []
+    for bound, share in list(result["time_by_bound"].items())[:1]:
+        types = [r["type"] for r in result["op_types"] if r["bound"] == bound]
+        where = f", most of all in {printable(types[0])}" if types else ""
+        lines.append(f"Bound by {bound} for {share:.0%} of the time{where}.")
+    for dtype, cost in result["slow_dtypes"].items():
+        factor = cost["predicted_us"] / cost["as_float32_us"]
+        lines.append(
+            f"{dtype} makes it slow: on this device its ops take {factor:.1f} "
+            "times as long as they would in float32."
+        )
+    return lines
+
+
+def answer(result: CostResult, memory: PeakMemory | None) -> str:
+    """Time, bound and peak, in a few lines that come before the tables."""
+    lines = [_time_line(result), *_bound_lines(result)]
+    if memory:
+        is_partial = memory["unsized"] or result.get("stand_ins")
+        weights = show_size(memory["peak_by_kind"]["weights"])
+        lines.append(
+            f"Peak memory: {show_size(memory['peak_bytes'])}"
+            f"{PARTIAL if is_partial else ''}, of which weights are {weights}."
+        )
+    else:
+        lines.append("Peak memory: --memory_report simulates it.")
+    source = f"Estimated by {result['estimator']}"
+    if "drift" in result:
+        source += f", which now runs at {1 / result['drift']:.0%} of that speed"
+    return "\n".join([*lines, f"{source}."])
+
+
 def totals(result: CostResult) -> str:
     measured = result["measured_ms"]
     upper = result["upper_bound_ms"]
@@ -68,17 +118,7 @@ def totals(result: CostResult) -> str:
         "Overall efficiency (analytical upper/actual):": over_measured(upper),
         "Overall efficiency (analytical lower/actual):": over_measured(lower),
     }
-    lines = [f"{label:50}{cell:>20}" for label, cell in cells.items()]
-    latency = f"Predicted latency: {result['predicted_ms']:.3f} ms"
-    if result["partial"]:
-        latency += PARTIAL
-    if measured:
-        error = result["predicted_ms"] / measured - 1
-        latency += f"; measured {measured:.3f} ms ({error:+.0%})"
-        if result.get("stand_ins"):
-            latency += ", also partial"
-    lines += ["", latency, f"Estimated by {result['estimator']}."]
-    return "\n".join(lines)
+    return "\n".join(f"{label:50}{cell:>20}" for label, cell in cells.items())
 
 
 def by_type(result: CostResult, top: int | None) -> str:

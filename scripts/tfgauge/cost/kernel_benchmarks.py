@@ -8,9 +8,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfgauge.base import data_types
+from tfgauge.base.data_types import numpy_dtype
 from tfgauge.cost.kernel_families import Kernel, Sizes
 
 TfTensor = Any
@@ -27,14 +29,17 @@ _NO_STRIDE = [1, 1, 1, 1]
 class Inputs:
     """The inputs of a series of copies of one op, which all share them."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
         self.previous: TfTensor = None  # the result of the last copy
         self._constants: dict[tuple[str, Sizes], TfTensor] = {}
 
-    def get(self, role: str, *shape: int) -> TfTensor:
+    def get(self, role: str, *shape: int, dtype: str = "") -> TfTensor:
         if (role, shape) not in self._constants:
+            dtype = dtype or self.dtype
+            value = 0.5 if "float" in dtype else np.ones((), numpy_dtype(dtype))
             with tf.control_dependencies(None):
-                self._constants[role, shape] = tf.constant(0.5, shape=shape)
+                self._constants[role, shape] = tf.constant(value, dtype, shape)
         return self._constants[role, shape]
 
     def image(self, role: str, positions: int, channels: int) -> TfTensor:
@@ -60,28 +65,45 @@ def _image_shape(positions: int, channels: int) -> list[int]:
 
 
 def _matmul(inputs: Inputs, rows: int, inner: int, columns: int) -> TfTensor:
-    return inputs.get("x", rows, inner) @ inputs.get("w", inner, columns)
+    x = inputs.get("x", rows, inner)
+    w = inputs.get("w", inner, columns)
+    if inputs.dtype == "int8":
+        return tf.raw_ops.BatchMatMulV3(x=x, y=w, Tout=tf.int32)
+    return x @ w
 
 
 def _matvec(inputs: Inputs, inner: int, columns: int) -> TfTensor:
     return _matmul(inputs, 1, inner, columns)
 
 
-def _fused_matvec(inputs: Inputs, inner: int, columns: int) -> TfTensor:
-    """One row through a product with its bias, as Grappler fuses them."""
+def _fused_matmul(
+    inputs: Inputs, rows: int, inner: int, columns: int
+) -> TfTensor:
+    """A product with its bias, as Grappler fuses them."""
     operands = [
-        inputs.get("x", 1, inner),
+        inputs.get("x", rows, inner),
         inputs.get("w", inner, columns),
         inputs.get("bias", columns),
     ]
     attrs = {
         "num_args": v1.AttrValue(i=1),
         "fused_ops": v1.AttrValue(list={"s": [b"BiasAdd"]}),
-        "T": v1.AttrValue(type=data_types.FLOAT),
+        "T": v1.AttrValue(type=data_types.NUMBERS[inputs.dtype]),
     }
     graph = v1.get_default_graph()
     op = graph.create_op("_FusedMatMul", operands, name="dense", attrs=attrs)
     return op.outputs[0]
+
+
+def _fused_matvec(inputs: Inputs, inner: int, columns: int) -> TfTensor:
+    return _fused_matmul(inputs, 1, inner, columns)
+
+
+def _broadcast_matmul(
+    inputs: Inputs, batch: int, rows: int, inner: int, columns: int
+) -> TfTensor:
+    x = inputs.get("x", batch, rows, inner)
+    return tf.raw_ops.BatchMatMulV2(x=x, y=inputs.get("w", inner, columns))
 
 
 def _batched_matmul(
@@ -150,6 +172,8 @@ _WITH_MACS: dict[str, Callable[..., TfTensor]] = {
     "matmul": _matmul,
     "matvec": _matvec,
     "fused_matvec": _fused_matvec,
+    "fused_matmul": _fused_matmul,
+    "broadcast_matmul": _broadcast_matmul,
     "batched_matmul": _batched_matmul,
     "pointwise": functools.partial(_convolution, side=1),
     "convolution": _convolution,
@@ -160,12 +184,49 @@ _WITH_MACS: dict[str, Callable[..., TfTensor]] = {
 }
 
 
+def _quantized_matmul(
+    inputs: Inputs, rows: int, inner: int, columns: int
+) -> TfTensor:
+    return tf.raw_ops.QuantizedMatMul(
+        a=inputs.get("x", rows, inner),
+        b=inputs.get("w", inner, columns),
+        min_a=0.0,
+        max_a=1.0,
+        min_b=0.0,
+        max_b=1.0,
+    ).out
+
+
+def _quantized_convolution(
+    inputs: Inputs, positions: int, taps: int, filters: int, side: int = 3
+) -> TfTensor:
+    channels = taps // side**2
+    return tf.raw_ops.QuantizedConv2D(
+        input=inputs.image("x", positions, channels),
+        filter=inputs.get("w", side, side, channels, filters),
+        min_input=0.0,
+        max_input=1.0,
+        min_filter=0.0,
+        max_filter=1.0,
+        strides=_NO_STRIDE,
+        padding="SAME",
+    ).output
+
+
+_QUANTIZED: dict[str, Callable[..., TfTensor]] = {
+    "matmul": _quantized_matmul,
+    "matvec": lambda inputs, *sizes: _quantized_matmul(inputs, 1, *sizes),
+    "pointwise": functools.partial(_quantized_convolution, side=1),
+    "convolution": _quantized_convolution,
+}
+
+
 # The other ops, each on a block of images x.
 
 
 def _batch_norm(x: TfTensor, inputs: Inputs) -> TfTensor:
     roles = ["scale", "offset", "mean", "variance"]
-    vectors = [inputs.get(role, _CHANNELS) for role in roles]
+    vectors = [inputs.get(role, _CHANNELS, dtype="float32") for role in roles]
     return v1.nn.fused_batch_norm(x, *vectors, is_training=False)[0]
 
 
@@ -194,6 +255,8 @@ _INTO_NEW_BUFFER: dict[str, Callable[[TfTensor], TfTensor]] = {
 
 def _one_copy(kernel: Kernel, inputs: Inputs) -> TfTensor:
     family, sizes = kernel
+    if inputs.dtype == "quint8":
+        return _QUANTIZED[family](inputs, *sizes)
     if family in _WITH_MACS:
         return _WITH_MACS[family](inputs, *sizes)
     if family in _IN_PLACE:
@@ -201,14 +264,30 @@ def _one_copy(kernel: Kernel, inputs: Inputs) -> TfTensor:
     return _INTO_NEW_BUFFER[family](inputs.block(*sizes))
 
 
-def series(kernel: Kernel, count: int) -> TfTensor:
+def series(kernel: Kernel, count: int, dtype: str = "float32") -> TfTensor:
     """`count` copies of a kernel, each of which waits for the last."""
-    inputs = Inputs()
+    inputs = Inputs(dtype)
     inputs.previous = _one_copy(kernel, inputs)
     for _ in range(count - 1):
         with tf.control_dependencies([inputs.previous]):
             inputs.previous = _one_copy(kernel, inputs)
     return inputs.previous
+
+
+def probe() -> TfTensor:
+    """A few milliseconds of the usual kinds of work. Its time is the machine's
+    speed. Device files hold that time, so this graph must never change."""
+    inputs = Inputs("float32")
+    x = inputs.image("x", 784, 64)
+    for block in range(2):
+        x = tf.nn.conv2d(x, inputs.get(f"w{block}", 3, 3, 64, 64), 1, "SAME")
+        x = tf.nn.conv2d(tf.tanh(x), inputs.get("up", 1, 1, 64, 256), 1, "SAME")
+        x = tf.tanh(x * inputs.get("scale", 256) + inputs.get("shift", 256))
+        x = tf.nn.conv2d(x, inputs.get("down", 1, 1, 256, 64), 1, "SAME")
+    x = tf.reshape(x, [-1, 256])[:8]
+    for _ in range(20):
+        x = tf.sigmoid(x @ inputs.get("recurrent", 256, 256))
+    return x
 
 
 # Graphs whose time is all overhead.

@@ -39,7 +39,17 @@ GRIDS: dict[str, list[Sizes]] = {
     "matvec": _grid(
         (32, 128, 256, 1024, 8192), (16, 128, 384, 1024, 4096), most_work=4e7
     ),
-    "fused_matvec": _grid((64, 512, 4096), (16, 512, 4096), most_work=4e7),
+    "fused_matvec": _grid(
+        (32, 128, 512, 4096), (16, 128, 384, 1024, 4096), most_work=4e7
+    ),
+    # As matmul, and with its bias.
+    "fused_matmul": _grid(
+        (4, 16, 256), (64, 256, 1024, 4096), (32, 384, 4096), most_work=3e8
+    ),
+    # Batch, rows, inner size, columns, with one matrix for the whole batch.
+    "broadcast_matmul": _grid(
+        (1, 8), (32, 256), (64, 512), (64, 512), most_work=2e8
+    ),
     # Batch, rows, inner size, columns.
     "batched_matmul": _grid(
         (4, 64), (16, 256), (32, 128), (32, 128), most_work=2e8
@@ -82,6 +92,33 @@ GRIDS: dict[str, list[Sizes]] = {
     "scatter": _NEW_BUFFER,
     "copy": _NEW_BUFFER,
 }
+# Other dtypes are timed at one size of each family, and their times are scaled
+# from float32's. A size of each family that has several:
+_TYPICAL: dict[str, Sizes] = {
+    "matmul": (32, 512, 512),
+    "matvec": (1024, 384),
+    "fused_matvec": (512, 512),
+    "fused_matmul": (16, 1024, 384),
+    "broadcast_matmul": (1, 256, 512, 64),
+    "batched_matmul": (4, 256, 32, 128),
+    "pointwise": (784, 128, 128),
+    "convolution": (784, 576, 64),
+    "convolution_3d": (512, 432, 16),
+    "input_gradient": (196, 1152, 128),
+    "filter_gradient": (196, 1152, 128),
+    "depthwise": (784, 9, 512),
+}
+_TYPICAL_ELEMENTS = (2**18,)
+_PRODUCTS = ["matmul", "matvec", "pointwise", "convolution"]
+_FAMILIES_BY_DTYPE = {
+    "float16": list(GRIDS),
+    "bfloat16": list(GRIDS),
+    "float64": [*_PRODUCTS, "binary", "transcendental"],
+    "int8": ["matmul", "matvec", "binary", "broadcast", "max_pool", "copy"],
+    "quint8": _PRODUCTS,  # it stands for all quantized types
+}
+# A device file may lack these, and the other family is then taken.
+FALLBACKS = {"fused_matmul": "matmul", "broadcast_matmul": "matmul"}
 NO_ARITHMETIC = {"pad", "transpose", "scatter", "copy"}
 LITTLE_ARITHMETIC = {"elementwise", "binary", "broadcast", "bias", "batch_norm"}
 
@@ -105,6 +142,23 @@ _OP_TYPES = {
 _REDUCTIONS = {"Sum", "Mean", "Max", "Min", "Prod", "ArgMax", "BiasAddGrad"}
 _ELEMENTWISE = {*op_lists.ELEMENTWISE, "Cast", "Select", "SelectV2"}
 _FILLS_A_LIST = {"TensorListFromTensor", "TensorArrayScatterV3"}
+
+
+def kernels_by_dtype() -> dict[str, list[Kernel]]:
+    """All that a calibration times."""
+    kernels = {
+        "float32": [
+            Kernel(family, sizes)
+            for family, grid in GRIDS.items()
+            for sizes in grid
+        ]
+    }
+    for dtype, families in _FAMILIES_BY_DTYPE.items():
+        kernels[dtype] = [
+            Kernel(family, _TYPICAL.get(family, _TYPICAL_ELEMENTS))
+            for family in families
+        ]
+    return kernels
 
 
 def _last_size(shape: Sizes) -> int:
@@ -154,8 +208,12 @@ def _product(op: str, macs: int, inputs: list[Sizes], output: Sizes) -> Kernel:
     inner = max(1, macs // (batch * rows * columns))
     if batch > 1:
         return Kernel("batched_matmul", (batch, rows, inner, columns))
+    if "BatchMatMul" in op and len(output) > 2 and output[-2] > 1:
+        sizes = (rows // output[-2], output[-2], inner, columns)
+        return Kernel("broadcast_matmul", sizes)
     if rows > 1 and columns > 1:
-        return Kernel("matmul", (rows, inner, columns))
+        family = "fused_matmul" if "Fused" in op else "matmul"
+        return Kernel(family, (rows, inner, columns))
     family = "fused_matvec" if "Fused" in op else "matvec"
     return Kernel(family, (inner, rows * columns))
 

@@ -1,10 +1,11 @@
 """Predict each op's time, and the latency, from a device file and shapes."""
 
-import functools
 import math
+import re
 from typing import NamedTuple
 
 from tfgauge.base import devices, machine
+from tfgauge.base.data_types import dtype_name
 from tfgauge.base.shapes import byte_size
 from tfgauge.cost import kernel_families, sharing
 from tfgauge.cost.device_files import Device
@@ -12,86 +13,48 @@ from tfgauge.cost.kernel_families import (
     LITTLE_ARITHMETIC,
     NO_ARITHMETIC,
     Kernel,
-    Sizes,
 )
+from tfgauge.cost.rates import Rates
 from tfgauge.count.records import Record, Table
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Nodes, input_dtypes
+from tfgauge.graphdef.nodes import Nodes, input_dtypes, output_dtypes
 from tfgauge.results.cost_keys import Roofline
 
 _CONTROL_FLOW = op_types.ALIASES | op_types.MERGES
-_CACHED_WEIGHTS = 2**20  # more than this many do not stay in the cache
-# The family that says how fast each reads weights that are not in the cache.
-_READS_WEIGHTS_LIKE = {
-    "matmul": "matvec",
-    "matvec": "matvec",
-    "fused_matvec": "fused_matvec",
-}
+_CACHED_WEIGHTS = 2**18  # more than this many do not stay in a core's cache
+_PRODUCTS = ("matmul", "matvec", "fused_matmul", "fused_matvec")
+_PRICED_APART = re.compile(r"b?float16|float64|u?int8|qu?int8")
 
 
 class Estimate(NamedTuple):
     """Microseconds over all of an op's runs."""
 
-    compute: float = 0
-    memory: float = 0
+    compute: float = 0  # of its arithmetic, at the device's best rate
+    memory: float = 0  # of its bytes, at the device's best rate
     overhead: float = 0
+    kernel: float = 0  # as kernels of its family and size took
+    limit: str = ""  # compute or memory, if those two do not tell
+    dtype: str = "float32"
+    slowdown: float | None = 1  # by that dtype; None if it is not calibrated
 
     @property
     def time(self) -> float:
-        return max(self.compute, self.memory) + self.overhead
+        return max(self.compute, self.memory, self.kernel) + self.overhead
 
     @property
     def bound(self) -> str:
-        """What limits the op: the largest of the three."""
-        if self.overhead >= max(self.compute, self.memory):
+        """What limits the op."""
+        if self.overhead >= self.time / 2:
             return "overhead"
+        if self.limit:
+            return self.limit
         return "compute" if self.compute > self.memory else "memory"
 
 
 class Prediction(NamedTuple):
     estimates: dict[str, Estimate]  # by op
     latency_ms: float
-
-
-class Rates:
-    """The time of a kernel of any size, interpolated between measured ones."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.kernel_us = functools.cache(self._interpolate)
-        families = device["families"]
-        self.peak_flops_per_us = max(
-            2 * math.prod(case["sizes"]) / case["us"]
-            for case in families["matmul"] + families["convolution"]
-        )
-
-    def _interpolate(self, family: str, sizes: Sizes) -> float:
-        """Fit a plane to the log of the time for a unit of work, over the logs
-        of the sizes. The nearer a measured case is, the more it weighs."""
-        import numpy as np
-
-        cases = self.device["families"][family]
-        overhead = self.device["op_us"]
-        times = [max(case["us"] - overhead, case["us"] / 10) for case in cases]
-        points = np.log([case["sizes"] for case in cases])
-        unit_costs = np.log(times) - points.sum(axis=1)
-
-        wanted = np.log(np.maximum(sizes, 1))
-        nearest_inside = np.clip(wanted, points.min(axis=0), points.max(axis=0))
-        offsets = points - nearest_inside
-        weights = 1 / (0.1 + (offsets**2).sum(axis=1)) ** 1.5
-        design = np.column_stack([np.ones(len(cases)), offsets])
-        plane, *_ = np.linalg.lstsq(
-            design * weights[:, None], unit_costs * weights, rcond=None
-        )
-        unit_cost = np.clip(plane[0], unit_costs.min(), unit_costs.max())
-        return float(np.exp(unit_cost + wanted.sum()))
-
-    def streaming_us(self, size: float) -> float:
-        """The time to read or write this many bytes."""
-        bytes_per_element = 12  # a sum reads two floats, and writes one
-        return self.kernel_us("binary", (math.ceil(size / bytes_per_element),))
 
 
 def moved_bytes(record: Record, nodes: Nodes) -> int:
@@ -113,15 +76,24 @@ def _weights_read(kernel: Kernel) -> int:
 def _kernel_us(kernel: Kernel, rates: Rates, model_weights: int) -> float:
     """The time of one run. `model_weights` is how many all products read."""
     alone = rates.kernel_us(kernel.family, kernel.sizes)
-    if (
-        kernel.family not in _READS_WEIGHTS_LIKE
-        or model_weights <= _CACHED_WEIGHTS
-    ):
+    if kernel.family not in _PRODUCTS or model_weights <= _CACHED_WEIGHTS:
         return alone
     # They push each other out of the cache, as one large matrix would.
     side = math.isqrt(2 * model_weights)
-    large_us = rates.kernel_us(_READS_WEIGHTS_LIKE[kernel.family], (side, side))
+    rows = tuple(min(size, 8) for size in kernel.sizes[:-2])
+    large_us = rates.kernel_us(kernel.family, (*rows, side, side))
     return max(alone, large_us / side**2 * _weights_read(kernel))
+
+
+def _dtype_of(record: Record, nodes: Nodes) -> str:
+    """The one that it is priced in. Integers for shapes and ids go as float32,
+    which has their size."""
+    node = nodes[record.name]
+    for dtype in [*input_dtypes(nodes, node)[:2], *output_dtypes(node)[:1]]:
+        name = dtype_name(dtype)
+        if _PRICED_APART.fullmatch(name):
+            return "int8" if name == "uint8" else name
+    return "float32"
 
 
 def _estimate(
@@ -135,17 +107,28 @@ def _estimate(
         each_us = device["flow_us"] if is_flow else device["view_us"]
         return Estimate(overhead=runs * each_us)
 
-    each_us = device["op_us"] + (device["flow_us"] if in_loop else 0)
-    overhead = runs * each_us
     kernel = kernel_families.classify(record)
-    kernel_us = runs * _kernel_us(kernel, rates, model_weights)
-    if kernel.family in NO_ARITHMETIC or not record.flops:
-        return Estimate(memory=kernel_us, overhead=overhead)
-    streaming_us = runs * rates.streaming_us(moved_bytes(record, nodes) / runs)
-    if kernel.family in LITTLE_ARITHMETIC or streaming_us > kernel_us / 2:
-        at_peak_rate = record.flops / rates.peak_flops_per_us
-        return Estimate(min(kernel_us / 2, at_peak_rate), kernel_us, overhead)
-    return Estimate(kernel_us, streaming_us, overhead)
+    dtype = _dtype_of(record, nodes)
+    slowdown = rates.slowdown(kernel.family, dtype)
+    kernel_us = _kernel_us(kernel, rates, model_weights) * (slowdown or 1)
+    overhead_us = device["op_us"] + (device["flow_us"] if in_loop else 0)
+    if not in_loop and not record.macs:
+        # Unlike in its benchmark, its data is in another core's cache.
+        kernel_us += min(kernel_us, device.get("handoff_us", 0))
+
+    moved = moved_bytes(record, nodes)
+    is_light = kernel.family in NO_ARITHMETIC | LITTLE_ARITHMETIC
+    waits_for_bytes = rates.streaming_us(moved / runs) > kernel_us / 2
+    by_memory = is_light or waits_for_bytes or not record.flops
+    return Estimate(
+        compute=record.flops / rates.peak_flops_per_us * min(1, slowdown or 1),
+        memory=min(moved / rates.peak_bytes_per_us, runs * kernel_us),
+        overhead=runs * overhead_us,
+        kernel=runs * kernel_us,
+        limit="memory" if by_memory else "compute",
+        dtype=dtype,
+        slowdown=slowdown,
+    )
 
 
 def _longest_path_us(
@@ -159,16 +142,26 @@ def _longest_path_us(
 
 
 def _ops_at_once(device: Device) -> float:
-    """Ops overlap only on cores that one op's own threads leave idle.
-
-    A GPU takes its kernels from one stream, one after another.
-    """
+    """A GPU takes its kernels from one stream, one after another."""
     if devices.is_gpu(machine.device_of(device["machine"])):
         return 1
     cores = device["machine"]["cores"]
-    inter_op_threads = device["inter_op_threads"] or cores
-    intra_op_threads = device["intra_op_threads"] or cores
-    return max(1, min(inter_op_threads, cores // intra_op_threads))
+    return max(1, min(device["inter_op_threads"] or cores, cores))
+
+
+def _busy_us(
+    ops: list[Record], estimates: dict[str, Estimate], rates: Rates
+) -> float:
+    """The longest path, and a share of the ops beside it. Those overlap even
+    where each op has the whole pool, since few kernels keep it busy. But no
+    overlap beats the machine's best rate."""
+    serial_us = sum(estimate.time for estimate in estimates.values())
+    path_us = _longest_path_us(ops, estimates)
+    overlapped_us = path_us + (serial_us - path_us) / _ops_at_once(rates.device)
+    if rates.device["intra_op_threads"]:  # the best rate is then of a few cores
+        return overlapped_us
+    at_best_rate_us = sum(op.flops for op in ops) / rates.peak_flops_per_us
+    return max(overlapped_us, min(at_best_rate_us, serial_us))
 
 
 def predict(table: Table, nodes: Nodes, device: Device) -> Prediction:
@@ -181,10 +174,7 @@ def predict(table: Table, nodes: Nodes, device: Device) -> Prediction:
     estimates = {
         op.name: _estimate(op, nodes, rates, model_weights) for op in ops
     }
-    serial_us = sum(estimate.time for estimate in estimates.values())
-    busy_us = max(
-        serial_us / _ops_at_once(device), _longest_path_us(ops, estimates)
-    )
+    busy_us = _busy_us(ops, estimates, rates)
     return Prediction(estimates, (device["run_us"] + busy_us) / 1000)
 
 
@@ -196,4 +186,5 @@ def roofline(device: Device) -> Roofline:
     return {
         "peak_gflops": rates.peak_flops_per_us / 1000,
         "bandwidth_gbps": bytes_per_us / 1000,
+        "cache_gbps": rates.peak_bytes_per_us / 1000,
     }

@@ -52,6 +52,14 @@ class Win(TypedDict):
 class Roofline(TypedDict):
     peak_gflops: float
     bandwidth_gbps: float
+    cache_gbps: NotRequired[float]  # for tensors that fit in the caches
+
+
+class DtypeCost(TypedDict):
+    """The ops of a dtype other than float32, as predicted."""
+
+    predicted_us: float
+    as_float32_us: float
 
 
 class Analysis(TypedDict):
@@ -64,6 +72,8 @@ class Analysis(TypedDict):
     upper_bound_ms: float
     lower_bound_ms: float
     serialized_ms: float | None
+    time_by_bound: NotRequired[dict[str, float]]  # shares of the ops' time
+    slow_dtypes: NotRequired[dict[str, DtypeCost]]
     wins: list[Win]
     op_types: list[TypeCost]
     ops: list[OpCost]
@@ -122,6 +132,7 @@ class CostResult(Result, Computation, RunSettings, Analysis):
     measured_ms: float | None
     latency_ms: Timing | None
     rewrite: Rewrite
+    drift: NotRequired[float]  # the probe's time over that in the calibration
     # With --memory_report: the keys of PeakMemory, and two more.
     peak_bytes: NotRequired[int]
     peak_op: NotRequired[str | None]

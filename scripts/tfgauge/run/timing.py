@@ -111,8 +111,10 @@ def latency(
     config: ConfigProto | None,
     warmup: int | None,
     steps: int | None,
+    between: Callable[[], object] = lambda: None,
 ) -> Timing:
-    """The median and spread of untraced runs, with their raw samples."""
+    """The median and spread of untraced runs, with their raw samples. `between`
+    is called after each."""
     repeat(runner.run, warmup, USUAL_WARMUP)
     probe = SpeedProbe(config)
     samples_ms = []
@@ -121,6 +123,7 @@ def latency(
     def take_sample() -> None:
         samples_ms.append(milliseconds(runner.run))
         probe_ms.append(probe.milliseconds())
+        between()
         if samples_ms[-1] < SHORT_MS:
             rewarm(runner)
 
