@@ -87,6 +87,10 @@ def _by_family(
     return families
 
 
+def _median_us(benchmarks: list[Benchmark], call_us: float) -> float:
+    return statistics.median(each.us_per_op(call_us) for each in benchmarks)
+
+
 def measure(config: ConfigProto) -> Device:
     """Time every family at each of its sizes, under this config."""
     from tfgauge.cost import kernel_benchmarks as graphs
@@ -94,9 +98,6 @@ def measure(config: ConfigProto) -> Device:
     def overhead(build: Callable[[], Any], op_count: int) -> list[Benchmark]:
         """Timed at several moments, since every op has it."""
         return [Benchmark(build, op_count) for _ in range(5)]
-
-    def median_us(benchmarks: list[Benchmark], call_us: float) -> float:
-        return statistics.median(b.us_per_op(call_us) for b in benchmarks)
 
     calls = overhead(graphs.one_op, 1)
     ops = overhead(graphs.chain_of_ops, graphs.CHAIN_LENGTH)
@@ -108,16 +109,24 @@ def measure(config: ConfigProto) -> Device:
         dtype: {kernel: _benchmark(kernel, dtype) for kernel in kernels}
         for dtype, kernels in kernel_families.kernels_by_dtype().items()
     }
-    every = [*calls, *ops, *views, *loops]
+    narrow, wide = (
+        [
+            _benchmark(Kernel("convolution", (3136, 144, filters)))
+            for _ in range(5)
+        ]
+        for filters in (4, 16)
+    )
+    every = [*calls, *ops, *views, *loops, *narrow, *wide]
     for benchmarks in by_dtype.values():
         every += benchmarks.values()
     probe_us = kernel_timing.time_all(every, config)
 
-    call_us = median_us(calls, call_us=0)
+    call_us = _median_us(calls, call_us=0)
     timed = {
         dtype: _by_family(benchmarks, call_us)
         for dtype, benchmarks in by_dtype.items()
     }
+    saved = math.log(_median_us(wide, call_us) / _median_us(narrow, call_us), 4)
     return {
         "tool": "device",
         "format_version": FORMAT_VERSION,
@@ -127,10 +136,11 @@ def measure(config: ConfigProto) -> Device:
         "families": timed.pop("float32"),
         "dtypes": timed,
         "probe_us": round(probe_us, 3),
+        "narrow_waste": round(min(1, max(0, 1 - saved)), 3),
         "run_us": round(_run_us(config, probe_us), 3),
-        "op_us": median_us(ops, call_us),
-        "view_us": median_us(views, call_us),
-        "flow_us": median_us(loops, call_us),
+        "op_us": _median_us(ops, call_us),
+        "view_us": _median_us(views, call_us),
+        "flow_us": _median_us(loops, call_us),
         "handoff_us": call_us,
     }
 

@@ -38,6 +38,8 @@ class Device(TypedDict):
     families: dict[str, list[KernelTime]]
     dtypes: NotRequired[dict[str, dict[str, list[KernelTime]]]]  # the others'
     probe_us: NotRequired[float]  # which tells the speed that the machine had
+    # From 0 to 1: how little time is saved by having very few channels.
+    narrow_waste: NotRequired[float]
     # Overheads in microseconds.
     run_us: float  # of a call of session.run
     op_us: float  # of an op
@@ -71,6 +73,8 @@ def _is_sound(device: Device) -> bool:
             for case in families[family]:
                 positives += [case["us"], *case["sizes"]]
     threads = [device["inter_op_threads"], device["intra_op_threads"]]
+    if not 0 <= device.get("narrow_waste", 0) <= 1:
+        return False
     has_name = bool(device["machine"]["cpu"])
     return has_name and min(positives) > 0 and min(threads) >= 0
 

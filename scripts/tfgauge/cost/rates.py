@@ -6,9 +6,6 @@ import math
 from tfgauge.cost.device_files import Device
 from tfgauge.cost.kernel_families import FALLBACKS, GRIDS, Kernel, Sizes
 
-# A kernel that is narrower than any that was timed takes nearly as long, since
-# its vectors are partly empty. This much of the difference is not saved.
-_WASTED = 0.7
 _BYTES_AN_ELEMENT = 12  # a sum reads two floats, and writes one
 
 
@@ -57,8 +54,11 @@ class Rates:
             design * weights[:, None], unit_costs * weights, rcond=None
         )
         unit_cost = np.clip(plane[0], unit_costs.min(), unit_costs.max())
+        # A kernel that is narrower than any of these saves less than its share,
+        # since its vectors are partly empty.
         narrower = np.maximum(nearest_inside - wanted, 0)[1:].sum()
-        return float(np.exp(unit_cost + wanted.sum() + _WASTED * narrower))
+        not_saved = narrower * self.device.get("narrow_waste", 0)
+        return float(np.exp(unit_cost + wanted.sum() + not_saved))
 
     def slowdown(self, family: str, dtype: str) -> float | None:
         """A kernel's time in this dtype over that in float32; None if the
