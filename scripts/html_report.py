@@ -24,9 +24,9 @@ from absl import flags
 
 try:
     from tfgauge.base import cli, console, files
-    from tfgauge.base.errors import UserError
+    from tfgauge.base.errors import UserError, name_a_few
     from tfgauge.base.units import show_size
-    from tfgauge.page.sections import Section, section_of
+    from tfgauge.page.subjects import Entry, Subject, section_of, subjects_of
     from tfgauge.results import json_files
 except ImportError as missing:
     if __name__ != "__main__":
@@ -41,12 +41,15 @@ except ImportError as missing:
 # Each uses the ones before it.
 PAGE_SCRIPTS = [
     "elements.js",
+    "tables.js",
+    "bars.js",
     "icicle.js",
     "plots.js",
     "profile_section.js",
     "sizes_section.js",
     "cost_section.js",
     "threads_section.js",
+    "series_sections.js",
     "page.js",
 ]
 
@@ -59,14 +62,14 @@ flags.DEFINE_string(
     flag_values=FLAGS,
 )
 flags.DEFINE_string(
-    "title", None, "Its title (the first result's model).", flag_values=FLAGS
+    "title", None, "Its title (the models' names).", flag_values=FLAGS
 )
 
 
-def read_section(path: str) -> Section:
-    result = json_files.load_result(path)
+def read_entry(path: str) -> Entry:
+    result = json_files.load_result(path, may_be_several=True)
     with json_files.reading(path):
-        return section_of(result)
+        return Entry(path, result, section_of(result))
 
 
 def page_file(name: str) -> str:
@@ -79,9 +82,9 @@ def page_file(name: str) -> str:
     return content.decode()
 
 
-def make_page(title: str, sections: list[Section]) -> str:
+def make_page(title: str, subjects: list[Subject]) -> str:
     """page.html, with each {{slot}} filled in."""
-    data = json.dumps(sections, separators=(",", ":"))
+    data = json.dumps(subjects, separators=(",", ":"))
     slots = {
         "title": html.escape(title),
         # No "<" is left, so that no name can end the script element.
@@ -97,8 +100,9 @@ def write_page(paths: list[str]) -> int:
     if not paths:
         raise UserError("Pass one or more RESULT.json files. See --help.")
     files.check_outputs([FLAGS.output], paths)
-    sections = [read_section(path) for path in paths]
-    page = make_page(FLAGS.title or sections[0]["model"], sections)
+    entries = [read_entry(path) for path in paths]
+    models = dict.fromkeys(entry.section["model"] for entry in entries)
+    page = make_page(FLAGS.title or name_a_few(models, 3), subjects_of(entries))
     if FLAGS.output == "-":
         console.write(page + "\n")
     else:

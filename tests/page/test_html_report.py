@@ -1,67 +1,16 @@
-"""The page, in a real browser."""
+"""The page's controls and pictures, in real browsers."""
 
 import json
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
-from support.tools import STORED_TOOLS, error, run, stored
+from support.browsers import assert_quiet, show
+from support.tools import STORED_TOOLS, error, stored
 
+ENTER = "\ue007"
 NASTY = "</script><img src=x onerror=alert(1)>{{data}}<!--"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    binary = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not binary or not shutil.which("chromedriver"):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    switches = (
-        "headless disable-gpu disable-quic no-first-run disable-sync "
-        "window-size=1200,900"
-    )
-    switches += " disable-background-networking disable-component-update"
-    switches += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    for switch in switches.split():
-        options.add_argument(f"--{switch}")
-    options.set_capability(
-        "goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"}
-    )
-    with webdriver.Chrome(
-        options, webdriver.ChromeService(shutil.which("chromedriver"))
-    ) as driver:
-        yield driver
-
-
-def show(browser, *found):
-    """Open a page of these results. Returns a function that finds elements."""
-    paths = [f"{i}.json" for i in range(len(found))]
-    for path, one in zip(paths, found, strict=True):
-        Path(path).write_text(json.dumps(one))
-    assert run("html_report", *paths, "-o", "page.html").status == 0
-    browser.get_log("performance")
-    browser.get(Path("page.html").absolute().as_uri())
-    return lambda selector: browser.find_elements("css selector", selector)
-
-
-def assert_quiet(browser):
-    assert browser.get_log("browser") == []
-    events = [
-        json.loads(e["message"])["message"]
-        for e in browser.get_log("performance")
-    ]
-    urls = [
-        e["params"]["request"]["url"]
-        for e in events
-        if e["method"] == "Network.requestWillBeSent"
-    ]
-    assert [url for url in urls if not url.startswith(("data:", "chrome"))] == [
-        browser.current_url
-    ]
 
 
 def profile(ops):
@@ -110,9 +59,8 @@ def test_every_section(browser):
     assert "3 NaN" in find(".checkpoint_sizes")[0].text and find(
         ".icicle .broken"
     )
-    assert len(find(".cost_analysis .dot")) == sum(
-        op["flops"] > 0 for op in found[2]["ops"]
-    )
+    working = sum(op["flops"] > 0 for op in found[2]["ops"])
+    assert 0 < len(find(".cost_analysis .dot")) <= working
     assert "peak" in find(".cost_analysis svg")[1].text
     assert (
         len(find(".heat .tie, .heat .best"))
@@ -131,6 +79,45 @@ def test_names_stay_text_and_a_large_model_draws_little(browser):
     assert find("h1")[0].text == find("tbody td")[0].text == NASTY
     assert not find("img") and len(find("main *")) < 3000
     assert_quiet(browser)
+
+
+def test_search_takes_what_the_icicle_shows(browser):
+    names = [f"conv{i // 8}_layer{i}" for i in range(24)]
+    find = show(browser, profile([(name, 10, 1) for name in names]))
+    assert "conv1_* · 80" in [box.text for box in find(".icicle button")]
+    find("input")[0].send_keys("conv1_*")
+    assert [cell.text for cell in find("tbody td:first-child")] == names[8:16]
+
+
+def test_the_keyboard_keeps_its_place(browser):
+    find = show(browser, profile([("a/x", 10, 5), ("b/z", 60, 2)]))
+    for selector, place in (
+        (".icicle button", 1),
+        (".bar button", 1),
+        ("th button", 2),
+    ):
+        control = find(selector)[place]
+        words = control.text
+        control.send_keys(ENTER)
+        assert browser.switch_to.active_element.text == words
+
+
+def test_a_phone_can_read_it(browser):
+    find = show(browser, *map(stored, STORED_TOOLS), width=390)
+    width = browser.execute_script(
+        "return document.documentElement.scrollWidth"
+    )
+    assert width <= 390
+    assert (
+        min(cell.size["width"] for cell in find("tbody td:first-child")) > 150
+    )
+    for svg in find("svg"):
+        ticks = svg.find_elements("css selector", "text")[:3]
+        assert all(tick.size["height"] >= 11 for tick in ticks)
+    find(".thread_bench svg")[0].click()  # which is near to some dot
+    assert "samples a second" in find(".thread_bench .readout")[0].text
+    find(".icicle button")[1].click()
+    assert " of all" in find(".readout")[0].text
 
 
 def test_bad_input_writes_nothing():

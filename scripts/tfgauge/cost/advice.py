@@ -11,7 +11,7 @@ _ADVICE = {
     "memory": "fuse, or move fewer bytes",
     "overhead": "fewer, larger ops; a larger batch",
 }
-_MOST_WINS = 5
+_MOST_WINS = 30
 _NOTABLE_SHARE = 0.2  # of all the time, for a dtype to be blamed
 
 

@@ -18,6 +18,7 @@ from tfgauge.results.cost_keys import (
 )
 
 PARTIAL = " (partial: at least this)"
+_WINS_SHOWN = 5
 # The original's columns, with their widths.
 _TYPE_COLUMNS = {
     "Op": 35,
@@ -304,6 +305,6 @@ def wins(result: CostResult) -> str:
             win["gain_us"] / 1000,
             win["advice"],
         ]
-        for win in result["wins"]
+        for win in result["wins"][:_WINS_SHOWN]
     ]
     return tables.render(header, rows, left=(0, 1, 2, 5))

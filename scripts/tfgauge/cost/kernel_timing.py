@@ -61,7 +61,7 @@ class Probe:
 
         self._run = _start(kernel_benchmarks.probe, config)
         self.samples_us: list[float] = []
-        self._next_due = 0.0
+        self._last_sampled = time.monotonic()
 
     def sample(self, seconds: float = 0) -> None:
         end = time.monotonic() + seconds
@@ -70,10 +70,12 @@ class Probe:
             self.samples_us.append(1000 * timing.milliseconds(self._run))
 
     def sample_now_and_then(self) -> None:
-        """For calling between a model's runs."""
-        if time.monotonic() > self._next_due:
-            self.sample()
-            self._next_due = time.monotonic() + 0.05
+        """For calling between a model's runs. It takes a fixed share of the
+        time, so that a slow model gets as many samples as a quick one."""
+        elapsed = time.monotonic() - self._last_sampled
+        if elapsed > 0.05:
+            self.sample(seconds=min(elapsed, 1) / 4)
+            self._last_sampled = time.monotonic()
 
     @property
     def median_us(self) -> float:

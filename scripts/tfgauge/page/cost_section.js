@@ -1,41 +1,81 @@
 // The section for a result of cost_analysis.
 
 const BOUNDS = ["compute", "memory", "overhead"];
+const DOT_SPACING = 16; // pixels; ops that are closer share a dot
+const LABELLED_DOTS = 5;
+const MOST_TYPE_BARS = 10;
+
+function boundHue(bound) {
+  return Math.max(0, BOUNDS.indexOf(bound));
+}
+
+function totalTime(ops) {
+  return sum(ops.map((op) => op.time));
+}
 
 // The FLOPs per byte from which arithmetic, not memory, is the limit.
 function ridgeOf(roof) {
   return roof.peak_gflops / roof.bandwidth_gbps;
 }
 
-function roofMarks(roof, x, y) {
+function roofLine(roof, x, y) {
   const start = Math.max(x.ticks[0], y.ticks[0] / roof.bandwidth_gbps);
-  const top = y.at(roof.peak_gflops);
-  const end = x.at(x.ticks.at(-1));
   const foot = `M${x.at(start)} ${y.at(start * roof.bandwidth_gbps)}`;
-  const d = `${foot}L${x.at(ridgeOf(roof))} ${top}H${end}`;
-  const rate = `${threeDigits(roof.peak_gflops)} GFLOP/s`;
-  const bandwidth = `${threeDigits(roof.bandwidth_gbps)} GB/s`;
-  return [
-    element("path", { class: "rule", d }),
-    caption(end, top - 4, `${rate}, ${bandwidth}`),
-  ];
+  const ridge = `L${x.at(ridgeOf(roof))} ${y.at(roof.peak_gflops)}`;
+  const d = `${foot}${ridge}H${x.at(x.ticks.at(-1))}`;
+  return element("path", { class: "rule", d });
 }
 
-function rooflinePart(ops, roof, measured) {
-  const points = [];
-  for (const op of ops) {
-    const time = op.time_us || op.predicted_us;
-    if (time) {
-      const intensity = op.flops / op.bytes;
-      points.push({ ...op, time, intensity, speed: op.flops / time / 1000 });
+// Each lies where its slowest op does. The slowest cluster comes first.
+function clustersOf(points, x, y) {
+  const clusters = [];
+  for (const point of [...points].sort((a, b) => b.time - a.time)) {
+    const cx = x.at(point.intensity);
+    const cy = y.at(point.speed);
+    let near = clusters.find(
+      (other) => Math.hypot(other.cx - cx, other.cy - cy) < DOT_SPACING,
+    );
+    if (!near) {
+      near = { cx, cy, ops: [], time: 0 };
+      clusters.push(near);
+    }
+    near.ops.push(point);
+    near.time += point.time;
+  }
+  return clusters.sort((a, b) => b.time - a.time);
+}
+
+function rooflineMarks(clusters, caption) {
+  const dots = [];
+  const captions = [];
+  for (const { cx, cy, ops, time } of clusters) {
+    const [first] = ops;
+    const others = ops.length > 1 ? ` and ${ops.length - 1} more` : "";
+    const speed = `${threeDigits(first.speed)} GFLOP/s`;
+    const words = `${first.name} (${first.type})${others}: ${showMicros(time)}, ${speed}, bound by ${first.bound}`;
+    const radius = 3 + 5 * Math.sqrt(time / clusters[0].time);
+    dots.push(dot(cx, cy, radius, boundHue(first.bound), words));
+    if (dots.length <= LABELLED_DOTS) {
+      const name = first.name.split("/").slice(-2).join("/");
+      captions.push(...caption(cx, cy, `${name}${others}`));
     }
   }
+  return [...dots, ...captions];
+}
+
+function rooflinePart(ops, roof) {
+  const points = ops
+    .filter((op) => op.flops && op.bytes)
+    .map((op) => ({
+      ...op,
+      intensity: op.flops / op.bytes,
+      speed: op.flops / op.time / 1000,
+    }));
   if (!points.length) {
     return [];
   }
-  const slowest = largest(points.map((point) => point.time));
   const across = {
-    title: "Arithmetic intensity (FLOPs per byte)",
+    title: "FLOPs for each byte moved",
     log: true,
     values: points.map((point) => point.intensity),
   };
@@ -44,29 +84,64 @@ function rooflinePart(ops, roof, measured) {
     log: true,
     values: points.map((point) => point.speed),
   };
-  const source = measured ? "measured" : "predicted";
-  let howToRead = `A dot for each op that does arithmetic; its area shows its ${source} time.`;
+  let howToRead =
+    "A dot stands for the ops at that place, and is larger the longer they take. The slowest are named.";
   if (roof) {
     across.values.push(ridgeOf(roof));
     up.values.push(1.5 * roof.peak_gflops);
-    howToRead +=
-      " The line is the machine's best rate; data in the cache can beat its slope.";
+    const rate = `${threeDigits(roof.peak_gflops)} GFLOP/s`;
+    const bandwidth = `${threeDigits(roof.bandwidth_gbps)} GB/s`;
+    howToRead += ` The line is the machine's limit: ${bandwidth} from memory on the slope, which cached data can beat, and ${rate} on the flat.`;
   }
+  const chart = plot(across, up, (x, y, caption) => [
+    roof && roofLine(roof, x, y),
+    ...rooflineMarks(clustersOf(points, x, y), caption),
+  ]);
+  return part("Roofline", howToRead, chart);
+}
 
-  function opDot(point, x, y) {
-    const radius = 2.5 + 7 * Math.sqrt(point.time / slowest);
-    const hue = Math.max(0, BOUNDS.indexOf(point.bound));
-    const figures = `${showMicros(point.time)}, ${threeDigits(point.speed)} GFLOP/s`;
-    const tooltip = `${point.name} (${point.type}): ${figures}`;
-    return dot(x.at(point.intensity), y.at(point.speed), radius, hue, tooltip);
-  }
-
-  const chart = plot(across, up, (x, y) => {
-    const dots = points.map((point) => opDot(point, x, y));
-    return roof ? [...dots, ...roofMarks(roof, x, y)] : dots;
+// Ops that do no arithmetic have no place on the roofline, but they have here.
+function timeByTypePart(ops, measured) {
+  const rows = distinct(ops.map((op) => op.type)).map((type) => {
+    const own = ops.filter((op) => op.type === type);
+    const remark = own.some((op) => op.flops) ? "" : ", no arithmetic";
+    return {
+      name: `${type} (${own.length}${remark})`,
+      time: totalTime(own),
+      words: showMicros(totalTime(own)),
+      pieces: BOUNDS.map((bound) => ({
+        amount: totalTime(own.filter((op) => op.bound === bound)),
+        hue: boundHue(bound),
+      })),
+    };
   });
-  const key = legend(BOUNDS.map((bound) => `bound by ${bound}`));
-  return part("Roofline", howToRead, chart, key);
+  rows.sort((a, b) => b.time - a.time);
+  return part(
+    "Time by type of op",
+    measured ? "Measured in traced runs, where ops may overlap." : "Predicted.",
+    barChart(rows.slice(0, MOST_TYPE_BARS)),
+    legend(BOUNDS.map((bound) => `bound by ${bound}`)),
+  );
+}
+
+function winsPart(wins) {
+  const columns = [
+    { key: "name", title: "Where" },
+    { key: "gain_us", title: "To win", format: showMicros },
+    { key: "time_us", title: "Now", format: showMicros },
+    { key: "type", title: "Op" },
+    { key: "bound", title: "Bound by" },
+    { key: "advice", title: "How" },
+  ];
+  const rows = wins.map((win) => ({
+    ...win,
+    name: win.name.replace(/^(\d+) nodes$/, `$1 ${win.type} ops`),
+  }));
+  return part(
+    "Where time can be won",
+    "The time above what the arithmetic alone would take at the machine's best rate.",
+    table(rows, columns, "places"),
+  );
 }
 
 // The steps at which the bytes in use change.
@@ -80,13 +155,14 @@ function memoryChanges(timeline) {
   return changes;
 }
 
-function memoryPart(timeline, weights) {
+function memoryPart(timeline, byKind) {
   if (!timeline.length) {
     return part(
       "Memory",
       "Run cost_analysis with --memory_report to see it here.",
     );
   }
+  const weights = (byKind.weights || 0) + (byKind.optimizer_state || 0);
   const steps = memoryChanges(timeline);
   const sizes = steps.map((step) => step.bytes - weights);
   const peakSize = largest(sizes);
@@ -95,7 +171,7 @@ function memoryPart(timeline, weights) {
   const unit = 1024 ** power;
   const unitName = ["B", "KiB", "MiB", "GiB"][power];
 
-  function drawMarks(x, y) {
+  function drawMarks(x, y, caption) {
     let outline = `M${x.at(0)} ${y.at(0)}`;
     sizes.forEach((size, index) => {
       outline += `V${y.at(size / unit).toFixed(1)}H${x.at(index + 1).toFixed(1)}`;
@@ -103,8 +179,7 @@ function memoryPart(timeline, weights) {
     outline += `V${y.at(0)}Z`;
     const cx = x.at(peak + 0.5);
     const cy = y.at(peakSize / unit);
-    const whole = showBytes(steps[peak].bytes);
-    const words = `peak ${showBytes(peakSize)} (${whole} with weights) at ${steps[peak].op}`;
+    const words = `peak ${showBytes(peakSize)}`;
     return [
       element("path", { class: "area", style: hueStyle(0), d: outline }),
       element("circle", { class: "rule", cx, cy, r: 5 }),
@@ -114,19 +189,25 @@ function memoryPart(timeline, weights) {
 
   const chart = plot(
     {
-      title: "Ops that allocate or free, in order (count)",
+      title: "Ops that allocate or free, in order",
       values: [sizes.length],
     },
-    { title: `Feeds and activations (${unitName})`, values: [peakSize / unit] },
+    { title: `Besides weights (${unitName})`, values: [peakSize / unit] },
     drawMarks,
   );
-  const howToRead = `Simulated from the tensors' shapes. The weights, with any optimizer state, hold ${showBytes(weights)} more throughout.`;
-  return part("Memory over the run", howToRead, chart);
+  const howToRead = `Simulated from the tensors' shapes. The weights, with any optimizer state, hold ${showBytes(weights)} more throughout. The peak is at ${steps[peak].op}.`;
+  return [
+    part("Memory at its peak", "", stack(piecesOf(byKind), showBytes)),
+    part("Memory over the run", howToRead, chart),
+  ];
 }
 
-function costSection({ ops, roofline, measured, memory, weights }) {
+function costSection({ ops, roofline, measured, wins, memory, peakByKind }) {
+  const timed = ops.filter((op) => op.time);
   return [
-    ...rooflinePart(ops, roofline, measured),
-    ...memoryPart(memory, weights),
+    timed.length > 0 && timeByTypePart(timed, measured),
+    rooflinePart(timed, roofline),
+    wins.length > 0 && winsPart(wins),
+    memoryPart(memory, peakByKind),
   ];
 }

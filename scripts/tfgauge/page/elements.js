@@ -1,5 +1,5 @@
 "use strict";
-// Elements, numbers and tables. Text only ever enters the page as text nodes.
+// Elements and numbers. Text only ever enters the page as text nodes.
 
 const SVG_TAGS = new Set(["svg", "path", "circle", "text", "line", "title"]);
 
@@ -15,7 +15,7 @@ function element(tag, attributes = {}, ...children) {
       node.setAttribute(key, value);
     }
   }
-  for (const child of children.flat()) {
+  for (const child of children.flat(Infinity)) {
     if (child || child === 0) {
       node.append(child);
     }
@@ -32,9 +32,31 @@ function part(title, howToRead, ...content) {
   return [element("h3", {}, title), note(howToRead), ...content];
 }
 
+// A line that says what was last tapped or focused: a finger cannot hover.
+function readout() {
+  return element("p", { class: "readout", "aria-live": "polite" });
+}
+
+// Buttons of which one is pressed. They stay in place, and so keep the focus.
+function chooser(choices, onChoice) {
+  const buttons = choices.map((choice, place) => {
+    const attributes = {
+      "aria-pressed": place === 0,
+      onclick: () => {
+        buttons.forEach((button, other) =>
+          button.setAttribute("aria-pressed", other === place),
+        );
+        onChoice(choice);
+      },
+    };
+    return element("button", attributes, choice.title);
+  });
+  return choices.length > 1 && element("div", { class: "bar" }, buttons);
+}
+
 // The style that gives an element one of page.css's five colours.
 function hueStyle(index) {
-  return `--hue: var(--c${index})`;
+  return `--hue: var(--c${index % 5})`;
 }
 
 // A key to the colours, in their order. A name that is falsy is left out.
@@ -42,11 +64,28 @@ function legend(names) {
   const entries = [];
   names.forEach((name, index) => {
     if (name) {
-      entries.push(element("span", { class: "key", style: hueStyle(index) }));
-      entries.push(name);
+      const key = element("span", { class: "key", style: hueStyle(index) });
+      entries.push(element("span", { class: "entry" }, key, name));
     }
   });
   return note(entries);
+}
+
+// The width in pixels that a picture has.
+function pageWidth() {
+  return document.querySelector("h1").clientWidth;
+}
+
+// Draws now, and again whenever that width changes.
+function onNewWidth(draw) {
+  let width = pageWidth();
+  draw();
+  addEventListener("resize", () => {
+    if (pageWidth() !== width) {
+      width = pageWidth();
+      draw();
+    }
+  });
 }
 
 // Numbers.
@@ -76,6 +115,19 @@ function showMicros(number = 0) {
   return withUnit(number, 1000, ["\u00b5s", "ms", "s"]);
 }
 
+function showPercent(fraction = 0) {
+  return `${threeDigits(100 * fraction)}%`;
+}
+
+// A number that may be missing.
+function showOrDash(format) {
+  return (number) => (typeof number === "number" ? format(number) : "-");
+}
+
+function sum(values) {
+  return values.reduce((a, b) => a + b, 0);
+}
+
 // Math.max(...values) would overflow the stack on a large model.
 function largest(values) {
   return values.reduce((a, b) => Math.max(a, b), -Infinity);
@@ -87,77 +139,4 @@ function smallest(values) {
 
 function distinct(values) {
   return [...new Set(values)];
-}
-
-// Tables.
-
-const MOST_TABLE_ROWS = 300;
-
-function ascending(a, b) {
-  if (a === b) {
-    return 0;
-  }
-  return a < b ? -1 : 1;
-}
-
-// A table to sort, and to search by name. A column has a key, a title, and a
-// format if it holds numbers. `what` says what the rows are.
-function table(rows, columns, what) {
-  const head = element("tr");
-  const body = element("tbody");
-  const status = element("span", { class: "muted" });
-  const search = element("input", {
-    type: "search",
-    placeholder: `Search ${what}`,
-    "aria-label": `Search ${what}`,
-    oninput: draw,
-  });
-  let sortColumn = columns.find((column) => column.sortFirst) || columns[1];
-  let descending = true;
-
-  function sortBy(column) {
-    descending = column === sortColumn ? !descending : Boolean(column.format);
-    sortColumn = column;
-    draw();
-  }
-
-  function heading(column) {
-    const direction = descending ? "descending" : "ascending";
-    const attributes = {
-      "aria-sort": column === sortColumn ? direction : undefined,
-      onclick: () => sortBy(column),
-    };
-    return element("th", attributes, element("button", {}, column.title));
-  }
-
-  function tableRow(row) {
-    const cells = columns.map(({ key, format }) =>
-      element("td", {}, format ? format(row[key]) : row[key]),
-    );
-    return element("tr", {}, cells);
-  }
-
-  function draw() {
-    const wanted = search.value.toLowerCase();
-    const found = rows.filter((row) =>
-      String(row.name).toLowerCase().includes(wanted),
-    );
-    const blank = sortColumn.format ? 0 : "";
-    const valueOf = (row) => row[sortColumn.key] ?? blank;
-    const sign = descending ? -1 : 1;
-    found.sort((a, b) => sign * ascending(valueOf(a), valueOf(b)));
-    const shown = found.slice(0, MOST_TABLE_ROWS);
-    head.replaceChildren(...columns.map(heading));
-    body.replaceChildren(...shown.map(tableRow));
-    status.textContent = `${shown.length} of ${rows.length} ${what}`;
-  }
-
-  draw();
-  const grid = element("table", {}, element("thead", {}, head), body);
-  return element(
-    "div",
-    {},
-    element("div", { class: "bar" }, search, status),
-    element("div", { class: "scroll" }, grid),
-  );
 }

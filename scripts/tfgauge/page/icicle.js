@@ -3,15 +3,28 @@
 // An item has a `path` of scopes, a `hue`, and a number for each measure.
 // A measure has a `key`, a `title` and a `format`.
 
-const HOW_TO_ZOOM = "Click a box to zoom in, and one above it to zoom out.";
+const HOW_TO_ZOOM = "A box's width is its share. Choose one to zoom in, and one above it to zoom out.";
 const ROW_HEIGHT = 34;
 const ROWS_BELOW_FOCUS = 5;
 const NARROWEST_BOX = 0.002; // narrower ones are not drawn, which keeps it quick
-const NARROWEST_LABEL = 0.035;
+const NARROWEST_LABEL = 36; // pixels
 const CROWDED = 12; // more boxes than this side by side are put into groups
 
 function newScope(name, parent) {
   return { name, parent, children: new Map(), sums: {}, sumsByHue: {} };
+}
+
+// What an item has that is no part of the items under it: a weight beside its
+// slots, which are named after it.
+function ownPart(scope) {
+  scope.own ||= newScope(`${scope.name} itself`, scope);
+  return scope.own;
+}
+
+function childrenOf(scope, key) {
+  const children = [...scope.children.values()];
+  const hasOthers = children.some((child) => child.sums[key]);
+  return hasOthers && scope.own ? [scope.own, ...children] : children;
 }
 
 function addToScope(scope, item, measures) {
@@ -25,8 +38,9 @@ function addToScope(scope, item, measures) {
 }
 
 // Each scope sums the measures of the items under it.
-function scopeTree(items, measures) {
-  const root = newScope("all", null);
+function scopeTree(items, measures, rootName) {
+  const root = newScope(rootName, null);
+  root.scopeOfItem = new Map();
   for (const item of items) {
     let scope = root;
     addToScope(scope, item, measures);
@@ -37,6 +51,8 @@ function scopeTree(items, measures) {
       scope = scope.children.get(name);
       addToScope(scope, item, measures);
     }
+    addToScope(ownPart(scope), item, measures);
+    root.scopeOfItem.set(item.name, scope);
   }
   return root;
 }
@@ -99,37 +115,58 @@ function shortName(scope) {
   return scope.name;
 }
 
-function icicle(items, allMeasures) {
-  const root = scopeTree(withGroups(items), allMeasures);
+function fullName(scope) {
+  const names = [];
+  for (let each = scope; each.parent; each = each.parent) {
+    if (each === scope || !each.name.endsWith("_*")) {
+      names.unshift(each.name);
+    }
+  }
+  return names.join("/") || scope.name;
+}
+
+// The element has a method zoomTo(), which takes the name of an item.
+function icicle(items, allMeasures, rootName = "all") {
+  const root = scopeTree(withGroups(items), allMeasures, rootName);
   const measures = allMeasures.filter(({ key }) => root.sums[key] > 0);
   if (!measures.length) {
     return note("Nothing to draw.");
   }
   const area = element("div", { class: "icicle" });
-  const buttons = element("div", { class: "bar" });
+  const line = readout();
+  const boxes = new Map(); // by scope
   let measure = measures[0];
   let focus = root;
 
+  function describe(scope) {
+    const value = scope.sums[measure.key];
+    const share = showPercent(value / root.sums[measure.key]);
+    return `${fullName(scope)}: ${measure.format(value)}, ${share} of ${rootName}`;
+  }
+
+  function zoomTo(scope) {
+    focus = scope;
+    draw();
+    boxes.get(focus).focus();
+  }
+
   // It takes the hue that most of it has. `left` and `width` are fractions.
   function drawBox(scope, left, width, row) {
-    const value = scope.sums[measure.key];
-    const share = ((100 * value) / root.sums[measure.key]).toFixed(1);
     const mark = scope.broken ? "\u26a0 " : "";
-    const label = (name) => `${mark}${name} \u00b7 ${measure.format(value)}`;
+    const value = measure.format(scope.sums[measure.key]);
     const byHue = scope.sumsByHue[measure.key];
     const place = `left:${100 * left}%; width:${100 * width}%`;
     const hue = hueStyle(byHue.indexOf(largest(byHue)));
     const attributes = {
       class: scope.broken ? "broken" : undefined,
-      title: `${label(scope.name)} (${share}%)`,
+      title: describe(scope),
       style: `${place}; top:${ROW_HEIGHT * row}px; ${hue}`,
-      onclick: () => {
-        focus = scope;
-        draw();
-      },
+      onclick: () => zoomTo(scope),
+      onfocus: () => (line.textContent = describe(scope)),
     };
-    const text = width > NARROWEST_LABEL ? label(shortName(scope)) : null;
-    area.append(element("button", attributes, text));
+    const hasRoom = width * pageWidth() > NARROWEST_LABEL;
+    const text = hasRoom && `${mark}${shortName(scope)} \u00b7 ${value}`;
+    boxes.set(scope, element("button", attributes, text));
   }
 
   // Returns the deepest row that it drew in.
@@ -139,7 +176,7 @@ function icicle(items, allMeasures) {
     if (row === lastRow) {
       return deepest;
     }
-    for (const child of scope.children.values()) {
+    for (const child of childrenOf(scope, measure.key)) {
       const share = (width * child.sums[measure.key]) / scope.sums[measure.key];
       if (share > NARROWEST_BOX) {
         const reached = drawTree(child, left, share, row + 1, lastRow);
@@ -150,25 +187,11 @@ function icicle(items, allMeasures) {
     return deepest;
   }
 
-  function measureButton(choice) {
-    const attributes = {
-      "aria-pressed": choice === measure,
-      onclick: () => {
-        measure = choice;
-        draw();
-      },
-    };
-    return element("button", attributes, choice.title);
-  }
-
   function draw() {
     while (!focus.sums[measure.key]) {
       focus = focus.parent;
     }
-    if (measures.length > 1) {
-      buttons.replaceChildren(...measures.map(measureButton));
-    }
-    area.replaceChildren();
+    boxes.clear();
     const ancestors = [];
     for (let scope = focus.parent; scope; scope = scope.parent) {
       ancestors.unshift(scope);
@@ -176,9 +199,17 @@ function icicle(items, allMeasures) {
     ancestors.forEach((scope, row) => drawBox(scope, 0, 1, row));
     const row = ancestors.length;
     const deepest = drawTree(focus, 0, 1, row, row + ROWS_BELOW_FOCUS);
+    area.replaceChildren(...boxes.values());
     area.style.height = `${ROW_HEIGHT * (deepest + 1)}px`;
+    line.textContent = describe(focus);
   }
 
-  draw();
-  return element("div", {}, buttons, area);
+  const buttons = chooser(measures, (choice) => {
+    measure = choice;
+    draw();
+  });
+  onNewWidth(draw);
+  const whole = element("div", {}, buttons, area, line);
+  whole.zoomTo = (name) => zoomTo(root.scopeOfItem.get(name));
+  return whole;
 }

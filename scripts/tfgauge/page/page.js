@@ -1,51 +1,62 @@
-// The page: the headline figures, then a section for each result.
-// sections.py says what the data of each section is.
+// The page: a headline for each model, then a section for each result.
+// subjects.py and section.py say what the data is.
 
-const SECTIONS = {
-  model_prof: { title: "Params, FLOPs and time", draw: profileSection },
-  checkpoint_sizes: { title: "What the checkpoint holds", draw: sizesSection },
-  cost_analysis: {
-    title: "Measured against predicted cost",
-    draw: costSection,
-  },
-  thread_bench: { title: "Thread settings", draw: threadsSection },
+const DRAWERS = {
+  profile: profileSection,
+  table: tableSection,
+  sizes: sizesSection,
+  run: runSection,
+  cost: costSection,
+  threads: threadsSection,
 };
 
-function headline(results) {
-  const tools = distinct(results.map((result) => result.tool));
-  const aToolRepeats = tools.length < results.length;
-  const tiles = [];
-  for (const { figures, model } of results) {
-    for (const [name, value] of Object.entries(figures)) {
-      const title = aToolRepeats ? `${name} \u00b7 ${model}` : name;
-      const label = element("span", { class: "muted" }, title);
-      tiles.push(element("div", {}, label, element("b", {}, value)));
-    }
-  }
-  return element("div", { class: "figures" }, tiles);
-}
-
-function warnings(results) {
-  const texts = results.flatMap((result) =>
-    result.warnings.map((warning) => `${result.tool}: ${warning}`),
-  );
-  return distinct(texts).map((text) =>
-    element("p", { class: "warning" }, text),
+function tile({ title, value, meaning }) {
+  return element(
+    "div",
+    {},
+    element("span", {}, title),
+    element("b", {}, value),
+    element("span", { class: "muted" }, meaning),
   );
 }
 
-function section(result) {
-  const { title, draw } = SECTIONS[result.tool];
-  const facts = [result.tool, result.model, ...result.facts];
+function headline({ label, figures, sections }, isOneOfSeveral) {
+  const warnings = sections.flatMap(({ tool, warnings }) =>
+    warnings.map((warning) => `${label}, ${tool}: ${warning}`),
+  );
+  const hasAny = figures.length + warnings.length > 0;
+  return element(
+    "header",
+    {},
+    isOneOfSeveral && hasAny && element("h2", {}, label),
+    element("div", { class: "figures" }, figures.map(tile)),
+    distinct(warnings).map((text) => element("p", { class: "warning" }, text)),
+  );
+}
+
+function section({ kind, tool, title, model, facts, answer, data }, label) {
   return element(
     "section",
-    { class: result.tool },
-    element("h2", {}, title),
-    note(facts.join(" \u00b7 ")),
-    draw(result),
+    { class: tool },
+    element("h2", {}, label ? `${title}: ${label}` : title),
+    element("p", { class: "answer" }, answer.join(" ")),
+    note([tool, model, ...facts].join(" \u00b7 ")),
+    DRAWERS[kind](data),
   );
 }
 
-const results = JSON.parse(document.getElementById("results").textContent);
-const main = document.querySelector("main");
-main.append(headline(results), ...warnings(results), ...results.map(section));
+function page(subjects) {
+  const hasSeveral = subjects.length > 1;
+  return element(
+    "div",
+    {},
+    subjects.map((subject) => headline(subject, hasSeveral)),
+    sideBySide(subjects),
+    subjects.map(({ label, sections }) =>
+      sections.map((one) => section(one, hasSeveral && label)),
+    ),
+  );
+}
+
+const subjects = JSON.parse(document.getElementById("results").textContent);
+document.querySelector("main").append(page(subjects));

@@ -1,14 +1,10 @@
 // Plots with two axes, in SVG. An axis is described by its `title`, the
-// `values` that it must span, and whether it is `log`.
+// `values` that it must span, whether it is `log`, and perhaps a `format` for its
+// ticks. A plot is drawn at the size that it is shown, so its text never shrinks.
 
-const PLOT = {
-  width: 1000,
-  height: 360,
-  left: 64,
-  right: 976,
-  top: 14,
-  bottom: 314,
-};
+const PLOT = { height: 340, left: 58, margin: 20, top: 14, bottom: 294 };
+const LETTER_WIDTH = 6.6; // pixels, about
+const TICK_ROOM = 56; // the least between two labels on the lower axis
 
 // Whole powers of ten around the values, as their exponents.
 function logRange(values) {
@@ -51,47 +47,111 @@ function gridLine(x1, x2, y1, y2) {
   return element("line", { class: "grid", x1, x2, y1, y2 });
 }
 
-// Axes with a grid. drawMarks(x, y) returns what to draw in them.
-function plot(across, up, drawMarks) {
-  const { width, height, left, right, top, bottom } = PLOT;
-  const x = makeAxis(across, left, right);
-  const y = makeAxis(up, bottom, top);
+function drawFrame(across, up, x, y, width) {
+  const { height, left, margin, top, bottom } = PLOT;
   const frame = [];
-  for (const tick of x.ticks) {
+  const spacing = x.at(x.ticks[1]) - x.at(x.ticks[0]);
+  const every = Math.ceil(TICK_ROOM / spacing);
+  x.ticks.forEach((tick, place) => {
     const pixel = x.at(tick);
     frame.push(gridLine(pixel, pixel, top, bottom));
-    frame.push(plotText({ x: pixel, y: bottom + 17 }, threeDigits(tick)));
-  }
+    if (place % every === 0) {
+      const words = (across.format || showCount)(tick);
+      frame.push(plotText({ x: pixel, y: bottom + 17 }, words));
+    }
+  });
   for (const tick of y.ticks) {
     const pixel = y.at(tick);
-    const place = { x: left - 8, y: pixel + 4, "text-anchor": "end" };
-    frame.push(gridLine(left, right, pixel, pixel));
-    frame.push(plotText(place, threeDigits(tick)));
+    const place = { x: left - 6, y: pixel + 4, "text-anchor": "end" };
+    frame.push(gridLine(left, width - margin, pixel, pixel));
+    frame.push(plotText(place, (up.format || showCount)(tick)));
   }
-  const upright = `translate(14 ${bottom / 2}) rotate(-90)`;
+  const upright = `translate(11 ${bottom / 2}) rotate(-90)`;
   frame.push(plotText({ x: (left + width) / 2, y: height - 6 }, across.title));
   frame.push(plotText({ transform: upright }, up.title));
-  const attributes = {
-    viewBox: `0 0 ${width} ${height}`,
-    role: "img",
+  return frame;
+}
+
+// A tap need not hit a dot: the nearest one is meant.
+function focusNearestDot(svg, event) {
+  const distance = (dot) => {
+    const { x, y, width, height } = dot.getBoundingClientRect();
+    return Math.hypot(
+      x + width / 2 - event.clientX,
+      y + height / 2 - event.clientY,
+    );
+  };
+  const dots = [...svg.querySelectorAll(".dot")];
+  dots.sort((a, b) => distance(a) - distance(b));
+  dots[0]?.focus({ preventScroll: true });
+}
+
+// Axes with a grid. drawMarks(x, y, caption) returns what to draw in them.
+function plot(across, up, drawMarks) {
+  const svg = element("svg", {
+    role: "group",
     "aria-label": `${up.title} by ${across.title}`,
-  };
-  return element("svg", attributes, frame, drawMarks(x, y));
+    onclick: (event) => focusNearestDot(svg, event),
+  });
+  const line = readout();
+  onNewWidth(() => {
+    const width = pageWidth();
+    const x = makeAxis(across, PLOT.left, width - PLOT.margin);
+    const y = makeAxis(up, PLOT.bottom, PLOT.top);
+    const marks = drawMarks(x, y, captioner(width)).flat().filter(Boolean);
+    svg.setAttribute("viewBox", `0 0 ${width} ${PLOT.height}`);
+    svg.replaceChildren(...drawFrame(across, up, x, y, width), ...marks);
+    for (const mark of svg.querySelectorAll(".dot")) {
+      mark.onfocus = () => (line.textContent = mark.textContent);
+      line.textContent = "Choose a dot to read it.";
+    }
+  });
+  return element("div", {}, svg, line);
 }
 
-function dot(cx, cy, r, hue, tooltip) {
-  const attributes = { class: "dot", cx, cy, r, style: hueStyle(hue) };
-  return element("circle", attributes, element("title", {}, tooltip));
+function dot(cx, cy, r, hue, words) {
+  const style = hueStyle(hue);
+  const attributes = { class: "dot", cx, cy, r, style, tabindex: 0 };
+  return element("circle", attributes, element("title", {}, words));
 }
 
-// Words beside a point, on the side that has room for them.
-function caption(x, y, words) {
-  const isOnTheRight = x > 0.6 * PLOT.width;
-  const attributes = {
-    class: "label",
-    x: isOnTheRight ? x - 12 : x + 12,
-    y: Math.max(12, y - 8),
-    "text-anchor": isOnTheRight ? "end" : "start",
+function polyline(points, hue) {
+  const d = `M${points.map((point) => point.join(" ")).join("L")}`;
+  return element("path", { class: "series", d, style: hueStyle(hue) });
+}
+
+// Returns a function that puts words beside a point: within the plot, and clear
+// of the words before them. A long name loses its start.
+function captioner(plotWidth) {
+  const taken = [];
+  const mostLetters = Math.floor((plotWidth - PLOT.left) / LETTER_WIDTH) - 2;
+
+  return function caption(x, y, allWords) {
+    const words =
+      allWords.length > mostLetters
+        ? `\u2026${allWords.slice(1 - mostLetters)}`
+        : allWords;
+    const width = LETTER_WIDTH * words.length;
+    const beside = x + 12 + width < plotWidth ? x + 12 : x - 12 - width;
+    const left = Math.max(PLOT.left + 2, beside);
+    const isFree = (top) =>
+      top > 12 &&
+      top < PLOT.bottom &&
+      taken.every(
+        (other) =>
+          Math.abs(other.top - top) > 14 ||
+          other.left > left + width ||
+          left > other.left + other.width,
+      );
+    const top = [-8, 18, -24, 34, 50, 66].map((step) => y + step).find(isFree);
+    if (top === undefined) {
+      return [];
+    }
+    taken.push({ left, top, width });
+    const end = Math.min(Math.max(x, left), left + width);
+    return [
+      element("line", { class: "leader", x1: x, y1: y, x2: end, y2: top - 4 }),
+      element("text", { class: "label", x: left, y: top }, words),
+    ];
   };
-  return element("text", attributes, words);
 }

@@ -38,7 +38,24 @@ function layerTable(layers, measures) {
   return table(rows, columns, "layers");
 }
 
-function profileSection({ ops, layers }) {
+function phasesPart(phases) {
+  const stackOf = (key, format) => {
+    const amounts = Object.entries(phases).map(([name, work]) => [
+      name,
+      work[key],
+    ]);
+    return stack(piecesOf(Object.fromEntries(amounts)), format);
+  };
+  return [
+    part("Phases of the step", "By FLOPs.", stackOf("flops", showCount)),
+    "time_us" in phases.forward && [
+      note("By the time of their ops, which may overlap."),
+      stackOf("time_us", showMicros),
+    ],
+  ];
+}
+
+function profileSection({ ops, layers, phases, macsByDtype }) {
   // Ops that work come first, so that scopes stand in the order of the graph.
   const working = ops.filter((op) => op.flops);
   const others = ops.filter((op) => !op.flops);
@@ -47,19 +64,33 @@ function profileSection({ ops, layers }) {
     path: opPath(op),
     hue: opHue(op),
   }));
+  // A layer's output is that of its last op, and not the sum of all its ops'.
+  for (const { name, output_bytes, macs } of layers) {
+    items.push({ output_bytes, path: name.split("/"), hue: macs ? 0 : 1 });
+  }
   const measures = [
     { key: "macs", title: "MACs", format: showCount },
     { key: "time_us", title: "Time", format: showMicros, sortFirst: true },
     { key: "params", title: "Params", format: showCount },
     { key: "output_bytes", title: "Output bytes", format: showBytes },
   ];
+  const aboutTime = layers.some((layer) => layer.time_us)
+    ? " Times come from traced runs, in which ops may overlap, so they need not add up to the latency."
+    : "";
   return [
-    ...part(
+    phases && phasesPart(phases),
+    macsByDtype &&
+      part("MACs by dtype", "", stack(piecesOf(macsByDtype), showCount)),
+    part(
       "Cost by scope",
-      HOW_TO_ZOOM,
+      HOW_TO_ZOOM + aboutTime,
       icicle(items, measures),
       legend(OP_KINDS),
     ),
-    ...part("Layers", "Click a heading to sort.", layerTable(layers, measures)),
+    part(
+      "Layers",
+      "Choose a heading to sort. In a search, * stands for anything.",
+      layerTable(layers, measures),
+    ),
   ];
 }

@@ -13,34 +13,40 @@ function rankOf(row) {
   return row.tie ? RANKS.tie : RANKS.other;
 }
 
-function heatCell(row, fastest, slowest) {
+// Returns a function that rates a row from 0 to 1, on one scale for all rows.
+function raterOf(rows, byThroughput) {
+  const costOf = (row) => (byThroughput ? 1 / row.throughput : row.median_ms);
+  const costs = rows.filter((row) => row.median_ms).map(costOf);
+  const best = smallest(costs);
+  const logSpread = Math.max(0.4, Math.log(largest(costs) / best));
+  return (row) => 1 - Math.log(costOf(row) / best) / logSpread;
+}
+
+function heatCell(row, rate) {
   if (!row) {
     return element("td");
   }
   if (!row.median_ms) {
     return element("td", { title: row.error }, "failed");
   }
-  const logSpread = Math.max(0.4, Math.log(slowest / fastest));
-  const speed = 1 - Math.log(row.median_ms / fastest) / logSpread;
   const rank = rankOf(row);
   const attributes = {
     class: rank.className,
-    title: `${row.label}: p99 ${threeDigits(row.p99_ms)} ms`,
-    style: `background: color-mix(in srgb, var(--c0) ${8 + 50 * speed}%, var(--page))`,
+    style: `background: color-mix(in srgb, var(--c0) ${8 + 50 * rate(row)}%, var(--page))`,
   };
+  const tail = `p99 ${threeDigits(row.p99_ms)}${row.tooSlow ? " \u2717" : ""}`;
   return element(
     "td",
     attributes,
     `${threeDigits(row.median_ms)} ms${rank.mark}`,
+    element("small", {}, `${showCount(row.throughput)}/s`),
+    element("small", {}, tail),
   );
 }
 
-function heatMap(rows, group) {
+function heatMap(rows, group, rate) {
   const inters = distinct(rows.map((row) => row.inter)).sort(ascending);
   const intras = distinct(rows.map((row) => row.intra)).sort(ascending);
-  const times = rows.map((row) => row.median_ms).filter(Boolean);
-  const fastest = smallest(times);
-  const slowest = largest(times);
   const heading = (pool, threads) =>
     element("th", {}, `${pool} ${threads || "default"}`);
 
@@ -49,7 +55,7 @@ function heatMap(rows, group) {
       const row = rows.find(
         (one) => one.inter === inter && one.intra === intra,
       );
-      return heatCell(row, fastest, slowest);
+      return heatCell(row, rate);
     });
     return element("tr", {}, heading("inter", inter), cells);
   }
@@ -58,22 +64,23 @@ function heatMap(rows, group) {
   return element(
     "table",
     { class: "heat" },
-    element("caption", {}, group || "batch 1"),
+    element("caption", {}, group),
     element("tr", {}, element("th"), headings),
     inters.map(line),
   );
 }
 
 function latencyAgainstThroughput(rows) {
-  function drawMarks(x, y) {
+  function drawMarks(x, y, caption) {
     const marks = [];
     for (const row of rows) {
       const cx = x.at(row.throughput);
       const cy = y.at(row.median_ms);
       const { radius, hue } = rankOf(row);
-      marks.push(dot(cx, cy, radius, hue, row.label));
+      const words = `${row.label}: ${threeDigits(row.median_ms)} ms, ${showCount(row.throughput)} samples a second`;
+      marks.push(dot(cx, cy, radius, hue, words));
       if (row.best) {
-        marks.push(caption(cx, cy + 30, `best: ${row.label}`));
+        marks.push(caption(cx, cy, `best: ${row.label}`));
       }
     }
     return marks;
@@ -81,7 +88,7 @@ function latencyAgainstThroughput(rows) {
 
   const chart = plot(
     {
-      title: "Throughput (samples per second)",
+      title: "Samples a second",
       values: rows.map((row) => row.throughput),
     },
     { title: "Median latency (ms)", values: rows.map((row) => row.median_ms) },
@@ -89,25 +96,28 @@ function latencyAgainstThroughput(rows) {
   );
   return part(
     "Latency against throughput",
-    "A dot for each setting; hover for its name.",
+    "A dot for each setting. Lower and further right is better.",
     chart,
     legend(["other settings", "recommended", "tie"]),
   );
 }
 
-function threadsSection({ rows }) {
+function threadsSection({ rows, byThroughput }) {
+  const rate = raterOf(rows, byThroughput);
   const maps = distinct(rows.map((row) => row.group)).map((group) => {
     const members = rows.filter((row) => row.group === group);
-    return heatMap(members, group);
+    return heatMap(members, group, rate);
   });
-  const elements = part(
-    "Median latency by setting",
-    "A stronger colour is faster. \u2605 is recommended; \u2248 ties with it.",
-    element("div", { class: "maps" }, maps),
-  );
-  const measured = rows.filter((row) => row.median_ms);
-  if (measured.length) {
-    elements.push(...latencyAgainstThroughput(measured));
+  const better = byThroughput ? "more samples a second" : "a lower latency";
+  let howToRead = `Each cell has the median latency, the samples a second, and the ms that 99% of runs stay within. A stronger colour means ${better}, on one scale for all. \u2605 is recommended, and \u2248 ties with it.`;
+  if (rows.some((row) => row.tooSlow)) {
+    howToRead += " \u2717 is over the limit.";
   }
-  return elements;
+  const measured = rows.filter((row) => row.median_ms);
+  const errors = distinct(rows.map((row) => row.error).filter(Boolean));
+  return [
+    part("Each setting", howToRead, element("div", { class: "maps" }, maps)),
+    errors.map((error) => note(`Failed: ${error}`)),
+    measured.length > 0 && latencyAgainstThroughput(measured),
+  ];
 }

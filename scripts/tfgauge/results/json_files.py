@@ -17,6 +17,18 @@ _ESSENTIAL_KEYS = {
     "cost_analysis": "predicted_ms",
     "thread_bench": "results",
 }
+# The key that marks a result of several things, and what to do about that.
+_OF_SEVERAL = {
+    "model_prof": (
+        "results",
+        "is a table of several models or sizes. Make a result of one with "
+        "--json.",
+    ),
+    "checkpoint_sizes": (
+        "checkpoints",
+        "is of a whole folder. Make a result of one checkpoint, without --all.",
+    ),
+}
 _LONG_LIST = 1000  # items
 
 
@@ -108,8 +120,9 @@ def check_version(path: str, version: object) -> None:
         )
 
 
-def load_result(path: str) -> Result:
-    """A stored result. Read its contents inside `with reading(path)`."""
+def load_result(path: str, may_be_several: bool = False) -> Result:
+    """A stored result. Read its contents inside `with reading(path)`. That of a
+    table or a whole folder is refused, unless it `may_be_several`."""
     stored = read_json(path)
     if (
         not isinstance(stored, dict)
@@ -120,17 +133,13 @@ def load_result(path: str) -> Result:
             f"{', '.join(_ESSENTIAL_KEYS)}."
         )
     check_version(path, stored.get("format_version"))
-    if stored["tool"] == "model_prof" and "results" in stored:
-        raise UserError(
-            f"{path} is a table of several models or sizes. Make a result of "
-            "one with --json."
-        )
-    if "checkpoints" in stored:
-        raise UserError(
-            f"{path} is of a whole folder. Make a result of one checkpoint, "
-            "without --all."
-        )
-    for key in "model", "machine", "warnings", _ESSENTIAL_KEYS[stored["tool"]]:
+    essential = _ESSENTIAL_KEYS[stored["tool"]]
+    key_of_several, advice = _OF_SEVERAL.get(stored["tool"], ("", ""))
+    if key_of_several in stored:
+        if not may_be_several:
+            raise UserError(f"{path} {advice}")
+        essential = key_of_several
+    for key in "model", "machine", "warnings", essential:
         if key not in stored:
             raise UserError(f"{path} is incomplete: it has no '{key}'.")
     return cast(Result, stored)

@@ -128,6 +128,7 @@ class RunResult(Result):
     """With --all."""
 
     checkpoints: list[CheckpointRow]
+    is_filtered: NotRequired[bool]  # checks and statistics are of some tensors
     bytes_by_role: dict[str, int]
     total_bytes: int  # of the checkpoints
     disk_bytes: int  # of the folder

@@ -220,6 +220,7 @@ def make_result(
     return {
         **new_result("checkpoint_sizes", folder, warnings),
         "checkpoints": rows,
+        "is_filtered": bool(selection.include or selection.exclude),
         "bytes_by_role": dict(by_role),
         "total_bytes": sum(row["disk_bytes"] or 0 for row in rows),
         "disk_bytes": _size_of_folder(folder),

@@ -1,0 +1,190 @@
+"""The sections for checkpoint_sizes's results: one checkpoint, or a run."""
+
+import os
+
+from tfgauge.base.units import show_share, show_size
+from tfgauge.page.section import (
+    Item,
+    Section,
+    figure,
+    measure,
+    new_section,
+    pick,
+)
+from tfgauge.results.sizes_keys import (
+    RunResult,
+    SizesResult,
+    TensorChange,
+    TensorRow,
+)
+
+
+def _own_name(row: TensorRow | TensorChange) -> str:
+    """The user's name for it, unless that alone would not tell which it is."""
+    variable = row.get("variable") or ""
+    if "/" in variable:
+        return variable
+    return row["name"].partition("/.ATTRIBUTES")[0]
+
+
+def _fault_of(row: TensorRow) -> str | None:
+    if damage := row.get("damage"):
+        return damage
+    stats = row.get("stats")
+    if stats and (stats.get("nan") or stats.get("inf")):
+        return f"{stats['nan']} NaN, {stats['inf']} Inf"
+    return None
+
+
+def _is_narrowed(result: SizesResult) -> bool:
+    """By --top, --include or --exclude."""
+    return len(result["tensors"]) < result.get("tensor_count", 0)
+
+
+def _verdict(result: SizesResult) -> tuple[str, str]:
+    """In a word or two, and in a sentence. --top narrows only the rows, and a
+    filter narrows the check too."""
+    whole = sum(result["bytes_by_dtype"].values())
+    is_filtered = result.get("total_bytes", whole) < whole
+    rows = result["tensors"]
+    faults = sum(bool(_fault_of(row)) for row in rows)
+    if checked := result.get("checked"):
+        faults = max(faults, len(checked[0]["problems"]))
+    elif not any("stats" in row for row in rows):
+        return "", "The data was not read; --check does that."
+    elif not faults and _is_narrowed(result):
+        return "", "Only some tensors are listed; --check judges them all."
+    if faults:
+        sentence = f"The check found {faults:,} problem(s): NaN, Inf or damage."
+        if checked and not checked[-1]["problems"]:
+            sentence += f" The last clean checkpoint is {checked[-1]['path']}."
+        return "failed", sentence
+    if is_filtered or (checked and checked[0].get("not_checked")):
+        return "partial", "Not all tensors were checked. The rest are intact."
+    return "clean", "No tensor is broken."
+
+
+def _changes(result: SizesResult) -> list[Item]:
+    return [
+        {
+            "name": _own_name(change),
+            "kind": kind,
+            "relative": change.get("relative"),
+            "role": change.get("role", "weights"),
+            "broken": "non_finite" in change,
+        }
+        for kind, changes in result.get("diff", {}).items()
+        if kind != "unchanged"
+        for change in changes
+    ]
+
+
+def _answer(result: SizesResult, needed: int) -> list[str]:
+    by_role = result["bytes_by_role"]
+    whole = sum(by_role.values())
+    sentences = []
+    if diff := result.get("diff"):
+        counts = [
+            f"{len(each):,} {kind}" for kind, each in diff.items() if each
+        ]
+        sentences.append(f"In {result['other']}: {', '.join(counts)}.")
+    if result.get("model_format") == "TFLite":
+        share = show_share(needed, whole)
+        sentences.append(f"Weights are {share} of its {show_size(whole)}.")
+    else:
+        sentences.append(
+            f"Inference needs {show_size(needed)} of its {show_size(whole)}."
+        )
+    if state := by_role.get("optimizer"):
+        sentences.append(f"Optimizer state is {show_share(state, whole)}.")
+    if result.get("disk_bytes", 0) is None:
+        sentences.append(
+            "Its data is absent or cut off; these are the index's."
+        )
+    return sentences
+
+
+def of_checkpoint(result: SizesResult) -> Section:
+    section = new_section(result, "sizes", "What the checkpoint holds")
+    by_role = result["bytes_by_role"]
+    whole = sum(by_role.values())
+    needed = result.get("inference_bytes", by_role.get("weights", 0))
+    word, sentence = _verdict(result)
+    section["answer"] = [*_answer(result, needed), sentence]
+    meaning = f"All its files. Inference needs {show_size(needed)} of that."
+    if result.get("model_format") == "TFLite":
+        meaning = "The whole file."
+    section["figures"] = [figure("Size on disk", show_size(whole), meaning)]
+    if word:
+        section["figures"].append(figure("Check", word, sentence))
+    section["measures"] = [measure("Size on disk", whole, "bytes")]
+
+    shown = "all"
+    if _is_narrowed(result):
+        shown = f"{len(result['tensors'])} of {result['tensor_count']} tensors"
+        section["answer"].append(f"The picture by scope has only {shown}.")
+    rows = [
+        {**row, "name": _own_name(row), "broken": _fault_of(row)}
+        for row in result["tensors"]
+    ]
+    problems = [p for c in result.get("checked", [])[:1] for p in c["problems"]]
+    is_listed = len(problems) <= sum(bool(row["broken"]) for row in rows)
+    section["data"] = {
+        "tensors": pick(rows, ["name", "role", "bytes", "broken"]),
+        "shown": shown,
+        "roles": by_role,
+        "dtypes": result["bytes_by_dtype"],
+        "problems": [] if is_listed else problems,
+        "changes": _changes(result),
+    }
+    return section
+
+
+def _run_answer(result: RunResult) -> list[str]:
+    rows = result["checkpoints"]
+    sentences = [
+        f"{len(rows)} checkpoint(s) take {show_size(result['total_bytes'])}."
+    ]
+    if state := result["bytes_by_role"].get("optimizer"):
+        share = show_share(state, result["total_bytes"])
+        sentences.append(f"Optimizer state is {share} of that.")
+    if failed := [row for row in rows if row.get("problems")]:
+        first = failed[0]
+        sentences.append(
+            f"{len(failed)} of them failed. It began in {first['path']}: "
+            f"{first['problems'][0]}."
+        )
+    elif not all("problems" in row for row in rows):
+        sentences.append("Their data was not read; --check does that.")
+    elif result.get("is_filtered") or any("not_checked" in r for r in rows):
+        sentences.append("Not all tensors were checked. The rest are intact.")
+    else:
+        sentences.append("None is broken.")
+    return sentences
+
+
+def of_run(result: RunResult) -> Section:
+    section = new_section(result, "run", "The checkpoints of a run")
+    section["answer"] = _run_answer(result)
+    section["figures"] = [
+        figure(
+            "Size of the folder",
+            show_size(result["disk_bytes"]),
+            f"{len(result['checkpoints'])} checkpoint(s), and any other files.",
+        )
+    ]
+    section["data"] = {
+        "rows": [
+            {
+                "name": os.path.relpath(row["path"], result["model"]),
+                "step": row["step"],
+                "bytes": row["disk_bytes"],
+                "roles": row["bytes_by_role"],
+                "norm": row.get("weight_norm"),
+                "moved": row.get("moved"),
+                "fault": next(iter(row.get("problems", [])), ""),
+            }
+            for row in result["checkpoints"]
+        ]
+    }
+    return section

@@ -1,0 +1,177 @@
+"""The sections for model_prof's results: one model, or a table of several."""
+
+from typing import cast
+
+from tfgauge.base.units import show_count, show_share
+from tfgauge.page.section import (
+    Figure,
+    Item,
+    Section,
+    add_latency,
+    at_least,
+    figure,
+    measure,
+    model_name,
+    new_section,
+    pick,
+    show_ms,
+)
+from tfgauge.results.profile_keys import (
+    FailedResult,
+    ProfileResult,
+    TableResult,
+)
+
+_COSTS = ["name", "macs", "flops", "params", "time_us"]
+
+
+def _figures(result: ProfileResult) -> list[Figure]:
+    totals = result["totals"]
+    is_partial = bool(result.get("uncounted"))
+    run = "one training step" if "training" in result else "one forward pass"
+    run += f" at batch {result.get('batch_size', 1)}"
+    figures = [
+        figure(
+            "Params",
+            at_least(
+                show_count(totals["params"]), bool(result.get("params_partial"))
+            ),
+            "The numbers in the model's weights.",
+        ),
+        figure(
+            "MACs",
+            at_least(show_count(totals["macs"]), is_partial),
+            f"Multiply-adds in matrix products and convolutions, in {run}.",
+        ),
+        figure(
+            "FLOPs",
+            at_least(show_count(totals["flops"]), is_partial),
+            f"Twice the MACs, plus all other arithmetic, in {run}.",
+        ),
+    ]
+    if "nonzero_macs" in totals:
+        macs = at_least(show_count(totals["nonzero_macs"]), is_partial)
+        params = show_count(totals["nonzero_params"])
+        figures += [
+            figure("Non-zero params", params, "Weights that are not pruned."),
+            figure("Non-zero MACs", macs, "Multiply-adds by those weights."),
+        ]
+    return figures
+
+
+def _largest_layers(result: ProfileResult) -> list[str]:
+    layers = result.get("layers") or result["ops"]
+    sentences = []
+    macs = sum(layer.get("macs", 0) for layer in layers)
+    if macs:
+        most = max(layers, key=lambda layer: layer.get("macs", 0))
+        share = show_share(most["macs"], macs)
+        sentences.append(f"{most['name']} has the most MACs: {share} of all.")
+    time = sum(layer.get("time_us", 0) for layer in layers)
+    if time:
+        most = max(layers, key=lambda layer: layer.get("time_us", 0))
+        share = show_share(most["time_us"], time)
+        sentences.append(f"{most['name']} takes the most time: {share}.")
+    return sentences
+
+
+def _answer(result: ProfileResult) -> list[str]:
+    sentences = []
+    if left_out := result.get("uncounted"):
+        sentences.append(
+            f"These counts are partial: {len(left_out)} op(s) or layer(s) are "
+            "left out."
+        )
+    sentences += _largest_layers(result) or ["The model does no multiply-adds."]
+    if (phases := result.get("phases")) and phases["forward"]["flops"]:
+        factor = result["totals"]["flops"] / phases["forward"]["flops"]
+        sentences.append(
+            f"A training step is {factor:.1f} times the FLOPs of its forward "
+            "pass."
+        )
+    if by_dtype := result.get("macs_by_dtype"):
+        dtype = max(by_dtype, key=lambda name: by_dtype[name])
+        share = show_share(by_dtype[dtype], sum(by_dtype.values()))
+        sentences.append(f"{share} of the MACs are in {dtype}.")
+    if result.get("latency_ms") and "runtime" in result:
+        sentences.append("TFLite gives no times by op.")
+    return sentences
+
+
+def of_profile(result: ProfileResult) -> Section:
+    section = new_section(result, "profile", "Params, FLOPs and time")
+    totals = result["totals"]
+    is_partial = bool(result.get("uncounted"))
+    lacks_params = bool(result.get("params_partial"))
+    section["figures"] = _figures(result)
+    section["answer"] = _answer(result)
+    section["measures"] = [
+        measure("Params", totals["params"], "count", lacks_params),
+        measure("MACs", totals["macs"], "count", is_partial),
+        measure("FLOPs", totals["flops"], "count", is_partial),
+    ]
+    if "weight_bytes" in result:
+        size = result["weight_bytes"]
+        section["measures"].append(
+            measure("Weights", size, "bytes", lacks_params)
+        )
+    if latency := result.get("latency_ms"):
+        add_latency(section, result, latency)
+    layers = result.get("layers") or result["ops"]
+    section["data"] = {
+        "ops": pick(result["ops"], [*_COSTS, "layer", "type"]),
+        "layers": pick(layers, [*_COSTS, "output_bytes"]),
+        "phases": result.get("phases"),
+        "macsByDtype": result.get("macs_by_dtype"),
+    }
+    return section
+
+
+# Several models, or several sizes.
+
+
+def _row_of(result: ProfileResult | FailedResult) -> Item:
+    sizes = result.get("vary", {})
+    words = [f"{letter}={size}" for letter, size in sizes.items()]
+    row: Item = {
+        "name": ", ".join([model_name(result), *words]),
+        "model": model_name(result),
+        "sizes": sizes,
+    }
+    if "error" in result:
+        return row | {"remark": cast(FailedResult, result)["error"]}
+    row["params"] = result["totals"]["params"]
+    row["macs"] = result["totals"]["macs"]
+    row["flops"] = result["totals"]["flops"]
+    if latency := result.get("latency_ms"):
+        row["time_us"] = 1000 * latency["median"]
+    if result["uncounted"]:
+        row["remark"] = "partial: at least this"
+    return row
+
+
+def _range_of(counted: list[ProfileResult]) -> list[str]:
+    def named(result: ProfileResult) -> str:
+        macs = show_count(result["totals"]["macs"])
+        words = [at_least(f"{macs} MACs", bool(result["uncounted"]))]
+        if latency := result.get("latency_ms"):
+            words.append(show_ms(latency["median"]))
+        return f"{' and '.join(words)} ({_row_of(result)['name']})"
+
+    ranked = sorted(counted, key=lambda result: result["totals"]["macs"])
+    if not ranked:
+        return []
+    return [f"The cost goes from {named(ranked[0])} to {named(ranked[-1])}."]
+
+
+def of_table(result: TableResult) -> Section:
+    every = result["results"]
+    has_sizes = any(each.get("vary") for each in every)
+    title = "Cost against input size" if has_sizes else "Models side by side"
+    section = new_section(result, "table", title)
+    counted = [each for each in every if "error" not in each]
+    section["answer"] = _range_of(counted)
+    if failed := len(every) - len(counted):
+        section["answer"].append(f"{failed} could not be counted.")
+    section["data"] = {"rows": [_row_of(each) for each in every]}
+    return section

@@ -1,0 +1,106 @@
+"""Sort results by the model that they are of, and give each model a
+headline."""
+
+import os
+from collections import Counter
+from typing import NamedTuple, TypedDict, cast
+
+from tfgauge.page import of_checkpoints, of_costs, of_profiles, of_threads
+from tfgauge.page.section import Figure, Measure, Section
+from tfgauge.results.common_keys import Computation, Result
+from tfgauge.results.cost_keys import CostResult
+from tfgauge.results.profile_keys import ProfileResult, TableResult
+from tfgauge.results.sizes_keys import RunResult, SizesResult
+from tfgauge.results.threads_keys import ThreadsResult
+
+
+class Entry(NamedTuple):
+    """One of the page's files."""
+
+    path: str
+    result: Result
+    section: Section
+
+
+class Subject(TypedDict):
+    """One model, at one input size, in inference or in training."""
+
+    label: str
+    figures: list[Figure]
+    measures: list[Measure]
+    sections: list[Section]
+
+
+def section_of(result: Result) -> Section:
+    if result["tool"] == "model_prof":
+        if "results" in result:
+            return of_profiles.of_table(cast(TableResult, result))
+        return of_profiles.of_profile(cast(ProfileResult, result))
+    if result["tool"] == "checkpoint_sizes":
+        if "checkpoints" in result:
+            return of_checkpoints.of_run(cast(RunResult, result))
+        return of_checkpoints.of_checkpoint(cast(SizesResult, result))
+    if result["tool"] == "cost_analysis":
+        return of_costs.of_cost(cast(CostResult, result))
+    return of_threads.of_threads(cast(ThreadsResult, result))
+
+
+def _belong_together(first: Entry, second: Entry) -> bool:
+    """Two results of one kind may be of a file before and after a change."""
+    kinds = {first.section["kind"], second.section["kind"]}
+    if first.section["model"] != second.section["model"] or len(kinds) == 1:
+        return False
+    if kinds != {"profile", "cost"}:
+        return True
+    own, other = (cast(Computation, each.result) for each in (first, second))
+    same_inputs = own.get("inputs") == other.get("inputs")
+    return same_inputs and ("training" in own) == ("training" in other)
+
+
+def _groups(entries: list[Entry]) -> list[list[Entry]]:
+    groups: list[list[Entry]] = []
+    for entry in entries:
+        for group in groups:
+            if all(_belong_together(entry, other) for other in group):
+                group.append(entry)
+                break
+        else:
+            groups.append([entry])
+    return groups
+
+
+def _label(group: list[Entry]) -> str:
+    label = group[0].section["model"]
+    if any("training" in entry.result for entry in group):
+        label += ", training"
+    return label
+
+
+def _subject(group: list[Entry], label: str) -> Subject:
+    """Of several latencies, model_prof's counts: it runs the model as it is."""
+    sections = [entry.section for entry in group]
+    ranked = sorted(sections, key=lambda each: each["kind"] != "profile")
+    figures = [figure for each in ranked for figure in each["figures"]]
+    latencies = [each["latency"] for each in ranked if each["latency"]]
+    measures: dict[str, Measure] = {}
+    for section in ranked:
+        for measure in section["measures"]:
+            measures.setdefault(measure["title"], measure)
+    return {
+        "label": label,
+        "figures": latencies[:1] + figures,
+        "measures": list(measures.values()),
+        "sections": sections,
+    }
+
+
+def subjects_of(entries: list[Entry]) -> list[Subject]:
+    groups = _groups(entries)
+    uses = Counter(map(_label, groups))
+    subjects = []
+    for group in groups:
+        label = _label(group)
+        if uses[label] > 1:
+            label += f" ({os.path.basename(group[0].path)})"
+        subjects.append(_subject(group, label))
+    return subjects

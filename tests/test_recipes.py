@@ -1,0 +1,63 @@
+"""Every command in docs/recipes.md runs, on files like those that it names."""
+
+import os
+import re
+import shlex
+
+import keras
+import numpy as np
+import pytest
+
+from support import lite_models
+from support.builders import flat_device
+from support.tools import ROOT, run
+
+RECIPES = (ROOT / "docs" / "recipes.md").read_text().split("\n## ")[1:]
+# The words that each one's output must have.
+ANSWERS = {
+    "A table for a paper": [r"\begin{tabular}", "64"],
+    "The budget for a training run": ["backward", "Largest batch"],
+    "Fitting a microcontroller": ["size on disk", "arena"],
+    "Shrinking a checkpoint": ["2 checkpoint(s): clean", "Wrote small.keras"],
+    "A gate in CI": ["Within budget", "rounds of fresh sessions"],
+    "Threads for serving": ["set_intra_op_parallelism_threads"],
+}
+
+
+def network(width, side=None):
+    return keras.Sequential(
+        [
+            keras.Input((side, side, 3), name="image"),
+            keras.layers.Conv2D(width, 3, activation="relu"),
+            keras.layers.GlobalAveragePooling2D(),
+            keras.layers.Dense(2),
+        ]
+    )
+
+
+def make_files(commands):
+    model = network(10)
+    model.compile("adam", "mse")
+    model.train_on_batch(np.ones((1, 8, 8, 3)), np.ones((1, 2)))
+    os.mkdir("run")
+    for path in "model.keras", "run/epoch-1.keras", "run/epoch-2.keras":
+        model.save(path)
+    network(11).save("new.keras")
+    if any(".tflite" in command for command in commands):
+        lite_models.from_keras(network(10, side=32), "model.tflite")
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=ANSWERS)
+def test_recipe(recipe):
+    commands = re.findall(r"^python scripts/(.*)", recipe, re.MULTILINE)
+    make_files(commands)
+    output = ""
+    for command in commands:
+        script, *arguments = shlex.split(command)
+        if script == "cost_analysis.py" and ".tflite" not in command:
+            arguments += ["--device", flat_device()]  # in place of calibrating
+        done = run(script.removesuffix(".py"), *arguments)
+        assert done.status == 0, done.err
+        output += done.out
+    for words in ANSWERS[recipe.partition("\n")[0]]:
+        assert words.lower() in output.lower()
