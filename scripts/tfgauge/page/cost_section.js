@@ -57,7 +57,7 @@ function rooflineMarks(clusters, caption) {
     dots.push(dot(cx, cy, radius, boundHue(first.bound), words));
     if (dots.length <= LABELLED_DOTS) {
       const name = first.name.split("/").slice(-2).join("/");
-      captions.push(...caption(cx, cy, `${name}${others}`));
+      captions.push(...caption(cx, cy, `${name}${others}`, clusters));
     }
   }
   return [...dots, ...captions];

@@ -116,7 +116,8 @@ function showMicros(number = 0) {
 }
 
 function showPercent(fraction = 0) {
-  return `${threeDigits(100 * fraction)}%`;
+  const isTiny = fraction > 0 && fraction < 0.0001;
+  return isTiny ? "under 0.01%" : `${threeDigits(100 * fraction)}%`;
 }
 
 // A number that may be missing.

@@ -3,7 +3,8 @@
 // An item has a `path` of scopes, a `hue`, and a number for each measure.
 // A measure has a `key`, a `title` and a `format`.
 
-const HOW_TO_ZOOM = "A box's width is its share. Choose one to zoom in, and one above it to zoom out.";
+const HOW_TO_ZOOM =
+  "A box's width is its share. Choose one to zoom in, and one above it to zoom out.";
 const ROW_HEIGHT = 34;
 const ROWS_BELOW_FOCUS = 5;
 const NARROWEST_BOX = 0.002; // narrower ones are not drawn, which keeps it quick
@@ -141,7 +142,8 @@ function icicle(items, allMeasures, rootName = "all") {
   function describe(scope) {
     const value = scope.sums[measure.key];
     const share = showPercent(value / root.sums[measure.key]);
-    return `${fullName(scope)}: ${measure.format(value)}, ${share} of ${rootName}`;
+    const words = `${fullName(scope)}: ${measure.format(value)}`;
+    return scope === root ? words : `${words}, ${share} of ${rootName}`;
   }
 
   function zoomTo(scope) {

@@ -54,10 +54,11 @@ def _time_sentence(result: CostResult) -> list[str]:
     if not measured:
         return [f"From its shapes alone, it should take {predicted}."]
     error = result["predicted_ms"] / measured - 1
+    how = f"{abs(error):.0%} {'less' if error < 0 else 'more'}"
     return [
-        f"From its shapes alone, it should take {predicted}. That is "
-        f"{error:+.0%} against the {show_ms(measured)} that this tool measured "
-        "in a run of its own."
+        f"From its shapes alone, it should take {predicted}. That is {how} "
+        f"than the {show_ms(measured)} that this tool measured in a run of its "
+        "own."
     ]
 
 

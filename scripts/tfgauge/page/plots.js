@@ -4,6 +4,7 @@
 
 const PLOT = { height: 340, left: 58, margin: 20, top: 14, bottom: 294 };
 const LETTER_WIDTH = 6.6; // pixels, about
+const CAPTION_STEPS = [-8, 18, -24, 34, -40, 50, -56, 66, 82, 98, 114, 130];
 const TICK_ROOM = 56; // the least between two labels on the lower axis
 
 // Whole powers of ten around the values, as their exponents.
@@ -121,12 +122,12 @@ function polyline(points, hue) {
 }
 
 // Returns a function that puts words beside a point: within the plot, and clear
-// of the words before them. A long name loses its start.
+// of the words before them and of any `dots`. A long name loses its start.
 function captioner(plotWidth) {
   const taken = [];
   const mostLetters = Math.floor((plotWidth - PLOT.left) / LETTER_WIDTH) - 2;
 
-  return function caption(x, y, allWords) {
+  return function caption(x, y, allWords, dots = []) {
     const words =
       allWords.length > mostLetters
         ? `\u2026${allWords.slice(1 - mostLetters)}`
@@ -137,13 +138,17 @@ function captioner(plotWidth) {
     const isFree = (top) =>
       top > 12 &&
       top < PLOT.bottom &&
+      !dots.some(
+        ({ cx, cy }) =>
+          Math.abs(cy - top + 4) < 13 && cx > left - 8 && cx < left + width + 8,
+      ) &&
       taken.every(
         (other) =>
           Math.abs(other.top - top) > 14 ||
           other.left > left + width ||
           left > other.left + other.width,
       );
-    const top = [-8, 18, -24, 34, 50, 66].map((step) => y + step).find(isFree);
+    const top = CAPTION_STEPS.map((step) => y + step).find(isFree);
     if (top === undefined) {
       return [];
     }

@@ -118,7 +118,8 @@ function runSection(data) {
     { key: "bytes", title: "Size", format: showOrDash(showBytes) },
     { key: "fault", title: "First fault" },
   ];
-  const which = newest.length < rows.length ? `The last ${newest.length}. ` : "";
+  const which =
+    newest.length < rows.length ? `The last ${newest.length}. ` : "";
   return [
     part(
       "Size by role",
@@ -127,7 +128,12 @@ function runSection(data) {
       legend(roleNames(roles)),
     ),
     overTime(rows, "norm", "Weight norm", "A broken checkpoint has none."),
-    overTime(rows, "moved", "Movement", "How far the weights went since the one before."),
+    overTime(
+      rows,
+      "moved",
+      "Movement",
+      "How far the weights went since the one before.",
+    ),
     part("Each checkpoint", "", table(rows, columns, "checkpoints")),
   ];
 }
@@ -200,7 +206,21 @@ function layerDifferences(first, second) {
   return part(
     "Layers that differ",
     `From ${first.label} to ${second.label}, paired by name.`,
-    table(rows.filter((row) => row.macs || row.params), columns, "layers"),
+    table(
+      rows.filter((row) => row.macs || row.params),
+      columns,
+      "layers",
+    ),
+  );
+}
+
+function unlikeWork(subjects) {
+  const working = subjects.filter(({ work }) => work);
+  const each = working.map(({ label, work }) => `${label} is ${work}`);
+  const words = `They do not do the same work: ${each.join("; ")}.`;
+  return (
+    distinct(working.map(({ work }) => work)).length > 1 &&
+    element("p", { class: "warning" }, words)
   );
 }
 
@@ -224,6 +244,7 @@ function sideBySide(subjects) {
     { class: "side-by-side" },
     element("h2", {}, "Side by side"),
     element("p", { class: "answer" }, answer),
+    unlikeWork(subjects),
     shared.map(measureBars),
     profiles.length > 1 && layerDifferences(profiles[0], profiles[1]),
   );

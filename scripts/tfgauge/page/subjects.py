@@ -26,6 +26,7 @@ class Subject(TypedDict):
     """One model, at one input size, in inference or in training."""
 
     label: str
+    work: str  # its input shapes, and whether it trains
     figures: list[Figure]
     measures: list[Measure]
     sections: list[Section]
@@ -50,11 +51,13 @@ def _belong_together(first: Entry, second: Entry) -> bool:
     kinds = {first.section["kind"], second.section["kind"]}
     if first.section["model"] != second.section["model"] or len(kinds) == 1:
         return False
-    if kinds != {"profile", "cost"}:
+    if kinds & {"sizes", "run"}:  # which compute nothing
         return True
     own, other = (cast(Computation, each.result) for each in (first, second))
-    same_inputs = own.get("inputs") == other.get("inputs")
-    return same_inputs and ("training" in own) == ("training" in other)
+    if ("training" in own) != ("training" in other):
+        return False
+    sweeps = kinds & {"threads", "table"}  # over several inputs
+    return bool(sweeps) or own.get("inputs") == other.get("inputs")
 
 
 def _groups(entries: list[Entry]) -> list[list[Entry]]:
@@ -76,6 +79,15 @@ def _label(group: list[Entry]) -> str:
     return label
 
 
+def _work(group: list[Entry]) -> str:
+    for entry in group:
+        if entry.section["kind"] in ("profile", "cost"):
+            inputs = cast(Computation, entry.result).get("inputs", {})
+            purpose = "training" if "training" in entry.result else "inference"
+            return f"{purpose} on {' and '.join(map(str, inputs.values()))}"
+    return ""
+
+
 def _subject(group: list[Entry], label: str) -> Subject:
     """Of several latencies, model_prof's counts: it runs the model as it is."""
     sections = [entry.section for entry in group]
@@ -88,6 +100,7 @@ def _subject(group: list[Entry], label: str) -> Subject:
             measures.setdefault(measure["title"], measure)
     return {
         "label": label,
+        "work": _work(group),
         "figures": latencies[:1] + figures,
         "measures": list(measures.values()),
         "sections": sections,

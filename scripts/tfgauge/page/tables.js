@@ -39,7 +39,10 @@ function table(rows, columns, what) {
   const headings = columns.map((column) =>
     element(
       "th",
-      { class: column.format ? "number" : "words", onclick: () => sortBy(column) },
+      {
+        class: column.format ? "number" : "words",
+        onclick: () => sortBy(column),
+      },
       element("button", {}, column.title),
     ),
   );
@@ -52,7 +55,11 @@ function table(rows, columns, what) {
   }
 
   function tableRow(row) {
-    return element("tr", {}, columns.map((column) => cell(row, column)));
+    return element(
+      "tr",
+      {},
+      columns.map((column) => cell(row, column)),
+    );
   }
 
   function draw() {
