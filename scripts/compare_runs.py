@@ -151,7 +151,7 @@ def judge(
         raise UserError(
             f"There is a budget for {min(absent)}, which these {tool} results "
             "do not both have. (Latency needs --print-timing in model_prof, "
-            "and the same settings in thread_bench; bytes need "
+            "no --static, and the same settings in thread_bench; bytes need "
             "--memory_report in cost_analysis; non-zero counts need "
             "--sparsity.)"
         )
@@ -256,7 +256,11 @@ def read_requests(paths: list[str]) -> list[Request]:
 def count_model(request: Request, with_sparsity: bool) -> tuple[Job, Figures]:
     from tfgauge import common, profiling
 
-    job = common.prepare(common.load_model(request), request)
+    model = common.load_model(request)
+    try:
+        job = common.prepare(model, request)
+    except UserError as error:
+        raise UserError(f"{request.path}: {error}") from None
     files.check_outputs([FLAGS.json], job.model.files)
     settings = profiling.Settings(FLAGS.static, with_sparsity)
     counted = profiling.count(job, settings)

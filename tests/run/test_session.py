@@ -6,6 +6,9 @@ import tensorflow as tf
 
 from support.builders import graph_file, placeholder, v1
 from support.tools import computed, error
+from tfgauge import common
+from tfgauge.graph.job import Request
+from tfgauge.run.session import Runner
 
 
 def test_channels_first_runs_on_a_cpu():
@@ -102,3 +105,13 @@ def test_a_failed_init_op_is_named_when_the_run_fails():
 
     message = error("model_prof", graph_file(build), "-o", "y", "--steps", 1)
     assert "An init op failed" in message
+
+
+def test_feeds_are_aligned_so_that_no_run_copies_them():
+    request = Request(graph_file(lambda: placeholder([300, 7]) + 1), ones=True)
+    job = common.prepare(common.load_model(request), request)
+    for _ in range(8):
+        with Runner(job, common.session_config(request)) as runner:
+            (fed,) = runner.feed.values()
+            assert fed.ctypes.data % 64 == 0
+            assert (runner.run()[0] == 2).all()

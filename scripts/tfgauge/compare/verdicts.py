@@ -39,7 +39,7 @@ class MetricRow(TypedDict):
     change: float | None  # as a fraction of the old figure
     noise: NotRequired[float]  # likewise
     # Of stored timings: `new` at the machine's speed when `old` was measured,
-    # and the speed probe's median time beside the old and the new.
+    # and the speed probe's typical time beside the old and the new.
     new_at_old_speed: NotRequired[float]
     probe_ms: NotRequired[list[float]]
     # Of two models timed in turns: the least and the most that `change` may be.
@@ -112,6 +112,12 @@ def _steady_times(timing: Samples) -> list[float]:
     ]
 
 
+def _typical_probe_ms(timing: Samples) -> float:
+    """The one time that stands for all of them in judge_timing()."""
+    steady = statistics.geometric_mean(_steady_times(timing))
+    return statistics.median(timing.samples_ms) / steady
+
+
 def judge_timing(
     title: str,
     old: Samples,
@@ -134,7 +140,7 @@ def judge_timing(
     row["change"] = factor - 1
     row["noise"] = noise - 1
     row["new_at_old_speed"] = old_ms * factor
-    row["probe_ms"] = [statistics.median(each.probe_ms) for each in (old, new)]
+    row["probe_ms"] = [_typical_probe_ms(old), _typical_probe_ms(new)]
     if budget:
         limit = _most_ratio(budget, old_ms)
         if factor <= limit:

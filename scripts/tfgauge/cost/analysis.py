@@ -95,6 +95,20 @@ def _outside_the_graph_us(table: Table, nodes: Nodes) -> float:
     )
 
 
+def _warnings_about_dtypes(table: Table, predicted: Prediction) -> list[str]:
+    unpriced = {
+        f"{table.records[name].type} in {estimate.dtype}"
+        for name, estimate in predicted.estimates.items()
+        if estimate.slowdown is None
+    }
+    if not unpriced:
+        return []
+    return [
+        f"The calibration has no times for {name_a_few(sorted(unpriced), 3)}, "
+        "so those are priced as float32."
+    ]
+
+
 def analyse(
     job: Job, table: Table, device: Device | None, measured_ms: float | None
 ) -> Analysis:
@@ -137,12 +151,9 @@ def analyse(
         if not sharing.is_view(table.records[op["name"]], job.nodes)
     ]
     slow_dtypes = advice.slow_dtypes(predicted)
-    estimates = predicted.estimates.values()
-    if unpriced := {each.dtype for each in estimates if each.slowdown is None}:
-        job.warnings.append(
-            f"The calibration has no times for {name_a_few(sorted(unpriced))}, "
-            "so those ops are priced as float32."
-        )
+    job.warnings += _warnings_about_dtypes(table, predicted)
+    latency_ms = measured_ms or predicted.latency_ms
+    call_ms = min(device["run_us"] / 1000, latency_ms / 2) if device else 0
     types = _by_type(ops)
     upper_us = sum(row["compute_us"] + row["memory_us"] for row in types)
     serialized_us = _measured_total(types)
@@ -162,7 +173,7 @@ def analyse(
         "slow_dtypes": slow_dtypes,
         "wins": advice.best_wins(
             working,
-            latency_ms=measured_ms or predicted.latency_ms,
+            latency_ms=latency_ms - call_ms,
             slow_ops=advice.ops_in_dtypes(predicted, slow_dtypes),
         ),
         "op_types": types,

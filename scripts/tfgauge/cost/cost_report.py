@@ -71,9 +71,19 @@ def _time_line(result: CostResult) -> str:
 def _bound_lines(result: CostResult) -> list[str]:
     lines = []
     for bound, share in list(result["time_by_bound"].items())[:1]:
-        types = [r["type"] for r in result["op_types"] if r["bound"] == bound]
+        types = [
+            row["type"]
+            for row in result["op_types"]
+            if row["bound"] == bound and row["lower_us"]  # so it does work
+        ]
         where = f", most of all in {printable(types[0])}" if types else ""
         lines.append(f"Bound by {bound} for {share:.0%} of the time{where}.")
+    in_ops_ms = result["serialized_ms"]
+    if in_ops_ms and in_ops_ms < (result["measured_ms"] or 0) / 2:
+        lines.append(
+            f"But its ops take only {in_ops_ms:.3f} ms. The rest is the cost "
+            "of the call, which a larger batch would spread."
+        )
     for dtype, cost in result["slow_dtypes"].items():
         factor = cost["predicted_us"] / cost["as_float32_us"]
         lines.append(

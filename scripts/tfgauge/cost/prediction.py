@@ -91,7 +91,7 @@ def _dtype_of(record: Record, nodes: Nodes) -> str:
     node = nodes[record.name]
     for dtype in [*input_dtypes(nodes, node)[:2], *output_dtypes(node)[:1]]:
         name = dtype_name(dtype)
-        if _PRICED_APART.fullmatch(name):
+        if _PRICED_APART.fullmatch(name) or (record.macs and "int" in name):
             return "int8" if name == "uint8" else name
     return "float32"
 

@@ -3,7 +3,7 @@
 // ticks. A plot is drawn at the size that it is shown, so its text never shrinks.
 
 const PLOT = { height: 340, left: 58, margin: 20, top: 14, bottom: 294 };
-const LETTER_WIDTH = 6.6; // pixels, about
+const LETTER_WIDTH = 6.9; // pixels, about
 const CAPTION_STEPS = [-8, 18, -24, 34, -40, 50, -56, 66, 82, 98, 114, 130];
 const TICK_ROOM = 56; // the least between two labels on the lower axis
 

@@ -28,6 +28,7 @@ from tfgauge.run.traces import TracedRun
 
 ConfigProto = Any
 
+_ALIGNMENT = 64
 _STRING_BYTES = 64  # what an element of a string input is taken to need
 
 
@@ -83,6 +84,21 @@ def _import_graph(graph_def: GraphDef, path: str) -> Any:
                 f"TensorFlow cannot import {path}: {first_line(error)}."
             ) from None
     return graph
+
+
+def _aligned(array: Array) -> Array:
+    """TensorFlow copies a feed at every run unless it starts at a multiple of
+    64 bytes, so a latency would depend on where numpy happened to put it."""
+    import numpy as np
+
+    if array.dtype.hasobject or not array.ndim:
+        return array
+    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    moved = room[start : start + array.nbytes].view(array.dtype)
+    moved = moved.reshape(array.shape)
+    moved[...] = array
+    return moved
 
 
 def _with_slot(tensor: str) -> str:
@@ -148,7 +164,7 @@ class Runner:
 
         rng = np.random.default_rng(self.job.request.seed)
         return {
-            _with_slot(feed.node): feed.make(rng)
+            _with_slot(feed.node): _aligned(feed.make(rng))
             for feed in self.job.feeds
             if feed.node in nodes
         }
