@@ -103,7 +103,8 @@ def test_html_report():
     """Its text is the data that the page draws."""
     run("model_prof", checkpoint(dense), "--json", "result.json")
     page = run("html_report", "result.json", "-o", "-").out
-    (section,) = json.loads(re.search(r'"application/json">(.*)</', page)[1])
+    (subject,) = json.loads(re.search(r'"application/json">(.*)</', page)[1])
+    (section,) = subject["sections"]
     section["facts"].pop()  # this machine
     copy = (STORED / "reports" / "html_report.json").read_text()
     assert section == json.loads(copy)

@@ -282,5 +282,5 @@ def test_the_readmes_commands():
         more = quicker.get(tool, [])
         done = run(tool, *shlex.split(args, comments=True), *more)
         assert done.status == 0, (tool, done.err)
-    for target in re.findall(r"\bmake ([a-z-]+)", text):
+    for target in re.findall(r"(?:^|`)make ([a-z-]+)", text, re.M):
         assert re.search(rf"^{target} ", make("help"), re.M)

@@ -178,7 +178,7 @@ def test_training_is_not_gated_against_inference():
     run("model_prof", "model.keras", "--train", "--optimizer=sgd", "--json=new")
     assert "was Adam, and is SGD" in run("compare_runs", "old", "new").out
     page = run("html_report", "new", "-o", "-").out
-    assert "MACs of a training step" in page and "with SGD" in page
+    assert "convolutions, in one training step" in page and "with SGD" in page
 
 
 def test_sparsity_needs_real_weights():
