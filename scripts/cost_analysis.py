@@ -45,29 +45,21 @@ try:
     from tfgauge.base.errors import UserError, gist, name_a_few
     from tfgauge.base.units import parse_size
     from tfgauge.batch_sizes import largest_batch as largest_batch
-    from tfgauge.cost import (
-        analysis,
-        calibration,
-        confirming,
-        cost_report,
-        device_choice,
-        device_files,
-        grappler,
-        lite_analysis,
-        memory,
-    )
-    from tfgauge.cost.batch_search import Fit
-    from tfgauge.cost.device_files import Device
-    from tfgauge.cost.kernel_timing import Probe
+    from tfgauge.cost import analysis, cost_report, grappler, lite_analysis
     from tfgauge.count import op_times
     from tfgauge.count.records import Table
     from tfgauge.formats import locate_graph
     from tfgauge.formats.model import Model
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
+    from tfgauge.kernels import calibration, device_choice, device_files
+    from tfgauge.kernels.device_files import Device
+    from tfgauge.kernels.kernel_timing import Probe
     from tfgauge.lite import interpreter
     from tfgauge.lite import jobs as lite_jobs
     from tfgauge.lite.interpreter import CannotRunError, LiteRunner
+    from tfgauge.memory import confirming, simulation
+    from tfgauge.memory.batch_search import Fit
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import Timing, new_result
     from tfgauge.results.cost_keys import (
@@ -283,9 +275,9 @@ def add_peak(
     result["allocator_peak_bytes"] = measured.allocator_peak
     if measured.allocator_peak is not None:
         result["allocator_peak_by_device"] = measured.peak_by_device
-        if note := memory.disagreement(peak, measured.allocator_peak):
+        if note := simulation.disagreement(peak, measured.allocator_peak):
             job.warnings.append(note)
-    if note := memory.backlog_warning(job, table, peak):
+    if note := simulation.backlog_warning(job, table, peak):
         job.warnings.append(note)
     if result["unsized"]:
         job.warnings.append(
@@ -425,7 +417,7 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
         result["drift"] = drift
     peak = None
     if FLAGS.memory_report or len(job.nodes) <= grappler.LARGE_GRAPH:
-        peak = memory.find_peak(job, table)
+        peak = simulation.find_peak(job, table)
     if peak and FLAGS.memory_report:
         add_peak(result, peak, job, table, measured)
     text = report(job, result, peak)

@@ -74,11 +74,11 @@ def read_entry(path: str) -> Entry:
 
 def page_file(name: str) -> str:
     try:
-        content = pkgutil.get_data("tfgauge.page", name)
+        content = pkgutil.get_data("tfgauge.page", f"static/{name}")
     except OSError:
         content = None
     if content is None:
-        raise UserError(f"tfgauge/page/{name} is missing. Copy it too.")
+        raise UserError(f"tfgauge/page/static/{name} is missing. Copy it too.")
     return content.decode()
 
 

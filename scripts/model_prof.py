@@ -41,9 +41,10 @@ try:
     from tfgauge.base import cli, console, files, flag_syntax, shared_flags
     from tfgauge.base.errors import UserError, first_line
     from tfgauge.checkpoints import locate
-    from tfgauge.count import op_times, rules
+    from tfgauge.count import op_times
     from tfgauge.count.records import Table
     from tfgauge.formats.model import Model
+    from tfgauge.formulas import rules
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.lite import jobs as lite_jobs

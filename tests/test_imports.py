@@ -15,13 +15,16 @@ PACKAGE = SCRIPTS / "tfgauge"
 # Each may import only from those before it.
 SHARED = """
     base results graphdef lite_files checkpoints formats graph
-    keras_files keras_layers keras_models run xla count lite training calls
+    keras_files keras_layers keras_models run xla shapes formulas count lite
+    training calls
 """.split()
 OWNERS = {
     "profile": "model_prof",
     "tfprof": "model_prof",
     "sizes": "checkpoint_sizes",
     "shrink": "checkpoint_sizes",
+    "kernels": "cost_analysis",
+    "memory": "cost_analysis",
     "cost": "cost_analysis",
     "threads": "thread_bench",
     "compare": "compare_runs",
@@ -75,7 +78,10 @@ def test_every_folder_is_known_here_to_pip_and_to_the_docs():
 def test_a_folder_imports_only_from_those_above_it(folder):
     allowed = allowed_by_its_docstring(folder)
     above = FOLDERS[: FOLDERS.index(folder)]
-    assert allowed <= set(above) & set(SHARED)
+    of_other_tools = {
+        other for other, tool in OWNERS.items() if tool != OWNERS.get(folder)
+    }
+    assert allowed <= set(above) - of_other_tools
     for path in (PACKAGE / folder).glob("*.py"):
         assert imported_parts(path) <= allowed | {folder}, path
 
@@ -103,7 +109,7 @@ def test_common_imports_no_tool():
     [
         ("tfgauge.count.counting", "tfgauge.run.session"),
         ("tfgauge.rules", "tfgauge.run.session"),
-        ("tfgauge.cost.prediction", "tfgauge.cost.calibration"),
+        ("tfgauge.cost.prediction", "tfgauge.kernels.calibration"),
         ("tfgauge.threads.worker_process", "tfgauge.graph.model_flags"),
         ("tfgauge.threads.workers", "tfgauge.graph.model_flags"),
         ("checkpoint_sizes", "numpy"),

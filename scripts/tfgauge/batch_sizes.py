@@ -10,12 +10,13 @@ from tfgauge import common
 from tfgauge.base.errors import UserError
 from tfgauge.base.units import parse_size
 from tfgauge.calls import arguments, host, wording
-from tfgauge.cost import batch_search, grappler, lite_analysis, memory
-from tfgauge.cost.batch_search import Fit
+from tfgauge.cost import grappler, lite_analysis
 from tfgauge.count import counting
 from tfgauge.count.records import Table
 from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
+from tfgauge.memory import batch_search, simulation
+from tfgauge.memory.batch_search import Fit
 from tfgauge.results.cost_keys import BatchSearch, PeakMemory
 from tfgauge.run import session
 
@@ -50,7 +51,7 @@ def search(
             job, feeds=common.plan(model, request).feeds
         )
         table = count(sized, as_it_runs=True, static=not may_run)
-        return memory.find_peak(sized, table)
+        return simulation.find_peak(sized, table)
 
     return batch_search.largest_batch(
         functools.partial(peak_at, may_run=not static),

@@ -6,11 +6,15 @@
     def my_op(op):
         return Cost(macs=op.size(0) * op.input(1)[-1])
 
-tfgauge's own rules are in count/. They are imported here, before yours, so
+tfgauge's own rules are in formulas/. They are imported here, before yours, so
 that a rule of yours for the same op replaces them.
 """
 
-from tfgauge.count import linalg_rules, other_rules, product_rules  # noqa: F401
-from tfgauge.count.rules import Cost, Op, Unknown, rule
+from tfgauge.formulas import (
+    linalg_rules,  # noqa: F401
+    other_rules,  # noqa: F401
+    product_rules,  # noqa: F401
+)
+from tfgauge.formulas.rules import Cost, Op, Unknown, rule
 
 __all__ = ["Cost", "Op", "Unknown", "rule"]

@@ -25,7 +25,8 @@ from support.builders import (
 )
 from support.tools import command, error, run, totals
 from tfgauge.base import machine
-from tfgauge.count import counting, rules
+from tfgauge.count import counting
+from tfgauge.formulas import rules
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 

@@ -15,9 +15,11 @@ from support.networks import FAMILIES
 from support.tuning_networks import TUNED_ON
 from tfgauge import batch_sizes, common
 from tfgauge.base import tables
-from tfgauge.cost import device_files, grappler, memory, prediction
-from tfgauge.cost.kernel_timing import Probe
+from tfgauge.cost import grappler, prediction
 from tfgauge.graph.job import Request
+from tfgauge.kernels import device_files
+from tfgauge.kernels.kernel_timing import Probe
+from tfgauge.memory import simulation
 from tfgauge.run import timing, traces
 from tfgauge.run.session import Runner
 
@@ -63,7 +65,7 @@ def try_case(name, model, batch, device):
         traced = timing.trace_runs(runner, None).all_runs
     measured = statistics.median(samples_ms)
     now = device_files.slowed_by(device, probe.median_us / device["probe_us"])
-    simulated = memory.find_peak(job, table)["peak_by_kind"]["activations"]
+    simulated = simulation.find_peak(job, table)["peak_by_kind"]["activations"]
     return Case(
         name,
         batch,

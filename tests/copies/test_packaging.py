@@ -159,7 +159,7 @@ def single_file(name):
 
 def test_single_file_is_imported_or_pasted_and_is_legible():
     text = Path(single_file("model_prof.py")).read_text()
-    assert (ROOT / "scripts/tfgauge/count/trip_counts.py").read_text() in text
+    assert (ROOT / "scripts/tfgauge/shapes/trip_counts.py").read_text() in text
     checkpoint(dense)
     code = """if True:
         import sys

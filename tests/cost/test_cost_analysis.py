@@ -27,13 +27,8 @@ from support.builders import (
 )
 from support.tools import STORED, cost_result, cost_text, error, result, run
 from tfgauge import common
-from tfgauge.cost import (
-    calibration,
-    device_files,
-    kernel_families,
-    rates,
-)
 from tfgauge.graph.job import Request
+from tfgauge.kernels import calibration, device_files, kernel_families, rates
 
 
 @pytest.mark.parametrize("text", [False, True])

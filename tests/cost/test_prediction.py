@@ -9,8 +9,9 @@ import tensorflow as tf
 from support.builders import flat_device, graph_file, placeholder, variable
 from support.tools import cost_result, result, run
 from tfgauge import common
-from tfgauge.cost import advice, calibration, device_files, kernel_timing
+from tfgauge.cost import advice
 from tfgauge.graph.job import Request
+from tfgauge.kernels import calibration, device_files, kernel_timing
 
 PRODUCT_US = 128 * 256 * 256 / 1000  # on a flat device
 

@@ -6,7 +6,11 @@ import pytest
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
 
-from tfgauge.count import free_ops, pricing, rules  # noqa: F401
+from tfgauge.count import pricing  # noqa: F401
+from tfgauge.formulas import (
+    free_ops,
+    rules,
+)
 from tfgauge.graphdef.nodes import make_node
 from tfgauge.run import safety
 

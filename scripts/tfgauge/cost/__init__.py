@@ -1,4 +1,5 @@
-"""cost_analysis's rewrite, calibration, prediction, memory and report.
+"""cost_analysis's rewrite, prediction, advice and report.
 
-It may import base, results, graphdef, lite_files, graph, run, count and lite.
+It may import base, results, graphdef, graph, run, count, lite, kernels and
+memory.
 """

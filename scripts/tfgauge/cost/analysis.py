@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from tfgauge.base import devices, machine
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.machine import Machine
-from tfgauge.cost import advice, grappler, prediction, sharing
-from tfgauge.cost.device_files import Device
+from tfgauge.cost import advice, grappler, prediction
 from tfgauge.cost.prediction import Estimate, Prediction
 from tfgauge.count.records import Record, Table
 from tfgauge.graph.job import Job
 from tfgauge.graphdef.nodes import Nodes
+from tfgauge.kernels.device_files import Device
+from tfgauge.memory import sharing
 from tfgauge.results.cost_keys import (
     Analysis,
     OpCost,

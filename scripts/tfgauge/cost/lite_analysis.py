@@ -6,13 +6,13 @@ from collections.abc import Callable
 from tfgauge.base.console import printable
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.units import show_size
-from tfgauge.cost import lite_memory
-from tfgauge.cost.batch_search import MAX_BATCH
 from tfgauge.cost.cost_report import PARTIAL
 from tfgauge.graph import description
 from tfgauge.graph.job import Job
 from tfgauge.lite import following
 from tfgauge.lite.table import Builder
+from tfgauge.memory import lite_memory
+from tfgauge.memory.batch_search import MAX_BATCH
 from tfgauge.results.common_keys import Timing, new_result
 from tfgauge.results.cost_keys import BatchSearch, LiteCostResult, PeakMemory
 

@@ -7,18 +7,19 @@ from typing import NamedTuple
 from tfgauge.base import devices, machine
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.shapes import byte_size
-from tfgauge.cost import kernel_families, sharing
-from tfgauge.cost.device_files import Device
-from tfgauge.cost.kernel_families import (
-    LITTLE_ARITHMETIC,
-    NO_ARITHMETIC,
-    Kernel,
-)
-from tfgauge.cost.rates import Rates
 from tfgauge.count.records import Record, Table
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, input_dtypes, output_dtypes
+from tfgauge.kernels import kernel_families
+from tfgauge.kernels.device_files import Device
+from tfgauge.kernels.kernel_families import (
+    LITTLE_ARITHMETIC,
+    NO_ARITHMETIC,
+    Kernel,
+)
+from tfgauge.kernels.rates import Rates
+from tfgauge.memory import sharing
 from tfgauge.results.cost_keys import Roofline
 
 _CONTROL_FLOW = op_types.ALIASES | op_types.MERGES

@@ -8,20 +8,20 @@ from tfgauge.base.reach import reach
 from tfgauge.base.shapes import byte_size, element_count, is_known
 from tfgauge.count import (
     dilation,
-    inference,
     lookups,
     params,
     pricing,
     recount,
     xla_modules,
 )
-from tfgauge.count.inference import Inference
 from tfgauge.count.records import Record, Table
 from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.run.traces import Executions, RunMetadata, TracedRun
+from tfgauge.shapes import inference
+from tfgauge.shapes.inference import Inference
 
 # Runs the job once with a trace, and also fetches these tensors.
 Tracer = Callable[[list[str]], TracedRun]

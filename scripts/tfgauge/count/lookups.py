@@ -2,7 +2,6 @@
 
 import math
 
-from tfgauge.count.inference import Inference
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import (
     Node,
@@ -11,6 +10,7 @@ from tfgauge.graphdef.nodes import (
     data_inputs,
     declared_shape,
 )
+from tfgauge.shapes.inference import Inference
 
 _GATHERS = ("ResourceGather", "GatherV2", "Gather")
 _KEEP_VALUES = {

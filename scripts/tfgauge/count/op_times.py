@@ -4,8 +4,8 @@ from collections.abc import Container
 
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.reach import reach
-from tfgauge.count import free_ops
 from tfgauge.count.records import Record, Table
+from tfgauge.formulas import free_ops
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import is_control, node_of

@@ -2,14 +2,19 @@
 
 from tfgauge.base.data_types import is_float
 from tfgauge.base.shapes import byte_size
+from tfgauge.count.records import Record
 
 # Importing the rules registers them.
-from tfgauge.count import linalg_rules, other_rules, product_rules, rules  # noqa: F401
-from tfgauge.count.records import Record
-from tfgauge.count.rules import Op, Unknown
-from tfgauge.count.trip_counts import ValueOf
+from tfgauge.formulas import (
+    linalg_rules,  # noqa: F401
+    other_rules,  # noqa: F401
+    product_rules,  # noqa: F401
+    rules,
+)
+from tfgauge.formulas.rules import Op, Unknown
 from tfgauge.graphdef.nodes import Nodes, input_dtypes, output_dtypes
 from tfgauge.run.traces import Executions
+from tfgauge.shapes.trip_counts import ValueOf
 
 
 def _set_shapes(

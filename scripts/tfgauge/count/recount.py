@@ -13,10 +13,9 @@ from tfgauge.base.data_types import Array
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
-from tfgauge.count import free_ops, pricing, rules
-from tfgauge.count.inference import Inference
+from tfgauge.count import pricing
 from tfgauge.count.records import Table
-from tfgauge.count.trip_counts import Conditions
+from tfgauge.formulas import free_ops, rules
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors
@@ -24,6 +23,8 @@ from tfgauge.graphdef.op_types import any_of
 from tfgauge.graphdef.trace_names import TraceNames
 from tfgauge.run import traces
 from tfgauge.run.traces import Executions, OpShapes, TracedRun
+from tfgauge.shapes.inference import Inference
+from tfgauge.shapes.trip_counts import Conditions
 
 _RANDOM_OP = any_of(
     r"Random\w+ Stateful\w*(Uniform|Normal)\w* \w*Multinomial "

@@ -5,14 +5,14 @@ from collections import Counter
 
 from tfgauge.base.shapes import byte_size, element_count
 from tfgauge.checkpoints.graph_constants import is_weight_type
-from tfgauge.count import hlo_rules, rules
-from tfgauge.count.inference import Inference
 from tfgauge.count.records import Record, Table
-from tfgauge.count.rules import Unknown
+from tfgauge.formulas import hlo_rules, rules
+from tfgauge.formulas.rules import Unknown
 from tfgauge.graph.job import Job
 from tfgauge.graphdef.names import UniqueNames
 from tfgauge.graphdef.nodes import Node, data_inputs, has_variables
 from tfgauge.run.traces import OpShapes
+from tfgauge.shapes.inference import Inference
 from tfgauge.xla import compiling, inlining
 from tfgauge.xla.compiling import CannotCompile
 from tfgauge.xla.inlining import Inlined, Step

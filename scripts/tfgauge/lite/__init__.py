@@ -1,4 +1,5 @@
 """A TFLite model as a job: its inputs, shapes, costs and interpreter.
 
-It may import base, graphdef, lite_files, formats, graph, run and count.
+It may import base, graphdef, lite_files, formats, graph, run, shapes, formulas
+and count.
 """

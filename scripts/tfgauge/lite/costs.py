@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
-from tfgauge.count import free_ops, product_rules, rules
-from tfgauge.count.rules import Cost, Op, PlainOp, Unknown
+from tfgauge.formulas import free_ops, product_rules, rules
+from tfgauge.formulas.rules import Cost, Op, PlainOp, Unknown
 from tfgauge.lite import custom_ops
 from tfgauge.lite.operands import Call
 from tfgauge.lite_files import weights

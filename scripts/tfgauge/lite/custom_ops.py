@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfgauge.base import tf_logs
-from tfgauge.count.rules import Unknown
+from tfgauge.formulas.rules import Unknown
 from tfgauge.graphdef.nodes import Node, attr
 from tfgauge.lite_files.contents import FLEX, LiteFile, Operator
 

@@ -2,7 +2,7 @@
 
 from tfgauge.base.errors import Damaged, UserError, gist, name_a_few
 from tfgauge.base.shapes import shapes_fit
-from tfgauge.count.rules import Unknown
+from tfgauge.formulas.rules import Unknown
 from tfgauge.graph import description
 from tfgauge.graph.job import Feed, Job
 from tfgauge.lite import jobs, outputs

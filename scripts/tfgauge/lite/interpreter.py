@@ -14,7 +14,7 @@ from tfgauge.base import data_types, files, machine, processes, tf_logs
 from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
-from tfgauge.count.rules import Unknown
+from tfgauge.formulas.rules import Unknown
 from tfgauge.graph.job import Job
 from tfgauge.graphdef.nodes import Node
 from tfgauge.lite import custom_ops, jobs, outputs

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
-from tfgauge.count.rules import Unknown
+from tfgauge.formulas.rules import Unknown
 from tfgauge.lite_files.contents import LiteFile, Operator
 
 SMALL = 4096  # elements; larger tensors matter only by their shape

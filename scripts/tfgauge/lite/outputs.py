@@ -5,8 +5,7 @@ import math
 
 from tfgauge.base import data_types
 from tfgauge.base.shapes import Shape
-from tfgauge.count.rules import Unknown
-from tfgauge.count.tensor_lists import known_shape, unknown_tensor
+from tfgauge.formulas.rules import Unknown
 
 # Importing the shape rules registers them.
 from tfgauge.lite import array_shapes, custom_ops, folding, layer_shapes  # noqa: F401
@@ -20,6 +19,7 @@ from tfgauge.lite.operands import (
 )
 from tfgauge.lite_files.checks import MOST_ELEMENTS
 from tfgauge.lite_files.contents import Subgraph, Tensor
+from tfgauge.shapes.tensor_lists import known_shape, unknown_tensor
 
 # What a rule raises when an op is not as the rule expects.
 _RULE_ERRORS = (Unknown, LookupError, TypeError, ValueError, ArithmeticError)

@@ -7,7 +7,7 @@ from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.shapes import Shape
 from tfgauge.count import dilation
 from tfgauge.count.records import Record, Table
-from tfgauge.count.rules import Unknown
+from tfgauge.formulas.rules import Unknown
 from tfgauge.graph.job import Job
 from tfgauge.graphdef.names import UniqueNames, tensor_name
 from tfgauge.lite import costs, following, jobs, names

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tfgauge.base.reach import reach
-from tfgauge.count import op_lists, params
+from tfgauge.count import params
+from tfgauge.formulas import op_lists
 from tfgauge.graph import outputs
 from tfgauge.graph.data_flow import Flow
 from tfgauge.graph.job import BACKWARD, UPDATE, Job, Step

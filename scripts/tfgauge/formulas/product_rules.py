@@ -5,8 +5,8 @@ import math
 import re
 from collections import Counter
 
-from tfgauge.count import op_lists
-from tfgauge.count.rules import Cost, Op, Unknown, rule
+from tfgauge.formulas import op_lists
+from tfgauge.formulas.rules import Cost, Op, Unknown, rule
 
 
 def _fused_flops(op: Op) -> int:

@@ -7,10 +7,10 @@ from concurrent.futures import BrokenExecutor
 from tfgauge.base import devices, machine
 from tfgauge.base.errors import UserError, gist
 from tfgauge.base.units import show_size
-from tfgauge.cost import batch_search, memory
-from tfgauge.cost.batch_search import Fit
 from tfgauge.count.records import Table
 from tfgauge.graph.job import Job
+from tfgauge.memory import batch_search, simulation
+from tfgauge.memory.batch_search import Fit
 from tfgauge.results.cost_keys import BatchSearch, Confirmation
 
 _MOST_CORRECTIONS = 4  # of a batch size that a run shows to be too large
@@ -82,8 +82,8 @@ def _confirm_or_correct(
         held = run["tensor_bytes"]
         is_too_large = held > limit
         if fit.is_checked and not seen:  # a little scratch space is no fault
-            is_too_large = memory.is_much_more(held, limit)
-        is_too_small = seen and memory.is_much_more(limit, held)
+            is_too_large = simulation.is_much_more(held, limit)
+        is_too_small = seen and simulation.is_much_more(limit, held)
         if not is_too_large and not is_too_small:
             break
         if not seen:
@@ -129,11 +129,11 @@ def doubt(
         simulated = search["limit_bytes"]
     else:
         seen = allocator_peak or 0
-        simulated = memory.allocated_bytes(memory.find_peak(job, table))
+        simulated = simulation.allocated_bytes(simulation.find_peak(job, table))
     search.setdefault("is_upper_bound", False)
     if job.stand_ins:  # their own tensors and weights are not seen
         search["is_upper_bound"] = True
-    if memory.is_much_more(seen, simulated):
+    if simulation.is_much_more(seen, simulated):
         search["is_upper_bound"] = True
         job.warnings.append(
             "The allocator saw much more than was simulated, so the largest "

@@ -5,8 +5,8 @@ from typing import Any
 
 from tfgauge.base.data_types import is_float_or_complex
 from tfgauge.base.shapes import Shape
-from tfgauge.count import rules
-from tfgauge.count.rules import Cost, Unknown
+from tfgauge.formulas import rules
+from tfgauge.formulas.rules import Cost, Unknown
 from tfgauge.xla.compiling import arrays_of
 from tfgauge.xla.inlining import Step
 

@@ -18,10 +18,10 @@ from tfgauge.base.data_types import (
     is_quantized,
 )
 from tfgauge.base.shapes import Shape
-from tfgauge.count import free_ops, op_lists
-from tfgauge.count.trip_counts import ValueOf
+from tfgauge.formulas import free_ops, op_lists
 from tfgauge.graphdef.nodes import Node, attr
 from tfgauge.graphdef.op_types import op_def
+from tfgauge.shapes.trip_counts import ValueOf
 
 
 class Cost(NamedTuple):

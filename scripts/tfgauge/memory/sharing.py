@@ -2,8 +2,8 @@
 
 import math
 
-from tfgauge.count import op_lists
 from tfgauge.count.records import Record
+from tfgauge.formulas import op_lists
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import Nodes
 

@@ -8,8 +8,8 @@ import itertools
 import math
 from typing import NamedTuple
 
-from tfgauge.count import op_lists
 from tfgauge.count.records import Record
+from tfgauge.formulas import op_lists
 from tfgauge.graphdef.op_types import any_of
 
 Sizes = tuple[int, ...]

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfgauge.base.errors import UserError
-from tfgauge.cost import memory
+from tfgauge.memory import simulation
 from tfgauge.results.cost_keys import PeakMemory
 
 MAX_BATCH = 2**31 - 1
@@ -89,7 +89,7 @@ def _checked(batch_size: int, from_shapes: PeakAt, limit: int) -> int:
 
 
 def _weights_and_feeds(sample: _Sample) -> tuple[int, int]:
-    held = sample.peak["peak_bytes"] - memory.allocated_bytes(sample.peak)
+    held = sample.peak["peak_bytes"] - simulation.allocated_bytes(sample.peak)
     return sample.batch_size, held
 
 

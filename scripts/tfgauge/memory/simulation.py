@@ -11,9 +11,8 @@ from tfgauge.base.data_types import is_float
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
-from tfgauge.cost import list_memory, sharing, training_memory
-from tfgauge.count import rules
 from tfgauge.count.records import Record, Table
+from tfgauge.formulas import rules
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
@@ -28,6 +27,7 @@ from tfgauge.graphdef.nodes import (
     output_tensors,
 )
 from tfgauge.graphdef.op_types import any_of
+from tfgauge.memory import list_memory, sharing, training_memory
 from tfgauge.results.cost_keys import PeakMemory
 
 KINDS = ("weights", "feeds", "activations")

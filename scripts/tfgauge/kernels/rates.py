@@ -3,8 +3,8 @@
 import functools
 import math
 
-from tfgauge.cost.device_files import Device
-from tfgauge.cost.kernel_families import FALLBACKS, GRIDS, Kernel, Sizes
+from tfgauge.kernels.device_files import Device
+from tfgauge.kernels.kernel_families import FALLBACKS, GRIDS, Kernel, Sizes
 
 _BYTES_AN_ELEMENT = 12  # a sum reads two floats, and writes one
 

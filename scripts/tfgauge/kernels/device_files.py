@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TypedDict, cast
 from tfgauge.base import files
 from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
-from tfgauge.cost import kernel_families
+from tfgauge.kernels import kernel_families
 from tfgauge.results import json_files
 
 if TYPE_CHECKING:

@@ -14,13 +14,13 @@ from collections.abc import Hashable
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
-from tfgauge.count.tensor_lists import (
+from tfgauge.graphdef.nodes import Node
+from tfgauge.graphdef.op_types import op_def
+from tfgauge.shapes.tensor_lists import (
     SymbolicTensor,
     known_shape,
     unknown_tensor,
 )
-from tfgauge.graphdef.nodes import Node
-from tfgauge.graphdef.op_types import op_def
 
 SMALL = 1024  # elements; larger constants and feeds matter only by shape
 

@@ -57,7 +57,7 @@ class Probe:
     """One fixed graph, whose time tells the machine's speed just now."""
 
     def __init__(self, config: ConfigProto) -> None:
-        from tfgauge.cost import kernel_benchmarks
+        from tfgauge.kernels import kernel_benchmarks
 
         self._run = _start(kernel_benchmarks.probe, config)
         self.samples_us: list[float] = []

@@ -3,9 +3,9 @@
 Without them TensorFlow's shape functions lose track of a backward pass.
 """
 
-from tfgauge.count.tensor_lists import SymbolicTensor, known_shape
-from tfgauge.count.trip_counts import ValueOf
 from tfgauge.graphdef.nodes import Node, data_inputs
+from tfgauge.shapes.tensor_lists import SymbolicTensor, known_shape
+from tfgauge.shapes.trip_counts import ValueOf
 
 Integers = tuple[int, ...]
 

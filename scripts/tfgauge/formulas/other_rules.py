@@ -2,8 +2,8 @@
 
 import math
 
-from tfgauge.count import op_lists
-from tfgauge.count.rules import Cost, Op, rule
+from tfgauge.formulas import op_lists
+from tfgauge.formulas.rules import Cost, Op, rule
 from tfgauge.graphdef.op_types import op_def
 
 # Ops that cost a fixed amount for each element; op_lists.py has the amounts.

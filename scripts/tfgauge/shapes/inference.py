@@ -17,15 +17,6 @@ from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import FREE, Shape, element_count, is_known, show_shape
-from tfgauge.count import shape_values, trip_counts
-from tfgauge.count.scratch_graph import SMALL, ScratchGraph
-from tfgauge.count.tensor_lists import (
-    ListTracker,
-    SymbolicTensor,
-    known_shape,
-    unknown_tensor,
-)
-from tfgauge.count.trip_counts import Conditions, InBody, InBranch, InLoop
 from tfgauge.graph import description
 from tfgauge.graph.job import FORWARD, Feed, Job
 from tfgauge.graphdef import control_flow, op_types
@@ -42,6 +33,15 @@ from tfgauge.graphdef.nodes import (
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.run import safety
 from tfgauge.run.traces import OpShapes
+from tfgauge.shapes import shape_values, trip_counts
+from tfgauge.shapes.scratch_graph import SMALL, ScratchGraph
+from tfgauge.shapes.tensor_lists import (
+    ListTracker,
+    SymbolicTensor,
+    known_shape,
+    unknown_tensor,
+)
+from tfgauge.shapes.trip_counts import Conditions, InBody, InBranch, InLoop
 from tfgauge.xla import compiling
 from tfgauge.xla.compiling import CannotCompile, Modules
 

@@ -12,10 +12,10 @@ from typing import Any
 from tfgauge.base import console, devices, machine
 from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
-from tfgauge.cost import device_files, kernel_families, kernel_timing
-from tfgauge.cost.device_files import Device, KernelTime
-from tfgauge.cost.kernel_families import Kernel, Sizes
-from tfgauge.cost.kernel_timing import Benchmark, Probe
+from tfgauge.kernels import device_files, kernel_families, kernel_timing
+from tfgauge.kernels.device_files import Device, KernelTime
+from tfgauge.kernels.kernel_families import Kernel, Sizes
+from tfgauge.kernels.kernel_timing import Benchmark, Probe
 from tfgauge.results.common_keys import FORMAT_VERSION
 from tfgauge.run import timing
 from tfgauge.run.session import ConfigProto
@@ -38,7 +38,7 @@ def _copies_to_time(sizes: Sizes) -> int:
 
 
 def _benchmark(kernel: Kernel, dtype: str = "float32") -> Benchmark:
-    from tfgauge.cost import kernel_benchmarks
+    from tfgauge.kernels import kernel_benchmarks
 
     count = _copies_to_time(kernel.sizes)
     # Its largest tensor has all its sizes but the smallest.
@@ -93,7 +93,7 @@ def _median_us(benchmarks: list[Benchmark], call_us: float) -> float:
 
 def measure(config: ConfigProto) -> Device:
     """Time every family at each of its sizes, under this config."""
-    from tfgauge.cost import kernel_benchmarks as graphs
+    from tfgauge.kernels import kernel_benchmarks as graphs
 
     def overhead(build: Callable[[], Any], op_count: int) -> list[Benchmark]:
         """Timed at several moments, since every op has it."""

@@ -7,7 +7,7 @@ eigenvalues, are typical and not exact.
 
 import math
 
-from tfgauge.count.rules import Cost, Op, rule
+from tfgauge.formulas.rules import Cost, Op, rule
 
 
 def _for_each_matrix(op: Op, flops: float) -> Cost:

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import numpy_dtype
-from tfgauge.cost.kernel_families import Kernel, Sizes
+from tfgauge.kernels.kernel_families import Kernel, Sizes
 
 TfTensor = Any
 v1 = tf.compat.v1

@@ -1,8 +1,8 @@
 """Which calibration to predict with, and how fast the machine is just now."""
 
-from tfgauge.cost import calibration, device_files
-from tfgauge.cost.device_files import Device
-from tfgauge.cost.kernel_timing import Probe
+from tfgauge.kernels import calibration, device_files
+from tfgauge.kernels.device_files import Device
+from tfgauge.kernels.kernel_timing import Probe
 
 _STATIC_SECONDS = 1.0  # of probing, where there are no runs to probe between
 _FEWEST_SAMPLES = 10

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from support.builders import graph_file, placeholder, v1, variable
 from support.tools import result, run, totals
-from tfgauge.count import rules
+from tfgauge.formulas import rules
 
 raw = tf.raw_ops
 
