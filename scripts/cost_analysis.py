@@ -42,10 +42,11 @@ try:
         processes,
         tf_logs,
     )
-    from tfgauge.base.errors import UserError, gist, name_a_few
+    from tfgauge.base.errors import UserError, gist
     from tfgauge.base.units import parse_size
     from tfgauge.batch_sizes import largest_batch as largest_batch
-    from tfgauge.cost import analysis, cost_report, grappler, lite_analysis
+    from tfgauge.cost import cost_report, cost_result, grappler, lite_analysis
+    from tfgauge.cost.cost_result import Measurement
     from tfgauge.count import op_times
     from tfgauge.count.records import Table
     from tfgauge.formats import locate_graph
@@ -61,11 +62,10 @@ try:
     from tfgauge.memory import confirming, simulation
     from tfgauge.memory.batch_search import Fit
     from tfgauge.results import json_files
-    from tfgauge.results.common_keys import Timing, new_result
+    from tfgauge.results.common_keys import Timing
     from tfgauge.results.cost_keys import (
         Confirmation,
         CostResult,
-        GraphCost,
         PeakMemory,
     )
     from tfgauge.run import safety, timing, traces
@@ -143,20 +143,6 @@ flags.DEFINE_integer(
 )
 model_flags.define(FLAGS)
 model_flags.define_run_settings(FLAGS)
-
-
-@dataclasses.dataclass
-class Measurement:
-    """With --static, there is none of it."""
-
-    latency: Timing | None = None  # of the rewritten graph
-    original_ms: float | None = None
-    allocator_peak: int | None = None  # of the device that holds the tensors
-    peak_by_device: dict[str, int] = dataclasses.field(default_factory=dict)
-
-    @property
-    def rewritten_ms(self) -> float | None:
-        return self.latency["median"] if self.latency else None
 
 
 def measure(
@@ -252,38 +238,7 @@ def run_in_fresh_process(job: Job, fit: Fit) -> Confirmation:
         ).result()
 
 
-# The result and the report.
-
-
-def graph_cost(job: Job, table: Table, latency_ms: float | None) -> GraphCost:
-    return {
-        "nodes": len(job.nodes),
-        "flops": table.totals()["flops"],
-        "partial": bool(table.uncounted),
-        "latency_ms": latency_ms,
-    }
-
-
-def add_peak(
-    result: CostResult,
-    peak: PeakMemory,
-    job: Job,
-    table: Table,
-    measured: Measurement,
-) -> None:
-    result.update(peak)
-    result["allocator_peak_bytes"] = measured.allocator_peak
-    if measured.allocator_peak is not None:
-        result["allocator_peak_by_device"] = measured.peak_by_device
-        if note := simulation.disagreement(peak, measured.allocator_peak):
-            job.warnings.append(note)
-    if note := simulation.backlog_warning(job, table, peak):
-        job.warnings.append(note)
-    if result["unsized"]:
-        job.warnings.append(
-            "The peak is partial: no size is known for "
-            f"{name_a_few(result['unsized'], 3)}."
-        )
+# The report.
 
 
 def report(job: Job, result: CostResult, peak: PeakMemory | None) -> str:
@@ -364,19 +319,6 @@ def count_and_rewrite(original: Job) -> tuple[Table, Job]:
         return table, rewrite()
 
 
-def add_caveats(job: Job, device: Device | None) -> None:
-    if job.compiled:
-        job.warnings.append(
-            "The model asks for XLA; this is its graph without it."
-        )
-    if device and devices.is_gpu(machine.device_of(device["machine"])):
-        job.warnings.append(
-            "The estimator is made for CPUs. Its accuracy on a GPU is unknown."
-        )
-    if FLAGS.device and not FLAGS.static:
-        job.warnings.append(f"Measured here, but predicted for {FLAGS.device}.")
-
-
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     original = common.prepare(model, request)
     files.check_outputs(
@@ -397,29 +339,20 @@ def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     if device and probe:
         drift = device_choice.drift_since(device, probe, job.warnings)
         device = device_files.slowed_by(device, drift)
-    add_caveats(job, device)
+    cost_result.add_caveats(job, device)
+    if FLAGS.device and not FLAGS.static:
+        job.warnings.append(f"Measured here, but predicted for {FLAGS.device}.")
 
-    result: CostResult = {
-        **new_result("cost_analysis", model.path, [], job.device),
-        **description.computation(job),
-        **description.run_settings(job),
-        **analysis.analyse(job, table, device, measured.rewritten_ms),
-        "measured_ms": measured.rewritten_ms,
-        "latency_ms": measured.latency,
-        "rewrite": {
-            "before": graph_cost(
-                original, original_table, measured.original_ms
-            ),
-            "after": graph_cost(job, table, measured.rewritten_ms),
-        },
-    }
+    result = cost_result.make_result(
+        original, original_table, job, table, device, measured
+    )
     if drift:
         result["drift"] = drift
     peak = None
     if FLAGS.memory_report or len(job.nodes) <= grappler.LARGE_GRAPH:
         peak = simulation.find_peak(job, table)
     if peak and FLAGS.memory_report:
-        add_peak(result, peak, job, table, measured)
+        cost_result.add_peak(result, peak, job, table, measured)
     text = report(job, result, peak)
     if limit is not None:
         text = add_batch(result, text, model, job, table, measured, limit)

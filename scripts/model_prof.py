@@ -27,17 +27,15 @@ Examples:
 import copy
 import dataclasses
 import itertools
-import os
 import runpy
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from absl import flags
 
 try:
-    from tfgauge import common, profiling
+    from tfgauge import common, model_analysis, profiling
     from tfgauge.base import cli, console, files, flag_syntax, shared_flags
     from tfgauge.base.errors import UserError, first_line
     from tfgauge.checkpoints import locate
@@ -48,6 +46,9 @@ try:
     from tfgauge.graph import description, model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.lite import jobs as lite_jobs
+    from tfgauge.model_analysis import (
+        print_model_analysis as print_model_analysis,
+    )
     from tfgauge.profile import (
         groups,
         list_io,
@@ -67,13 +68,10 @@ try:
         recorded_runs,
         view_flags,
         view_options,
-        view_protos,
         view_text,
         views,
     )
-    from tfgauge.tfprof.recorded_runs import OpLogProto
-    from tfgauge.tfprof.view_options import GivenOptions, Options
-    from tfgauge.tfprof.view_protos import ViewProto
+    from tfgauge.tfprof.view_options import Options
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -84,7 +82,7 @@ except ImportError as missing:
     )
     sys.exit(2)
 
-TRAINABLE_VARS_PARAMS_STAT_OPTIONS = copy.deepcopy(view_options.PARAMS)
+TRAINABLE_VARS_PARAMS_STAT_OPTIONS = model_analysis.DEFAULT_OPTIONS
 FLOAT_OPS_OPTIONS = copy.deepcopy(view_options.FLOAT_OPS)
 
 FLAGS = flags.FlagValues()
@@ -163,81 +161,7 @@ flag_syntax.define_alias(FLAGS, "input", "feed")
 view_flags.define(FLAGS)
 
 
-# From Python.
-
-
-def _deliver_view(text: str, options: Options, run_meta: RunMetadata) -> None:
-    if options.output == "file":
-        files.write(options.output_path, text + "\n")
-    elif options.output == "timeline":
-        files.write(options.output_path, traces.chrome_trace(run_meta))
-    if options.dump_to_file:
-        files.write(options.dump_to_file, text + "\n")
-    elif options.output == "stdout":
-        console.say(text)
-
-
-def print_model_analysis(
-    graph: Any,
-    run_meta: RunMetadata | None = None,
-    op_log: OpLogProto | None = None,
-    tfprof_cmd: str = "scope",
-    tfprof_options: GivenOptions = TRAINABLE_VARS_PARAMS_STAT_OPTIONS,
-) -> ViewProto:
-    """Print one of tfprof's views of a model, and return it as a proto.
-
-    graph: a tf.Graph, a concrete function, a built Keras model or a path.
-        It is never run or changed. A free batch size counts as 1.
-    run_meta: a traced run's RunMetadata; adds time, memory and real shapes.
-    op_log: an OpLogProto; adds types, FLOPs and stacks.
-    tfprof_cmd: 'scope' or 'graph', which return a GraphNodeProto; or 'op' or
-        'code', which return a MultiGraphNodeProto.
-    tfprof_options: see docs/views.md.
-    """
-    import tensorflow as tf
-
-    from tfgauge.keras_models import objects
-
-    try:
-        view_options.one_of("tfprof_cmd", tfprof_cmd, view_options.VIEWS)
-    except UserError as error:
-        raise tf.errors.InvalidArgumentError(None, None, str(error)) from None
-    options = view_options.check(tfprof_options)
-
-    request = Request(whole_graph=True)
-    if isinstance(graph, str | os.PathLike):
-        request.path = os.fspath(graph)
-        model = common.load_model(request)
-    else:
-        model = objects.from_object(graph)
-    if run_meta is not None and not run_meta.step_stats.dev_stats:
-        run_meta = None
-    if model.lite and run_meta is not None:
-        raise lite_jobs.refuse("run_meta", "no session runs it")
-    if run_meta is not None:
-        request = recorded_runs.as_recorded(request, model, run_meta)
-    elif options.output == "timeline":
-        raise UserError("A timeline needs the run_meta of a traced run.")
-
-    job = common.prepare(model, request)
-    files.check_outputs(
-        {options.output_path, options.dump_to_file}, model.files
-    )
-    table = profiling.count(job, Settings(static=True), run_meta).table
-    if run_meta is not None:
-        op_times.charge(table, job, traces.usage_by_op(run_meta))
-    if op_log is not None:
-        recorded_runs.apply_op_log(table, op_log)
-    for warning in table.warnings():
-        warnings.warn(warning, stacklevel=2)
-
-    root = views.build(table, tfprof_cmd, options)
-    text = view_text.as_text(table, root, tfprof_cmd, options)
-    _deliver_view(text, options, run_meta)
-    return view_protos.as_proto(root, tfprof_cmd)
-
-
-# From the command line.
+# One model.
 
 
 class AskedView(NamedTuple):

@@ -26,7 +26,6 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import field
 from multiprocessing.connection import Connection
 
 from absl import flags
@@ -34,31 +33,25 @@ from absl import flags
 try:
     from tfgauge import common
     from tfgauge.base import cli, files, machine, shared_flags
-    from tfgauge.base.errors import UserError, gist
+    from tfgauge.base.errors import UserError
     from tfgauge.formats import locate_graph
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
     from tfgauge.graph.model_flags import MOST_THREADS
     from tfgauge.lite import jobs as lite_jobs
     from tfgauge.results import json_files
-    from tfgauge.results.common_keys import new_result
-    from tfgauge.results.threads_keys import (
-        SettingRow,
-        ThreadsResult,
-        setting_label,
-    )
+    from tfgauge.results.threads_keys import ThreadsResult
     from tfgauge.run.session import ConfigProto
     from tfgauge.threads import (
-        ranking,
         sweeps,
         thread_report,
-        tuning,
         worker_process,
         workers,
     )
     from tfgauge.threads.axes import Axes
     from tfgauge.threads.messages import Environment, Plan, Setting
     from tfgauge.threads.sweeps import Allowance, Trial
+    from tfgauge.threads.threads_result import Trials, make_result
     from tfgauge.threads.tuning import Tuner
 except ImportError as missing:
     if __name__ != "__main__":
@@ -255,20 +248,6 @@ def start_worker(parent: Connection, plan: Plan, setting: Setting) -> None:
     worker_process.work(parent, plan, setting, load)
 
 
-@dataclasses.dataclass
-class Trials:
-    """All that has been measured so far, which Ctrl-C does not lose."""
-
-    compared: list[Trial] = field(default_factory=list)
-    searched: list[Trial] = field(default_factory=list)  # by --tune
-
-    def measured(self) -> list[Trial]:
-        every = self.compared + self.searched
-        return [
-            trial for trial in every if any(trial.rounds) and not trial.error
-        ]
-
-
 def sweep(plan: Plan, axes: Axes, trials: Trials) -> None:
     if axes.setting_count() > MOST_SETTINGS:
         raise UserError(f"That is over {MOST_SETTINGS:,} settings. Use --tune.")
@@ -308,79 +287,6 @@ def tune(plan: Plan, axes: Axes, trials: Trials) -> None:
     if default != winner:
         trials.compared.append(Trial(default))
     sweeps.compare(plan, trials.compared, allowance(FLAGS.budget / 20))
-
-
-# The result.
-
-
-def warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
-    found = []
-    largest_pool = 0
-    for row in rows:
-        if row["error"]:
-            cause = gist(row["error"])
-            found.append(f"{setting_label(row)} failed: {cause}.")
-        largest_pool = max(
-            largest_pool, row["inter_op_threads"], row["intra_op_threads"]
-        )
-    if largest_pool > math.ceil(cores):
-        found.append(
-            f"A pool of {largest_pool} threads oversubscribes the {cores:g} "
-            "usable core(s), so its threads wait for each other."
-        )
-    return found
-
-
-def searched_rows(trials: Trials) -> list[SettingRow]:
-    """One for each setting that the search looked at, best first."""
-    rows = [ranking.row_of(trial) for trial in sweeps.merged(trials.searched)]
-    for row in rows:
-        row["searched"] = True
-    return sorted(
-        rows, key=lambda row: tuning.search_cost(row, FLAGS.max_p99_ms)
-    )
-
-
-def make_result(plan: Plan, trials: Trials) -> ThreadsResult:
-    """The result, from whatever has been measured."""
-    compared = [ranking.row_of(trial) for trial in trials.compared]
-    searched = searched_rows(trials)
-    candidates = compared or searched  # the search may have been interrupted
-    loads = {
-        (r["batch_size"], r["clients"]) for r in compared if not r["error"]
-    }
-    by_throughput = bool(FLAGS.max_p99_ms) or len(loads) > 1
-    cores = machine.usable_cores(plan.pinned_cores)
-    best = ranking.choose_best(
-        candidates, by_throughput, FLAGS.max_p99_ms, cores
-    )
-
-    answers = [
-        ready
-        for trial in trials.compared + trials.searched
-        for ready in trial.workers
-    ]
-    notes = [warning for ready in answers for warning in ready.warnings]
-    notes += warnings_about(candidates, cores)
-    result: ThreadsResult = {
-        **new_result("thread_bench", answers[0].model_path, notes),
-        **answers[0].computation,
-        "machine": answers[0].machine,  # which has imported TensorFlow
-        "cpu_num": FLAGS.cpu_num,
-        "tuned": FLAGS.tune,
-        "max_p99_ms": FLAGS.max_p99_ms,
-        "objective": "throughput" if by_throughput else "latency",
-        "best": best,
-        "results": compared + searched,
-    }
-    if FLAGS.tune and len(compared) == 2:
-        winner, default = compared
-        if best is winner and not default["error"]:
-            gain, is_tie = ranking.slowdown(default, winner, by_throughput)
-            result["gain_over_default"] = (
-                gain if gain > 1 and not is_tie else None
-            )
-    return result
 
 
 def setting_to_trace(trials: Trials, result: ThreadsResult) -> Setting:
@@ -429,7 +335,7 @@ def bench(paths: list[str]) -> int:
     ready = trials.measured()[0].workers[0]
     files.check_outputs(outputs, ready.model_files)
 
-    result = make_result(plan, trials)
+    result = make_result(plan, trials, FLAGS.tune, FLAGS.max_p99_ms)
     if interrupted:
         result["warnings"].append("Interrupted: the figures are partial.")
     elif FLAGS.dump_timeline:

@@ -30,7 +30,11 @@ OWNERS = {
     "compare": "compare_runs",
     "page": "html_report",
 }
-CALLS = {"profiling": "model_prof", "batch_sizes": "cost_analysis"}
+CALLS = {
+    "profiling": "model_prof",
+    "model_analysis": "model_prof",
+    "batch_sizes": "cost_analysis",
+}
 FOLDERS = [*SHARED, *OWNERS]
 
 
@@ -96,7 +100,7 @@ def test_a_script_imports_no_other_tool(tool):
 
 @pytest.mark.parametrize(("module", "tool"), CALLS.items())
 def test_a_call_from_python_imports_only_its_own_tool(module, tool):
-    own = {folder for folder, owner in OWNERS.items() if owner == tool}
+    own = {part for part, owner in (OWNERS | CALLS).items() if owner == tool}
     assert imported_parts(PACKAGE / f"{module}.py") <= {*SHARED, *own, "common"}
 
 
