@@ -42,7 +42,7 @@ try:
         processes,
         tf_logs,
     )
-    from tfgauge.base.errors import UserError, gist
+    from tfgauge.base.errors import UserError, without_advice
     from tfgauge.base.units import parse_size
     from tfgauge.batch_sizes import largest_batch as largest_batch
     from tfgauge.cost import cost_report, cost_result, grappler, lite_analysis
@@ -371,7 +371,9 @@ def measure_lite_model(job: Job) -> Timing | None:
     except CannotRunError as error:
         if not asks_for_memory:
             raise
-        job.warnings.append(f"No latency was measured. {gist(error)}.")
+        job.warnings.append(
+            f"No latency was measured. {without_advice(error)}."
+        )
     return None
 
 

@@ -15,7 +15,7 @@ class Damaged(Exception):
     """The bytes are not what the format says they must be."""
 
 
-def gist(message: object) -> str:
+def without_advice(message: object) -> str:
     """One of our own messages without its advice, to quote in a sentence."""
     return str(message).splitlines()[0].rstrip(".")
 

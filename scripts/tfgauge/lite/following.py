@@ -1,6 +1,6 @@
 """Follow a TFLite job: from shapes, and what those leave open from one run."""
 
-from tfgauge.base.errors import Damaged, UserError, gist, name_a_few
+from tfgauge.base.errors import Damaged, UserError, name_a_few, without_advice
 from tfgauge.base.shapes import shapes_fit
 from tfgauge.formulas.rules import Unknown
 from tfgauge.graph import description
@@ -53,7 +53,7 @@ def from_a_run(job: Job) -> Walk | None:
         runner = LiteRunner(job, keeps_tensors=True)
         runner.run()
     except CannotRunError as error:
-        job.warnings.append(f"{gist(error)}.")
+        job.warnings.append(f"{without_advice(error)}.")
         return None
     if made_up := [feed.name for feed in job.feeds if not feed.fixed]:
         job.warnings.append(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 
 from tfgauge.base import devices, machine
-from tfgauge.base.errors import UserError, gist
+from tfgauge.base.errors import UserError, without_advice
 from tfgauge.base.units import show_size
 from tfgauge.count.records import Table
 from tfgauge.graph.job import Job
@@ -66,7 +66,7 @@ def _confirm(question: Question, fit: Fit) -> BatchSearch:
         try:
             search["confirmation"] = question.run(question.job, fit)
         except (UserError, BrokenExecutor) as error:
-            search["not_confirmed"] = gist(error)
+            search["not_confirmed"] = without_advice(error)
     return search
 
 

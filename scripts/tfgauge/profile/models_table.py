@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from tfgauge.base import devices, machine, tables
-from tfgauge.base.errors import gist
+from tfgauge.base.errors import without_advice
 from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
 from tfgauge.profile.profile_report import CONVENTION, percent_cell
@@ -137,7 +137,7 @@ def report(rows: Sequence[Row], form: str) -> str:
         cells: dict[str, Cell] = {"Model": row.path}
         cells |= {letter: str(size) for letter, size in row.sizes.items()}
         if row.error:
-            remarks.append(f"failed: {gist(row.error)}")
+            remarks.append(f"failed: {without_advice(row.error)}")
         else:
             cells |= _figures(row.profile, form)
             remarks.append(_note(row.profile))

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfgauge.base import data_types, machine
 from tfgauge.base.data_types import Array, dtype_width
-from tfgauge.base.errors import UserError, first_line, gist
+from tfgauge.base.errors import UserError, first_line, without_advice
 from tfgauge.base.shapes import byte_size, element_count
 from tfgauge.base.units import show_size
 from tfgauge.graph.job import Job
@@ -199,7 +199,9 @@ class Runner:
             try:
                 self._run(op, {})
             except UserError as error:
-                self._init_failures.append(f"An init op failed. {gist(error)}.")
+                self._init_failures.append(
+                    f"An init op failed. {without_advice(error)}."
+                )
         self.job.warnings += self._init_failures
 
     def _has_kernels(self) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 
 from tfgauge.base import files
-from tfgauge.base.errors import Damaged, UserError, gist
+from tfgauge.base.errors import Damaged, UserError, without_advice
 from tfgauge.checkpoints import locate, roles, steps
 from tfgauge.checkpoints.store import Store
 from tfgauge.results.common_keys import new_result
@@ -176,7 +176,7 @@ class _Lister:
             raise
         except UserError as error:
             row["is_damaged"] = True
-            row["problems"] = [gist(error)]
+            row["problems"] = [without_advice(error)]
             if row["disk_bytes"] is None:
                 row["disk_bytes"] = sum(map(files.size, _files_named(path)))
             self._last.pop(self._series(row), None)

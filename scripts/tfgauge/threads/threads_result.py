@@ -5,7 +5,7 @@ import math
 from dataclasses import field
 
 from tfgauge.base import machine
-from tfgauge.base.errors import gist
+from tfgauge.base.errors import without_advice
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.threads_keys import (
     SettingRow,
@@ -36,7 +36,7 @@ def _warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
     largest_pool = 0
     for row in rows:
         if row["error"]:
-            cause = gist(row["error"])
+            cause = without_advice(row["error"])
             found.append(f"{setting_label(row)} failed: {cause}.")
         largest_pool = max(
             largest_pool, row["inter_op_threads"], row["intra_op_threads"]
