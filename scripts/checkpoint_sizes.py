@@ -127,9 +127,14 @@ def check_folder(folder: str, newest: str) -> tuple[Listing, list[CheckedFile]]:
     older = paths[: paths.index(newest)] if newest in paths else []
     checked: list[CheckedFile] = []
     shown = None
+    inputs = list(paths)
     for path in [newest, *reversed(older)]:
         try:
-            listed = list_tensors(path, folder)
+            store = listing.open_whole(path, folder)
+            inputs += store.own_files
+            listed = listing.list_tensors(store, selection(), reads_data=True)
+        except listing.BadSelection:
+            raise
         except UserError as error:
             checked.append({"path": path, "problems": [str(error).rstrip(".")]})
             continue
@@ -139,6 +144,8 @@ def check_folder(folder: str, newest: str) -> tuple[Listing, list[CheckedFile]]:
             shown = listed
         if is_clean:
             break
+    # Inside the loop, this error would be taken for a checkpoint's damage.
+    files.check_outputs([FLAGS.json], inputs)
     if shown is None:
         raise UserError(checked[0]["problems"][0] + ".")
     return shown, checked
@@ -169,11 +176,10 @@ def make_result(listed: Listing, given: str, notes: list[str]) -> SizesResult:
             store, by_role["overhead"]
         )
     if store.attachments:
+        largest_first = sorted(store.attachments, key=lambda each: -each.bytes)
         result["attachments"] = [
             {"name": name, "role": role, "bytes": size}
-            for name, role, size in sorted(
-                store.attachments, key=lambda each: -each.bytes
-            )
+            for name, role, size in largest_first
         ]
     folder, others = run_folders.others_beside(store.path, given)
     if others:
@@ -184,9 +190,8 @@ def make_result(listed: Listing, given: str, notes: list[str]) -> SizesResult:
         result["zero_share"] = listing.zero_share(listed.rows)
         result["weights_zero_share"] = listing.zero_share(weights)
     if FLAGS.depth:
-        result["scopes"] = listing.sum_by_scope(listed, FLAGS.depth)[
-            : FLAGS.top
-        ]
+        scopes = listing.sum_by_scope(listed, FLAGS.depth)
+        result["scopes"] = scopes[: FLAGS.top]
     else:
         result["tensors"] = listed.rows[: FLAGS.top]
     return result
@@ -209,9 +214,9 @@ def add_diff(result: SizesResult, old: Store, new: Store) -> None:
 
 
 def as_warnings(problems: list[str]) -> list[str]:
-    most = min(
-        FLAGS.top or MOST_PROBLEMS_AS_WARNINGS, MOST_PROBLEMS_AS_WARNINGS
-    )
+    most = MOST_PROBLEMS_AS_WARNINGS
+    if FLAGS.top:
+        most = min(most, FLAGS.top)
     warnings = [f"{text}." for text in problems[:most]]
     if len(problems) > most:
         warnings.append(f"{len(problems) - most:,} more tensors are broken.")
@@ -253,7 +258,8 @@ def examine(path: str) -> tuple[SizesResult, int]:
 def explain_checkpoint(path: str) -> int:
     result, status = examine(path)
     report = ""
-    if FLAGS.json != "-":  # which takes its place; a long one is slow to make
+    # With --json -, the report is not printed, and a long one is slow to make.
+    if FLAGS.json != "-":
         report = sizes_report.report(
             result, FLAGS.format, FLAGS.stats, FLAGS.top
         )
@@ -322,7 +328,8 @@ def explain(paths: list[str]) -> int:
         raise UserError("Pass one checkpoint, as PATH or -n PATH. See --help.")
     if not FLAGS.tf_logs:
         tf_logs.silence()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we thread by piece
+    # Tensors are read on all cores already, so numpy needs no threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if FLAGS.all:
         return explain_run(paths[0])
     if FLAGS.save_inference is not None:

@@ -34,7 +34,7 @@ try:
     from tfgauge.compare import causes, compare_report, operands, verdicts
     from tfgauge.compare.budgets import METRICS, Budget, parse_budgets
     from tfgauge.compare.compare_report import Comparison
-    from tfgauge.compare.figures import Figures, figures_of
+    from tfgauge.compare.figures import WEIGHT_COUNTS, Figures, figures_of
     from tfgauge.compare.verdicts import MetricRow, judge_count, judge_timing
     from tfgauge.graph import model_flags
     from tfgauge.graph.job import Job, Request
@@ -113,7 +113,7 @@ def have_same_inputs(old: Figures, new: Figures) -> bool:
     return sorted(old_shapes.values()) == sorted(new_shapes.values())
 
 
-def why_unfair(old: Figures, new: Figures) -> list[str]:
+def why_not_comparable(old: Figures, new: Figures) -> list[str]:
     reasons = []
     if old.is_partial:
         reasons.append("The old result is partial.")
@@ -146,7 +146,9 @@ def judge(
     """A row for each metric that both results have."""
     counts = [metric for metric in old.counts if metric in new.counts]
     timings = [title for title in old.timings if title in new.timings]
-    available = {*counts, "latency"} if timings else set(counts)
+    available = set(counts)
+    if timings:
+        available.add("latency")
     if absent := budgets.keys() - available:
         raise UserError(
             f"There is a budget for {min(absent)}, which these {tool} results "
@@ -187,12 +189,26 @@ def changed_conditions(old: Figures, new: Figures) -> list[str]:
     return notes
 
 
+def mark_not_comparable(
+    old: Figures, new: Figures, rows: list[MetricRow]
+) -> list[str]:
+    """Replace the verdicts that cannot be trusted, and return the reasons."""
+    if reasons := why_not_comparable(old, new):
+        affected = rows
+    elif old.has_partial_params or new.has_partial_params:
+        reasons = ["A count of params is partial."]
+        affected = [row for row in rows if row["metric"] in WEIGHT_COUNTS]
+    else:
+        return []
+    for row in affected:
+        if row["verdict"]:
+            row["verdict"] = verdicts.NOT_COMPARABLE
+    return reasons
+
+
 def compare(old: Figures, new: Figures, rows: list[MetricRow]) -> Comparison:
-    notes = [f"Not a fair comparison. {why}" for why in why_unfair(old, new)]
-    if notes:
-        for row in rows:
-            if row["verdict"]:
-                row["verdict"] = verdicts.NOT_COMPARABLE
+    reasons = mark_not_comparable(old, new, rows)
+    notes = [f"Not a fair comparison. {reason}" for reason in reasons]
     notes += changed_conditions(old, new)
     result: Comparison = {
         **new_result("compare_runs", new.model, notes),
@@ -214,7 +230,7 @@ def compare(old: Figures, new: Figures, rows: list[MetricRow]) -> Comparison:
 def compare_results(
     paths: list[str], budgets: dict[str, Budget]
 ) -> tuple[Comparison, str]:
-    """Returns the report too."""
+    """The comparison of two stored results, and its report."""
     for name in sorted(set(FLAGS) - FLAGS_OF_RESULTS):
         if FLAGS[name].present:
             raise UserError(
@@ -238,8 +254,8 @@ def compare_results(
 
 
 def read_requests(paths: list[str]) -> list[Request]:
-    """The flags hold for both, but beside a Keras model a TFLite one does
-    without those that are for Keras's code."""
+    """The flags apply to both models. But --import and --allow_code do not
+    apply to a TFLite model that is compared with one of another format."""
     from tfgauge.formats.locate_graph import is_lite_model
 
     requests = []
@@ -269,7 +285,7 @@ def count_model(request: Request, with_sparsity: bool) -> tuple[Job, Figures]:
 
 
 def starter_of(job: Job) -> "Starter":
-    """What makes a fresh session or interpreter, as the model's users would."""
+    """A function that makes a fresh session or interpreter for this model."""
     from tfgauge import common
     from tfgauge.lite.interpreter import LiteRunner
     from tfgauge.run.session import Runner
@@ -301,13 +317,14 @@ def time_models(old: Job, new: Job, budget: Budget | None) -> MetricRow:
 def compare_models(
     paths: list[str], budgets: dict[str, Budget]
 ) -> tuple[Comparison, str]:
+    """The comparison of two models, and its report."""
     latency_budget = budgets.pop("latency", None)
     if latency_budget and FLAGS.static:
         raise UserError("--static never runs, so it has no latency to judge.")
     with_sparsity = any(metric.startswith("nonzero") for metric in budgets)
-    (old_job, old), (new_job, new) = (
-        count_model(request, with_sparsity) for request in read_requests(paths)
-    )
+    old_request, new_request = read_requests(paths)
+    old_job, old = count_model(old_request, with_sparsity)
+    new_job, new = count_model(new_request, with_sparsity)
     rows = judge(old, new, budgets, "model_prof")
     if not FLAGS.static:
         rows.append(time_models(old_job, new_job, latency_budget))
@@ -332,8 +349,10 @@ def gate(paths: list[str]) -> int:
             f"{results[0]} is a result, and {other} is not. Pass two results "
             "or two models."
         )
-    compare_them = compare_results if results else compare_models
-    result, report = compare_them(paths, budgets)
+    if results:
+        result, report = compare_results(paths, budgets)
+    else:
+        result, report = compare_models(paths, budgets)
     json_files.emit(result, report, FLAGS.json)
     return cli.DONE if result["passed"] else cli.CHECK_FAILED
 

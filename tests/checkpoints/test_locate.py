@@ -46,11 +46,10 @@ def test_text_with_a_misleading_suffix_and_a_foreign_state_file(encoding):
 
 
 def test_stale_state_file_and_home_folder(monkeypatch):
-    checkpoint(trained, "m-9"), checkpoint(trained, "m-10")
+    checkpoint(trained, "m-9")
+    checkpoint(trained, "m-10")
     Path("checkpoint").write_text('model_checkpoint_path: "m-11"')
     monkeypatch.setenv("HOME", os.getcwd())
     found = result("model_prof", "~/")
-    assert (
-        found["weights"].endswith("m-10")
-        and "not there" in found["warnings"][0]
-    )
+    assert found["weights"].endswith("m-10")
+    assert "not there" in found["warnings"][0]

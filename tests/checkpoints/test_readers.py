@@ -23,7 +23,10 @@ from tfgauge.checkpoints.encoding import join_crcs, masked_crc, read_varint
 
 def random_checkpoint(rng):
     """Whole tensors of every dtype, and slices along any axis."""
-    names, specs, parts, values = [], [], [], {}
+    names = []
+    specs = []
+    parts = []
+    values = {}
     dtypes = (
         "float32 float64 int8 uint16 int64 bool complex64 bfloat16 float16 "
         "string"
@@ -43,20 +46,17 @@ def random_checkpoint(rng):
         values[f"scope/t{i}"] = value
         axis = rng.randrange(len(shape)) if shape else 0
         cut = rng.randrange(shape[axis]) if shape and rng.random() < 0.6 else 0
-        for start, stop in [(0, cut), (cut, shape[axis])] if cut else [(0, 0)]:
-            spans = [
-                f"{start},{stop - start}" if a == axis else "-"
-                for a in range(len(shape))
-            ]
+        if not cut:
             names.append(f"scope/t{i}")
-            specs.append(
-                " ".join(map(str, shape)) + " " + ":".join(spans) if cut else ""
-            )
-            parts.append(
-                tf.constant(
-                    value.take(range(start, stop), axis) if cut else value
-                )
-            )
+            specs.append("")
+            parts.append(tf.constant(value))
+            continue
+        for start, stop in (0, cut), (cut, shape[axis]):
+            spans = ["-"] * len(shape)
+            spans[axis] = f"{start},{stop - start}"
+            names.append(f"scope/t{i}")
+            specs.append(" ".join(map(str, shape)) + " " + ":".join(spans))
+            parts.append(tf.constant(value.take(range(start, stop), axis)))
     tf.raw_ops.SaveV2(
         prefix="./ckpt",
         tensor_names=names,
@@ -69,7 +69,8 @@ def random_checkpoint(rng):
 @pytest.mark.parametrize("seed", range(25))
 def test_our_reader_agrees_with_tensorflows(seed):
     path, values = random_checkpoint(random.Random(seed))
-    ours, theirs = BundleStore(path), tf.train.load_checkpoint(path)
+    ours = BundleStore(path)
+    theirs = tf.train.load_checkpoint(path)
     assert {
         n: list(t.shape) for n, t in ours.tensors.items()
     } == theirs.get_variable_to_shape_map()
@@ -79,11 +80,8 @@ def test_our_reader_agrees_with_tensorflows(seed):
     for name, dtype in theirs.get_variable_to_dtype_map().items():
         assert ours.tensors[name].dtype == dtype.name
         assert np.array_equal(ours.array(name), values[name])
-        joinable = dtype.name not in (
-            "string",
-            "uint16",
-            "float16",
-        )  # by TensorFlow
+        # TensorFlow's reader cannot join slices of these types.
+        joinable = dtype.name not in ("string", "uint16", "float16")
         if joinable or len(ours.entries[name].parts) == 1:
             assert np.array_equal(
                 ours.array(name),
@@ -162,3 +160,11 @@ def test_a_large_string_tensor_is_checked_in_pieces(monkeypatch):
         flip(path + SHARD, at)
         assert run("checkpoint_sizes", path, "--check").status == 1
         flip(path + SHARD, at)
+
+
+def test_strings_are_checked_without_google_crc32c(monkeypatch):
+    monkeypatch.setattr(encoding, "HAVE_CRC", False)
+    path = save_tensors(words=["some", "text"])
+    assert run("checkpoint_sizes", path, "--check").status == 0
+    flip(path + SHARD, -1)
+    assert run("checkpoint_sizes", path, "--check").status == 1

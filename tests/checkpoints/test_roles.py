@@ -29,7 +29,8 @@ def test_weights_and_adam_slots(form):
         )
         v1.train.AdamOptimizer().minimize(y, v1.train.create_global_step())
 
-    model, path = trained_dense(), form
+    model = trained_dense()
+    path = form
     if form == "TF1":
         path = checkpoint(build)
     elif form.startswith("TF2"):
@@ -37,8 +38,10 @@ def test_weights_and_adam_slots(form):
         path = tf.train.Checkpoint(model=model, **{name: model.optimizer}).save(
             "./ckpt"
         )
+    elif form.endswith(".keras"):
+        model.save(path)
     else:
-        model.save(path) if path.endswith("keras") else model.save_weights(path)
+        model.save_weights(path)
     found = sizes_result(path)
     assert (
         found["bytes_by_role"]["weights"] == found["inference_bytes"] == 40_400

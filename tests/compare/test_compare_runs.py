@@ -16,17 +16,13 @@ from tfgauge.compare.figures import Part
 def gate(old, new, *budgets):
     Path("old.json").write_text(json.dumps(old))
     Path("new.json").write_text(json.dumps(new))
-    return run(
-        "compare_runs",
-        "old.json",
-        "new.json",
-        *["--max_increase"] * bool(budgets),
-        *budgets,
-    )
+    flags = ["--max_increase", *budgets] if budgets else []
+    return run("compare_runs", "old.json", "new.json", *flags)
 
 
 def timed(ms, speed=1, seed=0):
-    rng, found = random.Random(seed), stored("model_prof")
+    rng = random.Random(seed)
+    found = stored("model_prof")
     found["latency_ms"]["samples_ms"] = [
         ms * speed * rng.uniform(0.97, 1.03) for _ in range(50)
     ]
@@ -107,9 +103,8 @@ def test_stored_baselines_open_however_they_were_saved(tool, encoding):
         path.read_text().replace("\n", "\r\n").encode(encoding)
     )
     found = result("compare_runs", path, "again.json")
-    assert {row["change"] for row in found["metrics"]} == {0} and not found[
-        "changes"
-    ]
+    assert {row["change"] for row in found["metrics"]} == {0}
+    assert not found["changes"]
 
 
 @pytest.mark.parametrize(
@@ -154,3 +149,12 @@ def test_a_baseline_is_never_overwritten():
 def test_whole_numbers_saved_with_a_point():
     new = json.loads(json.dumps(stored("model_prof")), parse_int=float)
     assert gate(stored("model_prof"), new, "macs=0").status == 0
+
+
+def test_partial_params_fail_only_the_budgets_of_weights():
+    old = stored("model_prof")
+    new = old | {"params_partial": True}
+    for budget in "params=0", "bytes=0":
+        done = gate(old, new, budget)
+        assert done.status == 1 and "not comparable" in done.out
+    assert gate(old, new, "macs=0").status == 0

@@ -40,9 +40,8 @@ def stats(*args):
 
 def test_the_originals_lines():
     path = save_tensors(big=np.full((512, 256), 2, "f4"), step=np.int64(7))
-    assert run("checkpoint_sizes", "-n", path, "-stats", 1).out.splitlines()[
-        :7
-    ] == [
+    report = run("checkpoint_sizes", "-n", path, "-stats", 1).out
+    assert report.splitlines()[:7] == [
         "   0.50 Mb           [512, 256]         0.50 Mb \t big",
         "   0.00 Mb                   []         0.50 Mb \t step",
         "Total size: 0.50 Mb",
@@ -253,20 +252,9 @@ def test_narrowing_and_formats():
     assert [t["name"] for t in sizes_result(path, "--top", 1)["tensors"]] == [
         "b/x"
     ]
-    rows = list(
-        csv.DictReader(
-            run(
-                "checkpoint_sizes",
-                path,
-                "--include",
-                "x",
-                "--exclude",
-                "^b",
-                "--format",
-                "csv",
-            ).out.splitlines()
-        )
-    )
+    flags = ["--include", "x", "--exclude", "^b", "--format", "csv"]
+    report = run("checkpoint_sizes", path, *flags).out
+    rows = csv.DictReader(report.splitlines())
     assert [(row["name"], row["bytes"]) for row in rows] == [("a/x", "12")]
     assert (
         "| b | 1 | 16 |"

@@ -47,3 +47,12 @@ def test_an_hdf5_dataset_that_is_mostly_unwritten(chunks):
     )
     diff = sizes_result("sparse.h5", "--diff", "sparse.h5")["diff"]
     assert [entry["name"] for entry in diff["unread"]] == ["w"]
+
+
+def test_the_movement_of_a_huge_unwritten_dataset_is_unknown():
+    for step in 1, 2:
+        with h5py.File(f"m-{step}.h5", "w") as file:
+            file.create_dataset("w", (SIDE, SIDE), "f4")
+    rows = sizes_result(".", "--all", "-stats", 1)["checkpoints"]
+    assert [row["weight_norm"] for row in rows] == [0, 0]
+    assert rows[1]["moved"] is None

@@ -155,3 +155,26 @@ def test_steps_among_other_numbers(names, steps):
     assert found["disk_bytes"] == size_of(*paths)
     os.remove("latest.npz")
     assert sizes_result(".")["model"] == paths[-1]
+
+
+def test_movement_from_one_dtype_to_another():
+    np.savez("m-1.npz", w=np.array([1, 2], "int8"))
+    np.savez("m-2.npz", w=np.array([1 + 3, 2 + 4], "float32"))
+    rows = sizes_result(".", "--all", "-stats", 1)["checkpoints"]
+    assert rows[1]["moved"] == pytest.approx(5)
+
+
+def test_a_check_never_overwrites_an_earlier_checkpoint():
+    for step, value in (1, 1.0), (2, 2.0), (3, np.nan):
+        np.savez(f"m-{step}.npz", w=[value])
+    before = Path("m-2.npz").read_bytes()
+    said = error("checkpoint_sizes", ".", "--check", "--json", "m-2.npz")
+    assert "will not be overwritten" in said
+    assert Path("m-2.npz").read_bytes() == before
+
+
+def test_a_selection_of_nothing_is_not_a_failed_check():
+    np.savez("m-1.npz", old=[1.0])
+    np.savez("m-2.npz", new=[1.0])
+    said = error("checkpoint_sizes", ".", "--check", "--include", "old")
+    assert "match none" in said

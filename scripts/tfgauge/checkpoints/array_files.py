@@ -79,7 +79,7 @@ def _unzip_weights(path: str) -> BinaryIO:
 
 
 class _Window(io.RawIOBase):
-    """A stretch of a file, as a file of its own."""
+    """A range of a file's bytes, as a file of its own."""
 
     def __init__(self, file: BinaryIO, start: int, size: int) -> None:
         self.file = file
@@ -133,8 +133,7 @@ class H5Store(Store):
         self.file = h5py.File(source, "r")
         # HDF5 crashes if it is left to close a Python file when Python is gone.
         weakref.finalize(self, self.file.close)
-        # Keras 3 keeps each object's variables in a group, with the user's
-        # name.
+        # Keras 3 has a group for each object. This is the user's name for it.
         self.group_names: dict[str, str] = {}
         self.file.visititems(self._add_item)
 
@@ -160,12 +159,13 @@ class H5Store(Store):
             raise UserError(f"{name} in {self.path} points into another file.")
         dtype = "string" if item.dtype.hasobject else _name_of(item.dtype)
         if item.dtype.kind == "V" and not item.dtype.names:
-            # So Keras stores the types that HDF5 lacks, not always with a note.
-            # Only one of them has two bytes.
+            # Keras stores the types that HDF5 lacks as opaque bytes, not always
+            # with a dtype attribute. Only one of those types has two bytes.
             assumed = "bfloat16" if item.dtype.itemsize == 2 else dtype
             dtype = str(item.attrs.get("dtype", assumed))
         tensor = self.add(name, dtype, item.shape, item.id.get_storage_size())
-        if item.dtype.hasobject and tensor.bytes:  # which are only pointers
+        if item.dtype.hasobject and tensor.bytes:
+            # The storage size counts only the pointers to the elements.
             tensor.bytes += sum(map(_length, np.asarray(item[()], object).flat))
 
     def _read(self, name: str, rows: tuple[int | slice, ...]) -> Array:
@@ -195,7 +195,7 @@ class H5Store(Store):
         return chunks
 
     def _unwritten_elements(self, name: str) -> int:
-        """At least so many take no room, and read as the fill value."""
+        """A lower bound. They are not stored, and read as the fill value."""
         dataset = self.file[name]
         if dataset.chunks is None:
             return 0 if self.tensors[name].bytes else int(dataset.size)

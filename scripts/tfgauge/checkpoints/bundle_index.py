@@ -168,7 +168,7 @@ def parse_entry(message: _Message, shard_count: int) -> tuple[int, Part]:
     has_type = 0 < dtype < data_types.REFERENCE_OFFSET
     if not has_type or len(part.shape) > _MOST_DIMENSIONS:
         raise Damaged("an entry has no type or shape")
-    if not part.shard < shard_count <= _MOST_SHARDS:
+    if part.shard >= shard_count or shard_count > _MOST_SHARDS:
         raise Damaged("an entry names a shard that does not exist")
     if dtype not in data_types.BY_NUMBER:
         raise Unsupported
@@ -207,7 +207,7 @@ def _parse_slice_key(key: bytes) -> tuple[bytes, tuple[int, ...]]:
 
 
 def tensor_of(key: bytes) -> str:
-    """The name of the tensor that an entry is of, or is a slice of."""
+    """The name of the tensor that a key, or a slice's key, belongs to."""
     if key.startswith(b"\0"):
         key, _ = _parse_slice_key(key)
     return key.decode("utf-8", "backslashreplace")

@@ -15,6 +15,7 @@ from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.checkpoints.tensorflow_store import TensorFlowStore
 
 _CHECKSUM_SIZE = 4
+_MOST_BYTES_FOR_SLOW_CRC = 2**24  # about two seconds without google-crc32c
 
 
 def check_crc(crc: int, part: Part) -> None:
@@ -34,7 +35,7 @@ def _fixed_size(length: int) -> bytes:
 
 
 def _split_strings(data: bytes, count: int) -> tuple[list[bytes], bytes]:
-    """The elements of a string tensor, and the bytes that its CRC is of.
+    """The elements of a string tensor, and the bytes that its CRC covers.
 
     It is stored as all the lengths, their checksum, and then all the bytes.
     The CRC takes each length as a number of fixed size.
@@ -141,12 +142,12 @@ class BundleStore(Store):
         data = b"".join(self.read_span(part, 0, part.size))
         split = _split_strings if dtype == "string" else _split_variants
         elements, checked = split(data, math.prod(part.shape))
-        if encoding.HAVE_CRC:
-            check_crc(extend_crc(0, checked), part)
+        if encoding.HAVE_CRC or part.size <= _MOST_BYTES_FOR_SLOW_CRC:
+            check_crc(encoding.crc_of(checked), part)
         return elements
 
     def _check_strings(self, part: Part) -> None:
-        """As _split_strings() has it, but in pieces."""
+        """Check the CRC that _split_strings() describes, a piece at a time."""
         left = math.prod(part.shape)
         crc = 0
         unread = b""
@@ -200,7 +201,11 @@ class BundleStore(Store):
                 slice(start, start + size)
                 for start, size in zip(part.start, part.shape, strict=False)
             )
-            whole[window or ...] = self._read_part(part, tensor.dtype)
+            values = self._read_part(part, tensor.dtype)
+            if window:
+                whole[window] = values
+            else:  # the tensor is not sliced
+                whole[...] = values
         return whole
 
     def array(self, name: str) -> Array:

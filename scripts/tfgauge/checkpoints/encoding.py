@@ -4,6 +4,7 @@ Importing any of TensorFlow's own protos would take four seconds, so the
 little that a checkpoint needs is decoded here.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -20,6 +21,11 @@ except ImportError:  # TensorFlow then reads the data, and checks it
 _VARINT = 0
 _LENGTH_DELIMITED = 2
 _FIXED_SIZES = {1: 8, 5: 4}
+
+# The kinds of Snappy's elements. The other two are copies as well.
+_SNAPPY_LITERAL = 0
+_SNAPPY_SHORT_COPY = 1
+_SNAPPY_DISTANCE_BYTES = {1: 1, 2: 2, 3: 4}  # by the kind of copy
 
 # A polynomial is a 32-bit number here, whose top bit stands for x**0.
 _CRC_POLYNOMIAL = 0x82F63B78
@@ -97,16 +103,23 @@ def unsnappy(data: bytes) -> bytes:
     plain = bytearray()
     while position < len(data) and len(plain) <= size:
         high_bits, kind = divmod(data[position], 4)
-        extra_bytes = [max(0, high_bits - 59), 1, 2, 4][kind]
+        if kind == _SNAPPY_LITERAL:
+            extra_bytes = max(0, high_bits - 59)  # which hold a long length
+        else:
+            extra_bytes = _SNAPPY_DISTANCE_BYTES[kind]
         extra = little_endian(data[position + 1 : position + 1 + extra_bytes])
         position += 1 + extra_bytes
-        if kind == 0:
+        if kind == _SNAPPY_LITERAL:
             length = (extra if extra_bytes else high_bits) + 1
             plain += data[position : position + length]
             position += length
             continue
-        length = high_bits % 8 + 4 if kind == 1 else high_bits + 1
-        distance = (high_bits // 8) * 256 + extra if kind == 1 else extra
+        if kind == _SNAPPY_SHORT_COPY:
+            length = high_bits % 8 + 4
+            distance = (high_bits // 8) * 256 + extra
+        else:
+            length = high_bits + 1
+            distance = extra
         if not 0 < distance <= len(plain):
             raise Damaged("a compressed block points outside itself")
         start = len(plain) - distance
@@ -118,15 +131,20 @@ def unsnappy(data: bytes) -> bytes:
 
 
 def extend_crc(crc: int, data: bytes) -> int:
-    """The CRC32C of what `crc` is of, followed by `data`. Start from 0."""
+    """Update a running CRC32C with more data. Start from 0."""
     return int(google_crc32c.extend(crc, data))
 
 
+@functools.cache
+def _crc_table() -> list[int]:
+    return [_multiply(byte, _X_TO_THE_8) for byte in range(256)]
+
+
 def crc_of(data: bytes) -> int:
-    """Without google-crc32c it is slow, and only for an index and the like."""
+    """The CRC32C. Without google-crc32c it is slow, so keep `data` small."""
     if HAVE_CRC:
         return extend_crc(0, data)
-    table = [_multiply(byte, _X_TO_THE_8) for byte in range(256)]
+    table = _crc_table()
     crc = 0xFFFFFFFF
     for byte in data:
         crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)

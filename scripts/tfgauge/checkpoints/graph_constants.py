@@ -45,6 +45,8 @@ _WEIGHT_INPUTS = {
 _AFTER_A_PRODUCT = set(
     "Add AddV2 BiasAdd Sub Mul Relu Relu6 Tanh Sigmoid".split()
 )
+# A TensorProto that lists one value, to be repeated, is smaller than this.
+_REPEATED_VALUE_BYTES = 48
 # What may stand between a weight and its layer.
 _WEIGHT_CARRIERS = {
     *op_types.ALIASES,
@@ -87,7 +89,9 @@ def _looks_like_a_weight(node: Node) -> bool:
     rank = len(value.tensor_shape.dim)
     if rank < 2:
         return rank == 1
-    return bool(value.tensor_content) or value.ByteSize() >= 48
+    return (
+        bool(value.tensor_content) or value.ByteSize() >= _REPEATED_VALUE_BYTES
+    )
 
 
 def _biases(nodes: Nodes, users: Users, kernels: set[str]) -> set[str]:
@@ -132,7 +136,9 @@ def weight_constants(nodes: Nodes, users: Users | None = None) -> set[str]:
         is_operand = declared_shape(nodes[name]) and _feeds_a_layer(name, users)
         if is_operand or _was_a_variable(name, users):
             found.add(name)
-    return found if is_frozen else found | _biases(nodes, users, found)
+    if not is_frozen:
+        found |= _biases(nodes, users, found)
+    return found
 
 
 def _value_of(node: Node, dtype: str) -> Array:

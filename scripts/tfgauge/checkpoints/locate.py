@@ -97,13 +97,15 @@ def keras_shards(index_path: str) -> list[str]:
     """The files that a .weights.json names."""
     names: set[str] = set()
     for entry in read_json(index_path)["weight_map"].values():
-        names.update([entry] if isinstance(entry, str) else entry)
+        if isinstance(entry, str):
+            names.add(entry)
+        else:
+            names.update(entry)
     return [shard_path(index_path, name) for name in sorted(names)]
 
 
 def _whole_of(path: str) -> str:
-    """For a shard of Keras weights, its index. Any other path stays as it
-    is."""
+    """The index of a shard of Keras weights. Any other path is unchanged."""
     index = _KERAS_SHARD_SUFFIX.sub(".weights.json", path)
     if index == path or not files.is_file(index):
         return path
@@ -193,7 +195,8 @@ def saved_model_in(folder: str, depth: int = 4) -> str | None:
 def only_file(folder: str, suffixes: tuple[str, ...], what: str) -> str:
     """The folder's one file with such a suffix. `what` is for the error."""
     paths = files_ending(folder, suffixes)
-    if not paths and suffixes == MODEL_SUFFIXES:  # it is only a conversion
+    if not paths and suffixes == MODEL_SUFFIXES:
+        # A .tflite file comes last: it is converted from one of the others.
         paths = files_ending(folder, (".tflite",))
     if len(paths) > 1:
         names = name_a_few(os.path.basename(path) for path in paths)
@@ -261,8 +264,8 @@ def find_weights(path: str, notes: list[str]) -> str:
 
 
 def model_folder(weights: str, given: str) -> str | None:
-    """The folder of the SavedModel or the unzipped .keras file that these
-    weights are of, if it was the model that was `given`, and not only they."""
+    """The SavedModel's or unzipped .keras file's folder that holds these
+    weights. None if `given` names only the weights, and not the whole model."""
     folder, name = os.path.split(weights)
     if name in SAVED_MODEL_NAMES:
         return folder
@@ -278,7 +281,7 @@ def model_folder(weights: str, given: str) -> str | None:
 
 
 def companions(path: str) -> list[str]:
-    """Every file of the checkpoint or model at this path: none is an output."""
+    """The files of the checkpoint or model here, to protect from outputs."""
     folder = os.path.dirname(path)
     if os.path.basename(folder) == "variables":
         folder = os.path.dirname(folder)

@@ -39,7 +39,7 @@ def is_integer(tensor: Tensor) -> bool:
 
 
 def role_by_type(tensor: Tensor) -> str | None:
-    """The role that a tensor's dtype and shape settle, in any format."""
+    """The role that a tensor's dtype and shape determine, in any format."""
     if tensor.dtype in ("string", "variant"):
         return "bookkeeping"
     is_counter = is_integer(tensor) and not tensor.shape
@@ -65,8 +65,10 @@ def _is_an_optimizer(scope: str, named: dict[str, Tensor]) -> bool:
         is_inside = name.startswith(scope + "/")
         if is_inside and name[len(scope) + 1 :] in RATES:
             return True
-        if tensor.shape:
-            (inside if is_inside else outside).add(tensor.shape)
+        if tensor.shape and is_inside:
+            inside.add(tensor.shape)
+        elif tensor.shape:
+            outside.add(tensor.shape)
     return inside <= outside
 
 
@@ -84,9 +86,11 @@ def optimizer_scopes(named: dict[str, Tensor]) -> set[str]:
 def is_in_scope(name: str, scopes: set[str]) -> bool:
     """Old Keras puts `training/` before its optimizer's scope."""
     name = re.sub(r"^training(_\d+)?/", "", name)
-    return any(
-        name.startswith((f"{s}/", f"{s.rpartition('/')[2]}/")) for s in scopes
-    )
+    for scope in scopes:
+        last_part = scope.rpartition("/")[2]
+        if name.startswith((f"{scope}/", f"{last_part}/")):
+            return True
+    return False
 
 
 def variable_of(name: str, named: dict[str, Tensor]) -> Tensor | None:
@@ -125,10 +129,8 @@ def assign_by_names(tensors: dict[str, Tensor]) -> None:
         # Without its variable, an average is the weight itself.
         if _AVERAGE_SUFFIX.fullmatch(suffix) and variable_of(name, named):
             return "moving_averages"
-        is_slot_name = suffix in shared_suffixes or SLOT_SUFFIX.fullmatch(
-            suffix
-        )
-        if is_slot_name and variable_of(name, named):
+        is_slot = suffix in shared_suffixes or SLOT_SUFFIX.fullmatch(suffix)
+        if is_slot and variable_of(name, named):
             return "optimizer"
         if is_in_scope(name, optimizers):
             return role_in_optimizer(tensor)

@@ -24,35 +24,37 @@ def _stem(path: str, folder: str) -> str:
 
 
 def series_of(path: str, folder: str) -> str:
-    """What the checkpoints that one callback wrote have in common."""
+    """The name with # for each number, as one callback's files share it."""
     return _NUMBER.sub("#", _stem(path, folder))
+
+
+def _matches(pattern: re.Pattern[str], stems: list[str]) -> list[str]:
+    """The pattern's group in each stem that it matches."""
+    return [match[1] for stem in stems if (match := pattern.search(stem))]
 
 
 def _steps_of_series(stems: list[str]) -> list[int] | None:
     """The number that follows the word step or epoch; or else the first whole
     number in which they differ, as 12 in w.12-0.35; or else the last."""
-    columns = [
-        [match[1] for stem in stems if (match := pattern.search(stem))]
-        for pattern in _LABELLED
-    ]
+    candidates = [_matches(pattern, stems) for pattern in _LABELLED]
     for column in zip(*map(_NUMBER.findall, stems), strict=True):
         if len(set(column)) > 1 and all(map(str.isdecimal, column)):
-            columns.append(list(column))
+            candidates.append(list(column))
             break
-    columns.append([m[1] for stem in stems if (m := _LAST_NUMBER.search(stem))])
-    for numbers in columns:
+    candidates.append(_matches(_LAST_NUMBER, stems))
+    for numbers in candidates:
         if len(set(numbers)) == len(stems):
             return [int(number) for number in numbers]
     return None
 
 
 def by_name(folder: str, paths: list[str]) -> dict[str, int]:
-    """Of those paths in a folder whose names have one."""
+    """The step of each path in a folder whose name gives one."""
     series = defaultdict(list)
     for path in paths:
         series[series_of(path, folder)].append(path)
     found: dict[str, int] = {}
     for alike in series.values():
         if numbers := _steps_of_series([_stem(path, folder) for path in alike]):
-            found |= zip(alike, numbers, strict=True)
+            found.update(zip(alike, numbers, strict=True))
     return found

@@ -11,7 +11,7 @@ from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints.file_kinds import is_lfs_pointer
 
 PIECE_BYTES = 2**20  # how much of a tensor is read at a time
-LARGE_BYTES = 2**17  # from which a graph's constant is worth naming
+LARGE_BYTES = 2**17  # a graph's constant of this size is worth naming
 OTHER_SLOT = "slot_"  # starts the kind of a slot whose purpose is not known
 _MOST_IMPLIED_ELEMENTS = 2**26
 
@@ -24,10 +24,9 @@ class Tensor:
     bytes: int  # as stored
     label: str = ""  # the variable's own name, where the key is not
     role: str = "weights"  # one of roles.ROLES, or of roles.FOR_INFERENCE
-    # In a Keras file: the group of the optimizer that it is of, if any, and
-    # what it has in common with that optimizer's slots for the other variables.
-    optimizer: str = ""
-    slot_kind: str = ""
+    # In a Keras file, for an optimizer's variable:
+    optimizer: str = ""  # the optimizer's HDF5 group
+    slot_kind: str = ""  # such as optimizer/momentum
 
     @property
     def size(self) -> int:
@@ -70,13 +69,12 @@ class Store:
         self.own_files = list(own_files)
         self.disk_bytes = sum(files.size(own) for own in own_files)
         self.why_absent = ""  # set if the tensors are listed, but have no data
-        self.is_lfs_pointer = False  # that is why
+        self.is_lfs_pointer = False  # the data is absent for that reason
         self.cut_off: set[str] = set()  # tensors whose data ends too soon
         self.roles_from = "structure"  # or "names", if it has nothing else
         self.warnings: list[str] = []
         self.attachments: list[Attachment] = []
-        # The bytes that are neither's, by kind, as far as the format tells
-        # them.
+        # The bytes of neither tensors nor attachments, by kind, where known.
         self.other_parts: dict[str, int] = {}
 
     def add(
@@ -86,7 +84,7 @@ class Store:
         return self.tensors[name]
 
     def add_shards(self, stem: str, count: int) -> list[str]:
-        """Count a checkpoint's data shards in, and return their paths."""
+        """Add a checkpoint's data shards to its files. Returns their paths."""
         paths = [f"{stem}-{i:05}-of-{count:05}" for i in range(count)]
         for path in paths:
             if not files.is_file(path):

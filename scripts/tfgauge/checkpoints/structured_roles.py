@@ -55,14 +55,12 @@ def _read_objects(store: Store) -> list[_Object]:
                 children[text_field(child, _CHILD_NAME)] = place
         tensors = []
         for attribute in submessages(message, _ATTRIBUTES):
-            if tensor := store.tensors.get(
-                text_field(attribute, _ATTRIBUTE_KEY)
-            ):
+            key = text_field(attribute, _ATTRIBUTE_KEY)
+            if tensor := store.tensors.get(key):
                 tensor.label = text_field(attribute, _ATTRIBUTE_FULL_NAME)
                 tensors.append(tensor)
-        objects.append(
-            _Object(children, tensors, bool(submessages(message, _SLOTS)))
-        )
+        has_slots = bool(submessages(message, _SLOTS))
+        objects.append(_Object(children, tensors, has_slots))
     return objects
 
 
@@ -81,8 +79,11 @@ def _objects_from_keys(store: Store) -> list[_Object]:
 
 
 class _ObjectGraph:
+    """An object goes by its place in the list. The root is at 0."""
+
     def __init__(self, objects: list[_Object]) -> None:
         self.objects = objects
+        self.places = range(len(objects))
 
     def children(self, place: int, names: Container[str]) -> list[int]:
         """The children of these names."""
@@ -90,85 +91,87 @@ class _ObjectGraph:
         wanted = [children[name] for name in children if name in names]
         return [child for child in wanted if child < len(self.objects)]
 
+    def all_children(self, place: int) -> list[int]:
+        return self.children(place, self.objects[place].children)
+
+    def children_of_each(
+        self, places: Iterable[int], names: Container[str]
+    ) -> list[int]:
+        return [
+            child for place in places for child in self.children(place, names)
+        ]
+
+    def tensors_of(self, places: Iterable[int]) -> list[Tensor]:
+        """Those that these objects hold themselves."""
+        return [
+            tensor for place in places for tensor in self.objects[place].tensors
+        ]
+
     def tensors_under(
         self, places: Iterable[int], avoid: Container[int] = ()
     ) -> set[str]:
-        def step(place: int) -> list[int]:
-            every = self.children(place, self.objects[place].children)
-            return [child for child in every if child not in avoid]
+        """The keys of the tensors of these objects and their descendants."""
 
-        reached = reach(places, step)
-        return {
-            t.name for place in reached for t in self.objects[place].tensors
-        }
+        def step(place: int) -> list[int]:
+            children = self.all_children(place)
+            return [child for child in children if child not in avoid]
+
+        return {tensor.name for tensor in self.tensors_of(reach(places, step))}
 
     def is_optimizer(self, place: int) -> bool:
-        counters = self.children(place, _STEP_COUNTERS)
-        tensors = [
-            t for counter in counters for t in self.objects[counter].tensors
-        ]
-        counts_steps = any(roles.is_integer(t) and not t.shape for t in tensors)
+        if self.objects[place].has_slots:
+            return True
+        counters = self.tensors_of(self.children(place, _STEP_COUNTERS))
+        counts_steps = any(
+            roles.is_integer(counter) and not counter.shape
+            for counter in counters
+        )
         # A model may count steps too, but it has no rate and trains nothing.
         trains = self.children(place, [*roles.RATES, *_TRAINED_LISTS])
-        return self.objects[place].has_slots or (
-            counts_steps and bool(trains) and place != 0
-        )
+        return counts_steps and bool(trains) and place != 0
 
     def optimizer_state(self) -> set[str]:
         """What optimizers hold, less the model's weights that they list."""
-        optimizers = list(filter(self.is_optimizer, range(len(self.objects))))
-        lists = [
-            c for o in optimizers for c in self.children(o, _TRAINED_LISTS)
-        ]
+        optimizers = list(filter(self.is_optimizer, self.places))
+        trained_lists = self.children_of_each(optimizers, _TRAINED_LISTS)
         of_the_model = self.tensors_under([0], avoid=set(optimizers))
-        of_the_model |= self.tensors_under(lists)
+        of_the_model |= self.tensors_under(trained_lists)
         return self.tensors_under(optimizers) - of_the_model
 
     def averages(self) -> set[str]:
-        places = range(len(self.objects))
-        return self.tensors_under(
-            c for place in places for c in self.children(place, _AVERAGE_LISTS)
-        )
+        lists = self.children_of_each(self.places, _AVERAGE_LISTS)
+        return self.tensors_under(lists)
 
     def held_by_optimizers(self) -> set[str]:
         """What is surely an optimizer's: the scalars of one that has slots, and
         the list of variables that one of Keras's keeps."""
         held = []
-        for place in filter(self.is_optimizer, range(len(self.objects))):
+        for place in filter(self.is_optimizer, self.places):
             own_lists = self.children(place, ["_variables"])
             if not own_lists and not self.objects[place].has_slots:
                 continue
-            for child in self.children(place, self.objects[place].children):
-                held += [t for t in self.objects[child].tensors if not t.shape]
+            variables = self.tensors_of(self.all_children(place))
+            held += [tensor for tensor in variables if not tensor.shape]
             for own_list in own_lists:
-                for child in self.children(
-                    own_list, self.objects[own_list].children
-                ):
-                    held += self.objects[child].tensors
+                held += self.tensors_of(self.all_children(own_list))
         return {tensor.name for tensor in held} & self.optimizer_state()
 
     def metric_state(self) -> set[str]:
-        places = range(len(self.objects))
-        lists = [
-            c for place in places for c in self.children(place, _METRIC_LISTS)
-        ]
+        lists = self.children_of_each(self.places, _METRIC_LISTS)
         # A layer that happens to be called `metrics` is no list.
-        return self.tensors_under(
-            place for place in lists if self._is_list(place)
-        )
+        return self.tensors_under(filter(self._is_list, lists))
 
     def _is_list(self, place: int) -> bool:
-        """Does it hold objects, and no variables of its own? In a list that is
-        not Keras's, a matrix is a layer's."""
-        members = self.children(place, self.objects[place].children)
-        if any(self.objects[member].tensors for member in members):
+        """Does it hold objects, and no variables of its own? Outside Keras's
+        own lists of metrics, a member that has a matrix is a layer."""
+        members = self.all_children(place)
+        if self.tensors_of(members):
             return False
         for member in members:
-            for child in self.children(member, self.objects[member].children):
-                for tensor in self.objects[child].tensors:
-                    is_of_keras = _KERAS_METRICS.search(tensor.name)
-                    if len(tensor.shape) > 1 and not is_of_keras:
-                        return False
+            for tensor in self.tensors_of(self.all_children(member)):
+                is_of_keras = _KERAS_METRICS.search(tensor.name)
+                if len(tensor.shape) > 1 and not is_of_keras:
+                    return False
         return True
 
 
@@ -218,9 +221,8 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
         if key in averages:
             return "moving_averages"
         if _SLOT_MARK in key:
-            return (
-                "moving_averages" if _AVERAGE_SLOTS.search(key) else "optimizer"
-            )
+            is_average = _AVERAGE_SLOTS.search(key)
+            return "moving_averages" if is_average else "optimizer"
         if key in in_optimizers or is_in_an_optimizers_scope(tensor.label):
             return roles.role_in_optimizer(tensor)
         return "bookkeeping" if key in in_metrics else "weights"
@@ -230,8 +232,14 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
 
 
 def _holds_only_copies(group: str, tensors: dict[str, Tensor]) -> bool:
-    inside = {t.shape for key, t in tensors.items() if key.startswith(group)}
-    outside = {t.shape for k, t in tensors.items() if not k.startswith(group)}
+    """Is each of its tensors a scalar, or of the shape of one outside it?"""
+    inside = set()
+    outside = set()
+    for key, tensor in tensors.items():
+        if key.startswith(group):
+            inside.add(tensor.shape)
+        else:
+            outside.add(tensor.shape)
     return inside <= outside | {()}
 
 
@@ -269,11 +277,9 @@ def assign_in_keras_file(tensors: dict[str, Tensor]) -> None:
         elif role := roles.role_by_type(tensor):
             tensor.role = role
         elif tensor.optimizer:
-            is_average = tensor.shape and _NAMED_AVERAGE.search(key)
-            tensor.role = (
-                "moving_averages"
-                if is_average
-                else roles.role_in_optimizer(tensor)
-            )
+            if tensor.shape and _NAMED_AVERAGE.search(key):
+                tensor.role = "moving_averages"
+            else:
+                tensor.role = roles.role_in_optimizer(tensor)
         elif is_keras_3 and not set(owners[:-1]).isdisjoint(_METRIC_LISTS):
             tensor.role = "bookkeeping"

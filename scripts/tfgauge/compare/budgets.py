@@ -24,11 +24,9 @@ class Budget:
     is_percent: bool = False
 
     def allowed_increase(self, old: float) -> Fraction:
-        return (
-            self.amount * Fraction(old) / 100
-            if self.is_percent
-            else self.amount
-        )
+        if self.is_percent:
+            return self.amount * Fraction(old) / 100
+        return self.amount
 
 
 def _parse_budget(metric: str, text: str) -> Budget:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Pair = tuple[Part | None, Part | None]  # old and new; None where one lacks it
 
 _NUMBERING = re.compile(r"(?:[_-]\d+)+(?=[/:]|$)")
-_MANY_PARTS = 2000  # from which difflib may cut corners
+_MANY_PARTS = 2000  # above this, difflib uses its faster heuristic
 
 
 class Cause(TypedDict):
@@ -71,7 +71,7 @@ def _align(old: list[Part], new: list[Part]) -> Iterator[Pair]:
 
 def pair_up(old: list[Part], new: list[Part]) -> Iterator[Pair]:
     """Pair the parts whose names differ only by their numbers, or by the
-    model's own scope, which an export has and a Keras file's rows have not."""
+    model's own scope, which an export's names have and a Keras file's lack."""
     choices = [
         (_by_bare_name(old), _by_bare_name(new)),
         (_by_bare_name(old, without_model=True), _by_bare_name(new)),

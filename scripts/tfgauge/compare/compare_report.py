@@ -76,10 +76,11 @@ def _how_timed(row: MetricRow) -> list[str]:
 
 def _dtype_table(old: dict[str, int], new: dict[str, int], form: str) -> str:
     """Only a TFLite model's result has its MACs by dtype."""
-    rows: list[list[Cell]] = [
-        [dtype, *(side.get(dtype, 0) if side else None for side in (old, new))]
-        for dtype in old | new
-    ]
+    rows: list[list[Cell]] = []
+    for dtype in old | new:
+        old_macs = old.get(dtype, 0) if old else None
+        new_macs = new.get(dtype, 0) if new else None
+        rows.append([dtype, old_macs, new_macs])
     return tables.render(["MACs by dtype", "Old", "New"], rows, form)
 
 

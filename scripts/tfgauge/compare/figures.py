@@ -23,6 +23,8 @@ COUNTS = (
     "nonzero_params",
     "bytes",
 )
+# Those of model_prof's counts that add up weights.
+WEIGHT_COUNTS = ("params", "trainable_params", "nonzero_params", "bytes")
 
 
 class Part(NamedTuple):
@@ -45,6 +47,7 @@ class Figures:
     timings: dict[str, Samples] = field(default_factory=dict)  # by title
     parts: list[Part] = field(default_factory=list)
     is_partial: bool = False
+    has_partial_params: bool = False  # even if its FLOPs are complete
     inputs: dict[str, Shape] = field(default_factory=dict)
     batch_is_a_setting: bool = False  # so the inputs' first sizes do not matter
     output_count: int = 0
@@ -61,7 +64,8 @@ def _parts(
     parts = []
     for row in rows:
         amounts = {metric: cast(int, row.get(metric, 0)) for metric in metrics}
-        if not isinstance(name := row["name"], str):
+        name = row["name"]
+        if not isinstance(name, str):
             raise TypeError(f"{name} is no name")
         parts.append(Part(name, amounts))
     return parts
@@ -105,6 +109,7 @@ def _add_profile(figures: Figures, result: ProfileResult) -> None:
         metrics += ["nonzero_macs", "nonzero_params"]
     figures.parts = _parts(rows, metrics)
     figures.is_partial = bool(result.get("uncounted"))
+    figures.has_partial_params = bool(result.get("params_partial"))
 
 
 def _add_cost(figures: Figures, result: CostResult) -> None:

@@ -1,8 +1,8 @@
 """Time two models in turns, so that the machine's drift hits both alike.
 
-A session can be a few percent slower than its twin for all its life, by where
-its tensors happen to lie. So each round has fresh sessions, and the interval
-comes from how much the rounds differ.
+One session of a model can stay a few percent slower than another, depending on
+where in memory its tensors lie. So each round has fresh sessions, and the
+interval comes from how much the rounds differ.
 """
 
 import contextlib
@@ -38,11 +38,18 @@ class PairedTiming(NamedTuple):
     rounds: int
 
 
-def _one_run_ms(runner: Runnable, last_ms: float) -> float:
-    """A short run would pay for the caches that the other model has used."""
-    if last_ms < timing.SHORT_MS:
+def _one_run_ms(runner: Runnable, is_short: bool) -> float:
+    """A short run is timed after an untimed one, which refills the caches that
+    the other model has used."""
+    if is_short:
         runner.run()
     return timing.milliseconds(runner.run)
+
+
+def _is_round_over(pair_count: int, schedule: Schedule, end: float) -> bool:
+    if schedule.steps:
+        return pair_count >= schedule.steps
+    return pair_count >= _FEWEST_PAIRS and time.monotonic() >= end
 
 
 def _one_round(
@@ -55,14 +62,13 @@ def _one_round(
             runner.run()
             timing.repeat(runner.run, schedule.warmup, usual=2)
         shortest_ms = min(timing.milliseconds(each.run) for each in runners)
+        is_short = shortest_ms < timing.SHORT_MS
         samples: list[list[float]] = [[], []]
         end = time.monotonic() + _ROUND_SECONDS
-        while len(samples[0]) < (schedule.steps or _FEWEST_PAIRS) or (
-            not schedule.steps and time.monotonic() < end
-        ):
+        while not _is_round_over(len(samples[0]), schedule, end):
             order = [1, 0] if len(samples[0]) % 2 else [0, 1]
             for side in order:
-                samples[side].append(_one_run_ms(runners[side], shortest_ms))
+                samples[side].append(_one_run_ms(runners[side], is_short))
     return samples
 
 
@@ -82,7 +88,9 @@ def time_both(
         else:
             old_ms, new_ms = _one_round([old, new], schedule)
         pairs = zip(old_ms, new_ms, strict=True)
-        ratios.append(statistics.median(b / a for a, b in pairs))
+        ratios.append(
+            statistics.median(after / before for before, after in pairs)
+        )
         medians_ms.append(statistics.median(old_ms))
         if len(ratios) < FEWEST_ROUNDS:
             continue

@@ -22,8 +22,8 @@ OVER_BUDGET = "over budget"
 NOT_COMPARABLE = "not comparable"
 NOT_GATED = "not gated"
 
-# What separate processes differ by, however long each is timed. The probe
-# corrects less of that in a short model.
+# Timings in separate processes differ by these factors, however many runs each
+# has. The speed probe corrects less of that for a model with a short latency.
 _LEAST_NOISE = 1.08
 _LEAST_NOISE_IF_SHORT = 1.2
 _SHORT_MS = 20
@@ -113,7 +113,7 @@ def _steady_times(timing: Samples) -> list[float]:
 
 
 def _typical_probe_ms(timing: Samples) -> float:
-    """The one time that stands for all of them in judge_timing()."""
+    """The probe time by which judge_timing() in effect divides the median."""
     steady = statistics.geometric_mean(_steady_times(timing))
     return statistics.median(timing.samples_ms) / steady
 

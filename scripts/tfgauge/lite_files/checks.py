@@ -36,12 +36,12 @@ def check_subgraph(subgraph: Subgraph) -> None:
 
 
 def _check_calls(file: LiteFile) -> None:
-    """Each round takes away the subgraphs that call none that is left."""
+    """Find cycles, by removing in rounds the subgraphs that call no other."""
     left = {
         number: {called for op in each.operators for called in op.subgraphs}
         for number, each in enumerate(file.subgraphs)
     }
-    if not set().union(*left.values()) <= left.keys():
+    if any(called - left.keys() for called in left.values()):
         raise Damaged("it calls a subgraph that it does not have")
     for _ in range(_DEEPEST_CALLS):
         left = {

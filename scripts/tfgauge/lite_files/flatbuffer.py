@@ -1,4 +1,4 @@
-"""Read a flatbuffer, believing none of its offsets and lengths.
+"""Read a flatbuffer, checking every offset and length.
 
 The readers that are generated from TFLite's schema check no bounds, cannot say
 where in the file a value lies, and know only the ops of their own release.
@@ -16,7 +16,7 @@ _LAYOUTS = {code: struct.Struct(f"<{code}") for code in "bBHiIqQ"}
 
 
 class Span(NamedTuple):
-    """A stretch of the file."""
+    """A range of the file's bytes."""
 
     start: int
     size: int
@@ -43,7 +43,8 @@ class FlatBuffer:
         return self.data[span.start : span.start + span.size]
 
     def numbers(self, code: str, start: int, count: int) -> tuple[Any, ...]:
-        self._allowance -= self.span(start, count * struct.calcsize(code)).size
+        span = self.span(start, count * struct.calcsize(code))
+        self._allowance -= span.size
         if self._allowance < 0:
             raise Damaged("its parts overlap")
         return struct.unpack_from(f"<{count}{code}", self.data, start)
@@ -52,7 +53,7 @@ class FlatBuffer:
         layout = _LAYOUTS[code]
         end = start + layout.size
         if start < 0 or end > self.end:
-            self.span(start, layout.size)
+            self.span(start, layout.size)  # which checks the bounds
         number: int = layout.unpack_from(self.data, start)[0]
         return number
 

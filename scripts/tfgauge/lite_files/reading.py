@@ -63,10 +63,14 @@ class _Reader:
             raise Damaged(f"its schema is of version {version}")
         self.parts: dict[str, set[Span]] = defaultdict(set)
         self.op_codes = [_op_code(table) for table in self.model.tables(1)]
-        self.buffers = [self._bytes(t, 0, 1) for t in self.model.tables(4)]
+        self.buffers = [
+            self._bytes(table, slot=0, offset_slot=1)
+            for table in self.model.tables(4)
+        ]
 
     def _bytes(self, table: Table, slot: int, offset_slot: int) -> Span:
-        """In a file of over 2 GiB, they lie after the flatbuffer."""
+        """A vector of bytes. In a file of over 2 GiB it lies after the
+        flatbuffer, and the table has its offset and size."""
         start = table.number(offset_slot, "Q")
         if start > 1:
             return self.buffer.span(start, table.number(offset_slot + 1, "Q"))
@@ -157,7 +161,7 @@ class _Reader:
         op_type, is_custom = _item(
             self.op_codes, table.number(0, "I"), "op code"
         )
-        custom_options = self._bytes(table, 5, 9)
+        custom_options = self._bytes(table, slot=5, offset_slot=9)
         self.parts["custom ops' data"].add(custom_options)
         options = {}
         if not is_custom:

@@ -153,7 +153,8 @@ def sparse_values(
 
 def count_nonzero(file: LiteFile, tensor: Tensor) -> int:
     if tensor.sparsity:
-        return int(np.sum(sparse_values(file, tensor, tensor.sparsity)[1] != 0))
+        _, stored = sparse_values(file, tensor, tensor.sparsity)
+        return int(np.sum(stored != 0))
     step = 2**20
     return sum(
         int(np.sum(dense_values(file, tensor, start, start + step) != 0))

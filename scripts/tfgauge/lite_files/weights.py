@@ -73,9 +73,9 @@ def kernel_places(operator: Operator) -> tuple[int, ...]:
 def constants_behind(
     subgraph: Subgraph, passed: dict[int, Tensor] | None = None
 ) -> dict[int, Tensor]:
-    """For each tensor that is a constant, or one in another form: that one.
+    """The constant that each tensor is, or is decoded, cast or reshaped from.
 
-    `passed` has the constants that its caller gives it.
+    `passed` has the constants that the calling op gives the subgraph.
     """
     found = {
         index: tensor

@@ -39,16 +39,15 @@ def _checksum(data: bytes) -> bytes:
 
 
 def _write_block(file: BinaryIO, entries: list[Entry]) -> bytes:
-    """Returns its place. Each key is spelled out, so a search can start at
-    any."""
+    """Returns the block's offset and size, encoded. No key shares a prefix
+    with the one before, so each entry is a restart point for a search."""
     records = [
         varint(0) + varint(len(key)) + varint(len(value)) + key + value
         for key, value in entries
     ]
     starts = [0, *itertools.accumulate(map(len, records[:-1]))]
-    block = b"".join(records) + struct.pack(
-        f"<{len(starts) + 1}I", *starts, len(starts)
-    )
+    restarts = struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))
+    block = b"".join(records) + restarts
     place = varint(file.tell()) + varint(len(block))
     block += b"\0"  # it is not compressed
     file.write(block + _checksum(block))
@@ -85,21 +84,17 @@ def _copy_data(
     source: BundleStore, dropped: set[str], file: BinaryIO
 ) -> Iterator[Entry]:
     """Yields the entry of each tensor or slice that it has written."""
-    for key, entry in bundle_index.read_table(
-        files.read(source.path + ".index")
-    ):
+    index = files.read(source.path + ".index")
+    for key, entry in bundle_index.read_table(index):
         if not key:  # the header
-            yield (
-                key,
-                protos.number_field(NUM_SHARDS, 1)
-                + protos.without(entry, [NUM_SHARDS]),
-            )
+            one_shard = protos.number_field(NUM_SHARDS, 1)
+            yield key, one_shard + protos.without(entry, [NUM_SHARDS])
             continue
         name = bundle_index.tensor_of(key)
         if name in dropped:
             continue
         message = dict(read_fields(entry))
-        if SLICES in message:  # which have its data
+        if SLICES in message:  # the slices' own entries have its data
             yield key, entry
             continue
         offset = protos.number_field(OFFSET, file.tell())

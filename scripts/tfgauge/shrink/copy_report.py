@@ -9,15 +9,15 @@ from tfgauge.results.sizes_keys import SavedCopy
 _USUAL_NAMES = 3
 
 
-def _some(store: Store, keys: list[str], top: int | None) -> str:
+def _summary(store: Store, keys: list[str], top: int | None) -> str:
     """How many they are, their size, and the largest ones' names."""
     tensors = sorted(
         (store.tensors[key] for key in keys), key=lambda t: -t.bytes
     )
     size = show_size(sum(tensor.bytes for tensor in tensors))
     names = (tensor.label or tensor.name for tensor in tensors)
-    some = name_a_few(names, top or _USUAL_NAMES)
-    return f"{len(keys):,} tensor(s), {size}: {some}"
+    largest = name_a_few(names, top or _USUAL_NAMES)
+    return f"{len(keys):,} tensor(s), {size}: {largest}"
 
 
 def _how_to_load(store: Store) -> list[str]:
@@ -31,22 +31,21 @@ def _how_to_load(store: Store) -> list[str]:
 
 
 def lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
-    less = saved["saved_bytes"]
+    saved_bytes = saved["saved_bytes"]
     first = f"Wrote {saved['path']}: {show_size(saved['disk_bytes'])}"
-    if less > 0:
-        share = show_share(less, store.disk_bytes)
-        first += f", which saves {show_size(less)} ({share})"
+    if saved_bytes > 0:
+        share = show_share(saved_bytes, store.disk_bytes)
+        first += f", which saves {show_size(saved_bytes)} ({share})"
     else:
         first += ", which is no smaller"
     found = [first]
     if saved["dropped"]:
-        found.append(
-            f"Dropped as training state: {_some(store, saved['dropped'], top)}"
-        )
+        dropped = _summary(store, saved["dropped"], top)
+        found.append(f"Dropped as training state: {dropped}")
     else:
         found.append("Nothing was dropped: no tensor is surely training state.")
     if saved["kept_averages"]:
-        averages = _some(store, saved["kept_averages"], top)
+        averages = _summary(store, saved["kept_averages"], top)
         found.append(f"Kept as moving averages: {averages}")
         if store.tensors[saved["kept_averages"][0]].optimizer:
             found.append(
@@ -54,9 +53,8 @@ def lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
                 "optimizer's finalize_variable_values() before saving."
             )
     if saved["kept_in_doubt"]:
-        found.append(
-            f"Kept in doubt: {_some(store, saved['kept_in_doubt'], top)}"
-        )
+        in_doubt = _summary(store, saved["kept_in_doubt"], top)
+        found.append(f"Kept in doubt: {in_doubt}")
     count = len(store.tensors) - len(saved["dropped"])
     found.append(f"The copy was read back: its {count:,} tensor(s) are intact.")
     if saved["dropped"] and not saved["kept_in_doubt"]:

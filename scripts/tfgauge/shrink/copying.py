@@ -22,6 +22,7 @@ from tfgauge.shrink import (
 )
 
 _KERAS_SUFFIXES = (".weights.h5", ".keras", ".h5")
+_KERAS_KINDS = (*KERAS_KINDS, FileKind.KERAS_SHARDS)
 
 
 def _paths_of(source: str, target: str) -> list[str]:
@@ -40,10 +41,8 @@ def check_target(
             "variables. Export the model again, without its optimizer."
         )
     is_v2 = files.is_file(source + ".index")
-    is_keras = not locate.is_checkpoint(source) and kind_of(source) in (
-        *KERAS_KINDS,
-        FileKind.KERAS_SHARDS,
-    )
+    is_checkpoint = locate.is_checkpoint(source)
+    is_keras = not is_checkpoint and kind_of(source) in _KERAS_KINDS
     if not is_v2 and not is_keras:
         raise UserError(
             "--save_inference copies V2 checkpoints, .keras, .h5 and "
@@ -59,8 +58,9 @@ def check_target(
     taken = [target, *paths]
     if is_v2 and not files.has_scheme(target):
         taken += [target + ".meta", *locate.shards_of(target + ".data")]
-    for path in filter(os.path.lexists, taken):
-        raise UserError(f"{path} exists, and will not be overwritten.")
+    for path in taken:
+        if os.path.lexists(path):
+            raise UserError(f"{path} exists, and will not be overwritten.")
     files.check_outputs([*paths, json_path], locate.companions(source))
 
 
@@ -78,8 +78,18 @@ def _content(store: Store, name: str) -> Iterable[object]:
     return (run.values.tobytes() for run in store.runs(name))
 
 
+def _checksums_of_assets(archive: zipfile.ZipFile) -> dict[str, int]:
+    """Of the members that are copied unchanged, by name."""
+    changed = (keras_writer.CONFIG_MEMBER, keras_writer.WEIGHTS_MEMBER)
+    return {
+        member.filename: member.CRC
+        for member in archive.infolist()
+        if member.filename not in changed
+    }
+
+
 def _check_members(source: str, copy: str, is_uncompiled: bool) -> None:
-    """Reading a member verifies its checksum, and those must be equal."""
+    """The copy's checksums must be the source's, and true of its data."""
     with (
         files.open_binary(source) as file,
         zipfile.ZipFile(file) as old,
@@ -88,17 +98,9 @@ def _check_members(source: str, copy: str, is_uncompiled: bool) -> None:
         config = old.read(keras_writer.CONFIG_MEMBER)
         if is_uncompiled:
             config = keras_writer.uncompiled(config)
-        changed = (keras_writer.CONFIG_MEMBER, keras_writer.WEIGHTS_MEMBER)
-        old_sums, new_sums = (
-            {
-                m.filename: m.CRC
-                for m in each.infolist()
-                if m.filename not in changed
-            }
-            for each in (old, new)
-        )
-        is_same = old_sums == new_sums and config == new.read(changed[0])
-        if not is_same or new.testzip():
+        is_same_config = config == new.read(keras_writer.CONFIG_MEMBER)
+        has_same_assets = _checksums_of_assets(old) == _checksums_of_assets(new)
+        if not is_same_config or not has_same_assets or new.testzip():
             raise Damaged("its config or its assets differ")
 
 
@@ -111,9 +113,8 @@ def _check_copy(source: Store, dropped: set[str], path: str) -> None:
         if (tensor.dtype, tensor.shape) != (original.dtype, original.shape):
             raise Damaged(f"{name} has another shape")
         if name == structured_roles.OBJECT_GRAPH and dropped:
-            is_same = copy.text(name) == object_graph.without(
-                source.text(name), dropped
-            )
+            expected = object_graph.without(source.text(name), dropped)
+            is_same = copy.text(name) == expected
         else:
             pairs = itertools.zip_longest(
                 _content(source, name), _content(copy, name)
@@ -137,7 +138,7 @@ def _write(store: Store, dropped: set[str], path: str, target: str) -> None:
 
 
 def save(store: Store, target: str, warnings: list[str]) -> SavedCopy:
-    """The store's data must have been found whole."""
+    """Write the copy. The caller has checked the store's data for damage."""
     choice = training_state.choose(store)
     paths = _paths_of(store.path, target)
     try:

@@ -12,7 +12,8 @@ _CHILDREN = 1
 _ATTRIBUTES = 2
 _SLOTS = 3
 _ATTRIBUTE_KEY = 3
-_REFERENCES = {_CHILDREN: 1, _SLOTS: 3}  # the field that has the other's number
+# In a reference to a child or a slot, the field with that object's place.
+_REFERENCES = {_CHILDREN: 1, _SLOTS: 3}
 
 
 def _keys_of(saved_object: bytes) -> set[str]:
@@ -34,17 +35,15 @@ def _stays(
 def without(graph: bytes, dropped: set[str]) -> bytes:
     """Objects go by their place, so one that is gone stays as an empty one."""
     objects = submessages(graph, _OBJECTS)
-    # The graph has an iterator's key without the end that its tensor's has.
+    # An iterator's tensor has the suffix _STATE, which its key here lacks.
     dropped = dropped | {
         key.removesuffix("_STATE") for key in dropped if "/ITERATOR" in key
     }
-    gone = {
-        place
-        for place, each in enumerate(objects)
-        if _keys_of(each)
-        and _keys_of(each) <= dropped
-        and not submessages(each, _CHILDREN)
-    }
+    gone = set()
+    for place, each in enumerate(objects):
+        keys = _keys_of(each)
+        if keys and keys <= dropped and not submessages(each, _CHILDREN):
+            gone.add(place)
     fields = []
     for each in objects:
         kept = [

@@ -95,7 +95,7 @@ class _Likeness:
         )
 
     def has_the_scale(self, slot: Tensor) -> bool:
-        """As an average has that lags far behind."""
+        """Could it be an average that lags far behind its weight?"""
         return any(
             norm(weight) / 8 < norm(own) < 8 * norm(weight) and own.min() < 0
             for own, weight in self._beside_weights(slot)
@@ -105,7 +105,7 @@ class _Likeness:
 def _sort_slots(
     tensors: list[Tensor], likeness: _Likeness, settings: Settings
 ) -> Choice:
-    """The variables of one Keras optimizer."""
+    """Decide which variables of one Keras optimizer can be dropped."""
     every = {tensor.name for tensor in tensors}
     if settings and not settings.get("use_ema"):
         return Choice(every, set(), set())
@@ -119,14 +119,12 @@ def _sort_slots(
     for kind, slots in candidates.items():
         names = {slot.name for slot in slots}
         is_close = any(map(likeness.is_close, slots))
-        if kind and (is_close or (settings and len(candidates) == 1)):
+        may_lag_behind = kind and any(map(likeness.has_the_scale, slots))
+        # Settings that get this far have use_ema, so one kind is the averages.
+        is_the_only_candidate = bool(settings) and len(candidates) == 1
+        if kind and (is_close or is_the_only_candidate):
             averages |= names
-        elif (
-            is_close
-            or settings
-            or kind
-            and any(map(likeness.has_the_scale, slots))
-        ):
+        elif is_close or settings or may_lag_behind:
             in_doubt |= names
     if averages:  # it has only one kind of them
         in_doubt = set()

@@ -29,7 +29,7 @@ def _sort_in(store: Store, sizes: dict[str, int]) -> None:
 
 
 def add_folder(store: Store, folder: str) -> None:
-    """A SavedModel's, or that of a .keras file that was not zipped."""
+    """Add the other files of a SavedModel or an unzipped .keras file."""
     own = {os.path.normpath(path) for path in store.own_files}
     sizes = {
         os.path.relpath(path, folder or "."): files.size(path)
@@ -47,7 +47,7 @@ def add_folder(store: Store, folder: str) -> None:
 
 
 def add_members(store: Store) -> None:
-    """Of a .keras file, as they are stored."""
+    """Add the other members of a .keras file, at their compressed sizes."""
     import zipfile
 
     with (

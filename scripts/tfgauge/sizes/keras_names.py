@@ -18,6 +18,9 @@ from tfgauge.keras_files.hdf5_weights import split_path
 from tfgauge.sizes import keras_slots
 
 _STATISTICS = ["moving_mean", "moving_variance"]
+# The setting that turns off each variable of a normalization layer.
+_SWITCHES = {"gamma": "scale", "beta": "center"}
+_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
 # By the name of the class, as Keras writes it without its number.
 _VARIABLES = {
     r"(sync_)?batch_?normalization": ["gamma", "beta", *_STATISTICS],
@@ -51,7 +54,9 @@ def _add_layers(
     seen: Counter[str] = Counter()
     for entry in settings.get("layers", []):
         kind = entry["class_name"]
-        group = f"{path}layers/{kind}{seen[kind] or ''}"
+        group = f"{path}layers/{kind}"
+        if seen[kind]:
+            group += f"_{seen[kind]}"
         seen[kind] += 1
         found[_plain(group)] = entry["config"]
         _add_layers(entry["config"], f"{group}/", found)
@@ -80,7 +85,7 @@ def _by_shapes(tensors: list[Tensor], hints: str) -> list[str]:
 def _variable_names(
     group: list[str], layer_name: str, tensors: list[Tensor], settings: Settings
 ) -> list[str]:
-    """As many as are known, in order."""
+    """The names of a layer's variables in order, as far as they are known."""
     is_in_list = group[-2:-1] == ["layers"]
     kinds = [group[-1]] if is_in_list else [*group[-1:], layer_name]
     names: list[str] = []
@@ -92,8 +97,12 @@ def _variable_names(
     if not names and not is_in_list:
         names = _by_shapes(tensors, " ".join(kinds))
     if "gamma" in names and len(tensors) < len(names):
-        absent = {"gamma": "scale", "beta": "center"}
-        names = [n for n in names if settings.get(absent.get(n, ""), True)]
+        turned_off = [
+            name
+            for name, switch in _SWITCHES.items()
+            if not settings.get(switch, True)
+        ]
+        names = [name for name in names if name not in turned_off]
         return names if len(names) == len(tensors) else []
     is_quantized = "int" in tensors[0].dtype  # then scales follow the kernel
     return names[:1] if is_quantized or len(tensors) > len(names) else names
@@ -118,10 +127,7 @@ class _Namer:
             is_list = path not in self.names and depth < len(group)
             if isinstance(name, str):
                 names.append(name)
-            elif not is_list or part not in (
-                "layers",
-                "_layer_checkpoint_dependencies",
-            ):
+            elif not is_list or part not in _LAYER_LISTS:
                 names.append(part)
         return names
 
@@ -192,7 +198,8 @@ def add_labels(store: Store) -> None:
     parts = hdf5_files(store)
     if all(split_path(key)[-2:-1] == ["vars"] for key in store.tensors):
         _label_numbered(store, parts)
-    elif not {"model_weights", "layer_names"}.isdisjoint(
-        [*parts[0].file, *parts[0].file.attrs]
-    ):
+        return
+    root = parts[0].file
+    top_names = {*root, *root.attrs}
+    if "model_weights" in top_names or "layer_names" in top_names:
         _label_named(store)

@@ -31,7 +31,7 @@ _MAIN_SLOTS = {
 }
 _UNKNOWN_PAIR = ["first_slot", "second_slot"]
 _MOST_OTHER_PASSES = 4  # for averages, accumulated gradients, AMSGrad and so on
-# Keras stores a layer's attributes by the alphabet, and makes them in this
+# Keras stores a layer's attributes alphabetically, but makes them in this
 # order.
 _ATTRIBUTES = """
     query_dense key_dense value_dense output_dense forward_layer backward_layer
@@ -72,10 +72,13 @@ class Order:
             if own != other:
                 break
             shared.append(own)
-        own, other = own.lstrip("_"), other.lstrip("_")
+        # These are the first parts in which the two paths differ.
+        own = own.lstrip("_")
+        other = other.lstrip("_")
         if own in _ATTRIBUTES and other in _ATTRIBUTES:
             return _ATTRIBUTES.index(own) - _ATTRIBUTES.index(other)
-        if not shared or "/".join(shared) in self._objects:  # and so no list
+        # Only the members of a list are written in the order of their making.
+        if not shared or "/".join(shared) in self._objects:
             raise _InDoubt
         return -1 if self._place(first) < self._place(second) else 1
 
@@ -90,8 +93,9 @@ class Order:
 def _arrangements(
     slots: list[Tensor], main: int
 ) -> Iterator[tuple[Columns, int]]:
-    """Each way that the slots may be of passes, and which column is the main
-    pass's first."""
+    """Each way to split the slots into passes whose shapes agree, with the
+    number of columns before the main pass, which has `main` slots a variable.
+    """
     for others in range(_MOST_OTHER_PASSES + 1):
         count, rest = divmod(len(slots), main + others)
         if rest or not count:
@@ -100,19 +104,18 @@ def _arrangements(
             columns = [
                 slots[i : i + count] for i in range(0, len(slots), count)
             ]
+            # The main pass interleaves its slots, variable by variable.
             together = slots[before * count : (before + main) * count]
             columns[before : before + main] = [
                 together[i::main] for i in range(main)
             ]
-            if (
-                len({tuple(slot.shape for slot in each) for each in columns})
-                == 1
-            ):
+            shapes = {tuple(slot.shape for slot in each) for each in columns}
+            if len(shapes) == 1:
                 yield columns, before
 
 
 def main_slots(name: str, settings: Settings) -> list[str]:
-    """Those of an optimizer of this class; none if they are not known."""
+    """The slots of this optimizer class's main pass; none if not known."""
     name = name.lower().rstrip("_0123456789").replace("_", "")
     if name == "sgd" and not settings.get("momentum"):
         return []  # a slot may as well be an average
@@ -134,7 +137,8 @@ def _find_passes(
     `shapes` are those of the trained variables."""
     found: dict[str, list[Tensor]] = {}
     most = 0
-    for names in [main] if main else [[f"{OTHER_SLOT}0"], _UNKNOWN_PAIR]:
+    possible_mains = [main] if main else [[f"{OTHER_SLOT}0"], _UNKNOWN_PAIR]
+    for names in possible_mains:
         for columns, before in _arrangements(slots, len(names)):
             fits = Counter(slot.shape for slot in columns[0]) <= shapes
             if fits and len(columns[0]) > most:
@@ -153,7 +157,8 @@ def label(
 ) -> None:
     """`tensors` are those of the optimizer that has this group, by number."""
     for number, tensor in tensors.items():
-        tensor.label = f"{group}/{number or 'iteration'}"
+        own_name = "iteration" if number == 0 else str(number)
+        tensor.label = f"{group}/{own_name}"
     rate = tensors.get(1)
     if main and rate and not rate.shape and "float" in rate.dtype:
         rate.label = f"{group}/learning_rate"
@@ -176,5 +181,7 @@ def label(
         owners = {shape: iter(each) for shape, each in variables.items()}
         for slot in column:
             slot.slot_kind = f"{group}/{kind}"
-            if owner := next(owners.get(slot.shape, iter(())), None):
+            if slot.shape not in owners:
+                continue
+            if owner := next(owners[slot.shape], None):
                 slot.label = f"{group}/{owner.label}/{kind}"

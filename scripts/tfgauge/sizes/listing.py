@@ -27,7 +27,7 @@ class BadSelection(UserError):
 
 
 def open_whole(source: str, given: str) -> Store:
-    """With the user's names, and with the rest of the model that it is of.
+    """Open a store, with its layers' names and its model's other files.
 
     `source` is what locate.find_weights made of the path that was `given`.
     """
@@ -146,10 +146,10 @@ def damage_in(listing: Listing) -> list[str]:
 
 
 def check(listing: Listing) -> CheckedFile:
-    """Of a listing whose data has been read. Damage comes first."""
+    """The problems of a listing whose data has been read, damage first."""
     problems = damage_in(listing)
     problems += [
-        _problem(r) for r in listing.rows if r["stats"] and is_broken(r)
+        _problem(row) for row in listing.rows if row["stats"] and is_broken(row)
     ]
     checked: CheckedFile = {"path": listing.store.path, "problems": problems}
     unknown = [

@@ -24,7 +24,7 @@ def _name_of(tensor: Tensor) -> str:
 
 
 def _by_label(store: Store) -> dict[str, Tensor]:
-    """Those whose key says less than their name, which is theirs alone."""
+    """The tensors that have a unique label, and only a position for a key."""
     uses = Counter(map(_name_of, store.tensors.values()))
     is_of_keras = store.format in KERAS_FORMATS
     return {
@@ -39,9 +39,9 @@ def _by_label(store: Store) -> dict[str, Tensor]:
 
 def _is_only_numbered(tensor: Tensor) -> bool:
     """A slot whose variable is not known."""
-    return bool(tensor.optimizer) and bool(
-        re.fullmatch(r"[^/]+/\d+", tensor.label)
-    )
+    if not tensor.optimizer:
+        return False
+    return bool(re.fullmatch(r"[^/]+/\d+", tensor.label))
 
 
 def _shapes(store: Store) -> dict[str, tuple[int, ...]]:
@@ -66,9 +66,8 @@ def _partners(old: Store, new: Store) -> dict[str, str]:
         before = _name_of(old.tensors[key])
         after = _name_of(new.tensors[key])
         are_named = before in old_labels and after in new_labels
-        if not are_named or _NUMBERING.sub("", before) == _NUMBERING.sub(
-            "", after
-        ):
+        are_alike = _NUMBERING.sub("", before) == _NUMBERING.sub("", after)
+        if not are_named or are_alike:
             partners[key] = key
     return partners
 
@@ -79,9 +78,12 @@ def pair_up(
     """The pairs that have one of these tensors."""
     partners = _partners(old, new)
     origins = {after: before for before, after in partners.items()}
-    keys = [(key, partners.get(key)) for key in old_keys]
-    every = [*keys, *((origins.get(key), key) for key in new_keys)]
-    return [
-        (old.tensors.get(before or ""), new.tensors.get(after or ""))
-        for before, after in dict.fromkeys(every)
-    ]
+    key_pairs: list[tuple[str | None, str | None]] = []
+    key_pairs += [(key, partners.get(key)) for key in old_keys]
+    key_pairs += [(origins.get(key), key) for key in new_keys]
+    pairs = []
+    for old_key, new_key in dict.fromkeys(key_pairs):
+        before = None if old_key is None else old.tensors[old_key]
+        after = None if new_key is None else new.tensors[new_key]
+        pairs.append((before, after))
+    return pairs

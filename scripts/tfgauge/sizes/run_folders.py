@@ -51,5 +51,6 @@ def others_beside(source: str, given: str) -> tuple[str, int]:
         alike = locate.checkpoints_in(folder)
     else:
         alike = locate.array_files_in(folder)
-        alike = alike if source in alike else []
+        if source not in alike:
+            alike = []
     return folder or ".", max(0, len(alike) - 1)

@@ -49,14 +49,16 @@ def _table(result: RunResult, form: str, top: int | None) -> str:
     rows = result["checkpoints"]
     roles = _role_titles(rows)
     is_read = any("broken" in row or row["is_damaged"] for row in rows)
+    has_norms = any("weight_norm" in row for row in rows)
+    shown = rows[-top:] if top else rows
     table = []
-    for row in rows[-(top or len(rows)) :]:
+    for row in shown:
         cells: dict[str, Cell] = {"Checkpoint": _name(row, result)}
         cells["Step"] = None if row["step"] is None else str(row["step"])
         cells["Size"] = _size(row["disk_bytes"], form)
         for role, title in roles.items():
             cells[title] = _size(row["bytes_by_role"].get(role), form)
-        if any("weight_norm" in each for each in rows):
+        if has_norms:
             cells["Weight norm"] = _figure(row.get("weight_norm"), ".6g", form)
             cells["Moved"] = _figure(row.get("moved"), ".4g", form)
             cells["Of the norm"] = _figure(

@@ -20,7 +20,7 @@ from tfgauge.sizes import verdicts
 _MIB = 2**20
 _STATS = ["min", "mean", "max", "std", "zeros", "nan", "inf"]
 _ORIGINAL_STATS = _STATS[:3]
-_SMALL_BYTES = 0.005 * _MIB  # less reads 0.00 Mb
+_SMALL_BYTES = 0.005 * _MIB  # anything smaller prints as 0.00 Mb
 
 
 def _stats_of(row: TensorRow, keys: list[str]) -> list[float | None]:
@@ -247,12 +247,11 @@ def _diff_table(result: SizesResult, form: str, top: int | None) -> str:
         if kind == "unchanged" and form != "csv":
             continue
         for change in verdicts.furthest_first(changes)[:top]:
-            rows.append(
-                [kind, title_of(change), verdicts.describe_change(change)]
-            )
+            how = verdicts.describe_change(change)
             if form == "csv":
-                rows[-1][1] = change["name"]
-                rows[-1].append(change.get("variable"))
+                rows.append([kind, change["name"], how, change.get("variable")])
+            else:
+                rows.append([kind, title_of(change), how])
     header = ["change", "name", "how"]
     if form == "csv":
         header.append("variable")

@@ -45,19 +45,22 @@ class Movement:
     def add(self, old: Array, new: Array) -> None:
         import numpy as np
 
-        wide_type = np.complex128 if old.dtype.kind == "c" else np.float64
+        is_complex = "c" in (old.dtype.kind, new.dtype.kind)
+        wide_type = np.complex128 if is_complex else np.float64
         wide_old = old.astype(wide_type)
         was_finite = np.isfinite(wide_old)
         norm = np.linalg.norm(wide_old[was_finite])
         self.old_norm = math.hypot(self.old_norm, norm)
-        if old.tobytes() == new.tobytes():
+        is_one_dtype = old.dtype == new.dtype
+        if is_one_dtype and old.tobytes() == new.tobytes():
             return
 
         self.is_same = False
         wide_new = new.astype(wide_type)
         flipped = was_finite != np.isfinite(wide_new)
         self.non_finite += int(np.count_nonzero(flipped))
-        if old.dtype.kind in "iu":  # a float64 would lose their last digits
+        if is_one_dtype and old.dtype.kind in "iu":
+            # A float64 would lose the last digits of large integers.
             gaps = np.maximum(old, new) - np.minimum(old, new)
             steps = gaps.view(f"u{old.itemsize}")
         else:

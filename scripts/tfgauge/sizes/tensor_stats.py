@@ -124,7 +124,7 @@ def _read_span(
 def _start_spans(
     pool: ThreadPoolExecutor, source: Store, tensor: Tensor
 ) -> _PendingSpans | None:
-    """Set the threads to a tensor, if it is one that can be read in spans."""
+    """Start reading a tensor on the threads, if it can be read in spans."""
     if not isinstance(source, BundleStore):
         return None
     if not _has_plain_bytes(source, tensor):

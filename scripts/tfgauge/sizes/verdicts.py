@@ -31,9 +31,9 @@ def framed(lines: list[str], form: str) -> str:
 def _outcome(entry: CheckedFile) -> str:
     if entry["problems"]:
         return "failed"
-    return (
-        "no fault, but not all checked" if "not_checked" in entry else "clean"
-    )
+    if "not_checked" in entry:
+        return "no fault, but not all checked"
+    return "clean"
 
 
 def of_check(checked: list[CheckedFile], top: int | None) -> list[str]:

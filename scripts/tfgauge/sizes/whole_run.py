@@ -23,15 +23,15 @@ from tfgauge.sizes.listing import Listing, Selection
 _STEP_COUNTER = re.compile(
     r"(.*/)?(global_step|_?iter(ations?)?|step)(:0|/\.ATTRIBUTES/.*)?"
 )
-_NO_WEIGHT_TYPES = ("int32", "int64", "uint32", "uint64", "bool")  # but ids
+# Tensors of these types hold ids or masks, and are left out of the norms.
+_NO_WEIGHT_TYPES = ("int32", "int64", "uint32", "uint64", "bool")
 
 
 def _stored_step(store: Store) -> int | None:
     for tensor in store.tensors.values():
-        is_named = _STEP_COUNTER.fullmatch(
-            tensor.name
-        ) or _STEP_COUNTER.fullmatch(tensor.label)
-        if is_named and roles.is_integer(tensor) and not tensor.shape:
+        if tensor.shape or not roles.is_integer(tensor):
+            continue
+        if any(map(_STEP_COUNTER.fullmatch, [tensor.name, tensor.label])):
             with contextlib.suppress(Damaged):
                 return int(store.array(tensor.name))
     return None
@@ -42,7 +42,7 @@ def _open(path: str) -> Store:
 
 
 def _in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
-    """With their steps. A step in a name counts first; those that have none
+    """The paths in order, with their steps. Those with no step in their name
     come last, by the step that they store and then by their age."""
     named = steps.by_name(folder, paths)
     stored: dict[str, int | None] = {}
@@ -81,29 +81,30 @@ def _norm(weights: list[TensorRow]) -> float | None:
         if stats is None or listing.is_broken(row):
             return None
         root_mean_square = math.hypot(stats["mean"] or 0, stats["std"] or 0)
-        norm = math.hypot(
-            norm, root_mean_square * math.sqrt(math.prod(row["shape"]))
-        )
+        own_norm = root_mean_square * math.sqrt(math.prod(row["shape"]))
+        norm = math.hypot(norm, own_norm)
     return norm
 
 
 def _distance(old: Listing, new: Listing) -> float | None:
-    """None unless they have the same weights."""
+    """None unless they have the same weights, and those can be compared."""
     old_keys = [row["name"] for row in _weights(old)]
     new_keys = [row["name"] for row in _weights(new)]
+    pairs = pairing.pair_up(old.store, new.store, old_keys, new_keys)
     distance = 0.0
-    for before, after in pairing.pair_up(
-        old.store, new.store, old_keys, new_keys
-    ):
+    for before, after in pairs:
         if before is None or after is None or before.shape != after.shape:
             return None
-        moved = tensor_diff.movement(old.store, new.store, before, after)
+        try:
+            moved = tensor_diff.movement(old.store, new.store, before, after)
+        except Damaged:  # such as a huge tensor of one repeated value
+            return None
         distance = math.hypot(distance, moved.step_norm)
     return distance
 
 
 def _files_named(path: str) -> list[str]:
-    """Those of a checkpoint that cannot be opened."""
+    """The files of a checkpoint, found without opening it."""
     alike = [path, path + ".index", *locate.shards_of(path + ".data")]
     return [*filter(files.is_file, alike), *files.all_under(path)]
 
@@ -125,18 +126,20 @@ class _Lister:
         return steps.series_of(row["path"], self.folder)
 
     def _add_statistics(self, row: CheckpointRow, listed: Listing) -> None:
-        norm = _norm(_weights(listed))
+        weights = _weights(listed)
+        norm = _norm(weights)
         row["weight_norm"] = norm
-        row["zero_share"] = listing.zero_share(_weights(listed))
+        row["zero_share"] = listing.zero_share(weights)
         row["moved"] = None
         row["moved_relative"] = None
-        if self._series(row) in self._last:
-            last, last_norm = self._last[self._series(row)]
+        series = self._series(row)
+        if series in self._last:
+            last, last_norm = self._last[series]
             if norm is not None and last_norm is not None:
                 row["moved"] = _distance(last, listed)
             if row["moved"] is not None and last_norm:
                 row["moved_relative"] = row["moved"] / last_norm
-        self._last[self._series(row)] = (listed, norm)
+        self._last[series] = (listed, norm)
 
     def _fill(self, row: CheckpointRow) -> None:
         store = _open(row["path"])
@@ -184,7 +187,7 @@ class _Lister:
 
 
 def files_of(folder: str) -> list[str]:
-    """Those that belong to its checkpoints, so that no output replaces one."""
+    """The files of a folder's checkpoints, which no output may replace."""
     found = []
     for path in run_folders.members(folder):
         found += locate.companions(path) + list(files.all_under(path))
@@ -206,7 +209,8 @@ def make_result(
     if not paths:
         raise UserError(f"There is no checkpoint in {folder}.")
     lister = _Lister(folder, selection, check, stats)
-    rows = [lister.row_of(*each) for each in _in_order(folder, paths).items()]
+    step_of = _in_order(folder, paths)
+    rows = [lister.row_of(path, step) for path, step in step_of.items()]
     by_role: Counter[str] = Counter()
     for row in rows:
         is_whole = row["disk_bytes"] == sum(row["bytes_by_role"].values())
