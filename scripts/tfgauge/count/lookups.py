@@ -33,26 +33,39 @@ def _rows_of_table(inferred: Inference, gather: Node) -> int | None:
     return shape[0] if shape and len(shape) > 1 and shape[0] > 0 else None
 
 
+def _last_of_range(inferred: Inference, node: Node) -> int | None:
+    """Of a rising Range, which may be of floats that are then cast."""
+    start, limit, step = map(inferred.value, data_inputs(node))
+    if start is None or limit is None or step is None or step <= 0:
+        return None
+    length = math.ceil((limit - start) / step)
+    if length <= 0:
+        return None
+    return int(start + (length - 1) * step)
+
+
 def _largest_index(inferred: Inference, tensor: str) -> int | None:
     """Of indices that are a range, as positions are."""
     source = walk.origin_node(inferred.nodes, tensor, _KEEP_VALUES)
-    if source is not None and source.op == "SelectV2":
-        # Keras wraps negative indices around, and leaves the others.
+    if source is None:
+        return None
+    if source.op == "SelectV2":
+        # Keras wraps negative indices around, as where(i < 0, i + rows, i).
+        condition = walk.origin_node(inferred.nodes, source.input[0])
+        if condition is None or condition.op != "Less":
+            return None
         return _largest_index(inferred, source.input[2])
-    if source is not None and source.op == "StridedSlice":
+    if source.op == "StridedSlice":
         whole = inferred.shape(source.input[0])
         part = inferred.shape(source.name)
         if whole is None or part is None or math.prod(whole) != math.prod(part):
             return None
         return _largest_index(inferred, source.input[0])  # it only adds an axis
-    if source is None or source.op not in ("Range", "Const"):
-        return None
     if source.op == "Const":
         return int(constant_array(source).max(initial=0))
-    start, limit, step = map(inferred.value, data_inputs(source))
-    if start is None or limit is None or step is None or step <= 0:
-        return None
-    return max(range(int(start), int(limit), int(step))[-1:], default=None)
+    if source.op == "Range":
+        return _last_of_range(inferred, source)
+    return None
 
 
 def warnings_about(inferred: Inference) -> list[str]:
