@@ -86,11 +86,13 @@ def print_model_analysis(
         {options.output_path, options.dump_to_file}, model.files
     )
     table = profiling.count(job, Settings(static=True), run_meta).table
+    # Only what the trace and the op log add is passed on, since nothing runs.
+    earlier_warnings = len(job.warnings)
     if run_meta is not None:
         op_times.charge(table, job, traces.usage_by_op(run_meta))
     if op_log is not None:
-        recorded_runs.apply_op_log(table, op_log)
-    for warning in table.warnings():
+        job.warnings += recorded_runs.apply_op_log(table, op_log)
+    for warning in table.warnings() + job.warnings[earlier_warnings:]:
         warnings.warn(warning, stacklevel=2)
 
     root = views.build(table, tfprof_cmd, options)

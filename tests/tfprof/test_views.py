@@ -68,9 +68,8 @@ def test_648_parameters():
         "DW/Initializer",
         "DW/read",
     ]
-    assert root.total_float_ops == 2 * (2 * 3 * 3 * 6) * (
-        6 * 6 * 3
-    )  # and no initializer
+    # The convolution, and no initializer.
+    assert root.total_float_ops == 2 * (2 * 3 * 3 * 6) * (6 * 6 * 3)
     for regex, params in (".*cpu.*", 648), (".*gpu.*", 0):
         assert (
             print_model_analysis(
@@ -170,13 +169,12 @@ def test_deep_graph():
         x = placeholder([2])
         for _ in range(5000):
             x = -x
-    node, depth = (
-        print_model_analysis(graph, None, None, "graph", EVERYTHING),
-        0,
-    )
+    node = print_model_analysis(graph, None, None, "graph", EVERYTHING)
+    depth = 0
     assert node.total_float_ops == 10_000
     while node.children:
-        node, depth = node.children[0], depth + 1
+        node = node.children[0]
+        depth += 1
     assert (node.name, depth) == ("x", 5001)
 
 
@@ -185,7 +183,8 @@ def test_every_kind_of_model_twice_and_the_host_unchanged():
     function = tf.function(lambda x: model(x)).get_concrete_function(
         tf.TensorSpec([1, 3])
     )
-    graph, path = graph_of(dense), checkpoint(dense)
+    graph = graph_of(dense)
+    path = checkpoint(dense)
     before = (
         graph.version,
         function.graph.version,
@@ -350,3 +349,16 @@ def test_recorded_run_counts_a_gpu_kernel_once():
         if op["macs"]
     )
     assert (op["time_us"], op["runs"]) == (107, 1)
+
+
+def test_a_product_that_the_trace_lacks_is_warned_of():
+    graph = graph_of(dense)
+    recorded = traced(graph, "layer/sum:0", {"x:0": [[1, 2, 3]]})
+    for device in recorded.step_stats.dev_stats:
+        for stats in device.node_stats:
+            if stats.node_name == "layer/product":
+                stats.node_name = "elsewhere"
+    with pytest.warns(UserWarning) as caught:
+        print_model_analysis(graph, recorded, None, "op", EVERYTHING)
+    messages = [str(warning.message) for warning in caught]
+    assert any("no time for layer/product" in text for text in messages)
