@@ -170,7 +170,7 @@ class AskedView(NamedTuple):
 
 
 def asked_views() -> list[AskedView]:
-    """The option flags shape --cmd's view, or else each --print view."""
+    """The option flags apply to --cmd's view, or else to each --print view."""
     given = view_flags.read_options(FLAGS)
     presets = []
     if FLAGS.print_flops:
@@ -242,7 +242,7 @@ def report(job: Job, result: ProfileResult, texts: list[str]) -> None:
     blocks = [profile_report.summary(heading, result, FLAGS.format, FLAGS.top)]
     if FLAGS.dump_to_file:
         files.write(FLAGS.dump_to_file, "\n\n".join(texts) + "\n")
-    elif FLAGS.format == "text" or FLAGS.cmd:  # else it is there to be pasted
+    elif FLAGS.format == "text" or FLAGS.cmd:  # a table to paste comes alone
         blocks = texts + blocks
     json_files.emit(result, "\n\n".join(blocks), FLAGS.json)
 
@@ -260,7 +260,8 @@ def views_of_lite_model(asked: list[AskedView]) -> list[AskedView]:
     flags_of_traces = ["timeline", "run_meta", "save_run_meta", "op_log"]
     lite_jobs.refuse_given(FLAGS, dict.fromkeys(flags_of_traces, why))
     without_run = [view for view in asked if not view.options.needs_run]
-    if len(asked) - len(without_run) > FLAGS.print_timing:
+    droppable = 1 if FLAGS.print_timing else 0
+    if len(asked) - len(without_run) > droppable:
         raise lite_jobs.refuse("A view of time, memory or occurrence", why)
     return without_run
 
@@ -289,9 +290,9 @@ def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
         job.warnings += recorded_runs.apply_op_log(table, op_log)
 
     result = profiling.result_of(counted, settings())
-    write_trace(
-        counted.measurement.run_meta if counted.measurement else run_meta
-    )
+    if counted.measurement:
+        run_meta = counted.measurement.run_meta
+    write_trace(run_meta)
     report(job, result, view_texts(table, asked))
     return cli.CHECK_FAILED if FLAGS.strict and table.uncounted else cli.DONE
 
@@ -364,18 +365,16 @@ def tabulate(paths: list[str], request: Request, is_timed: bool) -> int:
         timer.measure()
 
     rows = []
-    read = [file for path in paths for file in locate.companions(path)]
-    for (path, each), counted in zip(
-        itertools.product(paths, sizes), found, strict=True
-    ):
+    files_read = [file for path in paths for file in locate.companions(path)]
+    cases = itertools.product(paths, sizes)
+    for (path, size), counted in zip(cases, found, strict=True):
         if isinstance(counted, str):
-            rows.append(Row(path, each, models_table.failed(path, counted)))
+            rows.append(Row(path, size, models_table.failed(path, counted)))
         else:
-            read += counted.job.model.files
-            rows.append(
-                Row(path, each, profiling.result_of(counted, settings()))
-            )
-    files.check_outputs([FLAGS.json], [*paths, *read, FLAGS.rules])
+            files_read += counted.job.model.files
+            own_result = profiling.result_of(counted, settings())
+            rows.append(Row(path, size, own_result))
+    files.check_outputs([FLAGS.json], [*paths, *files_read, FLAGS.rules])
     result = models_table.make_result(rows)
     json_files.emit(result, models_table.report(rows, FLAGS.format), FLAGS.json)
 

@@ -93,7 +93,7 @@ class Timer:
         self._added.append((counted, runner))
 
     def _with_xla(self, job: Job) -> Runner:
-        """Its users get XLA's speed, which no trace can see into."""
+        """A runner for the latency alone: no trace can see inside XLA."""
         job.warnings.append(
             "Part of this model is compiled by XLA. The latency is with XLA; "
             "the times of layers and ops are without it."
@@ -106,7 +106,9 @@ class Timer:
         if not self._added:
             return
         runners = [runner for _, runner in self._added]
-        runners += [self._with_xla(r.job) for r in runners if r.job.compiled]
+        for counted, _ in self._added:
+            if counted.job.compiled:
+                runners.append(self._with_xla(counted.job))
         config = None
         if any(isinstance(runner, Runner) for runner in runners):
             config = common.session_config(runners[0].job.request)
@@ -114,10 +116,10 @@ class Timer:
         latencies = timing.latencies_in_turns(
             runners, config, self._settings.warmup, steps
         )
+        without_xla = latencies[: len(self._added)]
         with_xla = iter(latencies[len(self._added) :])
-        for (counted, runner), latency in zip(
-            self._added, latencies, strict=False
-        ):
+        pairs = zip(self._added, without_xla, strict=True)
+        for (counted, runner), latency in pairs:
             if isinstance(runner, LiteRunner):
                 counted.measurement = Measurement(latency)
                 continue
@@ -194,7 +196,12 @@ def profile_model(
         request.train = train
         request.optimizer = optimizer
         settings = Settings(
-            static, sparsity, depth, arguments.as_list(group), warmup, steps
+            static=static,
+            sparsity=sparsity,
+            depth=depth,
+            group=arguments.as_list(group),
+            warmup=warmup,
+            steps=steps,
         )
         timed = timed or steps is not None
         _check(settings, timed)

@@ -19,7 +19,7 @@ from support.builders import (
 from support.tools import result, totals
 from tfgauge import common
 from tfgauge.count import counting
-from tfgauge.formats import python_models as live
+from tfgauge.formats import python_models
 from tfgauge.graph.job import Request
 from tfgauge.run import traces
 from tfgauge.run.session import Runner, trace_turn_by_turn
@@ -28,7 +28,8 @@ from tfgauge.run.session import Runner, trace_turn_by_turn
 def random_step(rng, x, depth=0):
     """x, a [rows, width] matrix, through one random op, loop, branch or
     call."""
-    seed, width = rng.random(), x.shape[1]
+    seed = rng.random()
+    width = x.shape[1]
 
     def inner(x):
         again = random.Random(seed)
@@ -50,11 +51,9 @@ def random_step(rng, x, depth=0):
         return tf.reduce_mean(image, [1, 3])
 
     def loop():
-        start, stop, step = (
-            rng.randint(0, 2),
-            rng.randint(0, 5),
-            rng.randint(1, 2),
-        )
+        start = rng.randint(0, 2)
+        stop = rng.randint(0, 5)
+        step = rng.randint(1, 2)
         return tf.while_loop(
             lambda i, x: i < stop, lambda i, x: (i + step, inner(x)), (start, x)
         )[1]
@@ -76,7 +75,9 @@ def random_step(rng, x, depth=0):
         lambda: tf.function(inner, autograph=False)(x),
         lambda: tf.map_fn(lambda row: row * 2, x),
     ]
-    return rng.choice(plain + 2 * nested * (depth < 2))()
+    if depth >= 2:
+        return rng.choice(plain)()
+    return rng.choice(plain + 2 * nested)()
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -89,7 +90,7 @@ def test_shapes_and_trace_agree_and_flattening_keeps_the_values(seed):
                 rng, tf.ensure_shape(y, graph.get_tensor_by_name("x:0").shape)
             )
     request = Request(outputs=[y.name], batch_size=rng.randint(1, 4))
-    job = common.prepare(live.from_graph(graph), request)
+    job = common.prepare(python_models.from_graph(graph), request)
     config = common.session_config(request, rewrite=False)
     static = counting.count(job)
     traced = counting.count(
@@ -138,9 +139,8 @@ def test_nested_loop_whose_length_and_shapes_change(flow):
 
     found = totals(graph_file(build, flow=flow), "-o", "y")
     assert found.method == "a traced run"
-    assert found.macs == sum(
-        i * (i + 2) * 9 for i in range(4)
-    )  # i turns of i + 2 rows
+    # i turns of i + 2 rows.
+    assert found.macs == sum(i * (i + 2) * 9 for i in range(4))
 
 
 def test_only_the_branch_taken_counts():
@@ -182,12 +182,8 @@ def test_python_and_cut_off_traces_are_never_complete(monkeypatch):
     path = graph_file(lambda: v1.py_func(abs, [placeholder([2])], tf.float32))
     assert result("model_prof", path)["uncounted"][0]["type"] == "PyFunc"
     monkeypatch.setattr(traces, "MAX_RECORDS", 10)
-    assert (
-        "cut"
-        in result("model_prof", graph_file(repeated_product))["uncounted"][0][
-            "reason"
-        ]
-    )
+    found = result("model_prof", graph_file(repeated_product))
+    assert "cut" in found["uncounted"][0]["reason"]
 
 
 def test_python_for_loop_is_counted_from_shapes():

@@ -50,7 +50,8 @@ def small_network():
 def test_each_kind_of_weights(kind, dtype, weight_bytes):
     path = lite_models.from_keras(small_network(), kind=kind)
     found = result("model_prof", path)
-    stem, head = 6 * 6 * 16 * 9 * 16, 16 * 128
+    stem = 6 * 6 * 16 * 9 * 16
+    head = 16 * 128
     assert found["macs_by_dtype"] == {dtype: stem + head}
     assert found["totals"]["params"] == 9 * 16 * 16 + 16 + head + 128
     assert found["weight_bytes"] == weight_bytes

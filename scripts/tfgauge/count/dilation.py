@@ -36,6 +36,7 @@ def _output_over_input(mover: Record) -> Fraction:
 
 
 def _share_by_source(gradient: Record, table: Table) -> Fraction:
+    """The share of a gradient's MACs that is not spent on padding."""
     source = table.records[node_of(gradient.inputs[2])]
     while source.type in _RESHAPES:
         source = table.records[node_of(source.inputs[0])]
@@ -45,6 +46,7 @@ def _share_by_source(gradient: Record, table: Table) -> Fraction:
 
 
 def _share_by_user(record: Record, users: dict[str, list[Record]]) -> Fraction:
+    """The share of a convolution's output that is not cropped away."""
     for user in users[record.name]:
         if user.type in _CROPS:
             return _output_over_input(user)

@@ -134,11 +134,11 @@ def roll_up(table: Table, job: Job, names: dict[str, str]) -> list[LayerRow]:
 def warnings(table: Table, names: dict[str, str]) -> list[str]:
     """Of MACs that no input takes part in, as with LoRA before it is merged."""
     on_data = layers.fed_records(table.needed)
-    idle = [op for op in table.needed if op.macs and op.name not in on_data]
-    if not idle:
+    foldable = [op for op in table.needed if op.macs and op.name not in on_data]
+    if not foldable:
         return []
-    where = name_a_few(dict.fromkeys(names[op.name] for op in idle), 3)
-    macs = sum(op.macs for op in idle)
+    where = name_a_few(dict.fromkeys(names[op.name] for op in foldable), 3)
+    macs = sum(op.macs for op in foldable)
     return [
         f"{macs:,} of the MACs are arithmetic on weights alone, which an "
         f"export would fold away, in {where}."

@@ -59,7 +59,8 @@ def _keras_layers(records: list[Record]) -> set[str]:
             parts.add(scopes.pop())
         if len(scopes) > 1 and scopes[-1] == "attention_output":
             scopes.pop()
-        layers.update(scopes[-1:])
+        if scopes:
+            layers.add(scopes[-1])
     return layers - parts
 
 
@@ -122,10 +123,11 @@ def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
     records = table.needed
     stored = stored_values(records)
     keras_layers = _keras_layers(records) if is_of_keras else set()
-    for record in records:  # Keras's default name for it is the function's own
+    # Keras's default name for a separable layer is also a function's scope.
+    for record in records:
         keras_layers.update(_SEPARABLE_LAYER.findall(record.name))
     layers: dict[str, str] = {}
-    for record in reversed(records):  # so that the first use has the last word
+    for record in reversed(records):  # so that a weight's first use wins
         is_unused_read = record.name in stored and record.name not in layers
         scope = _layer_scope(record.name, keras_layers)
         if record.inside:  # JAX's scopes are all the user's own

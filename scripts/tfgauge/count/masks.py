@@ -81,22 +81,20 @@ def _is_mask(
 ) -> bool:
     shape = shapes.get(found.mask) or declared_shape(job.nodes[found.mask])
     has_same_shape = shape == shapes[found.kernel]
-    is_unseen = found.mask not in job.nodes and bool(job.stand_ins)
-    if not shape or (is_trained and not is_unseen):
+    # A stand-in's weights are in no graph, so only their values can tell.
+    is_of_stand_in = found.mask not in job.nodes and bool(job.stand_ins)
+    if not shape or (is_trained and not is_of_stand_in):
         return False
     values = values_of(job, found.mask)
     if values is None:  # so there is only its name to go by
-        return (
-            has_same_shape and "mask" in found.mask.rpartition("/")[2].lower()
-        )
+        own_name = found.mask.rpartition("/")[2]
+        return has_same_shape and "mask" in own_name.lower()
     ones = int((values == 1).sum())
     zeros = int((values == 0).sum())
+    if ones == 0 or ones + zeros != values.size:
+        return False
     # A frozen scale of all ones is no mask, and has another shape.
-    return (
-        ones + zeros == values.size
-        and ones > 0
-        and (has_same_shape or zeros > 0)
-    )
+    return has_same_shape or zeros > 0
 
 
 def find(
@@ -106,12 +104,9 @@ def find(
     found: dict[str, Masking] = {}
     kernels = set()
     for each in [*_applied(job, shapes), *_side_by_side(job, shapes)]:
-        is_settled = (
-            each.mask in found or each.mask in kernels or each.kernel in found
-        )
-        if not is_settled and _is_mask(
-            job, each, shapes, each.mask in trainable
-        ):
+        if each.mask in found or each.mask in kernels or each.kernel in found:
+            continue
+        if _is_mask(job, each, shapes, is_trained=each.mask in trainable):
             found[each.mask] = each
             kernels.add(each.kernel)
     return list(found.values())

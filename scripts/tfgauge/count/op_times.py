@@ -37,13 +37,13 @@ def _product_fused_into(
 def _untimed_products(table: Table, job: Job) -> list[str]:
     """Products that must have run, and have no time.
 
-    One on constants alone is no such: it is folded before the run. Nor is one
-    that repeats a product which has a time, since the two are merged.
+    A product of constants alone is left out, since it is folded before the run.
+    So is one that repeats a product which has a time, since the two are merged.
     """
     users = walk.find_users(job.nodes)
     varying = [feed.node for feed in job.feeds]
     varying += [r.name for r in table.needed if r.type in op_types.VARIABLES]
-    live = reach(varying, lambda n: [use.node.name for use in users[n]])
+    unfolded = reach(varying, lambda n: [use.node.name for use in users[n]])
 
     def signature(record: Record) -> tuple[str, ...]:
         tensors = [t for t in record.inputs[:1] if not is_control(t)]
@@ -53,9 +53,29 @@ def _untimed_products(table: Table, job: Job) -> list[str]:
             *(walk.origin(job.nodes, t) for t in tensors),
         )
 
-    products = [r for r in table.needed if r.macs and r.name in live]
+    products = [r for r in table.needed if r.macs and r.name in unfolded]
     timed = {signature(r) for r in products if r.usage and r.usage.runs}
     return [r.name for r in products if signature(r) not in timed]
+
+
+def _report_gaps(table: Table, job: Job, unmatched: list[str]) -> None:
+    """Warn of what has no time, and add XLA's products to table.untimed."""
+    if table.untimed:
+        job.warnings.append(
+            "Per-op times are partial. The trace has no time for "
+            f"{name_a_few(table.untimed, 3)}, which must have run."
+        )
+    if modules := {record.inside for record in table.needed if record.inside}:
+        table.untimed += [r.name for r in table.needed if r.inside and r.macs]
+        job.warnings.append(
+            "Per-op times are partial. XLA runs a module as one op, so its "
+            f"layers' time is in {name_a_few(sorted(modules), 3)}."
+        )
+    if unmatched:
+        job.warnings.append(
+            "Per-op times are partial. The trace has work that is no op of "
+            f"this computation: {name_a_few(unmatched, 3)}."
+        )
 
 
 def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
@@ -88,19 +108,4 @@ def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
         owner.device = usage.device
     table.untimed = _untimed_products(table, job)
     table.records |= added
-    if table.untimed:
-        job.warnings.append(
-            "Per-op times are partial. The trace has no time for "
-            f"{name_a_few(table.untimed, 3)}, which must have run."
-        )
-    if modules := {record.inside for record in table.needed if record.inside}:
-        table.untimed += [r.name for r in table.needed if r.inside and r.macs]
-        job.warnings.append(
-            "Per-op times are partial. XLA runs a module as one op, so its "
-            f"layers' time is in {name_a_few(sorted(modules), 3)}."
-        )
-    if unmatched:
-        job.warnings.append(
-            "Per-op times are partial. The trace has work that is no op of "
-            f"this computation: {name_a_few(unmatched, 3)}."
-        )
+    _report_gaps(table, job, unmatched)

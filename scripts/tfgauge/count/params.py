@@ -20,6 +20,7 @@ from tfgauge.graph.job import Job
 from tfgauge.graphdef import inline, op_types, walk
 from tfgauge.graphdef.names import is_control, node_of
 from tfgauge.graphdef.nodes import (
+    Node,
     attr,
     by_name,
     data_inputs,
@@ -32,12 +33,18 @@ from tfgauge.graphdef.nodes import (
 _READS = {*op_types.ALIASES, *op_types.MERGES, "ReadVariableOp"}
 # Where a GraphDef has nothing else to tell an untrained statistic by.
 _STATISTIC_NAME = re.compile("moving_|running_|MovingAverage")
+_ADDS_TO_VARIABLE = ("AssignAdd", "AssignAddVariableOp")
+_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 
 class Param(NamedTuple):
     shape: Shape
     dtype: int
     trainable: bool
+
+
+def _param_of(node: Node, trainable: bool) -> Param:
+    return Param(declared_shape(node), declared_dtype(node), trainable)
 
 
 class _Roles:
@@ -71,9 +78,9 @@ class _Roles:
         ]
 
     def is_read(self, name: str) -> bool:
-        return name in self.forward or bool(
-            walk.final_uses(self.users, name, _READS)
-        )
+        if name in self.forward:
+            return True
+        return bool(walk.final_uses(self.users, name, _READS))
 
     def is_written_by(self, name: str, ops: Container[str]) -> bool:
         return any(write.op in ops for write in self.writes.get(name, []))
@@ -109,6 +116,7 @@ class _Roles:
         return any("Apply" in user.op and place > 0 for user, place in uses)
 
     def serves_another_update(self, name: str) -> bool:
+        """Does its value go into a write to another variable?"""
         own = {write.name for write in self.writes.get(name, [])}
         return any(
             op_types.WRITES_VARIABLE.fullmatch(self.nodes[later].op)
@@ -119,14 +127,11 @@ class _Roles:
         """Batch norm's mean and variance: taken as such, or kept up from the
         layer's inputs by no optimizer."""
         for user, position in walk.final_uses(self.users, name, _READS):
-            if (
-                user.op.startswith("FusedBatchNormV")
-                or user.op == "FusedBatchNorm"
-            ):
-                return position >= 3
+            if user.op in _BATCH_NORMS:
+                return position >= 3  # after the input, scale and offset
         if not declared_shape(self.nodes[name]) or self.is_optimized(name):
             return False
-        if self.is_written_by(name, ("AssignAdd", "AssignAddVariableOp")):
+        if self.is_written_by(name, _ADDS_TO_VARIABLE):
             return False  # a metric's sums
         writes = self.writes.get(name, [])
         follows_inputs = any(node_of(w.input[1]) in self.fed for w in writes)
@@ -141,9 +146,7 @@ class _Roles:
             is_state = self.is_a_cache(name) or (
                 is_overwritten and rank != 1 and not self.follows_a_mean(name)
             )
-            is_sum = self.is_written_by(
-                name, ("AssignAdd", "AssignAddVariableOp")
-            )
+            is_sum = self.is_written_by(name, _ADDS_TO_VARIABLE)
             return is_trainable or not (is_state or is_sum)
         if name not in self.writes:
             is_setting = rank == 0 and self.serves_another_update(name)
@@ -161,10 +164,11 @@ def _guess_trainable(job: Job, roles: _Roles, names: list[str]) -> set[str]:
     trainable = set()
     by_name_alone = []
     for name in names:
+        writes = written_elsewhere.get(name, []) + roles.writes.get(name, [])
+        # An assignment outside the job only initializes or restores.
         updates = [
             write
-            for write in written_elsewhere.get(name, [])
-            + roles.writes.get(name, [])
+            for write in writes
             if write.op not in op_types.ASSIGNS or write.name in job.nodes
         ]
         if any("Apply" in write.op for write in updates):
@@ -202,15 +206,11 @@ def _variable_params(job: Job) -> dict[str, Param]:
         node = job.nodes[name]
         handle = attr(node, "shared_name") or name
         is_used = job.request.whole_graph or roles.is_read(name)
-        if (
-            is_used
-            and handle not in handles
-            and roles.is_param(name, name in trainable)
-        ):
+        if not is_used or handle in handles:
+            continue
+        if roles.is_param(name, name in trainable):
             handles.add(handle)
-            params[name] = Param(
-                declared_shape(node), declared_dtype(node), name in trainable
-            )
+            params[name] = _param_of(node, trainable=name in trainable)
     return params
 
 
@@ -227,9 +227,7 @@ def _constant_params(job: Job) -> dict[str, Param]:
         original = attr(node, inline.COPY_OF) or name
         if original not in originals:
             originals.add(original)
-            params[name] = Param(
-                declared_shape(node), declared_dtype(node), False
-            )
+            params[name] = _param_of(node, trainable=False)
     return params
 
 
@@ -244,11 +242,11 @@ def _baked_params(job: Job) -> dict[str, Param]:
             scopes[parts[depth - 1]] = "/".join(parts[:depth])
     params = {}
     for name, node in job.model.baked_weights.items():
-        *_, layer, weight = ["", *name.split("/")]
+        path, _, weight = name.rpartition("/")
+        layer = path.rpartition("/")[2]
         if scope := scopes.get(layer) or scopes.get(f"{layer}_1"):
-            params[f"{scope}/stored_{weight}"] = Param(
-                declared_shape(node), declared_dtype(node), False
-            )
+            stored_name = f"{scope}/stored_{weight}"
+            params[stored_name] = _param_of(node, trainable=False)
     return params
 
 
@@ -263,11 +261,7 @@ def _listed_params(job: Job) -> dict[str, Param]:
         for name, node in layer.weights.items():
             is_elsewhere = name not in job.nodes and id(layer) in in_job
             if job.is_whole or name in used or is_elsewhere:
-                params[name] = Param(
-                    declared_shape(node),
-                    declared_dtype(node),
-                    name in trainable,
-                )
+                params[name] = _param_of(node, trainable=name in trainable)
     return params
 
 
@@ -291,7 +285,7 @@ def _pruning_state(job: Job, weights: dict[str, Param]) -> set[str]:
     """The masks, and the thresholds and step counters in Keras layers of their
     class. A wrapper has a counter even where it has nothing to mask."""
     found = {each.mask for each in _masks_among(job, weights)} & weights.keys()
-    unseen = {id(layer) for layer in job.stand_ins}
+    stand_ins = {id(layer) for layer in job.stand_ins}
     classes = {
         layer.type
         for layer in job.model.layers
@@ -303,7 +297,7 @@ def _pruning_state(job: Job, weights: dict[str, Param]) -> set[str]:
                 name
                 for name in layer.weights.keys() & weights.keys()
                 if weights[name].shape == ()
-                and (id(layer) in unseen or not weights[name].trainable)
+                and (id(layer) in stand_ins or not weights[name].trainable)
             )
     return found
 

@@ -57,7 +57,7 @@ def price(
     if formula is None:
         return False
     if record.runs is None:
-        record.uncounted = "how often it runs is known only at run time"
+        record.uncounted = rules.UNKNOWN_RUNS
         return True
 
     macs = 0

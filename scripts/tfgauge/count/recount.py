@@ -89,7 +89,7 @@ def recount(table: Table, inference: Inference, traced: TracedRun) -> None:
     names = TraceNames(nodes, inference.job.call_paths)
     replayed = traces.replay(traced.run_meta, nodes, names.node_named)
     runs_by_place = _runs_by_place(inference, replayed)
-    doubt = _why_silence_is_unknown(traced, names)
+    why_unknown = _why_silence_is_unknown(traced, names)
     is_cut_off = traces.is_cut_off(traced.run_meta)
 
     def value_of(tensor: str) -> Array | None:
@@ -113,13 +113,14 @@ def recount(table: Table, inference: Inference, traced: TracedRun) -> None:
             executions[OpShapes(inputs, outputs)] += times
         if not has_known_runs:
             place = inference.conditions(record.name)
-            record.runs = runs_by_place.get(place, None if doubt else 0)
+            runs_if_silent = None if why_unknown else 0
+            record.runs = runs_by_place.get(place, runs_if_silent)
         if record.runs and record.runs > executions.total():
             executions[inferred] += record.runs - executions.total()
 
         pricing.price(record, nodes, executions, value_of)
-        if record.runs is None and record.uncounted and doubt:
-            record.uncounted = doubt
+        if record.runs is None and record.uncounted and why_unknown:
+            record.uncounted = why_unknown
         if is_cut_off and not has_known_runs and record.flops:
             record.uncounted = "TensorFlow cut the trace off; it ran more often"
 

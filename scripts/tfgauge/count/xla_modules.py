@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 
-from tfgauge.base.shapes import byte_size, element_count
+from tfgauge.base.shapes import Shape, byte_size, element_count
 from tfgauge.checkpoints.graph_constants import is_weight_type
 from tfgauge.count.records import Record, Table
 from tfgauge.formulas import hlo_rules, rules
@@ -17,8 +17,6 @@ from tfgauge.xla import compiling, inlining
 from tfgauge.xla.compiling import CannotCompile
 from tfgauge.xla.inlining import Inlined, Step
 
-_UNKNOWN_RUNS = "how often it runs is known only at run time"
-
 
 def is_module(node: Node) -> bool:
     """One that the user has no rule for."""
@@ -29,8 +27,10 @@ def _known_integers(node: Node, inferred: Inference) -> list[int | None]:
     numbers: list[int | None] = []
     for tensor in data_inputs(node):
         value = inferred.value(tensor) if inferred.shape(tensor) == () else None
-        is_whole = value is not None and value.dtype.kind in "biu"
-        numbers.append(int(value) if value is not None and is_whole else None)
+        if value is not None and value.dtype.kind in "biu":  # bool or integer
+            numbers.append(int(value))
+        else:
+            numbers.append(None)
     return numbers
 
 
@@ -43,9 +43,8 @@ def _price(record: Record, step: Step, module: Inlined, times: int) -> None:
     )
     record.runs = None if step.runs is None else times * step.runs
     runs = record.runs or 0
-    record.executions[OpShapes(record.input_shapes, record.output_shapes)] = (
-        runs
-    )
+    shapes = OpShapes(record.input_shapes, record.output_shapes)
+    record.executions[shapes] = runs
     record.output_bytes = runs * sum(byte_size(*array) for array in made)
     if hlo_rules.is_free(step, module.computations):
         return
@@ -135,16 +134,17 @@ class _Opener:
         """Its instructions' records; or none, and the caller says why."""
         node = self.job.nodes[caller.name]
         if caller.runs is None:
-            caller.uncounted = _UNKNOWN_RUNS
+            caller.uncounted = rules.UNKNOWN_RUNS
             return []
         numbers = _known_integers(node, self.inferred)
-        times_by_inputs: Counter[tuple[tuple[int, ...] | None, ...]] = Counter()
+        times_by_inputs: Counter[tuple[Shape, ...]] = Counter()
         for shapes, times in caller.executions.items():
-            times_by_inputs[shapes.inputs] += times
+            if times:
+                times_by_inputs[shapes.inputs] += times
         found: list[Record] = []
         results = []
         try:
-            for inputs, times in (+times_by_inputs).items():
+            for inputs, times in times_by_inputs.items():
                 hlo = self.inferred.modules.hlo_of(node, inputs)
                 module = inlining.inline(hlo, numbers)
                 records = records_of(module, caller, times, self.names)
@@ -166,11 +166,17 @@ class _Opener:
 def _add_to_step(job: Job, caller: Record, inner: list[Record]) -> None:
     """In a training step, a module's instructions are in its own phase."""
     if job.step and caller.name in job.step.phases:
+        origin = job.step.origins.get(caller.name, "")
         for record in inner:
             job.step.phases[record.name] = job.step.phases[caller.name]
-            job.step.origins[record.name] = job.step.origins.get(
-                caller.name, ""
-            )
+            job.step.origins[record.name] = origin
+
+
+def _sum_into_caller(caller: Record, inner: list[Record]) -> None:
+    caller.macs = sum(record.macs for record in inner)
+    caller.flops = sum(record.flops for record in inner)
+    reasons = [record.uncounted for record in inner if record.uncounted]
+    caller.uncounted = max(reasons, default="")  # any one of them will do
 
 
 def open_all(table: Table, inferred: Inference, as_one_op: bool) -> None:
@@ -181,17 +187,14 @@ def open_all(table: Table, inferred: Inference, as_one_op: bool) -> None:
     opener = _Opener(table, inferred)
     records = {}
     for caller in table.records.values():
-        inner = []
         if caller.uncounted and is_module(nodes[caller.name]):
-            inputs = list(caller.inputs)
+            own_inputs = list(caller.inputs)  # open() adds the module's results
             inner = opener.open(caller)
-        if inner and as_one_op:
-            caller.inputs = inputs
-            caller.macs = sum(record.macs for record in inner)
-            caller.flops = sum(record.flops for record in inner)
-            caller.uncounted = max(record.uncounted for record in inner)
-        else:
-            records.update({record.name: record for record in inner})
-            _add_to_step(inferred.job, caller, inner)
+            if inner and as_one_op:
+                caller.inputs = own_inputs
+                _sum_into_caller(caller, inner)
+            else:
+                records.update({record.name: record for record in inner})
+                _add_to_step(inferred.job, caller, inner)
         records[caller.name] = caller
     table.records = records

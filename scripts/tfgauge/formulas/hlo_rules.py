@@ -1,4 +1,4 @@
-"""What XLA's instructions cost, each by the rule of TensorFlow's like op."""
+"""What XLA's instructions cost, by the rules of equivalent TensorFlow ops."""
 
 import math
 from typing import Any
@@ -83,7 +83,7 @@ def _sizes(instruction: Any) -> tuple[int, ...]:
     """Of its result, or of the first one."""
     _, shape = arrays_of(instruction.shape)[0]
     if shape is None:
-        raise Unknown("a shape is known only at run time")
+        raise Unknown(rules.UNKNOWN_SHAPE)
     return shape
 
 
@@ -101,7 +101,7 @@ def _dot(step: Step) -> Cost:
 
 
 def _is_transposed_at_stride_1(step: Step) -> bool:
-    """Its kernel is flipped; or is a weight, and is padded for in full."""
+    """True if its kernel is flipped, or is a weight with full padding."""
     sides = step.instruction.window.dimensions
     if any(side.stride > 1 for side in sides):
         return False
@@ -110,16 +110,15 @@ def _is_transposed_at_stride_1(step: Step) -> bool:
         kernel = kernel.sources[0]
     if isinstance(kernel, Step) and kernel.opcode != "constant":
         return kernel.opcode == "reverse"
-    return all(
-        side.padding_low
-        == side.padding_high
-        == (side.size - 1) * side.window_dilation
-        for side in sides
-    )
+    for side in sides:
+        full_padding = (side.size - 1) * side.window_dilation
+        if not side.padding_low == side.padding_high == full_padding:
+            return False
+    return True
 
 
 def _convolution(step: Step) -> Cost:
-    """A transposed one goes by the positions of its input, which it dilates."""
+    """A transposed one dilates its input, and is counted by input positions."""
     instruction = step.instruction
     axes = instruction.convolution_dimension_numbers
     image, kernel = map(_sizes, step.operands)
@@ -129,20 +128,21 @@ def _convolution(step: Step) -> Cost:
     outputs = [made[axis] for axis in axes.output_spatial_dimensions]
     taps = [side.size for side in sides]
     channels = math.prod(kernel) // max(1, math.prod(taps))
-    each_pair = made[axes.output_batch_dimension] * channels
+    # The MACs for one position and one tap of the kernel.
+    macs_per_tap = made[axes.output_batch_dimension] * channels
 
     if any(side.base_dilation > 1 for side in sides):
-        # Its kernel's gradient has an image in the place of the kernel.
-        is_of_kernel = any(
+        # A kernel's gradient has an image in the place of the kernel.
+        is_kernel_gradient = any(
             output <= (size - 1) * side.base_dilation < side.size
             for size, output, side in zip(inputs, outputs, sides, strict=True)
         )
-        others = outputs if is_of_kernel else taps
-        return Cost(macs=each_pair * math.prod(inputs) * math.prod(others))
+        others = outputs if is_kernel_gradient else taps
+        return Cost(macs=macs_per_tap * math.prod(inputs) * math.prod(others))
     positions = math.prod(outputs)
     if _is_transposed_at_stride_1(step):
         positions = min(positions, math.prod(inputs))
-    return Cost(macs=each_pair * positions * math.prod(taps))
+    return Cost(macs=macs_per_tap * positions * math.prod(taps))
 
 
 def _reduce_window(step: Step) -> Cost:
@@ -196,9 +196,8 @@ def is_free(step: Step, computations: dict[int, Any]) -> bool:
         for dtype, _ in arrays_of(each.shape)
     ]
     is_on_integers = not any(map(is_float_or_complex, dtypes))
-    return op_type in _FREE or (
-        is_on_integers and op_type == instruction.opcode
-    )
+    is_custom = instruction.opcode == "custom-call"
+    return op_type in _FREE or (is_on_integers and not is_custom)
 
 
 def cost_of(step: Step) -> Cost:

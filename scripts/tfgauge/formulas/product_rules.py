@@ -8,15 +8,15 @@ from collections import Counter
 from tfgauge.formulas import op_lists
 from tfgauge.formulas.rules import Cost, Op, Unknown, rule
 
+_FUSED_STEP_FLOPS = op_lists.ELEMENTWISE | {"FusedBatchNorm": 2}
+
 
 def _fused_flops(op: Op) -> int:
     """The bias and the activation that are folded into a product."""
     steps = [step.decode() for step in op.attr("fused_ops", [])]
-    steps += re.findall(
-        "Bias|Relu", op.type
-    )  # a quantized op's are in its name
-    costs = op_lists.ELEMENTWISE | {"FusedBatchNorm": 2}
-    return op.out_size() * sum(costs.get(step, 1) for step in steps)
+    # A quantized op has them in its type's name.
+    steps += re.findall("Bias|Relu", op.type)
+    return op.out_size() * sum(_FUSED_STEP_FLOPS.get(step, 1) for step in steps)
 
 
 # Matrix products.

@@ -37,10 +37,15 @@ class Unknown(Exception):
     """A rule needs something that is not known. The message says what."""
 
 
+# Why an op is uncounted, in the two cases that a run can resolve.
+UNKNOWN_SHAPE = "a shape is known only at run time"
+UNKNOWN_RUNS = "how often it runs is known only at run time"
+
+
 def _known(shapes: tuple[Shape, ...], index: int) -> tuple[int, ...]:
     shape = shapes[index] if index < len(shapes) else None
     if shape is None:
-        raise Unknown("a shape is known only at run time")
+        raise Unknown(UNKNOWN_SHAPE)
     return shape
 
 

@@ -89,9 +89,9 @@ def reshape(call: Call) -> Shapes:
             shape = []
     if FREE in shape:
         others = math.prod(size for size in shape if size not in (FREE, 0))
-        whole = math.prod(
-            size for size in call.shape() if size or 0 not in shape
-        )
+        whole = elements
+        if 0 in shape:  # the sizes of 0 are then left out on both sides
+            whole = math.prod(size for size in call.shape() if size != 0)
         shape[shape.index(FREE)] = whole // others
     if math.prod(shape) != elements:
         raise Clash(f"it must make the shape {shape}")
@@ -266,25 +266,23 @@ def broadcast_args(call: Call) -> Shapes:
     return [max(call.shapes())]
 
 
-@shapes_of(
-    "FILL RANDOM_UNIFORM RANDOM_STANDARD_NORMAL",
-)
-def told_by_first_input(call: Call) -> Shapes:
+@shapes_of("FILL RANDOM_UNIFORM RANDOM_STANDARD_NORMAL")
+def given_by_first_input(call: Call) -> Shapes:
     return [call.integers(0)]
 
 
 @shapes_of("BROADCAST_TO SPARSE_TO_DENSE")
-def told_by_second_input(call: Call) -> Shapes:
+def given_by_second_input(call: Call) -> Shapes:
     return [call.integers(1)]
 
 
 @shapes_of("SCATTER_ND")
-def told_by_third_input(call: Call) -> Shapes:
+def given_by_third_input(call: Call) -> Shapes:
     return [call.integers(2)]
 
 
 @shapes_of("RANGE")
-def count_up(call: Call) -> Shapes:
+def range_of_numbers(call: Call) -> Shapes:
     start, limit, step = (call.values(place).item() for place in range(3))
     return [[max(0, math.ceil((limit - start) / step))]]
 

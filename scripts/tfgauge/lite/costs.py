@@ -1,4 +1,4 @@
-"""What TFLite's ops cost. Each goes by the rule of TensorFlow's like op."""
+"""What TFLite's ops cost. Each has the rule of TensorFlow's equivalent op."""
 
 import math
 from collections.abc import Callable
@@ -210,15 +210,17 @@ def _kernel_elements(op: Op, call: Call) -> int:
 def _recurrent(op: Op, call: Call) -> Cost:
     """Its kernels tell its MACs: it may lack a gate, or have a projection."""
     rows = math.prod(op.input(0)[:-1])  # the batch times the steps
-    mode = "lstm" if "LSTM" in op.type else "rnn_tanh"
-    if mode != "lstm":
+    is_lstm = "LSTM" in op.type
+    if not is_lstm:
         units = op.input(1)[0]
-    elif call.has(4):
+    elif call.has(4):  # a kernel for each gate; input 2 is the forget gate's
         units = op.input(2)[0]
     else:
         units = op.output()[-1]
     if op.type.startswith("BIDIRECTIONAL"):
-        units += op.input(19 if mode == "lstm" else 5)[0]
+        backward_kernel = 19 if is_lstm else 5
+        units += op.input(backward_kernel)[0]
+    mode = "lstm" if is_lstm else "rnn_tanh"
     gates = product_rules.recurrent_cell(mode, rows, 0, units)
     return Cost(macs=rows * _kernel_elements(op, call), other=gates.other)
 
@@ -314,6 +316,7 @@ def cost_of(call: Call, shapes: OpShapes) -> Cost:
         cost = _FORMULAS[op.type](op, call)
     is_activated = any(operator.options.get("fused_activation_function", ()))
     is_own_rule = operator.type in rules.RULES
+    # A user's rule, and that of a recurrent cell, include the activation.
     if is_activated and not is_own_rule and operator.type != "RNN":
         return Cost(cost.macs, cost.other + op.out_size())
     return cost

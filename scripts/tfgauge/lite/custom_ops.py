@@ -14,7 +14,7 @@ from tfgauge.formulas.rules import Unknown
 from tfgauge.graphdef.nodes import Node, attr
 from tfgauge.lite_files.contents import FLEX, LiteFile, Operator
 
-# What the FlexBuffer reader raises on bytes that are none.
+# What the FlexBuffer reader raises on bytes that are not a FlexBuffer.
 _READ_ERRORS = (
     LookupError,
     TypeError,

@@ -13,7 +13,7 @@ from tfgauge.lite_files.contents import Tensor
 
 
 def _fed(feed: Feed, tensor: Tensor) -> Operand:
-    """Its values are a constant only if they are meant, and not made up."""
+    """Its values are a constant only if the user gave them."""
     if feed.fixed and outputs.can_hold_values(tensor, feed.shape):
         return Operand(feed.shape, feed.make())
     return Operand(feed.shape)
@@ -35,9 +35,9 @@ def _walk(job: Job, seen: Known) -> Walk:
     except Clash as clash:
         advice = description.input_advice(job, failed=None)
         raise UserError(f"{clash}.\n{advice}") from None
+    except UserError:  # which is a ValueError too
+        raise
     except (Damaged, Unknown, LookupError, ValueError) as error:
-        if isinstance(error, UserError):
-            raise
         why = error if isinstance(error, Damaged) else "an op is malformed"
         raise UserError(f"{job.model.path} is damaged: {why}.") from None
     return walk

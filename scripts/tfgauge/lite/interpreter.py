@@ -186,9 +186,9 @@ class LiteRunner:
                 values = _within(self.job.request.timeout, self._invoke)
             self._has_run = True
             return values
+        except UserError:  # which is a ValueError too
+            raise
         except _FAILURES as error:
-            if isinstance(error, UserError):
-                raise
             raise self._failure(error) from None
 
     def tensors(self) -> Known:

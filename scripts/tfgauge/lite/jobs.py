@@ -155,6 +155,15 @@ def _check_shapes(feeds: list[Feed]) -> None:
             raise UserError(f"{feed.name} is larger than any tensor can be.")
 
 
+def _given_batch_size(feeds: list[Feed], inputs: _Inputs) -> int:
+    """The first size that was given for a free first dimension, or else 1."""
+    for feed, tensor in zip(feeds, inputs.tensors.values(), strict=True):
+        is_free_in_file = tensor.signature[:1] == (FREE,)
+        if is_free_in_file and feed.shape and feed.shape[0] != FREE:
+            return feed.shape[0]
+    return 1
+
+
 def _feeds(
     job: Job, inputs: _Inputs, given: dict[str, GivenInput]
 ) -> list[Feed]:
@@ -170,17 +179,10 @@ def _feeds(
         _set_values(feed, tensor, entry, job)
         feeds.append(feed)
 
-    given_sizes = [
-        feed.shape[0]
-        for feed, tensor in zip(feeds, inputs.tensors.values(), strict=True)
-        if feed.shape
-        and feed.shape[0] != FREE
-        and tensor.signature[:1] == (FREE,)
-    ]
     forced = job.request.batch_size
+    batch_size = forced or _given_batch_size(feeds, inputs)
     for feed in feeds:
         if feed.shape and feed.batched and (forced or feed.shape[0] == FREE):
-            batch_size = forced or next(iter(given_sizes), 1)
             feed.shape = (batch_size, *feed.shape[1:])
     _check_shapes(feeds)
     return feeds

@@ -93,10 +93,17 @@ def batch_matmul(call: Call) -> Shapes:
 
 # Recurrent ops. Their outputs have the steps and the batch as their input does.
 
+# Where an LSTM's inputs have the kernels of the output gate, which it never
+# lacks. The basic kind has a single kernel instead.
+_LSTM_INPUT_KERNEL = 4
+_LSTM_STATE_KERNEL = 8
+_LSTM_BACKWARD_STATE_KERNEL = 25
+
 
 def _with_units(call: Call, units: int) -> Sequence[int]:
-    kernel = 4 if "LSTM" in call.operator.type else 1
-    is_basic_lstm = kernel == 4 and not call.has(8)
+    is_lstm = "LSTM" in call.operator.type
+    is_basic_lstm = is_lstm and not call.has(_LSTM_STATE_KERNEL)
+    kernel = _LSTM_INPUT_KERNEL if is_lstm else 1
     if not is_basic_lstm and call.shape()[-1] != call.shape(kernel)[-1]:
         raise Clash("the features do not fit the kernel")
     return [*call.shape()[:-1], units]
@@ -120,16 +127,18 @@ def bidirectional_rnn(call: Call) -> Shapes:
 
 @shapes_of("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(call: Call) -> Shapes:
-    if not call.has(8):  # the basic kind, which has one kernel
+    if not call.has(_LSTM_STATE_KERNEL):  # the basic kind
         gates, joined = call.shape(2)
         widths = [gates // 4, gates // 4, joined, gates]
         return [_with_units(call, width) for width in widths]
-    return [_with_units(call, call.shape(8)[-1])]
+    return [_with_units(call, call.shape(_LSTM_STATE_KERNEL)[-1])]
 
 
 @shapes_of("BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(call: Call) -> Shapes:
-    return _both_directions(call, call.shape(8)[-1], call.shape(25)[-1])
+    forward = call.shape(_LSTM_STATE_KERNEL)[-1]
+    backward = call.shape(_LSTM_BACKWARD_STATE_KERNEL)[-1]
+    return _both_directions(call, forward, backward)
 
 
 @shapes_of("SVDF")

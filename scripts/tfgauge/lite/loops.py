@@ -24,7 +24,7 @@ _THRESHOLD_OPS = {
 def counter_steps(
     body: Subgraph, constants: dict[int, Operand]
 ) -> dict[int, int]:
-    """By the place of each variable that only grows by a constant: that."""
+    """The constant that each turn adds to each counter, by its place."""
     makers = {index: op for op in body.operators for index in op.outputs}
     steps = {}
     pairs = zip(body.inputs, body.outputs, strict=False)
@@ -36,8 +36,9 @@ def counter_steps(
             continue
         counter, amount = maker.inputs
         step = constants.get(amount, Operand()).values
-        is_whole = step is not None and step.dtype.kind == "i" and not step.ndim
-        if counter == before and step is not None and is_whole:
+        if counter != before or step is None:
+            continue
+        if step.dtype.kind == "i" and step.ndim == 0:
             steps[place] = int(step) if maker.type == "ADD" else -int(step)
     return steps
 

@@ -70,6 +70,6 @@ class _Namer:
 
 
 def of_operators(subgraph: Subgraph) -> list[str]:
-    """Some may be the same."""
+    """A name for each op, in order. The names need not be unique."""
     namer = _Namer(subgraph)
     return [namer.name_of(operator) for operator in subgraph.operators]

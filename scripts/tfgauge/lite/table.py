@@ -7,7 +7,7 @@ from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.shapes import Shape
 from tfgauge.count import dilation
 from tfgauge.count.records import Record, Table
-from tfgauge.formulas.rules import Unknown
+from tfgauge.formulas.rules import UNKNOWN_RUNS, UNKNOWN_SHAPE, Unknown
 from tfgauge.graph.job import Job
 from tfgauge.graphdef.names import UniqueNames, tensor_name
 from tfgauge.lite import costs, following, jobs, names
@@ -16,8 +16,6 @@ from tfgauge.lite.walk import Visit, Walk
 from tfgauge.lite_files import schema, values, weights
 from tfgauge.lite_files.contents import LiteFile, Operator, Subgraph, Tensor
 
-_UNKNOWN_RUNS = "how often it runs is known only at run time"
-_UNKNOWN_SHAPE = "a shape is known only at run time"
 _MOST_SETTINGS_BYTES = 1024  # a custom op that has more may hold weights
 
 
@@ -59,7 +57,7 @@ def _price(
     record.macs = sum(times * int(cost.macs) for cost, times in priced)
     record.flops = sum(times * int(cost.flops) for cost, times in priced)
     if visit.may_run_more:
-        record.uncounted = _UNKNOWN_RUNS
+        record.uncounted = UNKNOWN_RUNS
 
 
 class Builder:
@@ -129,9 +127,8 @@ class Builder:
                 if index >= 0 and tensor.is_constant:
                     is_weight = tensor in its_weights
                     user = name.rpartition("/")[0] or name
-                    sources[index] = self._constant(
-                        tensor, is_weight, user
-                    ).name
+                    constant = self._constant(tensor, is_weight, user)
+                    sources[index] = constant.name
             inputs = [sources[i] for i in operator.inputs if i in sources]
             for called in operator.subgraphs:
                 self._add_called(called, operator, sources, behind)
@@ -171,7 +168,7 @@ class Builder:
         record.runs = None if visit.may_run_more else visit.executions.total()
         if record.runs == 0:
             return
-        ((usual, _),) = visit.executions.most_common(1)
+        usual, _ = visit.executions.most_common(1)[0]
         record.input_shapes = usual.inputs
         record.output_shapes = usual.outputs
         made = [subgraph.tensors[index] for index in operator.outputs]
@@ -243,12 +240,13 @@ def _unread_values(subgraph: Subgraph, read: set[object]) -> set[Tensor]:
 
 def _add_nonzeros(built: Builder) -> None:
     """As for a graph: a product's MACs, times the share of its weights."""
+    tensors = set(built.constants.values())
+    for kernels in built.kernels.values():
+        tensors.update(kernels)
     try:
         nonzeros = {
             tensor: values.count_nonzero(built.file, tensor)
-            for tensor in set(built.constants.values()).union(
-                *built.kernels.values()
-            )
+            for tensor in tensors
         }
     except Damaged as error:
         raise UserError(f"--sparsity cannot read a weight: {error}.") from None
@@ -267,7 +265,7 @@ def count(job: Job, static: bool, sparsity: bool = False) -> Table:
     """From shapes; what they leave open from one run, unless `static`."""
     built = Builder(job, following.from_shapes(job))
     reasons = {record.uncounted for record in built.table.uncounted}
-    has_gaps = _UNKNOWN_RUNS in reasons or _UNKNOWN_SHAPE in reasons
+    has_gaps = UNKNOWN_RUNS in reasons or UNKNOWN_SHAPE in reasons
     if has_gaps and not static and (walk := following.from_a_run(job)):
         built = Builder(job, walk)
         built.table.counted_from = "a run of the interpreter"

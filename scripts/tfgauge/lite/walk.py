@@ -27,7 +27,8 @@ from tfgauge.run.traces import Executions, OpShapes
 Times = int | None  # how often something runs; None is unknown
 Known = dict[int, Operand]  # by tensor
 
-_PATIENCE = 50_000  # executions, after which no loop is followed turn by turn
+# Executions, after which no loop is followed turn by turn.
+_WORK_LIMIT = 50_000
 _SIZED_BY_DATA = ("WHERE", "UNIQUE")
 
 
@@ -36,7 +37,7 @@ class Visit:
     """All the executions of one op."""
 
     executions: Executions = field(default_factory=Executions)
-    may_run_more: bool = False  # often than those
+    may_run_more: bool = False  # only a run can tell how often
     inputs: list[Operand | None] = field(default_factory=list)  # of the last
 
     def add(self, shapes: OpShapes, times: Times) -> None:
@@ -78,7 +79,7 @@ class Walk:
         self._constants: dict[int, Known] = {}
         self._initialized: set[int] = set()
         op_count = sum(len(each.operators) for each in file.subgraphs)
-        self._patience = _PATIENCE + 4 * op_count
+        self._work_limit = _WORK_LIMIT + 4 * op_count
         self._work = 0
         self._open_choices = 0  # branches and loops that only a run decides
 
@@ -174,7 +175,7 @@ class Walk:
 
     def _note(self, call: Call, known: Known, times: Times) -> None:
         self._work += 1
-        if self._work > 4 * self._patience:
+        if self._work > 4 * self._work_limit:
             raise UserError("This model's subgraphs are nested too deeply.")
         shapes = OpShapes(
             tuple(each.shape if each else () for each in call.inputs),
@@ -223,9 +224,9 @@ class Walk:
             return [_common_form(list(r)) for r in zip(*results, strict=False)]
         place = int(choice.values.item())
         if operator.type == "IF":
-            place = 0 if place else 1
+            place = 0 if place else 1  # the true branch comes first
         elif not 0 <= place < len(branches):
-            place = -1
+            place = -1  # the last branch is the default
         return self.run(branches[place], passed, times)
 
     # Loops.
@@ -301,11 +302,8 @@ class Walk:
         """The first turn fills the lists. The others are taken at once if they
         are alike, and else one by one."""
         condition, body = operator.subgraphs
-        if (
-            not len(state)
-            == len(ending)
-            == len(self.file.subgraphs[body].outputs)
-        ):
+        variable_count = len(self.file.subgraphs[body].outputs)
+        if len(state) != variable_count or len(ending) != variable_count:
             raise Damaged("a loop has the wrong number of variables")
         turns = self._turns_left(operator, state, ending)
         done = 0
@@ -313,7 +311,7 @@ class Walk:
             goes_on = self._goes_on(condition, state, times)
             if turns is not None:
                 goes_on = done < turns
-            if goes_on is None or (goes_on and self._work > self._patience):
+            if goes_on is None or (goes_on and self._work > self._work_limit):
                 return self._unknown_turns(operator, state, times)
             if not goes_on:
                 return state

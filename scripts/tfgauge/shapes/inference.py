@@ -16,9 +16,9 @@ from typing import Any
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line
-from tfgauge.base.shapes import FREE, Shape, element_count, is_known, show_shape
+from tfgauge.base.shapes import Shape, element_count, is_known, show_shape
 from tfgauge.graph import description
-from tfgauge.graph.job import FORWARD, Feed, Job
+from tfgauge.graph.job import FORWARD, Job
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
@@ -134,7 +134,7 @@ class Inference:
         return self._tensors.get(name)
 
     def _inputs_of(self, node: Node) -> list[SymbolicTensor]:
-        """Beside unknown data, a constant's values can settle nothing."""
+        """Constants stay unread if another input is data of unknown values."""
         names = [canonical(tensor) for tensor in data_inputs(node)]
         takes_data = any(
             self._scratch.is_data(self._tensors[name])
@@ -146,7 +146,7 @@ class Inference:
         return [self._tensor(name) for name in names]
 
     def _leave_unread(self, node: Node, conditions: Conditions) -> bool:
-        """Do so for a small float constant, or another name for one."""
+        """Put a placeholder for a float constant or its alias, if it is one."""
         constant = node
         if node.op in op_types.IDENTITIES and node.input:
             constant = self._unread.get(canonical(node.input[0]), node)
@@ -210,7 +210,7 @@ class Inference:
 
         dtypes = output_dtypes(node)
         if node.name in self._feeds:
-            return [self._fed_tensor(self._feeds[node.name])]
+            return [self._scratch.fed(self._feeds[node.name])]
         if node.op == "Const" and element_count(declared_shape(node)) > SMALL:
             return [unknown_tensor(dtypes[0], declared_shape(node))]
         if constants := shape_values.of_op(node, inputs, self.value):
@@ -245,30 +245,17 @@ class Inference:
             outputs = self._scratch.create(node, inputs)
             outputs[0].set_shape(inputs[0].shape)
             return outputs
-        if self._lists.concerns(node, inputs):  # which it tells by identity
+        if self._lists.concerns(node, inputs):  # tracked by id: not shared
             outputs = self._scratch.create(node, inputs)
             return self._lists.follow(node, inputs, outputs)
         return self._scratch.outputs_of(node, inputs)
-
-    def _fed_tensor(self, feed: Feed) -> SymbolicTensor:
-        """A constant if the input is small and its values are meant."""
-        import tensorflow as tf
-
-        is_small = is_known(feed.shape) and element_count(feed.shape) <= SMALL
-        if feed.fixed and is_small:
-            return tf.constant(feed.make(), feed.dtype)
-        if feed.shape is None:
-            return unknown_tensor(feed.dtype)
-        sizes = [None if size == FREE else size for size in feed.shape]
-        return self._scratch.as_data(unknown_tensor(feed.dtype, sizes))
 
     def _unknown_like(
         self, source: SymbolicTensor, shape: Any
     ) -> SymbolicTensor:
         """Of unknown values, but the same list if the source is one."""
-        if not self._lists.is_list(source) and self._scratch.can_be_data(
-            source
-        ):
+        is_list = self._lists.is_list(source)
+        if not is_list and self._scratch.can_be_data(source):
             return self._scratch.as_data(source)
         made = unknown_tensor(source.dtype.base_dtype, shape)
         self._lists.copy(source, made)
@@ -279,12 +266,7 @@ class Inference:
     ) -> None:
         """The op could not be made. If it can be on inputs of unknown shape,
         their shapes are at fault; else it is merely not understood."""
-        import tensorflow as tf
-
-        try:
-            shapeless = [unknown_tensor(t.dtype.base_dtype) for t in inputs]
-            self._scratch.create(node, shapeless)
-        except (ValueError, TypeError, tf.errors.OpError):
+        if not self._scratch.can_create_without_shapes(node, inputs):
             return
         shapes = [show_shape(known_shape(tensor)) for tensor in inputs[:4]]
         # TensorFlow goes on to describe the scratch op, which is called `op`.

@@ -13,7 +13,8 @@ import math
 from collections.abc import Hashable
 
 from tfgauge.base.data_types import Array
-from tfgauge.base.shapes import Shape
+from tfgauge.base.shapes import FREE, Shape, element_count, is_known
+from tfgauge.graph.job import Feed
 from tfgauge.graphdef.nodes import Node
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.shapes.tensor_lists import (
@@ -74,7 +75,7 @@ class ScratchGraph:
         return id(tensor) in self._data
 
     def can_be_data(self, tensor: SymbolicTensor) -> bool:
-        """Others must stay apart: a predicate, say, stands for its branch."""
+        """Only floats are shared. A predicate, say, identifies its branch."""
         is_float = tensor.dtype.is_floating and not tensor.dtype._is_ref_dtype
         return bool(is_float) and self.shape(tensor) is not None
 
@@ -94,6 +95,18 @@ class ScratchGraph:
             self._constants.add(id(made))
         return self._outputs[values, dtype][0]
 
+    def fed(self, feed: Feed) -> SymbolicTensor:
+        """A constant if the input is small and the user gave its values."""
+        import tensorflow as tf
+
+        is_small = is_known(feed.shape) and element_count(feed.shape) <= SMALL
+        if feed.fixed and is_small:
+            return tf.constant(feed.make(), feed.dtype)
+        if feed.shape is None:
+            return unknown_tensor(feed.dtype)
+        sizes = [None if size == FREE else size for size in feed.shape]
+        return self.as_data(unknown_tensor(feed.dtype, sizes))
+
     def create(
         self, node: Node, inputs: list[SymbolicTensor]
     ) -> list[SymbolicTensor]:
@@ -107,6 +120,19 @@ class ScratchGraph:
             self.graph, node.op, inputs, name="op", attrs=attrs
         )
         return list(op.outputs)
+
+    def can_create_without_shapes(
+        self, node: Node, inputs: list[SymbolicTensor]
+    ) -> bool:
+        """Can the op be made on inputs of these dtypes and unknown shapes?"""
+        import tensorflow as tf
+
+        try:
+            shapeless = [unknown_tensor(t.dtype.base_dtype) for t in inputs]
+            self.create(node, shapeless)
+        except (ValueError, TypeError, tf.errors.OpError):
+            return False
+        return True
 
     def _with_short_chain(
         self, tensor: SymbolicTensor, inputs: list[SymbolicTensor]

@@ -29,9 +29,8 @@ class Contents(NamedTuple):
         """Does the other agree with all that is known of this one?"""
         same_element = self.element in (None, other.element)
         same_push = self.pushed in (None, other.pushed)
-        return (
-            same_element and same_push and self.length in (FREE, other.length)
-        )
+        same_length = self.length in (FREE, other.length)
+        return same_element and same_push and same_length
 
 
 def known_shape(tensor: SymbolicTensor | None) -> Shape:
@@ -135,7 +134,7 @@ def _pushed(before: Contents, item: SymbolicTensor) -> Contents:
 def _taken_out(
     op: str, contents: Contents, inputs: list[SymbolicTensor], dtype: Any
 ) -> SymbolicTensor | None:
-    """What an op reads from a list, if the list's contents settle it."""
+    """What an op reads from a list, if its contents determine that."""
     import tensorflow as tf
 
     element = contents.element

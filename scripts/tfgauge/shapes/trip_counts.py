@@ -114,11 +114,9 @@ def _as_progression(
     """The tensor as a Progression, if it moves evenly through this loop."""
     constant = value_of(tensor)
     if constant is not None:
-        return (
-            Progression(int(constant), step=0)
-            if _is_integer(constant)
-            else None
-        )
+        if not _is_integer(constant):
+            return None
+        return Progression(int(constant), step=0)
 
     # It must be one of this loop's variables, each of which has a Merge,
     merge = control_flow.source_in_turn(nodes, tensor)

@@ -39,7 +39,7 @@ DEFAULTS: dict[str, object] = {
 
 
 def _preset(**options: object) -> dict[str, object]:
-    """It has no key that today's tfprof would refuse, so that takes it too."""
+    """Without the keys that TensorFlow's own tfprof would refuse."""
     preset = copy.deepcopy(DEFAULTS)
     del preset["viz"]
     del preset["device_regexes"]

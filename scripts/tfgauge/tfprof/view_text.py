@@ -125,8 +125,10 @@ def _columns(kind: str, options: Options) -> list[str]:
         selected.update(view_options.TIMES)
     columns = [column for column in _TITLES if column in selected]
     if kind == "op":  # which has memory and time first
-        first = (*view_options.SIZES, *view_options.TIMES)
-        columns.sort(key=lambda column: column not in first)
+        leading = (*view_options.SIZES, *view_options.TIMES)
+        first = [column for column in columns if column in leading]
+        rest = [column for column in columns if column not in leading]
+        return first + rest
     return columns
 
 

@@ -40,10 +40,10 @@ def _dtype_of(element_type: int) -> int:
 
     if element_type in xla_data_pb2.PrimitiveType.values():
         name = xla_data_pb2.PrimitiveType.Name(element_type)
-        for prefix, own in _DTYPE_PREFIXES.items():
-            if name.startswith(prefix):
-                own += name.removeprefix(prefix).lower()
-                return data_types.NUMBERS.get(own, data_types.UNKNOWN)
+        for xla_prefix, tf_prefix in _DTYPE_PREFIXES.items():
+            if name.startswith(xla_prefix):
+                tf_name = tf_prefix + name.removeprefix(xla_prefix).lower()
+                return data_types.NUMBERS.get(tf_name, data_types.UNKNOWN)
     return data_types.UNKNOWN
 
 
@@ -51,8 +51,8 @@ def arrays_of(shape: HloShape) -> list[tuple[int, Shape]]:
     """The dtype and the shape of an array, or of each one in a tuple."""
     if shape.tuple_shapes:
         return [each for part in shape.tuple_shapes for each in arrays_of(part)]
-    is_bound = any(shape.is_dynamic_dimension)  # and not the size itself
-    sizes = None if is_bound else tuple(shape.dimensions)
+    is_dynamic = any(shape.is_dynamic_dimension)  # then it has only a bound
+    sizes = None if is_dynamic else tuple(shape.dimensions)
     return [(_dtype_of(shape.element_type), sizes)]
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Number(NamedTuple):
-    """A constant; or that much more than a loop variable was at first."""
+    """A constant; or, with a variable, an offset from that loop variable."""
 
     amount: int
     variable: int | None = None

@@ -12,7 +12,7 @@ from tfgauge.xla.counters import Number
 Times = int | None  # how often something runs; None is unknown
 
 _MOST_INSTRUCTIONS = 2_000_000
-_PATIENCE = 50_000  # instructions, for following a loop turn by turn
+_TURN_BY_TURN_LIMIT = 50_000  # instructions, for following one loop
 
 
 @dataclasses.dataclass(eq=False)
@@ -200,9 +200,9 @@ class _Inliner:
         place = number.amount
         ((dtype, _),) = compiling.arrays_of(chooser.shape)
         if dtype_name(dtype) == "bool":
-            place = 0 if place else 1
+            place = 0 if place else 1  # the true branch comes first
         elif not 0 <= place < len(branches):
-            place = -1
+            place = -1  # the last branch is the default
         return self.run(branches[place], [arguments[place]], times, scope)
 
     def _steps_of_variables(self, body: int, state: Value) -> dict[int, int]:
@@ -224,7 +224,7 @@ class _Inliner:
         self, body: int, condition: int, state: Value
     ) -> int | None:
         """For a counter that doubles, say, or that must equal its limit."""
-        give_up_at = self._work + _PATIENCE
+        give_up_at = self._work + _TURN_BY_TURN_LIMIT
         turns = 0
         while self._work < give_up_at:
             goes_on = self._goes_on(condition, state)
@@ -243,12 +243,16 @@ class _Inliner:
         starts = [leaf.number for leaf in _leaves(state)]
 
         def after(turns: int | None) -> Value:
-            """With None, in any turn."""
+            """The state after so many turns; with None, in any turn."""
             numbers: list[Number | None] = [None] * len(starts)
             for place, step in steps.items():
                 start = starts[place]
-                if start and (turns is not None or not step):
-                    numbers[place] = Number(start.amount + (turns or 0) * step)
+                if start is None:
+                    continue
+                if step == 0:
+                    numbers[place] = Number(start.amount)
+                elif turns is not None:
+                    numbers[place] = Number(start.amount + turns * step)
             return _with_numbers(state, numbers)
 
         self._is_bisecting = True
@@ -272,7 +276,8 @@ def _assumed_scope(
     be in the scope of what it works on, unless it is a product."""
     if instruction.opcode in ("dot", "convolution"):
         return outer
-    for scope in (step.scope for step in sources if isinstance(step, Step)):
+    source_scopes = [step.scope for step in sources if isinstance(step, Step)]
+    for scope in source_scopes:
         if scope != outer and scope.startswith(outer):
             return scope
     return outer
