@@ -75,6 +75,15 @@ def test_keras_1_with_channels_first():
     )
 
 
+def test_keras_1_s_weight_decay_is_part_of_the_loss():
+    l2 = {"name": "WeightRegularizer", "l1": 0.0, "l2": 0.1}
+    dense = layer("Dense", "dense", output_dim=20, W_regularizer=l2)
+    path = h5_file(sequential((10,), dense), {}, "1.2.2")
+    ops = result("model_prof", path, "--train")["ops"]
+    squares = [op["flops"] for op in ops if op["type"] in ("Square", "L2Loss")]
+    assert max(squares) >= 10 * 20
+
+
 def test_theano_flips_its_kernels():
     config = sequential(
         (3, 3, 1), layer("Conv2D", "conv", filters=1, kernel_size=[2, 2])
@@ -88,7 +97,8 @@ def test_theano_flips_its_kernels():
 
 def last_lstm_output(steps, gates, squash):
     """`gates` has W, U and b for each of i, f, c and o."""
-    hidden = cell = np.zeros(2)
+    hidden = np.zeros(2)
+    cell = np.zeros(2)
     for x in steps:
         i, f, c, o = (x @ w + hidden @ u + b for w, u, b in gates)
         cell = squash(f) * cell + squash(i) * np.tanh(c)
@@ -136,13 +146,15 @@ def test_cudnn_lstm():
 
 def test_cudnn_gru():
     x, bias, *arrays = random_arrays((4, 3), (2, 3, 2), *[(3, 2), (2, 2)] * 3)
-    kernels, recurrent = arrays[0::2], arrays[1::2]
+    kernels = arrays[0::2]
+    recurrent = arrays[1::2]
     stored = [*map(as_cudnn_stores, [kernels, recurrent]), bias.reshape(-1)]
     hidden = np.zeros(2)
     for step in x:
         new = [step @ kernels[gate] + bias[0, gate] for gate in range(3)]
         old = [hidden @ recurrent[gate] + bias[1, gate] for gate in range(3)]
-        update, reset = sigmoid(new[0] + old[0]), sigmoid(new[1] + old[1])
+        update = sigmoid(new[0] + old[0])
+        reset = sigmoid(new[1] + old[1])
         candidate = np.tanh(new[2] + reset * old[2])
         hidden = update * hidden + (1 - update) * candidate
     config = sequential((4, 3), layer("CuDNNGRU", "gru", units=2))

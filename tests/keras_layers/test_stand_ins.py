@@ -127,6 +127,21 @@ def test_the_file_records_the_shapes_of_several_outputs():
     assert not found["stand_ins"][0]["shape_is_guessed"]
 
 
+class Halves1(Halves):
+    pass
+
+
+def test_a_number_in_a_class_s_name_is_not_that_of_a_repeated_class():
+    """The file stores the layers as halves, halves_1 and halves1."""
+    x = keras.Input((9,))
+    _, y = Halves()(x)
+    _, y = Halves()(y)
+    _, y = Halves1()(y)
+    keras.Model(x, y).save("model.keras")
+    found = result("model_prof", "model.keras")
+    assert [row["params"] for row in found["layers"]] == [0, 9, 7, 5]
+
+
 def test_times_and_memory_are_marked_partial():
     path = with_unknown_layer(6)
     assert re.search(

@@ -1,6 +1,8 @@
 """--import, and a PATH that names a model in the user's code."""
 
+import gc
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from support import networks
 from support.builders import flat_device
 from support.tools import computed, error, result, run, totals
+from tfgauge.keras_layers import user_code
 
 CODE = """
 import keras
@@ -251,6 +254,13 @@ def test_workers_have_the_user_s_code_too(own):
 def test_code_that_gives_no_model(code, path, words):
     Path("bad.py").write_text(code)
     assert words in error("model_prof", path)
+
+
+def test_a_file_does_not_replace_a_built_in_module_of_its_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gc", gc)  # put back, if this test fails
+    Path("gc.py").write_text("")
+    user_code.load_module("gc.py")
+    assert sys.modules["gc"] is gc
 
 
 def test_the_user_s_file_is_never_an_output(own):

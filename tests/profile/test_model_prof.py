@@ -95,10 +95,8 @@ def test_fused_op_is_charged_to_the_convolution():
 
 
 def test_layers_hold_their_weights_and_shared_ones_count_once():
-    shared, frozen = (
-        keras.layers.Dense(4, name="twice"),
-        keras.layers.Dense(2, name="fixed", trainable=False),
-    )
+    shared = keras.layers.Dense(4, name="twice")
+    frozen = keras.layers.Dense(2, name="fixed", trainable=False)
     x = keras.Input((4,))
     model = keras.Model(
         x,
@@ -231,17 +229,18 @@ def test_frozen_layers_and_rnn_states(path):
     head = keras.layers.Dense(2)
     model = keras.Model(x, head(keras.layers.LSTM(4, stateful=True)(x)))
     head.trainable = False
-    export(model) if path == "exported" else model.save(path)
+    if path == "exported":
+        export(model)
+    else:
+        model.save(path)
     found = totals(path)
     assert (found.params, found.trainable_params) == (128 + 10, 128)
 
 
 def test_keras_outputs_keep_their_names():
     x = keras.Input((3,))
-    a, b = (
-        keras.layers.Dense(2, name="a")(x),
-        keras.layers.Dense(5, name="b")(x),
-    )
+    a = keras.layers.Dense(2, name="a")(x)
+    b = keras.layers.Dense(5, name="b")(x)
     for outputs in [b, a], {"b": b, "a": a}:
         keras.Model(x, outputs).save("model.keras")
         assert totals("model.keras", "-o", "b").macs == 15

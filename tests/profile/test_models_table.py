@@ -33,9 +33,12 @@ SIZES = "-i", "x=1,N,1000", "--vary", "N=10,20"
 def test_rows_go_by_model_and_then_by_size(monkeypatch):
     loaded = []
     load = common.load_model
-    monkeypatch.setattr(
-        common, "load_model", lambda r: loaded.append(r.path) or load(r)
-    )
+
+    def note_and_load(request):
+        loaded.append(request.path)
+        return load(request)
+
+    monkeypatch.setattr(common, "load_model", note_and_load)
     found = result("model_prof", *two_models(), *SIZES)["results"]
     assert [(r["vary"], r["totals"]["macs"]) for r in found] == [
         ({"N": 10}, 1_000_000),

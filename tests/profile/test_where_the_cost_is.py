@@ -55,7 +55,8 @@ def test_depth_rolls_scopes_up():
 
 def test_depth_opens_the_users_layers():
     model = keras_blocks()
-    closed, opened = profile_model(model), profile_model(model, depth=2)
+    closed = profile_model(model)
+    opened = profile_model(model, depth=2)
     assert macs_by_name(closed.layers) == {"block_0": 80, "block_1": 80}
     assert "which depth=N lists" in str(closed)
     assert macs_by_name(opened.layers)["block_1/ffn_up"] == 32

@@ -42,6 +42,7 @@ def tagger():
 
 # A product's forward MACs come again for each operand that needs a gradient.
 # The gradient of a loop is the same in each turn, the first included.
+# Each case has a batch size, its forward MACs and its backward MACs.
 CASES = {
     cnn: (4, FIRST + SECOND + HEAD, FIRST + 2 * SECOND + 2 * HEAD),
     half_frozen: (1, 30 + 18, 18),
@@ -132,7 +133,8 @@ def test_a_shared_layer_has_a_gradient_for_each_call():
 
 
 def test_recomputation_is_counted():
-    first, second = tf.Variable(tf.ones([3, 4])), tf.Variable(tf.ones([4, 5]))
+    first = tf.Variable(tf.ones([3, 4]))
+    second = tf.Variable(tf.ones([4, 5]))
 
     def block(x):
         return tf.tanh(x @ second)

@@ -1,5 +1,8 @@
 """What a training step is made of, and what keeps one from being built."""
 
+import runpy
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -48,7 +51,9 @@ def flops_of(step, layer):
     return row["phases"]["forward"]["flops"]
 
 
-OWN_PATHS = ["model.keras", "model.h5", *["saved"] * (not KERAS_3)]
+OWN_PATHS = ["model.keras", "model.h5"]
+if not KERAS_3:
+    OWN_PATHS.append("saved")
 
 
 @pytest.mark.parametrize("path", [None, *OWN_PATHS])
@@ -123,6 +128,35 @@ def test_penalties_are_part_of_the_loss():
     for phase in "forward", "backward":
         more = penalized.phases[phase]["flops"] - plain.phases[phase]["flops"]
         assert 200 <= more <= 4 * 200 + 5
+
+
+def test_a_file_s_orthogonal_regularizer_is_part_of_the_loss():
+    regularizer = keras.regularizers.OrthogonalRegularizer()
+    model = stack((30,), kl.Dense(20, kernel_regularizer=regularizer))
+    step = profile_model(saved(model, "model.keras"), train=True)
+    # The penalty multiplies the kernel by its transpose.
+    assert step.phases["forward"]["macs"] == 30 * 20 + 30 * 20 * 30
+
+
+GRAM_PENALTY = """
+import tensorflow as tf
+
+def gram(kernel):
+    return tf.reduce_sum(tf.matmul(kernel, kernel, transpose_a=True))
+"""
+
+
+@pytest.mark.parametrize("path", ["model.keras", "model.h5"])
+def test_a_regularizer_of_the_user_s_is_imported_or_else_listed(path):
+    Path("penalty.py").write_text(GRAM_PENALTY)
+    gram = runpy.run_path("penalty.py")["gram"]
+    stack((3,), kl.Dense(2, kernel_regularizer=gram)).save(path)
+    found = result("model_prof", path, "--train")
+    assert found["phases"]["forward"]["macs"] == 3 * 2
+    assert "gram" in found["uncounted"][0]["reason"]
+    found = result("model_prof", path, "--train", "--import", "penalty.py")
+    assert found["phases"]["forward"]["macs"] == 3 * 2 + 2 * 3 * 2
+    assert not found["uncounted"]
 
 
 def test_an_output_without_a_loss_trains_nothing():

@@ -111,7 +111,7 @@ def _renumber_calls(network: Network) -> None:
 
 
 def _record(spec: LayerSpec, ref: Ref, recorded: TensorType) -> None:
-    """Note a layer's output, and all else that has to have its shape."""
+    """Note a layer's output type. A nested model's is its last layer's too."""
     spec.recorded.setdefault((ref.call, ref.output), recorded)
     if spec.network and len(spec.calls) == 1:
         outputs = list(refs_in(spec.network.outputs))
@@ -119,6 +119,7 @@ def _record(spec: LayerSpec, ref: Ref, recorded: TensorType) -> None:
 
 
 def _record_in(network: Network, ref: Ref, recorded: TensorType) -> None:
+    """Note a tensor's type, and go back through layers that keep a shape."""
     layers = {layer.name: layer for layer in network.layers}
     while True:
         spec = layers.pop(ref.layer)
@@ -149,7 +150,7 @@ class ConfigReader:
 
     def __init__(self, config: Any, version: str) -> None:
         self.era = era_of(config, version)
-        orderings = [
+        orderings = [  # of Keras 1: "th" is channels first, and "tf" last
             entry["dim_ordering"]
             for entry in values.dicts_in(config)
             if "dim_ordering" in entry

@@ -25,6 +25,8 @@ WEIGHT_KINDS = (*MODEL_KINDS, FileKind.KERAS_SHARDS)
 _WEIGHTS_MEMBER = "model.weights.h5"
 _MARKS_OF_WEIGHTS = {"vars", "layer_names", "model_weights", "nb_layers"}
 _VOCABULARY = "vocabulary.txt"
+_INDEX_SUFFIXES = (".weights.json",)  # of sharded weights
+_HDF5_SUFFIXES = (".weights.h5", ".h5", ".hdf5")
 _BAD_DATA = (*READ_ERRORS, IndexError, AttributeError)
 
 
@@ -61,6 +63,15 @@ def _zip_names(path: str) -> list[str]:
         return archive.namelist()
 
 
+@contextlib.contextmanager
+def _open_hdf5(path: str) -> Iterator[Any]:
+    import h5py
+
+    source = files.open_binary(path) if files.has_scheme(path) else path
+    with h5py.File(source, "r") as hdf5:
+        yield hdf5
+
+
 # Configs. Each reader returns the config and the version that wrote it.
 
 
@@ -73,10 +84,7 @@ def _config_of_zip(path: str) -> tuple[Any, str]:
 
 
 def _config_of_hdf5(path: str) -> tuple[Any, str]:
-    import h5py
-
-    source = files.open_binary(path) if files.has_scheme(path) else path
-    with h5py.File(source, "r") as hdf5:
+    with _open_hdf5(path) as hdf5:
         text = hdf5.attrs.get("model_config")
         has_weights = not _MARKS_OF_WEIGHTS.isdisjoint([*hdf5, *hdf5.attrs])
         version = hdf5_weights.text_of(hdf5.attrs.get("keras_version", ""))
@@ -106,15 +114,12 @@ def _weights_alone(path: str) -> UserError:
 
 
 def _training_config_of_hdf5(path: str) -> Any:
-    import h5py
-
-    source = files.open_binary(path) if files.has_scheme(path) else path
-    with h5py.File(source, "r") as hdf5:
+    with _open_hdf5(path) as hdf5:
         return json.loads(hdf5_weights.text_of(hdf5.attrs["training_config"]))
 
 
 def _compiled_with(path: str, kind: FileKind, config: Any) -> Settings:
-    """A model loads without it, whatever is wrong with it."""
+    """The arguments of compile(); empty if they are absent or unreadable."""
     with contextlib.suppress(*_BAD_DATA):
         if kind is FileKind.HDF5:
             return dict(values.decode(_training_config_of_hdf5(path)))
@@ -196,15 +201,14 @@ def weights_beside(json_path: str, notes: list[str]) -> str | None:
     """The weights that an architecture was saved with: the file that is named
     like it, or else the only one in its folder."""
     folder = os.path.dirname(json_path)
-    suffixes = (".weights.json", ".weights.h5", ".h5", ".hdf5")
     stem = os.path.splitext(json_path)[0]
     for middle in "", "_weights", "-weights":
-        for suffix in suffixes:
+        for suffix in _INDEX_SUFFIXES + _HDF5_SUFFIXES:
             if files.is_file(stem + middle + suffix):
                 return stem + middle + suffix
     beside = files.list_dir(folder)
-    for endings in suffixes[:1], suffixes[1:]:  # an index before its shards
-        paths = [path for path in beside if path.endswith(endings)]
+    for suffixes in _INDEX_SUFFIXES, _HDF5_SUFFIXES:  # shards are HDF5 too
+        paths = [path for path in beside if path.endswith(suffixes)]
         if len(paths) == 1:
             return paths[0]
         if paths:

@@ -23,7 +23,10 @@ _RENAMED_CLASSES = {
     "UnifiedLSTM": "LSTM",
 }
 _KERAS_1_ARGUMENTS = {
+    "U_regularizer": "recurrent_regularizer",
+    "W_regularizer": "kernel_regularizer",
     "atrous_rate": "dilation_rate",
+    "b_regularizer": "bias_regularizer",
     "bias": "use_bias",
     "border_mode": "padding",
     "dropout_U": "recurrent_dropout",
@@ -98,6 +101,8 @@ def _from_keras_1(kind: str, old: Settings, ordering: str) -> Settings:
         settings["data_format"] = f"channels_{place}"
     if kind == "Embedding":
         settings.pop("dropout", None)
+        regularizer = settings.pop("kernel_regularizer", None)
+        settings["embeddings_regularizer"] = regularizer
     elif "output_dim" in settings:
         settings["units"] = settings.pop("output_dim")
     if kind.startswith("ZeroPadding"):
@@ -127,7 +132,7 @@ def _fit_output_shape(settings: Settings) -> None:
             is_usual &= size % stride == 0
         else:
             left_over.append((size - kernel) % stride)
-            is_usual &= left_over[-1] == max(0, stride - kernel)
+            is_usual &= (size - kernel) % stride == max(0, stride - kernel)
     if not is_usual:
         settings["output_padding"] = left_over
 

@@ -77,7 +77,8 @@ def _conv_1d_kernel(spec: LayerSpec, kernel: StoredArray) -> StoredArray:
 
 
 def _from_keras_1(spec: LayerSpec, arrays: Arrays) -> Arrays:
-    """Shapes tell most of its layouts, which later models were given too."""
+    """Most layouts are told by their shapes and not by the version, since
+    models of Keras 2 were loaded with weights of Keras 1 too."""
     data_format = str(spec.settings.get("data_format"))
     axes = _KERNEL_AXES.get((spec.kind, data_format))
     if axes and spec.era == 1:

@@ -91,7 +91,8 @@ def with_tuples(value: Any) -> Any:
 
 
 def is_bare_lambda(value: Any) -> bool:
-    """As an activation, one is stored as its code, defaults and closure."""
+    """A lambda that is an activation is stored with no class name, as just its
+    code, defaults and closure."""
     if not isinstance(value, dict) or value.keys() != {"value"}:
         return False
     parts = decode(value["value"])

@@ -44,11 +44,11 @@ def with_mask(tensor: Any, mask: Any) -> Any:
 
 
 class Block:
-    """As it is, this one does nothing: it is an input layer."""
+    """The base class hands its input on unchanged, as an input layer does."""
 
     def __init__(self, spec: LayerSpec) -> None:
         self.spec = spec
-        self.path = spec.name  # after the nested models that it is in
+        self.path = spec.name  # OUTER/INNER, inside a nested model
         self.left_out = ""  # why some or all of its work is not counted
         self.call_number = 0  # of the call under way, in its own network
         self.is_called = False
@@ -60,7 +60,7 @@ class Block:
             return tf.nest.map_structure(tf.identity, call.args[0])
 
     def inner_blocks(self) -> list[Block]:
-        """Those that it calls."""
+        """The blocks that it calls."""
         return []
 
     def members(self) -> list[Block]:
@@ -90,7 +90,7 @@ class Block:
 def scope_name(name: str) -> str:
     """A layer's name as TensorFlow takes it. Keras took any."""
     plain = "".join(
-        char if char.isascii() and char.isalnum() or char in ".-" else "_"
+        char if (char.isascii() and char.isalnum()) or char in ".-" else "_"
         for char in name
     )
     return plain if plain[:1].isalnum() else f"layer{plain}"

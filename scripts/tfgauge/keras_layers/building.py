@@ -16,6 +16,7 @@ from tfgauge.keras_layers import (
     keras_blocks,
     lambdas,
     op_layers,
+    regularizers,
     settings,
     user_code,
 )
@@ -54,12 +55,14 @@ def _keras_class(spec: LayerSpec) -> Any:
     return found if is_layer else None
 
 
-def _is_again(block: Block, entry: Settings) -> bool:
+def _is_entry_of(block: Block, entry: Settings) -> bool:
+    """Does an entry of this name and class stand for that very layer?"""
     stored = values.with_tuples(block.spec.stored_config)
     return "shared_object_id" in entry or entry["config"] == stored
 
 
 def _class_giving(layer: Any, name: str) -> type:
+    """A class whose from_config() returns this existing layer."""
     return type(name, (), {"from_config": staticmethod(lambda config: layer)})
 
 
@@ -73,7 +76,7 @@ class Builder:
         self.reader = reader
         self.code = code
         self._made: dict[tuple[str, str], Block] = {}  # by name and type
-        self._unknown_activations: list[str] = []  # of the layer in the making
+        self._omissions: list[str] = []  # from the layer that is being made
 
     # Functions.
 
@@ -96,8 +99,8 @@ class Builder:
         return function
 
     def _activation(self, stored: Any, era: int) -> Activation:
-        """One that is unknown keeps its shape, as they all do, so the rest of
-        its layer can still be counted."""
+        """An unknown one becomes linear. No activation changes a shape, so the
+        rest of its layer can still be counted."""
         try:
             config = stored["config"] if is_entry(stored) else None
             if isinstance(config, dict) and "name" in config:  # a layer
@@ -108,8 +111,21 @@ class Builder:
                 return self._activation(_entry_of_class(stored), era)
             return self._function(stored or "linear", False, era)
         except Unreadable as reason:
-            self._unknown_activations.append(str(reason))
+            self._omissions.append(f"its activation is left out: {reason}")
             return self._activation("linear", era)
+
+    def _regularizers(self, layer_class: Any, spec: LayerSpec) -> Settings:
+        made = {}
+        stored = settings.stored_regularizers(layer_class, spec)
+        for key, entry in stored.items():
+            try:
+                if values.holds_code(entry):
+                    made[key] = self._function(entry, True, spec.era)
+                else:
+                    made[key] = regularizers.make(entry, self.code)
+            except Unreadable as reason:
+                self._omissions.append(f"its {key} is left out: {reason}")
+        return made
 
     def _lambda(self, spec: LayerSpec) -> Block:
         import keras
@@ -148,7 +164,7 @@ class Builder:
             elif is_entry(value):  # such as how to split a text
                 arguments[key] = self._function(value, False, spec.era)
         if self.training:
-            arguments |= settings.penalties(layer_class, spec)
+            arguments |= self._regularizers(layer_class, spec)
         known = activations.own_functions() | self.code.custom_objects()
         try:
             with keras.utils.custom_object_scope(known):
@@ -166,7 +182,7 @@ class Builder:
             inner = entry["config"]
             name = inner.get("name") if isinstance(inner, dict) else None
             block = self._made.get((str(name), entry["class_name"]))
-            if isinstance(block, KerasBlock) and _is_again(block, entry):
+            if isinstance(block, KerasBlock) and _is_entry_of(block, entry):
                 class_name = f"Tied{id(block)}"
                 classes[class_name] = _class_giving(block.layer, class_name)
                 entry |= {
@@ -257,23 +273,24 @@ class Builder:
             raise Unreadable(_IS_LAMBDA)
         raise Unreadable(f"the class {spec.type} is not in the file")
 
+    def _shared_block(self, spec: LayerSpec) -> Block | None:
+        """The block that an earlier entry of the same layer has made."""
+        earlier = self._made.get((spec.name, spec.type))
+        if earlier is None or spec.shared_id is None:
+            return None
+        # Keras marks a shared layer only from its second entry on.
+        is_same = earlier.spec.shared_id in (None, spec.shared_id)
+        return earlier if is_same else None
+
     def block(self, spec: LayerSpec) -> Block:
         """The block for a layer or a model: a stand-in, if nothing better."""
-        # Keras marks a shared layer only from its second entry on.
-        earlier = self._made.get((spec.name, spec.type))
-        is_marked = spec.shared_id is not None
-        if (
-            earlier
-            and is_marked
-            and earlier.spec.shared_id in (None, spec.shared_id)
-        ):
-            return earlier
-        self._unknown_activations = []
+        if shared := self._shared_block(spec):
+            return shared
+        self._omissions = []
         try:
             block = self._make(spec)
-            if self._unknown_activations and not spec.network:
-                reason = self._unknown_activations[0]
-                block.left_out = f"its activation is left out: {reason}"
+            if self._omissions and not spec.network:
+                block.left_out = self._omissions[0]
         except Unreadable as reason:
             block = StandIn(spec, str(reason))
         except (KeyError, TypeError, AttributeError, IndexError) as error:
@@ -281,7 +298,7 @@ class Builder:
                 raise
             cause = f"{type(error).__name__}: {first_line(error)}"
             block = StandIn(spec, f"its config is not understood ({cause})")
-        self._unknown_activations = []
+        self._omissions = []
         self._made[spec.name, spec.type] = block
         return block
 

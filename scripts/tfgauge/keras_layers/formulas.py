@@ -153,7 +153,7 @@ def _cosine_merge(block: FormulaBlock, pair: list[Any]) -> Any:
 def _as_pair(value: Any) -> list[int]:
     """The rows and columns of a window, which in one dimension has one row."""
     sizes = [value] if isinstance(value, int) else list(value)
-    return [1, *sizes][-2:]
+    return sizes if len(sizes) == 2 else [1, *sizes]
 
 
 def _locally_connected(block: FormulaBlock, x: Any) -> Any:
@@ -180,7 +180,7 @@ def _locally_connected(block: FormulaBlock, x: Any) -> Any:
 
     filters = settings["filters"]
     kernel = block.weight("kernel", [rows * columns, depth, filters])
-    sizes = [rows, columns, filters][4 - rank :]
+    sizes = [rows, columns, filters] if rank == 4 else [columns, filters]
     y = tf.reshape(tf.einsum("bpd,pdf->bpf", patches, kernel), [-1, *sizes])
     if is_first:
         y = tf.transpose(y, [0, rank - 1, *range(1, rank - 1)])
@@ -220,6 +220,7 @@ def _grouped_query_attention(
         y = block.add_bias(y, [count, size], f"{name}/bias")
         return tf.repeat(y, heads // count, axis=2)
 
+    # Keras stores the weights in this order: key, output, query, value.
     keys = project("key", key, groups)
     output_kernel = block.weight("output/kernel", [heads, size, width])
     output_bias = block.add_bias(0.0, [width], "output/bias")

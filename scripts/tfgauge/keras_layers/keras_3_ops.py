@@ -77,7 +77,7 @@ def _promoting(function: Function) -> Function:
         operands = [tf.convert_to_tensor(x1), tf.convert_to_tensor(x2)]
         tensors = [each for each in (x1, x2) if tf.is_tensor(each)]
         floats = [t for t in tensors + operands if t.dtype.is_floating]
-        dtype = (floats or tensors)[0].dtype
+        dtype = floats[0].dtype if floats else tensors[0].dtype
         return function(*(tf.cast(operand, dtype) for operand in operands))
 
     return call

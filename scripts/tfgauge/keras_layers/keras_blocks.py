@@ -21,19 +21,20 @@ def _swap_time_and_batch(tensor: Any) -> Any:
 
 @contextlib.contextmanager
 def _without_tf_functions() -> Iterator[None]:
-    """One that is traced while Keras builds keeps the initializers for good."""
+    """A tf.function that is traced while Keras builds a layer would keep the
+    initializers' ops in its graph."""
     import tensorflow as tf
 
-    was_so = tf.config.functions_run_eagerly()
+    were_eager = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(True)
     try:
         yield
     finally:
-        tf.config.run_functions_eagerly(was_so)
+        tf.config.run_functions_eagerly(were_eager)
 
 
 def _half_built(top: Any) -> int:
-    """How many variables those Keras 3 layers have that are not built."""
+    """The number of variables in the Keras 3 layers that are not yet built."""
     return sum(
         len(layer._trainable_variables) + len(layer._non_trainable_variables)
         for layer in top._flatten_layers()
@@ -151,13 +152,19 @@ class RecurrentBlock(KerasBlock):
 
         super().__init__(spec, layer)
         inner = spec.settings.get("layer")  # of a Bidirectional
-        self.settings = inner["config"] if inner else spec.settings
+        if inner:
+            self.settings = inner["config"]
+            class_name = inner["class_name"]
+            directions = 2
+        else:
+            self.settings = spec.settings
+            class_name = spec.type
+            directions = 1
         self.second_biases = []
-        if (inner["class_name"] if inner else spec.type) == "CuDNNLSTM":
+        if class_name == "CuDNNLSTM":
             zeros = tf.zeros([4 * self.settings["units"]])
             self.second_biases = [
-                tf.Variable(zeros, name=SECOND_BIAS)
-                for _ in range(2 if inner else 1)
+                tf.Variable(zeros, name=SECOND_BIAS) for _ in range(directions)
             ]
 
     def weights(self) -> list[Any]:
@@ -171,7 +178,8 @@ class RecurrentBlock(KerasBlock):
         kwargs = self._keywords(call, context)
         sequence, *more = call.args
         if isinstance(sequence, list | tuple):
-            sequence, *kwargs["initial_state"] = sequence
+            sequence, *states = sequence
+            kwargs["initial_state"] = states
         # Keras 3 overlooks the mask when there are states too.
         if self.spec.era < 3 and kwargs.get("mask") is None:
             kwargs["mask"] = mask_of(sequence)

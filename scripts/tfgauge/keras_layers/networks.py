@@ -33,11 +33,13 @@ class LayerFailed(Exception):
 def _steps_in_order(name: str, network: Network) -> list[_Step]:
     """The calls that the outputs need, each after those that feed it."""
     specs = {spec.name: spec for spec in network.layers}
-    done = {(ref.layer, 0): None for ref in refs_in(network.inputs)}
+    # A dict serves as a set that keeps its order.
+    done = dict.fromkeys((ref.layer, 0) for ref in refs_in(network.inputs))
     under_way = set()
     todo = [(ref.layer, ref.call) for ref in refs_in(network.outputs)][::-1]
     while todo:
-        step = layer, number = todo[-1]
+        step = todo[-1]
+        layer, number = step
         if step in done:
             todo.pop()
             continue
@@ -52,7 +54,7 @@ def _steps_in_order(name: str, network: Network) -> list[_Step]:
             raise UserError(f"In the config of {name}, {layer} feeds itself.")
         under_way.add(step)
         todo += reversed(waiting)
-    return [step for step in done if specs[step[0]].calls]
+    return [(layer, number) for layer, number in done if specs[layer].calls]
 
 
 class NetworkBlock(Block):

@@ -152,7 +152,9 @@ def _keras_3_op(spec: LayerSpec) -> Function | None:
     settings = {k: v for k, v in spec.settings.items() if k != "name"}
     if not is_keras_3():
         function = keras_3_ops.by_class(spec.kind)
-        return function and functools.partial(function, **settings)
+        if function is None:
+            return None
+        return functools.partial(function, **settings)
     operation_class = _operation_class(spec)
     if operation_class is None:
         return None

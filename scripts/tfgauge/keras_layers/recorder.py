@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import field
 from typing import Any
 
-_REHEARSAL = re.compile("scratch_graph|^build_graph")  # as Keras names those
+# The names of the graphs in which Keras calls a layer to learn its shapes.
+_SCRATCH_GRAPH = re.compile("scratch_graph|^build_graph")
 
 
 @dataclasses.dataclass
@@ -31,13 +32,13 @@ class Recorder:
         self.top = RecordedCall(None)
         self._under_way = [self.top]
 
-    def _is_a_rehearsal(self) -> bool:
-        """Keras calls a layer in a graph of its own, to learn its shapes."""
+    def _is_in_scratch_graph(self) -> bool:
+        """Do new ops go elsewhere than to the traced graph or its functions?"""
         import tensorflow as tf
 
         graph = tf.compat.v1.get_default_graph()
         while graph is not None and graph is not self.graph:
-            if _REHEARSAL.search(getattr(graph, "name", "")):
+            if _SCRATCH_GRAPH.search(getattr(graph, "name", "")):
                 return True
             graph = getattr(graph, "outer_graph", None)
         return graph is None
@@ -46,7 +47,7 @@ class Recorder:
         """Return what `function` does, which is to call this layer."""
         import tensorflow as tf
 
-        if self._under_way[-1].layer is layer or self._is_a_rehearsal():
+        if self._under_way[-1].layer is layer or self._is_in_scratch_graph():
             return function()
         recorded = RecordedCall(layer)
         first = self.graph.num_operations()

@@ -11,7 +11,7 @@ from tfgauge.keras_layers.blocks import Unreadable, is_keras_3, scope_name
 
 # These never change what a layer computes in inference, or which weights it
 # has. They are left out, and so no class that they name is ever looked up.
-_IDLE = re.compile(
+_IGNORED_ARGUMENTS = re.compile(
     r"""\w*_?(initializer|regularizer|constraint)
     | batch_input_shape | batch_shape | input_shape | input_(length|dtype)
     | dynamic
@@ -21,7 +21,8 @@ _IDLE = re.compile(
     """,
     re.VERBOSE,
 )
-_IDLE_VALUES = {
+# With these values, a class that lacks the argument computes the same.
+_NEUTRAL_VALUES = {
     "data_format": "channels_last",
     "fill_mode": "constant",
     "groups": 1,
@@ -141,11 +142,12 @@ def _respell(kind: str, settings: Settings, taken: set[str]) -> None:
         settings["data_format"] = settings.get("data_format") or "channels_last"
 
 
-def _is_idle(key: str, value: Any) -> bool:
-    """Has an argument that the class lacks the value that does nothing?"""
-    if key in _IDLE_VALUES:
-        return bool(value == _IDLE_VALUES[key])
-    # Keras 1 and 2 took input_dim everywhere, and the other is for training.
+def _can_be_dropped(key: str, value: Any) -> bool:
+    """Would a class that lacks this argument compute the same?"""
+    if key in _NEUTRAL_VALUES:
+        return bool(value == _NEUTRAL_VALUES[key])
+    # Every layer of Keras 1 and 2 took input_dim, and virtual_batch_size
+    # matters only in training.
     if key in ("input_dim", "virtual_batch_size"):
         return True
     return value is None or (isinstance(value, _PLAIN) and not value)
@@ -154,18 +156,18 @@ def _is_idle(key: str, value: Any) -> bool:
 def for_class(layer_class: Any, spec: LayerSpec) -> Settings:
     """The arguments for one of Keras's classes. Those that are layers or
     activations are still as stored."""
-    taken = _parameters(layer_class.__mro__) | _TAKEN_UNNAMED.get(
-        spec.kind, set()
-    )
+    taken = _parameters(layer_class.__mro__)
+    taken |= _TAKEN_UNNAMED.get(spec.kind, set())
     settings = {
         key: value
         for key, value in spec.settings.items()
-        if not _IDLE.fullmatch(key)
+        if not _IGNORED_ARGUMENTS.fullmatch(key)
     }
     settings["name"] = scope_name(spec.name)
     _respell(spec.kind, settings, taken)
     for key in sorted(settings.keys() - taken):
-        if not _is_idle(key, settings.pop(key)):
+        value = settings.pop(key)
+        if not _can_be_dropped(key, value):
             raise Unreadable(f"this Keras's {spec.kind} has no argument {key}")
     # A class may set an argument of its parent itself, and yet store it.
     for key in settings.keys() - _parameters([layer_class]):
@@ -180,20 +182,11 @@ def for_class(layer_class: Any, spec: LayerSpec) -> Settings:
     return settings
 
 
-def penalties(layer_class: Any, spec: LayerSpec) -> Settings:
-    """The layer's L1 and L2 regularizers, which only a training step needs."""
-    import keras
-
+def stored_regularizers(layer_class: Any, spec: LayerSpec) -> Settings:
+    """The layer's regularizers, which only a training step needs."""
     taken = _parameters(layer_class.__mro__)
-    found = {}
-    for key, stored in spec.settings.items():
-        if (
-            key.endswith("regularizer")
-            and key in taken
-            and isinstance(stored, dict)
-        ):
-            config = stored.get("config", stored)
-            factors = {name: config.get(name) or 0.0 for name in ("l1", "l2")}
-            if any(factors.values()):
-                found[key] = keras.regularizers.L1L2(**factors)
-    return found
+    return {
+        key: stored
+        for key, stored in spec.settings.items()
+        if stored and key.endswith("regularizer") and key in taken
+    }

@@ -41,6 +41,8 @@ def _one_element(tensor: Any) -> Any:
 
 
 def _filled(sizes: list[Any], dtype: Any, inputs: list[Any]) -> Any:
+    """A tensor full of _VALUE that depends on every input, so that none of them
+    is pruned from the graph."""
     import tensorflow as tf
 
     value = tf.concat([[_VALUE], *map(_one_element, inputs)], axis=0)[0]

@@ -108,7 +108,8 @@ def _run_file(path: str) -> ModuleType:
     """As a module that can import its neighbours, and that they can import."""
     path = os.path.abspath(path)
     name = os.path.splitext(os.path.basename(path))[0]
-    if getattr(sys.modules.get(name), "__file__", path) != path:
+    loaded = sys.modules.get(name)
+    if loaded is not None and getattr(loaded, "__file__", None) != path:
         name = f"_user_{name}"  # another module has its name
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:

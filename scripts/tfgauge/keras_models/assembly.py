@@ -78,9 +78,8 @@ class _Weights:
     def _reader(self, variable: Any, dtype: Any) -> ReadWeight | None:
         if array := self.binding.arrays.get(id(variable)):
             return functools.partial(_read_as, array, dtype)
-        if self.binding.arrays and short_name(variable.name).startswith(
-            "lora_"
-        ):
+        is_lora = short_name(variable.name).startswith("lora_")
+        if is_lora and self.binding.arrays:
             # Keras adds them into the kernel when it saves.
             return functools.partial(_zeros, variable.shape, dtype)
         if self.binding.keeps_values or id(variable) in self.of_lookups:
@@ -107,7 +106,8 @@ class _Weights:
         )
 
     def of_array(self, array: StoredArray, block: Block) -> KnownWeight:
-        """Only its name can tell whether it is trained."""
+        """For a stored array that no variable matches. Only its name can tell
+        whether it is trained."""
         import tensorflow as tf
 
         name = re.sub(r".*/vars/", "", node_of(array.name))
@@ -198,18 +198,12 @@ def _share_out_weights(
         row.weights = {weight.name: weight.node() for weight in own if weight}
 
 
-def assemble(
-    trace: Trace, binding: Binding, is_live: bool
-) -> tuple[Model, dict[Block, Layer]]:
-    """A live model's variables have their values; a file's are empty."""
-    inner_layers = rows.make_rows(trace, opened=True)
-    layers = rows.make_rows(trace)  # last, since it leaves the blocks' paths
-    known = _Weights(trace.root, binding, is_live).by_block(list(layers))
-    listed = [weight for weights in known.values() for weight in weights]
-
-    graph = trace.function.graph
-    handles = {id(weight.handle) for weight in listed}
-    states = []  # such as an RNN's, or a random generator's
+def _state_variables(
+    graph: Any, weights: list[KnownWeight]
+) -> list[KnownWeight]:
+    """The graph's other variables: an RNN's states, or a random generator's."""
+    handles = {id(weight.handle) for weight in weights}
+    states = []
     for variable in graph.variables:
         if id(variable.handle) not in handles:
             state = python_models.known_weight(variable)
@@ -217,7 +211,20 @@ def assemble(
             if hollow_variables.is_hollow(variable):
                 state.read = functools.partial(_zeros, state.shape, state.dtype)
             states.append(state)
+    return states
 
+
+def assemble(
+    trace: Trace, binding: Binding, is_live: bool
+) -> tuple[Model, dict[Block, Layer]]:
+    """A live model's variables have their values; a file's are empty."""
+    inner_layers = rows.make_rows(trace, opened=True)
+    layers = rows.make_rows(trace)  # last, since each call sets Block.path
+    known = _Weights(trace.root, binding, is_live).by_block(list(layers))
+    listed = [weight for weights in known.values() for weight in weights]
+
+    graph = trace.function.graph
+    states = _state_variables(graph, listed)
     captured = trace.function.captured_inputs
     model = python_models.from_function(graph, captured, listed + states)
     model.path = trace.root.spec.name

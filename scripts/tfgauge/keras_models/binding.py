@@ -21,18 +21,25 @@ Arrays = list[StoredArray]
 
 
 class Misfit(NamedTuple):
+    """A variable whose stored array has another shape."""
+
     block: Block
     what: str
 
 
 @dataclasses.dataclass
 class Binding:
-    arrays: dict[int, StoredArray] = field(default_factory=dict)  # by id()
-    spare: dict[Block, Arrays] = field(default_factory=dict)  # no variable's
-    strays: Arrays = field(default_factory=list)  # no layer's
+    # The array of each variable, by the variable's id().
+    arrays: dict[int, StoredArray] = field(default_factory=dict)
+    # Arrays that are stored with a layer, but match none of its variables.
+    spare: dict[Block, Arrays] = field(default_factory=dict)
+    # Arrays that belong to no layer of the model.
+    strays: Arrays = field(default_factory=list)
     misfits: list[Misfit] = field(default_factory=list)
-    absent: set[int] = field(default_factory=set)  # no weights of the file's
-    keeps_values: bool = False  # the variables have their own
+    # The id() of each variable that the saved layer did not have.
+    absent: set[int] = field(default_factory=set)
+    # Whether the variables hold their own values, as a live model's do.
+    keeps_values: bool = False
 
 
 def short_name(name: str) -> str:
@@ -70,6 +77,11 @@ def _own_variables(layer: Any) -> list[Any]:
         *getattr(layer, f"_non_trainable_{kind}", []),
     ]
     return [variable for variable in own if hasattr(variable, "handle")]
+
+
+def _trainable_first(weights: list[Any], trainable: list[Any]) -> list[Any]:
+    trainable_ids = {id(weight) for weight in trainable}
+    return sorted(weights, key=lambda weight: id(weight) not in trainable_ids)
 
 
 def _leaves(block: Block) -> list[Block]:
@@ -155,8 +167,7 @@ class _Binder:
         return left
 
     def _bind(self, block: Block, arrays: Arrays) -> None:
-        trainable = {id(weight) for weight in block.trainable_weights()}
-        in_order = sorted(block.weights(), key=lambda w: id(w) not in trainable)
+        in_order = _trainable_first(block.weights(), block.trainable_weights())
         spare = self._pair(in_order, arrays)
         spare = [array for array in spare if array.dtype != "string"]
         if not spare:
@@ -214,7 +225,8 @@ class _Binder:
     def _bind_layer(self, block: Block, arrays: Arrays) -> None:
         leaves = _leaves(block)
         if leaves != [block]:
-            if not self._in_order(block, leaves, arrays):
+            is_bound = self._bind_in_order(block, leaves, arrays)
+            if not is_bound:
                 self.by_names(block, arrays)
         elif isinstance(block, StandIn):
             self.binding.spare.setdefault(block, arrays)  # once, if shared
@@ -229,23 +241,21 @@ class _Binder:
             if first := self.binding.arrays.get(id(weight)):
                 alike = [array for array in left if array.shape == first.shape]
                 alike.sort(key=lambda array: array.name != first.name)
-                left = [array for array in left if array not in alike[:1]]
+                if alike:
+                    left.remove(alike[0])
         return left
 
-    def _in_order(
+    def _bind_in_order(
         self, model: Block, leaves: list[Block], arrays: Arrays
     ) -> bool:
         """A nested model is stored as one list. Most versions put its trainable
-        weights first, and some went layer by layer."""
+        weights first, and some went layer by layer. False if neither fits."""
         if model.spec.era == 1 or self.stored.backend == "theano":
             return False  # each layer's arrays need converting
         by_layer = [weight for leaf in leaves for weight in leaf.weights()]
         by_layer = list({id(weight): weight for weight in by_layer}.values())
-        trainable = {
-            id(weight) for leaf in leaves for weight in leaf.trainable_weights()
-        }
-        trainable_first = sorted(by_layer, key=lambda w: id(w) not in trainable)
-        for variables in trainable_first, by_layer:
+        trainable = [w for leaf in leaves for w in leaf.trainable_weights()]
+        for variables in _trainable_first(by_layer, trainable), by_layer:
             if list(map(_shape, variables)) == [a.shape for a in arrays]:
                 pairs = zip(map(id, variables), arrays, strict=True)
                 self.binding.arrays.update(pairs)

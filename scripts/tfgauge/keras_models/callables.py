@@ -102,11 +102,10 @@ def _what_to_call(thing: Any) -> Any:
     if callable(thing):
         is_traced = hasattr(thing.__call__, "get_concrete_function")
         return thing.__call__ if is_traced else thing
+    attributes = vars(type(thing)) | getattr(thing, "__dict__", {})
     functions = [
         getattr(thing, name)
-        for name, value in (
-            vars(type(thing)) | getattr(thing, "__dict__", {})
-        ).items()
+        for name, value in attributes.items()
         if hasattr(value, "get_concrete_function")
     ]
     if len(functions) != 1:
@@ -135,11 +134,8 @@ def _first_that_works(
                 return _trace(function, call, layers), call
         except Exception as error:  # the user's code may raise any kind
             failures.append(tracing.cause_of(error))
-    specs = [
-        s
-        for s in tf.nest.flatten([calls[0].args, calls[0].kwargs])
-        if isinstance(s, tf.TypeSpec)
-    ]
+    arguments = tf.nest.flatten([calls[0].args, calls[0].kwargs])
+    specs = [each for each in arguments if isinstance(each, tf.TypeSpec)]
     taken = " and ".join(
         f"{spec.dtype.name} {spec.shape}" for spec in specs[:3]
     )
@@ -163,7 +159,8 @@ def load(thing: Any, options: Options) -> Model:
     frozen = _frozen_handles(owner, [*layers, *_layers_held(owner)])
     weights = [python_models.known_weight(v) for v in concrete.graph.variables]
     for weight in weights:
-        weight.trainable &= id(weight.handle) not in frozen
+        if id(weight.handle) in frozen:
+            weight.trainable = False
     model = python_models.from_function(
         concrete.graph, concrete.captured_inputs, weights
     )

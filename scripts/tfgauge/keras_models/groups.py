@@ -33,8 +33,10 @@ class Placed(NamedTuple):
 
 
 def _plain(name: str) -> str:
-    """The versions of Keras differ in where they put a class's underscores."""
-    return name.replace("_", "").lower()
+    """The versions of Keras differ in where they put a class's underscores.
+    The one before a final number stays: block_1 is the second Block, and block1
+    is the first Block1."""
+    return re.sub(r"_(?!\d+$)", "", name).lower()
 
 
 def _item_groups(
@@ -49,9 +51,12 @@ def _item_groups(
     seen: Counter[str] = Counter()
     found = []
     for name in map(_plain, classes):
-        group = groups.get(f"{name}{seen[name] or ''}")
+        numbered = f"{name}_{seen[name]}" if seen[name] else name
+        group = groups.get(_plain(numbered))
         found.append(group)
-        seen[name] += 2 if repeats and group and group.all_arrays() else 1
+        seen[name] += 1
+        if repeats and group and group.all_arrays():
+            seen[name] += 1
     return found
 
 
@@ -59,7 +64,9 @@ def _member_groups(block: NetworkBlock, group: Group) -> list[Group | None]:
     members = block.inner_blocks()
     classes = [member.spec.type for member in members]
     found: list[Group | None] = [None] * len(members)
-    for name in group.children.keys() & _LAYER_LISTS:
+    for name in _LAYER_LISTS:
+        if name not in group.children:
+            continue
         places = _item_groups(classes, group.children[name], name == _REPEATING)
         found = [one or other for one, other in zip(found, places, strict=True)]
     # A subclass of Functional has some layers under its own attributes.

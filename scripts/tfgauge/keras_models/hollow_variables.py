@@ -28,20 +28,20 @@ def _create(_: Callable[..., Any], **given: Any) -> Any:
     shape = tf.TensorShape(given.get("shape"))
     dtype = given.get("dtype")
     is_large = (shape.num_elements() or 0) > _MOST_REAL_ELEMENTS
-    is_hollow = bool(is_large and dtype)
+    stays_hollow = bool(is_large and dtype)
     with tf.init_scope():  # outside the function that is being traced
-        if not is_hollow and callable(value):
+        if not stays_hollow and callable(value):
             value = value()
-        if not is_hollow and tf.is_symbolic_tensor(value):
-            is_hollow = True
+        if not stays_hollow and tf.is_symbolic_tensor(value):
+            stays_hollow = True
             shape = value.shape
             dtype = value.dtype
         common = {
             "name": given.get("name"),
             "trainable": given.get("trainable"),
-            "dtype": dtype and tf.as_dtype(dtype),
+            "dtype": tf.as_dtype(dtype) if dtype else None,
         }
-        if is_hollow:
+        if stays_hollow:
             return resource_variable_ops.UninitializedVariable(
                 shape=shape, **common
             )
@@ -52,7 +52,8 @@ def _create(_: Callable[..., Any], **given: Any) -> Any:
 
 @contextlib.contextmanager
 def scope() -> Iterator[None]:
-    """It holds for the default graph, so a trace must enter it again."""
+    """Large variables that are made in it are hollow. It holds only for the
+    default graph, so a trace must enter it again."""
     import tensorflow as tf
 
     with tf.variable_creator_scope(_create):

@@ -37,6 +37,8 @@ class Given:
 
 
 _MOST_GUESSED_DTYPES = 3  # of so many inputs, every mixture is tried
+# numpy makes 64 bits by default, which models seldom take.
+_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 
 
 def parse_keras_shape(text: str) -> KerasShape:
@@ -55,8 +57,8 @@ def _type_of_file(path: str) -> TensorType:
         raise UserError(f"{path}: {first_line(error)}.") from None
     if array.dtype.kind in "SU":
         return TensorType(array.shape, "string")
-    # numpy makes float64 by default, which no model means.
-    return TensorType(array.shape, array.dtype.name.replace("t64", "t32"))
+    dtype = array.dtype.name
+    return TensorType(array.shape, _NARROWER.get(dtype, dtype))
 
 
 def _type_of_example(example: Example) -> TensorType:
@@ -237,7 +239,9 @@ def _dtypes_to_try(name: str, known: TensorType, is_alone: bool) -> list[str]:
         return [known.dtype]
     if is_alone:
         return ["float32", "int32", "string"]
-    return ["float32", "int32", *(["bool"] if "mask" in name else [])]
+    if "mask" in name:
+        return ["float32", "int32", "bool"]
+    return ["float32", "int32"]
 
 
 def _dtype_choices(given: dict[str, TensorType]) -> list[tuple[str, ...]]:
@@ -246,7 +250,9 @@ def _dtype_choices(given: dict[str, TensorType]) -> list[tuple[str, ...]]:
         for name, known in given.items()
     ]
     if len(given) > _MOST_GUESSED_DTYPES:
-        return [tuple(each[end] for each in choices) for end in (0, -1)]
+        first_choices = tuple(dtypes[0] for dtypes in choices)
+        last_choices = tuple(dtypes[-1] for dtypes in choices)
+        return [first_choices, last_choices]
     return list(itertools.product(*choices))
 
 
@@ -295,8 +301,6 @@ def calls_to_try(root: Block, given: Given) -> list[Call]:
     parameters = []
     if isinstance(root, KerasBlock):
         parameters = list(inspect.signature(root.layer.call).parameters)
-    return list(
-        calls_from_shapes(
-            parameters, given if given.types else _built_for(root)
-        )
-    )
+    if not given.types:
+        given = _built_for(root)
+    return list(calls_from_shapes(parameters, given))

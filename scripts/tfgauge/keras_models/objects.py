@@ -68,10 +68,9 @@ def from_code(path: str, options: Options) -> Model:
             hint = did_you_mean(part, [n for n in dir(thing) if n[0] != "_"])
             raise UserError(f"{source} has no {name}.{hint}")
         thing = getattr(thing, part)
-    takes_tensors = bool(options.given.types) and not _makes_a_model(thing)
-    if _makes_a_model(thing) or (
-        inspect.isfunction(thing) and not takes_tensors
-    ):
+    # Without -i, a plain function can only be meant to build the model.
+    lacks_inputs = not options.given.types and inspect.isfunction(thing)
+    if _makes_a_model(thing) or lacks_inputs:
         with user_code.running(f"Calling {name}()"):
             thing = thing()
     if thing is None:

@@ -1,5 +1,5 @@
 """The layers of a traced model, as model.summary() lists them, and which ops
-each one made. A nested model gives way to its own layers, as OUTER/INNER."""
+each one made. The layers of a nested model are listed as OUTER/INNER."""
 
 from collections import Counter
 from typing import Any
@@ -70,7 +70,8 @@ class _Owners:
         self.graph = graph
         self.ops = graph.get_operations()
         self.rows = {_key(block): row for block, row in rows.items()}
-        self.owners = [list(rows.values())[-1]] * len(self.ops)
+        row_of_root = list(rows.values())[-1]
+        self.owners = [row_of_root] * len(self.ops)  # by the op's place
 
     def _note_outputs(self, row: Layer, outputs: list[Any]) -> None:
         if not row.calls:
@@ -83,9 +84,8 @@ class _Owners:
 
     def add(self, call: RecordedCall, outer: Layer | None = None) -> None:
         layer = call.layer
-        row = self.rows.get(
-            _key(layer) if isinstance(layer, Block) else id(layer)
-        )
+        key = _key(layer) if isinstance(layer, Block) else id(layer)
+        row = self.rows.get(key)
         if row is not None and row is not outer:
             self._note_outputs(row, call.outputs)
             for place in call.ops:
@@ -104,7 +104,7 @@ class _Owners:
 
 
 def make_rows(trace: Trace, opened: bool = False) -> dict[Block, Layer]:
-    """If `opened`, the user's own layers give way to theirs as models do."""
+    """If `opened`, the layers inside the user's own layers get rows too."""
     rows = {
         block: Layer(
             block.path, block.spec.type, is_model=bool(_inside(block, opened))

@@ -127,7 +127,8 @@ def _trace_once(
     # AutoGraph is to skip this code, and yet be on for the user's layers.
     vars(call)["autograph_info__"] = None
     function = tf.function(call).get_concrete_function(specs.args, specs.kwargs)
-    for op in function.graph.get_operations():  # which would fail only when run
+    # A cast to string shows a wrong guess of a dtype, but fails only when run.
+    for op in function.graph.get_operations():
         if op.type == "Cast" and op.outputs[0].dtype == tf.string:
             raise TypeError("it takes strings")
     return Trace(root, function, recorders[-1].top, training, added_losses)
@@ -164,7 +165,12 @@ def cause_of(error: BaseException) -> str:
     own = [
         line for line in lines if not line.startswith("Exception encountered")
     ]
-    line, *_ = raised[-1:] + own + [type(error).__name__]
+    if raised:
+        line = raised[-1]
+    elif own:
+        line = own[0]
+    else:
+        line = type(error).__name__
     return first_line(ValueError(line)) + user_code.where(error)
 
 
@@ -214,6 +220,6 @@ def trace(
             raise
         except Exception as error:  # Keras raises every kind
             failures.append(_failure(root, specs, error))
-    # A file's model was last tried on all that is known, and a subclassed one
-    # first in the likeliest way.
-    raise failures[-1 if isinstance(root, NetworkBlock) else 0]
+    if isinstance(root, NetworkBlock):
+        raise failures[-1]  # that attempt had all the sizes that are known
+    raise failures[0]  # that attempt was the likeliest way to call it

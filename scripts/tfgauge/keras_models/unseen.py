@@ -1,6 +1,7 @@
 """Say what was assumed about the layers whose code cannot be seen."""
 
 import re
+from typing import NamedTuple
 
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
 from tfgauge.base.reach import reach
@@ -18,11 +19,19 @@ from tfgauge.keras_models.binding import Binding
 _BATCH_WORDS = ("batch", "b", "n")
 
 
-def _parse_key(key: str) -> tuple[str, int | None, int]:
+class _OutputKey(NamedTuple):
+    layer: str
+    call: int | None  # None is each call
+    output: int
+
+
+def _parse_key(key: str) -> _OutputKey:
     """NAME@CALL:OUTPUT. By default it is each call, and the first output."""
     match = re.fullmatch(r"(.*?)(?:@([0-9]+))?(?::([0-9]+))?", key, re.DOTALL)
-    name, call, output = match.groups() if match else (key, None, None)
-    return str(name), None if call is None else int(call), int(output or 0)
+    if match is None:
+        return _OutputKey(key, call=None, output=0)
+    call = None if match[2] is None else int(match[2])
+    return _OutputKey(match[1], call, output=int(match[3] or 0))
 
 
 def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
@@ -39,7 +48,9 @@ def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
         ) from None
     if 0 in shape:
         raise UserError(f"--layer_output {name}={text} has a size of 0.")
-    return (None, *shape[1:]) if shape[:1] in [(1,), (batch,)] else shape
+    if shape and shape[0] in (1, batch):
+        return (None, *shape[1:])
+    return shape
 
 
 def give_outputs(
@@ -87,7 +98,7 @@ class Flow:
     def after(self, block: Block) -> list[Block]:
         """The blocks that the shape of this one's output reaches. A stand-in
         whose own shape is known hides it from those that follow."""
-        walls = {
+        of_known_stand_ins = {
             name
             for listed, row in self.layers.items()
             if isinstance(listed, StandIn)
@@ -97,7 +108,7 @@ class Flow:
 
         def users_of(name: str) -> list[str]:
             users = [use.node.name for use in self.users.get(name, [])]
-            return [user for user in users if user not in walls]
+            return [user for user in users if user not in of_known_stand_ins]
 
         later = reach(map(node_of, self.row_of(block).outputs), users_of)
         return [

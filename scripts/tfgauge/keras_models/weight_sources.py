@@ -104,7 +104,8 @@ def _check_spare_arrays(trace: Trace, bound: Binding, weights: Source) -> None:
 
 
 def _check_missing_arrays(trace: Trace, bound: Binding) -> None:
-    """An .h5 file does not say whose class `Dense` is, but its weights may."""
+    """An .h5 file does not say whether its `Dense` is Keras's class or the
+    user's. If some of the weights are missing, it is not Keras's."""
     for block in trace.root.walk():
         if not isinstance(block, KerasBlock) or block.spec.module:
             continue

@@ -73,12 +73,14 @@ def _types(found: ByLayer, table: Table, job: Job) -> dict[str, str]:
             continue
         layer = found.layer_of[record.name]
         other = costliest.setdefault(layer, record)
-        if _weight_of(record) > _weight_of(other):
+        if _rank_of(record) > _rank_of(other):
             costliest[layer] = record
     return {layer: record.type for layer, record in costliest.items()}
 
 
-def _weight_of(record: Record) -> tuple[int, bool, int, int]:
+def _rank_of(record: Record) -> tuple[int, bool, int, int]:
+    """A key to sort by. An embedding's lookup has no arithmetic, but says more
+    about its scope than the elementwise ops beside it."""
     return (
         record.macs,
         "gather" in record.type.lower(),
@@ -115,9 +117,8 @@ def add_up(job: Job, table: Table, groups: Sequence[str]) -> list[GroupRow]:
     else:
         members = {pattern: [] for pattern in groups}
         for row in found.rows:
-            members.setdefault(_first_match(row["name"], groups), []).append(
-                row
-            )
+            group = _first_match(row["name"], groups)
+            members.setdefault(group, []).append(row)
     for name in [name for name, rows in members.items() if not rows]:
         job.warnings.append(f"No layer is left for --group {name} to match.")
         del members[name]

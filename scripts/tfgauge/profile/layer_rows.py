@@ -109,6 +109,15 @@ def _members(table: Table, layer_of: dict[str, str]) -> dict[str, list[Record]]:
     return members
 
 
+def _add_phases(row: LayerRow, phases: Phases, is_timed: bool) -> None:
+    """Make the row's figures those of the whole step."""
+    row["macs"] = sum(work["macs"] for work in phases.values())
+    row["flops"] = sum(work["flops"] for work in phases.values())
+    if is_timed:
+        row["time_us"] = sum(work["time_us"] for work in phases.values())
+    row["phases"] = phases
+
+
 def _of_step(job: Job, step: Step, table: Table, depth: int | None) -> ByLayer:
     """The forward pass has the layers. Each other op goes to the layer of the
     op that it works for."""
@@ -131,7 +140,8 @@ def _of_step(job: Job, step: Step, table: Table, depth: int | None) -> ByLayer:
 
     members = _members(table, layer_of)
     listed = {row["name"] for row in rows}
-    for name in sorted(members, key=lambda name: name == of_no_layer):
+    optimizer_last = sorted(members, key=lambda name: name == of_no_layer)
+    for name in optimizer_last:
         own = members[name]
         has_cost = any(r.flops or (r.usage and r.usage.time_us) for r in own)
         if name not in listed and has_cost:
@@ -139,11 +149,7 @@ def _of_step(job: Job, step: Step, table: Table, depth: int | None) -> ByLayer:
     is_timed = any(record.usage for record in table.needed)
     for row in rows:
         phases = work_by_phase(members[row["name"]], step, is_timed)
-        row["macs"] = sum(work["macs"] for work in phases.values())
-        row["flops"] = sum(work["flops"] for work in phases.values())
-        if is_timed:
-            row["time_us"] = sum(work["time_us"] for work in phases.values())
-        row["phases"] = phases
+        _add_phases(row, phases, is_timed)
     return ByLayer(rows, layer_of)
 
 

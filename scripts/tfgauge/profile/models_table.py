@@ -8,7 +8,11 @@ from tfgauge.base import devices, machine, tables
 from tfgauge.base.errors import without_advice
 from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
-from tfgauge.profile.profile_report import CONVENTION, percent_cell
+from tfgauge.profile.profile_report import (
+    CONVENTION,
+    partial_note,
+    percent_cell,
+)
 from tfgauge.profile.variations import Sizes
 from tfgauge.results.common_keys import new_result, optimizer_name
 from tfgauge.results.profile_keys import (
@@ -19,7 +23,7 @@ from tfgauge.results.profile_keys import (
 
 _MILLION = 10**6
 _BILLION = 10**9
-_WORDS = ("Model", "Input", "Optimizer", "Note")
+_LEFT_ALIGNED = ("Model", "Input", "Optimizer", "Note")
 
 
 class Row(NamedTuple):
@@ -69,12 +73,6 @@ def _figure(number: float, form: str) -> Cell:
         return "0"
     decimals = max(2, 2 - math.floor(math.log10(number)))
     return f"{number:,.{decimals}f}"
-
-
-def _note(result: ProfileResult) -> str:
-    if any(each["shape_is_guessed"] for each in result.get("stand_ins", [])):
-        return "partial, and on an assumed shape"
-    return "partial: at least this" if result["uncounted"] else ""
 
 
 def _figures(result: ProfileResult, form: str) -> dict[str, Cell]:
@@ -130,7 +128,7 @@ def _notes(results: list[ProfileResult]) -> list[str]:
     return notes
 
 
-def report(rows: Sequence[Row], form: str) -> str:
+def _table(rows: Sequence[Row], form: str) -> str:
     body = []
     remarks = []
     for row in rows:
@@ -140,14 +138,19 @@ def report(rows: Sequence[Row], form: str) -> str:
             remarks.append(f"failed: {without_advice(row.error)}")
         else:
             cells |= _figures(row.profile, form)
-            remarks.append(_note(row.profile))
+            remarks.append(partial_note(row.profile))
         body.append(cells)
-    titles = dict.fromkeys(title for cells in body for title in cells)
-    for number, remark in enumerate(remarks):
-        body[number] = titles | body[number]
-        if any(remarks):
-            body[number]["Note"] = remark
-    table = tables.render_dicts(body, form, _WORDS)
+    # Every row gets every column, though a failed one has no figures.
+    blank_row = dict.fromkeys(title for cells in body for title in cells)
+    body = [blank_row | cells for cells in body]
+    if any(remarks):
+        for cells, remark in zip(body, remarks, strict=True):
+            cells["Note"] = remark
+    return tables.render_dicts(body, form, _LEFT_ALIGNED)
+
+
+def report(rows: Sequence[Row], form: str) -> str:
+    table = _table(rows, form)
     notes = _notes([row.profile for row in rows if not row.error])
     if form == "csv":
         return table

@@ -81,14 +81,18 @@ def _phase_table(phases: Phases) -> str:
     return tables.render(header, rows)
 
 
+def partial_note(result: ProfileResult) -> str:
+    """What stands beside the MACs and FLOPs; empty if they are complete."""
+    if any(layer["shape_is_guessed"] for layer in result.get("stand_ins", [])):
+        return "partial, and on an assumed shape"
+    return "partial: at least this" if result["uncounted"] else ""
+
+
 def _totals(result: ProfileResult) -> str:
     totals = result["totals"]
     largest = max(totals["macs"], totals["flops"], totals["params"])
     width = len(f"{largest:,}")
-    partial = "partial: at least this" if result["uncounted"] else ""
-    stand_ins = result.get("stand_ins", [])
-    if any(layer["shape_is_guessed"] for layer in stand_ins):
-        partial = "partial, and on an assumed shape"
+    partial = partial_note(result)
     trainable = f"{totals['trainable_params']:,} trainable"
     if result.get("params_partial"):
         trainable += "; partial: at least this"
@@ -102,7 +106,7 @@ def _totals(result: ProfileResult) -> str:
     if "latency_ms" in result:
         overhead = result.get("tracing_overhead")
         lines.append(_latency_line(result["latency_ms"], overhead))
-        if stand_ins:
+        if result.get("stand_ins"):
             lines[-1] += " (partial: with stand-ins)"
     lines.append(f"Counted from {result['counted_from']}.")
     lines += CONVENTION
@@ -140,7 +144,7 @@ def percent_cell(share: float | None, form: str) -> Cell:
 def _further_costs(
     row: LayerRow, whole: LayerRow, with_shares: bool, form: str
 ) -> dict[str, Cell]:
-    """Those that a flag adds."""
+    """The columns that --sparsity, --train, --depth and --group add."""
     cells: dict[str, Cell] = {}
     if "nonzero_macs" in row:
         cells["Non-zero params"] = row["nonzero_params"]
@@ -212,14 +216,13 @@ def _layer_table(result: ProfileResult, form: str, top: int | None) -> str:
             for title, cells in descriptions.items()
         }
         cells: dict[str, Cell] = {"Layer": layer["name"]}
-        # They follow the name; in CSV the figures do, so none changes place.
+        # In CSV the figures come first, so that their columns never move.
         if form == "csv":
             cells |= _costs(layer) | described
         else:
             cells |= described | _costs(layer)
-        rows.append(
-            cells | _further_costs(layer, whole, "depth" in result, form)
-        )
+        cells |= _further_costs(layer, whole, "depth" in result, form)
+        rows.append(cells)
     return tables.render_dicts(
         rows, form, left=("Layer", "Type", "Output shape")
     )

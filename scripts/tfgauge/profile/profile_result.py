@@ -72,9 +72,8 @@ def make_result(
     }
     if job.model.lite:
         result["macs_by_dtype"] = _macs_by_dtype(table)
-    if table.lacks_params or any(
-        layer.lacks_weights for layer in job.stand_ins
-    ):
+    lacks_weights = any(layer.lacks_weights for layer in job.stand_ins)
+    if table.lacks_params or lacks_weights:
         result["params_partial"] = True
     if job.step:
         is_timed = any(op.usage for op in table.needed)

@@ -6,6 +6,7 @@ that it takes. Zeros in activations are not looked at.
 
 import dataclasses
 from fractions import Fraction
+from typing import NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, name_a_few
@@ -28,14 +29,21 @@ _REARRANGES_IN_XLA = set(
 )
 
 
+class _Count(NamedTuple):
+    nonzero: int
+    size: int
+
+
 class _WeightArithmetic:
     """The part of a graph that works on weights alone, taken out of its loops:
     reading them, masking, slicing, dequantizing."""
 
     def __init__(self, nodes: Nodes, weights: set[str]) -> None:
         self.nodes: Nodes = {}
-        self.tensors: dict[str, str] = {}  # the name here of each of the job's
-        self.from_weights: set[str] = set()  # and not from other constants only
+        # For each tensor of the job that is computed here, its name here.
+        self.tensors: dict[str, str] = {}
+        # The nodes that depend on a weight, and not only on other constants.
+        self.from_weights: set[str] = set()
         for node in control_flow.in_order(nodes):
             taken = [self.tensors.get(canonical(t)) for t in data_inputs(node)]
             if control_flow.is_loop_invariant(nodes, node):
@@ -48,10 +56,8 @@ class _WeightArithmetic:
                 inputs = [tensor for tensor in taken if tensor]
                 self.nodes[node.name] = rewired(node, inputs)
                 self.tensors.update({t: t for t in output_tensors(node)})
-                sources = map(node_of, inputs)
-                if node.name in weights or not self.from_weights.isdisjoint(
-                    sources
-                ):
+                sources = {node_of(tensor) for tensor in inputs}
+                if node.name in weights or sources & self.from_weights:
                     self.from_weights.add(node.name)
 
     def _hand_on(self, tensor: str, source: str | None) -> None:
@@ -91,9 +97,8 @@ def _kernels_of(
     return kernels
 
 
-def _count(values: Array) -> tuple[int, int]:
-    """How many are not zero, and how many there are."""
-    return int((values != 0).sum()), int(values.size)
+def _count(values: Array) -> _Count:
+    return _Count(nonzero=int((values != 0).sum()), size=int(values.size))
 
 
 def _count_kernels(
@@ -101,7 +106,7 @@ def _count_kernels(
     config: ConfigProto,
     arithmetic: _WeightArithmetic,
     tensors: set[str],
-) -> dict[str, tuple[int, int]]:
+) -> dict[str, _Count]:
     counts = {}
     computed = []
     for tensor in sorted(tensors):
@@ -130,8 +135,8 @@ def _add_macs(table: Table, job: Job, config: ConfigProto) -> None:
     counts = _count_kernels(job, config, arithmetic, tensors)
     for record in products:
         own = [counts[tensor] for tensor in kernels[record.name]]
-        if size := sum(size for _, size in own):
-            share = Fraction(sum(nonzero for nonzero, _ in own), size)
+        if size := sum(count.size for count in own):
+            share = Fraction(sum(count.nonzero for count in own), size)
             record.nonzero_macs = round(record.macs * share)
 
 
@@ -148,9 +153,8 @@ def _add_params(table: Table, job: Job) -> None:
         is_nonzero = values != 0
         for masking in applied:
             if masking.kernel == record.name:
-                is_nonzero = is_nonzero & (
-                    masks.values_of(job, masking.mask) != 0
-                )
+                is_kept = masks.values_of(job, masking.mask) != 0
+                is_nonzero = is_nonzero & is_kept
         record.nonzero_params = int(is_nonzero.sum())
     if unread:
         job.warnings.append(

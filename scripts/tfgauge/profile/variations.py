@@ -28,7 +28,7 @@ def _shape_in(spec: str) -> str:
 
 
 def parse(specs: list[str], request: Request) -> list[Sizes]:
-    """Every combination of the letters' sizes; one, of none, without --vary."""
+    """Every combination of the letters' sizes. Without --vary, that is [{}]."""
     choices: dict[str, list[int]] = {}
     for spec in specs:
         match = re.fullmatch(rf"({_LETTER}+)=([1-9]\d*(?:, ?[1-9]\d*)*)", spec)
@@ -82,9 +82,9 @@ def for_one_of_several(request: Request, model: Model) -> Request:
     else:
         known.update(node.name for node in model.graph.node)
     own = [
-        s
-        for s in request.feeds
-        if node_of(s.partition("=")[0].strip()) in known
+        spec
+        for spec in request.feeds
+        if node_of(spec.partition("=")[0].strip()) in known
     ]
     names = given_inputs.input_names(model, signature)
     if not own and len(request.feeds) == len(names) == 1:

@@ -20,9 +20,11 @@ def for_node(node: Node) -> Any:
     import tensorflow as tf
 
     shape = declared_shape(node)
-    sizes = shape and [None if size == FREE else size for size in shape]
+    sizes = None
+    if shape is not None:
+        sizes = [None if size == FREE else size for size in shape]
     dtype = tf.as_dtype(declared_dtype(node))
-    # As one of Keras 3's, which has its slashes in a path and none in its name.
+    # As with a variable of Keras 3, only its path may have slashes.
     name = node.name.replace("/", "_")
     variable = _empty_variable(tf.TensorShape(sizes), dtype, name)
     variable.path = node.name

@@ -128,15 +128,14 @@ def _load_functions(graph: GraphDef) -> dict[str, Any]:
 def _importable(
     node: Node, functions: dict[str, Any], variables: Container[str]
 ) -> Node:
-    """With the functions' new names, and waiting for no variable's node."""
-    node = rewired(
-        node,
-        [
-            t
-            for t in node.input
-            if not (is_control(t) and node_of(t) in variables)
-        ],
-    )
+    """A copy with the functions' new names, and without control inputs from
+    variables, whose nodes are not imported."""
+    kept_inputs = [
+        tensor
+        for tensor in node.input
+        if not (is_control(tensor) and node_of(tensor) in variables)
+    ]
+    node = rewired(node, kept_inputs)
     for value in node.attr.values():
         for function in [value.func, *value.list.func]:
             if function.name in functions:

@@ -55,8 +55,8 @@ def arguments_for(a_class: type, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _by_name(name: str, fit: FitSettings) -> Any:
-    """A class or function of the user's or of Keras's. A file's word is never
-    taken as a module to import."""
+    """A class or function of the user's or of Keras's. A module that the
+    file names is never imported."""
     found = fit.find_own(name)
     if found is not None:
         return found
@@ -151,7 +151,8 @@ def _own_terms(outputs: dict[str, Any], fit: FitSettings) -> dict[str, Term]:
         loss = _for_output(fit.loss, key, fit, len(outputs))
         if loss is None:
             continue
-        terms[key] = Term(*_as_function(loss, fit))
+        name, function = _as_function(loss, fit)
+        terms[key] = Term(name, function)
         weight = _for_output(fit.loss_weights, key, fit, len(outputs))
         if isinstance(weight, int | float):
             terms[key].weight = weight

@@ -44,10 +44,8 @@ def _make(optimizer_class: Any, config: dict[str, Any]) -> Any:
         for key, value in arguments.items()
         if value is not None and not isinstance(value, dict)
     }
-    takes_rate = inspect.signature(optimizer_class).parameters.get(
-        "learning_rate"
-    )
-    if takes_rate and takes_rate.default is takes_rate.empty:
+    rate = inspect.signature(optimizer_class).parameters.get("learning_rate")
+    if rate is not None and rate.default is inspect.Parameter.empty:
         plain["learning_rate"] = 0.001
     return optimizer_class(**plain)
 

@@ -164,7 +164,7 @@ def weight_updates(job: Job) -> list[Node]:
 def _optimizer_state(
     job: Job, chores: set[str], weights: Iterable[str]
 ) -> set[str]:
-    """The variables that are no weights, and that only chores use."""
+    """The variables that are not weights, and that only chores use."""
     users = walk.find_users(job.nodes)
     reads = op_types.IDENTITIES | {"ReadVariableOp"}
     return {
@@ -179,8 +179,9 @@ def _optimizer_state(
 
 
 def _backward_pass(flow: Flow, chores: set[str]) -> set[str]:
-    """Chores are told by structure, which takes in the end of a forward pass
-    where that brings no new weights. Scopes of gradients, if any, settle it."""
+    """Chores are the ops that are neither the model nor its loss. They are
+    found by structure, which mistakes the end of a forward pass for chores if
+    it only reuses weights. Name scopes of gradients, if any, correct that."""
     named = [
         name
         for name in flow.nodes

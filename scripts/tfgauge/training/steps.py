@@ -57,9 +57,10 @@ class _Binder:
         known.name = f"{self.traced.scopes.update}/state/{own_name}"
         while known.name in self.state:
             known.name += "_"
-        self.state[known.name] = variable.numpy
-        if variable.shape.rank:
+        if variable.shape.rank:  # a slot, which is an empty variable
             self.state[known.name] = functools.partial(_zeros, variable)
+        else:
+            self.state[known.name] = variable.numpy
         return known.node()
 
     def _node_for(
@@ -118,6 +119,14 @@ def _call_paths(first: FlatGraph, second: FlatGraph) -> dict[str, CallPath]:
     return paths
 
 
+def _moved_tensors(first: FlatGraph, second: FlatGraph) -> dict[str, str]:
+    """The new name of each tensor, after two rounds of inlining."""
+    moved = {
+        old: second.moved.get(new, new) for old, new in first.moved.items()
+    }
+    return moved | second.moved
+
+
 def _warnings(
     job: Job, forward_pass: ForwardPass, traced: TracedStep
 ) -> list[str]:
@@ -143,6 +152,7 @@ def _warnings(
 
 
 def _mode(job: Job) -> str:
+    """How dropout and batch norm behave; empty if they are in training mode."""
     model = job.model
     if model.in_training_mode or job.signature is model.training_signature:
         return ""
@@ -174,15 +184,13 @@ def _build(job: Job) -> Job:
     of_outputs = walk.prune(forward_pass.nodes, forward_pass.outputs.values())
     step.loss_nodes = (forward_pass.nodes.keys() & nodes) - of_outputs.keys()
     phases.by_scopes(step, nodes, traced.scopes, fetches[0])
-    moved = forward_pass.flat.moved
     return dataclasses.replace(
         job,
         model=dataclasses.replace(job.model, graph=graph),
         nodes=nodes,
         fetches=fetches,
         call_paths=_call_paths(forward_pass.flat, flat),
-        moved={old: flat.moved.get(new, new) for old, new in moved.items()}
-        | flat.moved,
+        moved=_moved_tensors(forward_pass.flat, flat),
         weights=job.weights | binder.state,
         compiled=False,
         warnings=job.warnings + _warnings(job, forward_pass, traced),

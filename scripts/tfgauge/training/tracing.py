@@ -11,9 +11,7 @@ from tfgauge.base.errors import UserError, first_line
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.functions import BRANCHES
-from tfgauge.graphdef.nodes import (
-    GraphDef,
-)
+from tfgauge.graphdef.nodes import GraphDef
 from tfgauge.training import (
     empty_variables,
     forward,
@@ -48,7 +46,7 @@ class TracedStep:
 
 
 def _free_scopes(forward_pass: ForwardPass, job: Job) -> Scopes:
-    """A layer may be called `loss`, too."""
+    """Scopes that the model does not use: a layer may be called `loss`."""
     names = [*forward_pass.nodes, *job.setup]
     names += [layer.name for layer in job.model.layers]
     taken = {name.partition("/")[0].lower() for name in names}
@@ -68,7 +66,7 @@ class _Tracer:
         trainable: list[str],
         dense: bool,
     ) -> None:
-        self.dense = dense  # even an embedding's gradient is to be
+        self.dense = dense  # whether sparse gradients are made dense
         self.has_sparse_gradient = False
         self.job = job
         self.forward_pass = forward_pass
@@ -88,8 +86,8 @@ class _Tracer:
         self.scored: list[Any] = []  # the outputs that the loss takes
 
     def _predictions(self, graph: Any) -> dict[str, Any]:
-        """Each as the op that made it has it: Keras's losses look for a softmax
-        there, and then take its logits."""
+        """The outputs from before their Identity ops: Keras's losses look for a
+        Softmax op, and then take its logits."""
         found = {}
         for key, tensor in self.forward_pass.outputs.items():
             tensor = walk.origin(self.forward_pass.nodes, tensor, {"Identity"})
@@ -144,11 +142,10 @@ class _Tracer:
         for name, gradient in zip(self.trainable, gradients, strict=True):
             if gradient is None:
                 self.step.untrained.append(name)
-            else:
-                found[name] = gradient
-                self.has_sparse_gradient |= isinstance(
-                    gradient, tf.IndexedSlices
-                )
+                continue
+            found[name] = gradient
+            if isinstance(gradient, tf.IndexedSlices):
+                self.has_sparse_gradient = True
         if not found:
             raise self._no_gradient()
         return found
