@@ -101,8 +101,8 @@ def _start_tensorflow(request: Request) -> None:
 
 def _weights_beside(model: Model, notes: list[str]) -> str | None:
     """The checkpoint that comes with the model, if it needs one and has one."""
-    has_its_own = bool(model.layers or model.live_weights)
-    if has_its_own or not has_variables(model.graph.node):
+    has_weights = bool(model.layers or model.live_weights)
+    if has_weights or not has_variables(model.graph.node):
         return None
     if model.is_saved_model:
         return locate.saved_model_weights(model.path)
@@ -284,7 +284,7 @@ def plan(model: Model, request: Request) -> Job:
 
 
 def prepare(model: Model, request: Request) -> Job:
-    """Settle the outputs, inputs and weights of one computation."""
+    """Choose the outputs, inputs and weights of one computation."""
     if request.optimizer is not None and not request.train:
         raise UserError("--optimizer is only for --train.")
     job = plan(model, request)

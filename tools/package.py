@@ -1,4 +1,4 @@
-"""Hand tfgauge on as files: `vendor DEST`, `single DEST`, or `requirements`."""
+"""Package tfgauge as files: `vendor DEST`, `single DEST`, or `requirements`."""
 
 import configparser
 import sys

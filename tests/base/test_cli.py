@@ -31,7 +31,9 @@ def test_native_abort_becomes_a_message():
 def test_stdout_closed_early():
     np.savez("w.npz", **{f"t{i}": np.ones(1) for i in range(3000)})
     with subprocess.Popen(
-        command("checkpoint_sizes", "w.npz"), stdout=-1, stderr=-1
+        command("checkpoint_sizes", "w.npz"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     ) as child:
         child.stdout.readline()
         child.stdout.close()

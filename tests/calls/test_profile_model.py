@@ -1,6 +1,7 @@
 """profile_model() on each kind of model and of input."""
 
 import html
+import json
 import logging
 import os
 import random
@@ -300,3 +301,9 @@ def test_errors_speak_of_arguments(model, arguments, words):
 def test_an_unknown_argument():
     with pytest.raises(TypeError, match="Did you mean batch_size"):
         profile_model(Module(), (2, 3), batchsize=4)
+
+
+def test_a_numpy_batch_size_does_not_overflow():
+    profile = profile_model(checkpoint(dense), batch_size=np.int32(2**28))
+    assert profile.macs == 15 * 2**28
+    assert json.loads(json.dumps(profile.to_dict()))["batch_size"] == 2**28

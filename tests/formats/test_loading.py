@@ -41,7 +41,10 @@ def test_keras_weights_are_the_saved_ones(path):
         (3,),
         keras.layers.Dense(5, kernel_initializer=half, bias_initializer=half),
     )
-    export(model) if path == "exported" else model.save(path)
+    if path == "exported":
+        export(model)
+    else:
+        model.save(path)
     os.rename(path, "misnamed.pb")
     assert restored("misnamed.pb")
 
@@ -92,12 +95,9 @@ def test_stale_shapes_pins_versions_and_collections():
         meta.collection_def["variables"].node_list.value.append("y:0")
         for node in meta.graph_def.node:
             node.device = "/job:worker/device:GPU:7"
-            for shape in (
-                node.attr["_output_shapes"].list.shape
-                if node.op == "MatMul"
-                else ()
-            ):
-                shape.dim[1].size = 99
+            if node.op == "MatMul":
+                for shape in node.attr["_output_shapes"].list.shape:
+                    shape.dim[1].size = 99
 
     edit_meta(checkpoint(trained) + ".meta", spoil)
     assert restored(".")

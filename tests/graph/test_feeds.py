@@ -19,12 +19,8 @@ from support.tools import computed, error, result, totals
 
 @pytest.mark.parametrize("shape", ["4,3", "4x3", "[4, 3]", "(4,3)", "4, 3"])
 def test_shapes_as_people_type_them(shape):
-    assert (
-        totals(
-            graph_file(dense), "-i", f"x:0={shape}", "-o", "y:0,layer/sum"
-        ).macs
-        == 60
-    )
+    path = graph_file(dense)
+    assert totals(path, "-i", f"x:0={shape}", "-o", "y:0,layer/sum").macs == 60
 
 
 def test_batch_size_files_values_and_inner_tensors():
@@ -54,10 +50,8 @@ def test_free_dimension_is_asked_for():
 
 def test_made_up_values_suit_their_use():
     def build():
-        ids, keep = (
-            placeholder([1, 50], "ids", tf.int32),
-            placeholder(None, "p"),
-        )
+        ids = placeholder([1, 50], "ids", tf.int32)
+        keep = placeholder(None, "p")
         x = v1.nn.dropout(
             tf.gather(variable("table", [3, 2]), ids), keep_prob=keep
         )
@@ -75,25 +69,19 @@ def test_made_up_values_suit_their_use():
 def test_pipelines_become_inputs(source):
     def build():
         if source == "queue":
-            x = v1.FIFOQueue(9, [tf.float32, tf.int32], [[3], []]).dequeue_many(
-                4
-            )[0]
+            queue = v1.FIFOQueue(9, [tf.float32, tf.int32], [[3], []])
+            x, _ = queue.dequeue_many(4)
         else:
             x = v1.data.make_initializable_iterator(
                 tf.data.Dataset.from_tensors(tf.ones([4, 3]))
             ).get_next()
-        x = (
-            v1.placeholder_with_default(x, [4, 3], "x")
-            if source == "default"
-            else x
-        )
+        if source == "default":
+            x = v1.placeholder_with_default(x, [4, 3], "x")
         return x @ variable("w", [3, 5])
 
     found = result("model_prof", graph_file(build), "--steps", 1)
-    assert (found["totals"]["macs"], list(found["inputs"].values())) == (
-        60,
-        [[4, 3]],
-    )
+    assert found["totals"]["macs"] == 60
+    assert list(found["inputs"].values()) == [[4, 3]]
 
 
 def test_sparse_input_and_examples():
@@ -114,15 +102,10 @@ def test_sparse_input_and_examples():
             tf.sparse.to_dense(parsed["b"]), tf.float32
         )
 
-    assert computed(graph_file(sparse), batch_size=3)[0][0].tolist() == [
-        1,
-        1,
-        1,
-    ]
-    assert (
-        computed(graph_file(example), batch_size=2)[0][0].tolist()
-        == [[2] * 3] * 2
-    )
+    (sums,), _ = computed(graph_file(sparse), batch_size=3)
+    assert sums.tolist() == [1, 1, 1]
+    (sums,), _ = computed(graph_file(example), batch_size=2)
+    assert sums.tolist() == [[2, 2, 2], [2, 2, 2]]
 
 
 def test_what_only_the_user_can_supply():
@@ -140,3 +123,42 @@ def test_what_only_the_user_can_supply():
         )
     )
     assert "--batch_size 16" in error("model_prof", path)
+
+
+@pytest.mark.parametrize(
+    ("name", "at_inference"),
+    [
+        ("inference/is_training", False),
+        ("retrieval/is_training", False),
+        ("train/is_test", True),
+        ("is_training/flag", False),
+    ],
+)
+def test_a_switch_goes_by_its_own_name_before_its_scope(name, at_inference):
+    def build():
+        x = placeholder([1, 3])
+        w = variable("w", [3, 3])
+        is_inference = tf.equal(placeholder([], name, tf.bool), at_inference)
+        return tf.cond(is_inference, lambda: x @ w, lambda: x @ w @ w)
+
+    assert totals(graph_file(build)).macs == 3 * 3
+
+
+def test_ids_fit_the_axis_that_they_index():
+    def build():
+        ids = placeholder([20], dtype=tf.int32)
+        return tf.gather(variable("table", [100, 4]), ids, axis=1)
+
+    found = result("model_prof", graph_file(build), "--steps", 1)
+    assert found["input_values"] == {"x": "random ids below 4"}
+
+
+def test_the_height_of_one_image_is_not_the_batch_of_other_inputs():
+    def build():
+        image = placeholder([None, None, 3])[None]
+        pixels = tf.nn.conv2d(image, variable("w", [1, 1, 3, 2]), 1, "SAME")
+        extra = placeholder([None, 5], "extra") @ variable("v", [5, 2])
+        return tf.reduce_sum(pixels, [1, 2]) + extra
+
+    found = totals(graph_file(build), "-i", "x=8,8,3")
+    assert found.macs == 8 * 8 * 3 * 2 + 5 * 2

@@ -20,10 +20,9 @@ def test_unknown_op_matters_only_where_it_is_needed():
         lambda m: m.graph_def.node.add(name="z", op="Mine", input=["y"]),
     )
     assert restored(".", outputs=["y"])
-    assert (
-        "need Mine" in (message := error("model_prof", ".", "-o", "z"))
-        and "--op_library" in message
-    )
+    message = error("model_prof", ".", "-o", "z")
+    assert "need Mine" in message
+    assert "--op_library" in message
 
 
 def test_outputs_of_a_training_graph():

@@ -41,7 +41,10 @@ def test_npz_and_its_mismatches():
 )
 def test_absent_data_means_made_up_weights(content, why):
     shard = Path(checkpoint(trained) + ".data-00000-of-00001")
-    shard.write_text(content) if content else shard.unlink()
+    if content:
+        shard.write_text(content)
+    else:
+        shard.unlink()
     found = result("model_prof", ".", "--steps", 1)
     assert found["weights"] == "made up" and why in found["warnings"][0]
 

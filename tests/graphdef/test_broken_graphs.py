@@ -2,18 +2,24 @@
 
 from pathlib import Path
 
+import pytest
+
 from support.builders import v1
 from support.tools import error
 from tfgauge.graphdef.nodes import make_node, make_placeholder
 
 
-def test_broken_graphs():
-    for words, nodes in {"needs itself": ["ab", "ba"], "lacks": ["ab"]}.items():
-        graph = v1.GraphDef(
-            node=[make_node(n, "Neg", [i], T={"type": 1}) for n, i in nodes]
-        )
-        Path("graph.pb").write_bytes(graph.SerializeToString())
-        assert words in error("model_prof", "graph.pb", "-o", "a")
+@pytest.mark.parametrize(
+    ("input_of", "words"),
+    [({"a": "b", "b": "a"}, "needs itself"), ({"a": "b"}, "lacks")],
+)
+def test_broken_graphs(input_of, words):
+    nodes = [
+        make_node(name, "Neg", [source], T={"type": 1})
+        for name, source in input_of.items()
+    ]
+    Path("graph.pb").write_bytes(v1.GraphDef(node=nodes).SerializeToString())
+    assert words in error("model_prof", "graph.pb", "-o", "a")
 
 
 def test_an_op_that_claims_a_million_outputs():

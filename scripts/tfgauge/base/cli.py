@@ -27,6 +27,7 @@ _HELP_FLAGS = {"-h", "-help", "--help", "--helpfull"}
 
 def _protect_flagfiles(argv: Sequence[str], defined: flags.FlagValues) -> None:
     """A flag file is an input too: no flag may name it as an output."""
+    # The words are joined by NUL, to match both --flagfile=A and --flagfile A.
     flagfiles = re.findall(r"-flagfile[=\0]([^\0]+)", "\0".join(argv))
     if not flagfiles:
         return
@@ -96,7 +97,7 @@ def _status_of(work: Callable[[], int], defined: flags.FlagValues) -> int:
 
 
 @contextlib.contextmanager
-def _leaving_no_trace() -> Iterator[None]:
+def _settings_restored() -> Iterator[None]:
     """For a calling program: put its environment and its logging back."""
     environment = dict(os.environ)
     try:
@@ -128,13 +129,13 @@ def run(
         )
 
     if argv is not None:
-        with _leaving_no_trace():
+        with _settings_restored():
             return work()
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    # A large graph is millions of objects that last. At its usual pace the
-    # garbage collector would spend a third of the time on looking at them.
+    # A large graph is millions of long-lived objects. With the default
+    # thresholds, the garbage collector would take a third of the time.
     gc.set_threshold(100_000, 20, 100)
     return _status_of(lambda: processes.run_as_main(work, guard), defined)

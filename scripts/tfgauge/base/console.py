@@ -32,7 +32,8 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def _discard_the_rest(stream: TextIO) -> None:
-    """Or Python would try again at its exit, and change the exit status."""
+    """Redirect a broken stream to the null device. Otherwise Python flushes it
+    again at exit, fails, and changes the exit status."""
     with contextlib.suppress(OSError, ValueError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
@@ -56,7 +57,7 @@ def say(text: str = "") -> None:
 
 
 def note(text: str, keep: str = "") -> None:
-    """Print a line that is no part of the report."""
+    """Print a line to stderr, apart from the report."""
     if sys.stderr is None:
         return
     try:

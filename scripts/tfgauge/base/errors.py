@@ -1,4 +1,4 @@
-"""The error that a user can mend, and the wording of its message."""
+"""Errors for bad usage or bad input, and helpers to word their messages."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Read files as people have them, and write without harming any.
+"""Read files in any common encoding, and write them atomically.
 
 A path with a scheme (file://, gs://, ...) goes through tf.io.gfile.
 """
@@ -105,7 +105,7 @@ def read(path: str, count: int = -1, start: int = 0) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    """Text in UTF-8 or UTF-16, with or without a mark, as plain lines."""
+    """Text in UTF-8 or UTF-16, with or without a BOM, with Unix newlines."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif data[:1] == b"\0":
@@ -155,9 +155,11 @@ def check_outputs(
 def _as_bytes(content: str | bytes | Iterator[str]) -> Iterator[bytes]:
     if isinstance(content, bytes):
         yield content
-        return
-    for text in [content] if isinstance(content, str) else content:
-        yield text.encode("utf-8", "backslashreplace")
+    elif isinstance(content, str):
+        yield content.encode("utf-8", "backslashreplace")
+    else:
+        for piece in content:
+            yield from _as_bytes(piece)
 
 
 def write(path: str, content: str | bytes | Iterator[str]) -> None:

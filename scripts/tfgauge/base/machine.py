@@ -90,7 +90,7 @@ def _room_in_cgroup(folder: str) -> int | None:
             limits.append(int(text))
     if not limits:
         return None
-    # Files in the page cache give way; those in shared memory do not.
+    # The page cache can be reclaimed, so it is not counted. Shared memory is.
     usage = read_system_file(f"{folder}/memory.stat")
     held = "total_rss|total_shmem" if "total_rss" in usage else "anon|shmem"
     used = re.findall(rf"^(?:{held}) (\d+)", usage, re.MULTILINE)

@@ -18,7 +18,8 @@ _ALSO = "also-remove"  # starts the name of a link to another folder
 
 
 def _when_done(wait: Callable[[], object], then: Callable[[], object]) -> None:
-    """A thread for this, since native code may hold the main one for long."""
+    """When wait() returns, call then() and exit. This takes a thread, since
+    native code may block the main one for a long time."""
 
     def watch() -> None:
         wait()
@@ -29,7 +30,7 @@ def _when_done(wait: Callable[[], object], then: Callable[[], object]) -> None:
 
 
 def end_with_parent() -> None:
-    """For a worker that multiprocessing started."""
+    """Make a multiprocessing worker exit when its parent does."""
     import multiprocessing
 
     if parent := multiprocessing.parent_process():

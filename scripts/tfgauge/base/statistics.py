@@ -65,7 +65,7 @@ def estimate_ratio(
 
     The noise is Welch's interval on the logarithms.
     """
-    import statistics  # which is slow, and of no use to most commands
+    import statistics  # slow to import, and most commands do not need it
 
     new_logs = [math.log(value) for value in new]
     old_logs = [math.log(value) for value in old]
@@ -83,7 +83,7 @@ def estimate_ratio(
         new_variance**2 / (len(new) - 1) + old_variance**2 / (len(old) - 1)
     )
     margin = t_quantile((1 + confidence) / 2, freedom) * math.sqrt(variance)
-    return Ratio(ratio, noise=math.exp(min(margin, 50)))  # short of overflow
+    return Ratio(ratio, noise=math.exp(min(margin, 50)))  # avoids overflow
 
 
 def mean_ratio(ratios: Sequence[float], confidence: float) -> Ratio:

@@ -20,7 +20,7 @@ def silence_python() -> None:
 
 
 def silence() -> None:
-    """Ask for quiet. It must come before TensorFlow's import."""
+    """Turn the logs off. It must come before TensorFlow's import."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     silence_python()
 
@@ -44,7 +44,7 @@ def _is_silenced() -> bool:
 
 @contextlib.contextmanager
 def native_output_silenced() -> Iterator[None]:
-    """If quiet was asked for, drop what native code prints at any log level."""
+    """After silence(), drop what native code prints at any log level."""
     if not _is_silenced():
         yield
         return
@@ -59,10 +59,10 @@ def native_output_silenced() -> Iterator[None]:
 
 
 def import_tensorflow() -> None:
-    """Import it without a word, if quiet was asked for."""
+    """Import TensorFlow with no output, if silence() has been called."""
     if "tensorflow" in sys.modules or not _is_silenced():
         return
-    # The import makes many objects that last, and next to no garbage, so it is
+    # The import makes many long-lived objects and little garbage, so it is
     # faster with the collector off.
     gc.disable()
     try:

@@ -11,7 +11,7 @@ from tfgauge.graph.job import Example, Request
 
 # The fields of a Request that are arguments, too, by what they hold.
 _LISTS = ("outputs", "tags", "imports", "layer_outputs", "op_libraries")
-_LEAST = {"batch_size": 1, "seed": 0}
+_MINIMUMS = {"batch_size": 1, "seed": 0}
 _OTHERS = (
     "weights",
     "signature",
@@ -20,14 +20,14 @@ _OTHERS = (
     "allow_code",
     "allow_side_effects",
 )
-OPTIONS = (*_LISTS, *_LEAST, *_OTHERS)
+OPTIONS = (*_LISTS, *_MINIMUMS, *_OTHERS)
 
 
 def _is_size(value: object) -> bool:
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(
-        value, bool
-    )
-    return value is None or is_whole
+    """Is this an integer, or None for a free size?"""
+    if isinstance(value, bool):
+        return False
+    return value is None or isinstance(value, numbers.Integral)
 
 
 def _is_shape(value: object) -> bool:
@@ -51,9 +51,8 @@ def _of_array(name: str, is_named: bool, given: Any, label: str) -> Example:
             raise _not_an_input(label, given)
         dtype = "string"
     elif dtype == "float64" and not hasattr(given, "numpy"):
-        dtype = (
-            "float32"  # numpy makes the other by default; few models mean it
-        )
+        # float64 is numpy's default, and few models mean to use it.
+        dtype = "float32"
     return Example(name, is_named, array.shape, dtype, array)
 
 
@@ -74,7 +73,7 @@ def _example(name: str, is_named: bool, given: Any) -> Example:
     is_array = hasattr(given, "__array__") and not _is_symbolic(given)
     if is_array or (is_named and isinstance(given, bool | int | float | str)):
         return _of_array(name, is_named, given, label)
-    import tensorflow as tf  # which a TFLite model has done without so far
+    import tensorflow as tf  # this late, since TFLite does not need it
 
     if isinstance(given, tf.TensorSpec) or _is_symbolic(given):
         if tf.TensorShape(given.shape).rank is None:
@@ -85,7 +84,7 @@ def _example(name: str, is_named: bool, given: Any) -> Example:
 
 
 def _is_symbolic(given: object) -> bool:
-    """As what keras.Input() gives is."""
+    """Is this a tensor with no values, such as keras.Input() returns?"""
     return type(given).__name__ in ("KerasTensor", "SymbolicTensor")
 
 
@@ -105,7 +104,7 @@ def read_inputs(inputs: Any) -> list[Example]:
 
 
 def whole_number(name: str, value: Any, least: int) -> None:
-    """Refuse a value that is neither None nor such a number."""
+    """Refuse a value unless it is None or an integer of at least `least`."""
     if not _is_size(value) or (value is not None and value < least):
         raise UserError(f"{name} must be a whole number of at least {least}.")
 
@@ -128,7 +127,7 @@ def _layer_outputs(value: Any) -> list[str]:
 def make_request(
     model: Any, inputs: Any, options: Mapping[str, Any]
 ) -> Request:
-    """Its path is empty if the model is an object."""
+    """The request's path is empty if the model is an object."""
     request = Request(examples=read_inputs(inputs))
     if isinstance(model, str | os.PathLike):
         request.path = os.fspath(model)
@@ -141,8 +140,9 @@ def make_request(
             )
         if value is None:
             continue
-        if name in _LEAST:
-            whole_number(name, value, _LEAST[name])
+        if name in _MINIMUMS:
+            whole_number(name, value, _MINIMUMS[name])
+            value = int(value)  # a numpy integer can overflow, and is not JSON
         elif name == "layer_outputs":
             value = _layer_outputs(value)
         elif name in _LISTS:

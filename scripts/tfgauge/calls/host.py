@@ -1,4 +1,4 @@
-"""Be a quiet guest in the caller's program."""
+"""Leave the calling program's logging and random state as they were."""
 
 import contextlib
 import random

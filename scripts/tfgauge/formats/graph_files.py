@@ -86,6 +86,11 @@ def _signature(definition: Any) -> Signature:
 # which refer to each other by their place in a list.
 
 
+def _members(owner: Any) -> dict[str, int]:
+    """The place of each of an object's attributes, by the attribute's name."""
+    return {child.local_name: child.node_id for child in owner.children}
+
+
 def _frozen_by_keras(objects: Sequence[Any]) -> set[int]:
     """Freezing a layer leaves its variables' own flags as they were. It shows
     only in the lists of variables that Keras saves."""
@@ -95,7 +100,7 @@ def _frozen_by_keras(objects: Sequence[Any]) -> set[int]:
 
     frozen: set[int] = set()
     for owner in objects:
-        members = {child.local_name: child.node_id for child in owner.children}
+        members = _members(owner)
         if "variables" not in members:
             continue
         if "trainable_variables" in members:
@@ -135,11 +140,9 @@ def _trainable(meta: MetaGraphDef) -> set[str] | None:
 def _note_keras_weights(model: Model, meta: MetaGraphDef) -> None:
     """Find the weights in Keras's list that no function of the model reads."""
     objects = meta.object_graph_def.nodes
-    members = (
-        {c.local_name: c.node_id for c in objects[0].children}
-        if objects
-        else {}
-    )
+    if not objects:
+        return
+    members = _members(objects[0])
     if "variables" not in members or "trainable_variables" not in members:
         return
     model.lists_its_weights = True

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def _names_in_order(structure: Any) -> list[str]:
-    """Those of the specs in nested lists. A dictionary has no order."""
+    """The names of the specs in nested lists. A dictionary has no order."""
     if isinstance(structure, list | tuple):
         return [name for item in structure for name in _names_in_order(item)]
     name = getattr(structure, "name", None)
@@ -15,7 +15,7 @@ def _names_in_order(structure: Any) -> list[str]:
 
 def find(keys: Collection[str], structures: Iterable[Any]) -> list[str]:
     """`structures` holds the args and kwargs of functions. The order is empty
-    if none of them takes just these inputs by place."""
+    if none of them takes just these inputs by position."""
     for args, _ in structures:
         names = _names_in_order(args)
         if sorted(names) == sorted(keys):
@@ -31,15 +31,15 @@ def decoded(structure: Any) -> Any:
 
 
 def structures_in(meta: Any) -> Iterator[Any]:
-    """Of a MetaGraphDef's functions."""
+    """The (args, kwargs) of each of a MetaGraphDef's functions."""
     functions = meta.object_graph_def.concrete_functions
     for name in sorted(functions):
-        with contextlib.suppress(ValueError):  # it has a type of the author's
+        with contextlib.suppress(ValueError):  # it has a user-defined type
             yield decoded(functions[name].canonicalized_input_signature)
 
 
 def structures_of(loaded: Any) -> Iterator[Any]:
-    """Of the functions of what tf.saved_model.load() gives."""
+    """The same for an object from tf.saved_model.load()."""
     for member in getattr(loaded, "__dict__", {}).values():
         for function in getattr(member, "concrete_functions", []):
             yield function.structured_input_signature

@@ -32,7 +32,7 @@ def _is_architecture(path: str) -> bool:
         return False
 
 
-def _is_whole(path: str) -> bool:
+def _holds_a_model(path: str) -> bool:
     """Does this .h5 file hold a model, and not only weights?"""
     import h5py
 
@@ -54,7 +54,8 @@ def _only_architecture(folder: str) -> str | None:
     if locate.files_ending(folder, (".meta", ".pb", ".pbtxt", ".keras")):
         return None
     hdf5_files = locate.files_ending(folder, (".h5", ".hdf5"))
-    if architectures and len(hdf5_files) == 1 and _is_whole(hdf5_files[0]):
+    has_one_hdf5_file = len(hdf5_files) == 1
+    if architectures and has_one_hdf5_file and _holds_a_model(hdf5_files[0]):
         return None
     if len(architectures) > 1:
         names = name_a_few(os.path.basename(path) for path in architectures)

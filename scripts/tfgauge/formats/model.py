@@ -31,8 +31,8 @@ class Signature:
     outputs: dict[str, str]
     shapes: dict[str, Shape] = field(default_factory=dict)  # by tensor
     aliases: dict[str, str] = field(default_factory=dict)  # more keys, for -o
-    # Only where the inputs have no order of their own, as when they were saved:
-    # the args and kwargs of functions, of which one may tell it.
+    # A saved signature's inputs have no order. This gives the args and kwargs
+    # of the model's functions, from which input_order.find() may recover it.
     functions: Callable[[], Iterable[Any]] | None = None
 
 
@@ -67,9 +67,9 @@ class FitSettings:
     loss: Any = None
     loss_weights: Any = None
     optimizer: Any = None
-    output_names: list[str] = field(default_factory=list)  # as lists go by
+    output_names: list[str] = field(default_factory=list)  # in order
     package: str = "keras"  # or tf_keras
-    own_method: str = ""  # one of training that its class overrides
+    own_method: str = ""  # a training method that its class overrides
     # Gives a class or a function of the user's by its name, or None.
     find_own: Callable[[str], Any] = _nothing
 
@@ -77,9 +77,9 @@ class FitSettings:
         """From a file's compile_config or training_config."""
         self.loss = config.get("loss")
         self.loss_weights = config.get("loss_weights")
-        self.optimizer = config.get("optimizer") or config.get(
-            "optimizer_config"
-        )
+        self.optimizer = config.get("optimizer")
+        if not self.optimizer:
+            self.optimizer = config.get("optimizer_config")
 
 
 @dataclasses.dataclass

@@ -1,7 +1,6 @@
 """Graphs and functions that exist as Python objects."""
 
 import dataclasses
-import itertools
 from typing import Any
 
 from tfgauge.base.errors import UserError
@@ -72,10 +71,13 @@ def _name_weights(model: Model, weights: list[KnownWeight]) -> None:
     taken = {node.name for node in model.graph.node}
     model.trainable = set()
     for weight in weights:
-        plain = "_".join(node_of(weight.name).split())  # a node's has no spaces
-        numbered = (f"{plain}_{number}" for number in itertools.count(1))
-        names = itertools.chain([plain], numbered)
-        name = next(name for name in names if name not in taken)
+        # A node's name may have no spaces.
+        plain = "_".join(node_of(weight.name).split())
+        name = plain
+        number = 0
+        while name in taken:
+            number += 1
+            name = f"{plain}_{number}"
         taken.add(name)
         weight.name = name
         model.handles[name] = weight.handle
@@ -141,7 +143,7 @@ def from_function(
     weights: list[KnownWeight] | None = None,
 ) -> Model:
     """A function's graph, and the tensors that it captured. Without `weights`,
-    its variables speak for themselves."""
+    the graph's own variables are used."""
     if weights is None:
         weights = [known_weight(each) for each in function_graph.variables]
     graph = function_graph.as_graph_def(add_shapes=True)

@@ -27,6 +27,13 @@ _PATH = 3
 _METADATA = 5
 
 
+def _output_names(output_layers: Any) -> list[str]:
+    """The outputs in the order that a list of losses follows."""
+    if isinstance(output_layers, dict):
+        return sorted(output_layers)  # as tf.nest orders them
+    return [layer_name for layer_name, *_ in output_layers]
+
+
 def _read_fit_settings(model: Model) -> None:
     path = os.path.join(os.path.dirname(model.path), "keras_metadata.pb")
     if not files.is_file(path):
@@ -38,7 +45,7 @@ def _read_fit_settings(model: Model) -> None:
                 metadata = json.loads(encoding.text_field(saved, _METADATA))
                 model.fit.take_stored(metadata["training_config"])
                 outputs = metadata["config"]["output_layers"]
-                model.fit.output_names = [name for name, *_ in outputs]
+                model.fit.output_names = _output_names(outputs)
 
 
 def _captured_nodes(meta: MetaGraphDef) -> dict[int, str]:
@@ -73,11 +80,11 @@ def _training_functions(meta: MetaGraphDef) -> list[str]:
     for child in graph.nodes[0].children:
         if child.local_name != "__call__":
             continue
+        if not graph.nodes[child.node_id].HasField("function"):
+            continue  # a concrete function, which has only the one trace
         function = graph.nodes[child.node_id].function
-        parameters = input_order.decoded(
-            function.function_spec.fullargspec
-        ).args
-        parameters = [name for name in parameters if name != "self"]
+        spec = input_order.decoded(function.function_spec.fullargspec)
+        parameters = [name for name in spec.args if name != "self"]
         for name in function.concrete_functions:
             saved = graph.concrete_functions[name]
             args, kwargs = input_order.decoded(

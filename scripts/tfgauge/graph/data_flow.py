@@ -1,4 +1,4 @@
-"""What lies behind each node of a graph: which inputs, layers and weights."""
+"""Which inputs, layers and weights each node of a graph depends on."""
 
 import itertools
 from collections.abc import Iterator
@@ -16,8 +16,12 @@ def _bits() -> Iterator[int]:
 
 
 def _union(first: int, second: int) -> int:
-    """With no copy of a long integer where one of them is empty."""
-    return first | second if first and second else first or second
+    """first | second, without copying a long integer if the other is 0."""
+    if not first:
+        return second
+    if not second:
+        return first
+    return first | second
 
 
 class Flow:
@@ -81,14 +85,15 @@ class Flow:
         elif node.op not in op_types.SHAPE_ONLY:
             for tensor in self.tensors_taken(node):
                 source = node_of(tensor)
-                behind = self._input_bits.get(
-                    tensor, self.inputs.get(source, 0)
-                )
-                input_bits |= behind
+                if tensor in self._input_bits:
+                    source_inputs = self._input_bits[tensor]
+                else:
+                    source_inputs = self.inputs.get(source, 0)
+                input_bits |= source_inputs
                 layer_bits = _union(layer_bits, self.layers.get(source, 0))
                 weights = self.weights.get(source, 0)
                 weight_bits = _union(weight_bits, weights)
-                if behind:
+                if source_inputs:
                     weights_in_data = _union(weights_in_data, weights)
 
         is_embedding = "Gather" in node.op and weight_bits and not layer_bits

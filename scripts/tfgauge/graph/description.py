@@ -9,7 +9,7 @@ from tfgauge.graphdef import walk
 from tfgauge.graphdef.nodes import Node, Nodes
 from tfgauge.results.common_keys import Computation, RunSettings
 
-_MOST_INPUT_LINES = 8
+_MOST_LINES = 8  # of inputs, or of stand-ins
 
 
 def computation(job: Job) -> Computation:
@@ -61,16 +61,21 @@ def run_settings(job: Job) -> RunSettings:
     }
 
 
+def _shortened(lines: list[str], indent: str = "") -> list[str]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    shown = _MOST_LINES - 1
+    more = f"{indent}and {len(lines) - shown} more, listed in --json"
+    return [*lines[:shown], more]
+
+
 def _input_lines(job: Job) -> list[str]:
     lines = [
         f"{feed.name} {dtype_name(feed.dtype)} {show_shape(feed.shape)} "
         f"({feed.note})"
         for feed in job.feeds
     ]
-    if len(lines) > _MOST_INPUT_LINES:
-        shown = _MOST_INPUT_LINES - 1
-        lines[shown:] = [f"and {len(lines) - shown} more, listed in --json"]
-    return lines or ["none"]
+    return _shortened(lines) or ["none"]
 
 
 def _stand_in_lines(job: Job) -> list[str]:
@@ -79,11 +84,7 @@ def _stand_in_lines(job: Job) -> list[str]:
         for layer in job.stand_ins
         if layer.assumption
     ]
-    if len(lines) > _MOST_INPUT_LINES:
-        shown = _MOST_INPUT_LINES - 1
-        more = f"and {len(lines) - shown} more, listed in --json"
-        lines[shown:] = [f"          {more}"]
-    return lines
+    return _shortened(lines, indent=" " * len("Stand-in: "))
 
 
 def _training_lines(job: Job) -> list[str]:

@@ -1,4 +1,4 @@
-"""Settle each input of a job: its shape, and where its values come from."""
+"""Decide each input of a job: its shape, and where its values come from."""
 
 import re
 from collections.abc import Iterator
@@ -46,12 +46,30 @@ def _has_free_batch(declared: Shape) -> bool:
 class _Planner:
     """Plans the feeds of a graph that has been cut at its inputs."""
 
-    def __init__(self, nodes: Nodes, request: Request, batch_size: int) -> None:
+    def __init__(
+        self, nodes: Nodes, request: Request, given: dict[str, GivenInput]
+    ) -> None:
         self.nodes = nodes
         self.users = walk.find_users(nodes)
         self.request = request
-        self.batch_size = batch_size
         self.placeholders: dict[str, str] = {}  # by the user's name for each
+        self.batch_size = request.batch_size or self.implied_batch_size(given)
+
+    def implied_batch_size(self, given: dict[str, GivenInput]) -> int:
+        """The first size that the user gave for a free batch axis, or 1."""
+        shapes = [(name, entry.shape) for name, entry in given.items()]
+        for name, entry in given.items():
+            if entry.value is not None:
+                shapes.append((name, entry.value.shape))
+        for name, shape in shapes:
+            if not shape or shape[0] <= 0:
+                continue
+            declared = declared_shape(self.nodes[name])
+            if not _has_free_batch(declared) or not shapes_fit(shape, declared):
+                continue
+            if not self.is_one_sample(name, declared or shape):
+                return shape[0]
+        return 1
 
     def uses(self, feed: Feed) -> list[Use]:
         return walk.final_uses(self.users, feed.node, made_up_values.MOVES)
@@ -95,15 +113,14 @@ class _Planner:
         return ""
 
     def assumed_shape(self, feed: Feed, is_sparse: bool) -> Shape:
-        """The graph's shape of an input, or the one it has by its nature."""
+        """An input's declared shape, or else the one that its use implies."""
         declared = declared_shape(self.nodes[feed.node])
         if is_sparse and declared and declared[-1] == FREE:
             return (*declared[:-1], 2)  # a matrix, unless the graph says
         if declared is not None:
             return declared
-        if any(
-            use.node.op.startswith("ParseExample") for use in self.uses(feed)
-        ):
+        user_ops = [use.node.op for use in self.uses(feed)]
+        if any(op.startswith("ParseExample") for op in user_ops):
             return (FREE,)
         is_scalar = (
             feed.fixed
@@ -114,8 +131,10 @@ class _Planner:
 
     def checked_shape(self, name: str, given: Shape, declared: Shape) -> Shape:
         """The user's shape, with what it leaves free taken from the graph's."""
-        if given is None or declared is None:
-            return declared if given is None else given
+        if given is None:
+            return declared
+        if declared is None:
+            return given
         if not shapes_fit(given, declared):
             wrong = "rank" if len(given) != len(declared) else "size"
             raise UserError(
@@ -257,33 +276,16 @@ class _Planner:
             )
 
 
-def _implied_batch_size(nodes: Nodes, given: dict[str, GivenInput]) -> int:
-    """The first size that the user gave for a free first dimension, or 1."""
-    shapes = [(name, entry.shape) for name, entry in given.items()]
-    for name, entry in given.items():
-        if entry.value is not None:
-            shapes.append((name, entry.value.shape))
-    for name, shape in shapes:
-        declared = declared_shape(nodes[name])
-        fills_batch = _has_free_batch(declared) and shapes_fit(shape, declared)
-        if shape and shape[0] > 0 and fills_batch:
-            return shape[0]
-    return 1
-
-
 def _plan(
     job: Job, names: dict[str, str], given: dict[str, GivenInput]
 ) -> list[Feed]:
     """A Feed for each input. Both dicts go by the name of its placeholder."""
     request = job.request
-    batch_size = request.batch_size or _implied_batch_size(job.nodes, given)
-    planner = _Planner(job.nodes, request, batch_size)
-    feeds = [
-        planner.start_feed(
-            placeholder, given.get(placeholder, GivenInput(name))
-        )
-        for placeholder, name in names.items()
-    ]
+    planner = _Planner(job.nodes, request, given)
+    feeds = []
+    for placeholder, name in names.items():
+        entry = given.get(placeholder, GivenInput(name))
+        feeds.append(planner.start_feed(placeholder, entry))
     if request.must_be_runnable:
         planner.ask_for_what_is_missing(feeds)
 

@@ -136,7 +136,7 @@ def _in_order_of_a_list(names: list[str], signature: Signature) -> list[str]:
 def with_names(
     examples: list[Example], model: Model, signature: Signature
 ) -> list[Example]:
-    """Those that go by their place get the names of the model's inputs."""
+    """Give positional examples the names of the model's inputs."""
     if all(example.is_named for example in examples):
         return examples
     names = input_names(model, signature)

@@ -186,7 +186,8 @@ def cut(
         shape = stated_shape(nodes, tensor)
         if shape is None:
             shape = signature_shapes.get(tensor)
-        is_binding = node.op.startswith("Placeholder")  # others may be stale
+        # A placeholder's shape is a constraint. Another op's may be stale.
+        is_binding = node.op.startswith("Placeholder")
         if not is_binding and not shapes_fit(shape, given_shapes.get(tensor)):
             shape = None
         if len(output_dtypes(node)) != 1:  # the node stays, for its others

@@ -32,7 +32,7 @@ class Example:
     """An input as Python gives it: a shape, a TensorSpec or an array."""
 
     name: str
-    is_named: bool  # by the caller; or else it goes by its place
+    is_named: bool  # by the caller; or else it is positional
     shape: Shape
     dtype: str | None = None
     value: Array | None = None
@@ -165,18 +165,19 @@ class Job:
         if self.is_whole:
             return self.model.layers
         fed = {feed.node for feed in self.feeds}
-        return [
-            layer
-            for layer in self.model.layers
-            if layer.is_model
-            or any(
-                name in self.nodes
-                and name not in fed
-                and self.nodes[name].op not in ("ReadVariableOp", "Const")
-                for name in layer.nodes
-            )
-            or (not layer.weights and self.computed(layer.outputs))
-        ]
+        return [layer for layer in self.model.layers if self._needs(layer, fed)]
+
+    def _needs(self, layer: Layer, fed: set[str]) -> bool:
+        """Does the job do any of this layer's work? `fed` has its inputs."""
+        if layer.is_model:
+            return True
+        for name in layer.nodes:
+            if name not in self.nodes or name in fed:
+                continue
+            if self.nodes[name].op not in ("ReadVariableOp", "Const"):
+                return True
+        # A layer such as dropout at inference may add no op at all.
+        return not layer.weights and bool(self.computed(layer.outputs))
 
     @property
     def stand_ins(self) -> list[Layer]:

@@ -38,7 +38,7 @@ class MadeUp(NamedTuple):
 
 
 def always(value: object) -> Draw:
-    """A Draw that leaves nothing to chance."""
+    """A Draw of a fixed value."""
     return lambda rng: value
 
 
@@ -55,11 +55,11 @@ def _dropout_ops(users: Users, name: str) -> set[str]:
 
 
 def _dropout_off(users: Users, name: str) -> float | None:
-    """The value that turns dropout off, if this is a rate or a keep share."""
+    """The value that turns dropout off, for a rate or a keep probability."""
     ops = _dropout_ops(users, name)
     if "GreaterEqual" in ops:  # a rate is compared with noise
         return 0.0
-    if "RealDiv" in ops or "Div" in ops:  # a keep share scales what stays
+    if "RealDiv" in ops or "Div" in ops:  # the output is divided by keep_prob
         return 1.0
     for user, position in walk.final_uses(users, name, MOVES):
         is_one_minus_it = user.op == "Sub" and position == 1
@@ -68,8 +68,19 @@ def _dropout_off(users: Users, name: str) -> float | None:
     return None
 
 
+def _switch_at_inference(name: str) -> bool | None:
+    """Only its name tells which way a switch goes. The innermost part that
+    says decides, since scopes are often called `inference` or `train` too."""
+    for part in reversed(name.split("/")):
+        if re.search("infer|test|eval", part, re.I):
+            return True
+        if re.search("train|phase", part, re.I):
+            return False
+    return None
+
+
 def inference_setting(users: Users, node: Node, name: str) -> float | None:
-    """What a training switch or a dropout knob is at inference; else None.
+    """The value of a training switch or a dropout rate at inference, or None.
 
     `name` is the one that the user knows this placeholder by.
     """
@@ -77,16 +88,14 @@ def inference_setting(users: Users, node: Node, name: str) -> float | None:
         return None
     dtype = declared_dtype(node)
     if dtype == data_types.BOOL:
-        if re.search("infer|test|eval", name, re.I):
-            return True
-        return False if re.search("train|phase", name, re.I) else None
+        return _switch_at_inference(name)
     if not is_float(dtype):
         return None
     return 1.0 if "keep" in name.lower() else _dropout_off(users, node.name)
 
 
 def training_setting(at_inference: float) -> float:
-    """The other way of a switch; for dropout, that a tenth is dropped."""
+    """The opposite of a switch; for dropout, the value that drops 10%."""
     if isinstance(at_inference, bool):
         return not at_inference
     return 0.9 if at_inference else 0.1
@@ -166,6 +175,13 @@ def _strings(nodes: Nodes, uses: list[Use]) -> MadeUp:
 # Numbers.
 
 
+def _gather_axis(nodes: Nodes, gather: Node) -> int:
+    if gather.op != "GatherV2":
+        return 0
+    axis = walk.const_value(nodes, gather.input[2])
+    return 0 if axis is None else int(axis.item())
+
+
 def _vocabulary_size(nodes: Nodes, uses: list[Use]) -> int | None:
     """The rows of the smallest embedding that these uses look ids up in."""
     through = op_types.ALIASES | {"ReadVariableOp", "Cast"}
@@ -173,9 +189,10 @@ def _vocabulary_size(nodes: Nodes, uses: list[Use]) -> int | None:
     for user, position in uses:
         if "Gather" in user.op and position == 1:
             table = walk.origin_node(nodes, user.input[0], through)
-            shape = declared_shape(table)
-            if shape and shape[0] > 0:
-                sizes.append(shape[0])
+            shape = declared_shape(table) or ()
+            axis = _gather_axis(nodes, user)
+            if -len(shape) <= axis < len(shape) and shape[axis] > 0:
+                sizes.append(shape[axis])
     return min(sizes, default=None)
 
 

@@ -1,8 +1,8 @@
-"""Choose a graph's outputs: its predictions, not its losses or chores.
+"""Choose a graph's outputs: its predictions, not its losses or summaries.
 
 This goes by structure alone, since people call their layers `cost` and `save`.
 Whatever leads to a product that is no gradient is part of the model. Past the
-last one, the model ends where a loss, a gradient or a chore begins.
+last one, the model ends where a loss or a chore begins (see stages.py).
 """
 
 import re
@@ -67,7 +67,8 @@ def housekeeping(nodes: Nodes) -> set[str]:
         for tensor in node.input:
             followers[node_of(tensor)].append(node.name)
     found = reach(seeds, lambda name: followers[name])
-    # And what serves only those, short of a variable that another starts from.
+    # Add the nodes that only those use. A variable is never one of them, even
+    # if it only initializes another.
     for node in reversed(control_flow.in_order(nodes)):
         after = followers[node.name]
         serves_only_those = after and found.issuperset(after)
@@ -81,9 +82,8 @@ def _back_to_head(flow: Flow, start: str, enclosed: set[str]) -> str:
     name = start
     while True:
         node = flow.nodes[name]
-        is_head = _HEAD_OP.fullmatch(node.op) or op_types.LAYER.fullmatch(
-            node.op
-        )
+        is_layer = op_types.LAYER.fullmatch(node.op)
+        is_head = is_layer or _HEAD_OP.fullmatch(node.op)
         if is_head and name not in enclosed:
             return name
         with_same_layers = [
@@ -126,22 +126,27 @@ def _prefer(names: list[str], wanted: Callable[[str], object]) -> list[str]:
     return [name for name in names if wanted(name)] or names
 
 
-def _best_ends(flow: Flow, ends: list[str], picky: bool) -> list[str]:
-    """Of the forward pass's ends, those that carry the model's work."""
+def _best_ends(flow: Flow, ends: list[str], strict: bool) -> list[str]:
+    """Of the forward pass's ends, those that carry the model's work.
+
+    With `strict`, those that depend on fewer layers than another are dropped.
+    """
     nodes = flow.nodes
     ops = {name: walk.origin_node(nodes, name).op for name in ends}
-    if picky:
+    if strict:
         ends = [name for name in ends if ops[name] not in op_types.SHAPE_ONLY]
     ends = _prefer(ends, lambda name: ops[name] not in _STORED)
-    if picky:
+    if strict:
         ends = _prefer(ends, lambda name: flow.layers[name])
     ends = _prefer(ends, lambda name: flow.inputs[name])
     ends = _prefer(ends, lambda name: not inputs.is_source_op(ops[name]))
-    if picky:
+    if strict:
         layer_sets = {flow.layers[name] for name in ends}
 
         def stops_short(own: int) -> bool:
-            return any(own | other == other != own for other in layer_sets)
+            """Is this a proper subset of another end's layers?"""
+            others = layer_sets - {own}
+            return any((own & other) == own for other in others)
 
         ends = [name for name in ends if not stops_short(flow.layers[name])]
     if len(ends) < 2:
@@ -171,10 +176,10 @@ def likely(nodes: Nodes) -> list[str]:
     setup = housekeeping(nodes)
     stages = Stages(flow, setup)
     ends = _forward_ends(flow, stages, setup)
-    picky = stages.trains or len(ends) > _FEW_ENDS
+    strict = stages.trains or len(ends) > _FEW_ENDS
     if stages.trains and not any(flow.layers[name] for name in ends):
         ends = flow.new_layers  # they lead straight into a loss
-    best = set(_best_ends(flow, ends, picky))
+    best = set(_best_ends(flow, ends, strict))
     return [name for name in flow.nodes if name in best]
 
 
@@ -183,6 +188,8 @@ def _ends_of_training(nodes: Nodes) -> list[str]:
     an optimizer."""
     flow = Flow(nodes)
     setup = housekeeping(nodes)
+    if not Stages(flow, setup).trains:
+        return []
     followers: dict[str, list[str]] = defaultdict(list)
     for node in nodes.values():
         for tensor in node.input:
@@ -195,8 +202,6 @@ def _ends_of_training(nodes: Nodes) -> list[str]:
         and name not in setup
         and flow.layers[name]
     ]
-    if not Stages(flow, setup).trains:
-        return []
     after = reach(updates, lambda name: followers[name])
     return [name for name in nodes if name in after and not followers[name]]
 

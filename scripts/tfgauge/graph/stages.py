@@ -1,4 +1,8 @@
-"""Which nodes of a graph are its model, which its losses, and which chores."""
+"""Which nodes of a graph are its model, which its losses, and which chores.
+
+A chore is any other work: gradients, optimizer updates, summaries, input
+pipelines, initializers, savers and assertions.
+"""
 
 import re
 from collections import Counter
@@ -28,9 +32,9 @@ def _is_one(nodes: Nodes, tensor: str) -> bool:
     source = walk.origin_node(nodes, tensor, op_types.IDENTITIES | {"Reshape"})
     if source is None or source.op != "Const":
         return False
-    if element_count(declared_shape(source)) != 1 or not is_float(
-        declared_dtype(source)
-    ):
+    if element_count(declared_shape(source)) != 1:
+        return False
+    if not is_float(declared_dtype(source)):
         return False
     return bool(constant_array(source) == 1)
 
@@ -45,7 +49,8 @@ def _may_seed_gradients(nodes: Nodes, node: Node) -> bool:
 
 
 def _gradient_seeds(flow: Flow) -> set[str]:
-    """A forward pass makes ones too, for masks and labels, but no scalar."""
+    """The ones that a backward pass starts from. A forward pass makes ones
+    too, for masks and labels, but no scalar ones, so those are preferred."""
     nodes = flow.nodes
     seeds = {
         name
@@ -72,7 +77,7 @@ def _reduces_over_batch(nodes: Nodes, node: Node) -> bool:
 
 
 def _is_training_op(flow: Flow, node: Node, setup: set[str]) -> bool:
-    """Is this op a gradient, or does it move a weight by one?"""
+    """Is this op a gradient, or an update of a weight from a gradient?"""
     is_gradient = node.op.endswith(("Grad", "BackpropFilter"))
     if is_gradient or "Apply" in node.op:
         return node.name not in flow.model
@@ -134,7 +139,9 @@ class Stages:
         features = 0
         for name in products:
             features |= flow.inputs[name]
-        labels = flow.non_scalar_inputs & ~features if features else 0
+        labels = 0
+        if features:
+            labels = flow.non_scalar_inputs & ~features
         rest = [
             node
             for name, node in flow.nodes.items()

@@ -114,7 +114,7 @@ def _can_run(nodes: Nodes, root: str) -> bool:
 
 def _choose_fillers(job: Job, nodes: Nodes, init_ops: list[str]) -> list[str]:
     """One filler for each of the job's tables; the model's own init ops are
-    preferred. Those that read a file are mended in `nodes`."""
+    preferred. Those that read a file are rewritten in `nodes`."""
     in_init_ops = walk.prune(nodes, init_ops)
     fillers = _table_fillers(nodes)
     fillers.sort(key=lambda filler: filler.name not in in_init_ops)

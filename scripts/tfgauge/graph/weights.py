@@ -81,11 +81,14 @@ def _saved_places(model: Model) -> dict[str, _Place]:
 
 def _read(store: Store, place: _Place) -> Array:
     try:
-        return store.array(place.key)[place.window or ...]
+        array = store.array(place.key)
     except Damaged as error:
         raise UserError(
             f"{place.key} in {store.path} is damaged: {error}."
         ) from None
+    if place.window:
+        return array[place.window]
+    return array
 
 
 def _misfit(variable: Node, store: Store, place: _Place) -> str | None:
@@ -190,6 +193,7 @@ def _stand_in(nodes: Nodes, variable: Node, seed: int) -> ReadWeight:
 
 
 def _listed(model: Model) -> list[str]:
+    """The names of the weights of a Keras model's layers."""
     return [name for layer in model.layers for name in layer.weights]
 
 

@@ -17,12 +17,12 @@ from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Node, Nodes, attr
 
-# Ops that hand a value on within one turn of a loop.
+# Ops that pass a value through within one iteration of a loop.
 _WITHIN_A_TURN = op_types.IDENTITIES | op_types.SWITCHES
 
 
 def source_in_turn(nodes: Nodes, tensor: str) -> Node:
-    """The node behind a tensor, within the same turn of a loop."""
+    """The node behind a tensor, within the same iteration of a loop."""
     return nodes[node_of(walk.origin(nodes, tensor, _WITHIN_A_TURN))]
 
 
@@ -54,7 +54,7 @@ def loop_name(nodes: Nodes, merge: Node) -> str:
 
 
 def is_loop_invariant(nodes: Nodes, merge: Node) -> bool:
-    """Is this a loop variable that the body hands back as it got it?"""
+    """Is this a loop variable that the body returns unchanged?"""
     back = back_edge(nodes, merge)
     if back is None:
         return False
@@ -62,7 +62,7 @@ def is_loop_invariant(nodes: Nodes, merge: Node) -> bool:
 
 
 def waits_for(nodes: Nodes, node: Node) -> list[str]:
-    """The nodes that a node waits for, if each loop is taken as one turn."""
+    """The nodes that a node waits for, if each loop runs only once."""
     names = [name for name in map(node_of, node.input) if name in nodes]
     if node.op in op_types.MERGES:
         return [
@@ -76,7 +76,7 @@ def waits_for(nodes: Nodes, node: Node) -> list[str]:
 
 
 def in_order(nodes: Nodes) -> list[Node]:
-    """Each node after what it waits for.
+    """The nodes in topological order: each after those that it waits for.
 
     This is a depth-first search with no recursion, since a graph can be as
     deep as it is large.
@@ -86,7 +86,7 @@ def in_order(nodes: Nodes) -> list[Node]:
         if root in done:
             continue
         sources = waits_for(nodes, nodes[root])
-        if all(map(done.__contains__, sources)):  # as in most files
+        if all(source in done for source in sources):  # as in most files
             done[root] = nodes[root]
             continue
         # Each node on the way down, with the sources that it has yet to visit.

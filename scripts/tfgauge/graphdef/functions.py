@@ -23,6 +23,12 @@ def _must_compile(holder: Node | FunctionDef) -> bool:
 
 
 class Library:
+    """A graph's functions, and which of them are inlined.
+
+    `keep_compiled` leaves XLA's functions as calls, and `keep_flow` leaves
+    loops and branches as While, If and Case.
+    """
+
     def __init__(
         self, graph: GraphDef, keep_compiled: bool, keep_flow: bool = False
     ) -> None:
@@ -152,10 +158,10 @@ class Body:
 
 
 def hands_back(body: FunctionDef, position: int) -> bool:
-    """Does a loop's body return this variable as it got it?"""
+    """Does a loop's body return this variable unchanged?"""
     nodes = {node.name: node for node in body.node_def}
     reference = body.ret[body.signature.output_arg[position].name]
-    for _ in range(len(nodes)):  # bounded, in case of a ring
+    for _ in range(len(nodes)):  # bounded, in case of a cycle
         node = nodes.get(reference.partition(":")[0])
         if node is None or node.op != "Identity":
             break

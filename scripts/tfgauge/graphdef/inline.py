@@ -222,7 +222,7 @@ class _Flattener:
         scope = site.scope
         dtypes = attr(node, "T")
         variables, back_edges = self.enter_loop(node, body, site)
-        first = next(iter(back_edges))  # the variable that paces the loop
+        first = next(iter(back_edges))  # gates the test and the body
 
         gate = ["^" + variables[first]]
         cond_site = _Site(
@@ -340,7 +340,7 @@ class _Flattener:
     def final_name(self, tensor: str) -> str:
         """Where a tensor is now. A call's output may be another call's."""
         tensor = canonical(tensor)
-        for _ in range(len(self.moved)):  # bounded, in case of a ring
+        for _ in range(len(self.moved)):  # bounded, in case of a cycle
             if tensor not in self.moved:
                 break
             tensor = self.moved[tensor]

@@ -197,9 +197,9 @@ def output_dtypes(node: Node) -> list[int]:
     definition = op_def(op)
     if definition is None:
         return []
-    attrs = node.attr
-    if (name := _only_type_attr(op)) in attrs and name:
-        return [attrs[name].type % data_types.REFERENCE_OFFSET]
+    type_attr = _only_type_attr(op)
+    if type_attr and type_attr in node.attr:
+        return [node.attr[type_attr].type % data_types.REFERENCE_OFFSET]
     dtypes = []
     for arg in definition.output_arg:
         dtypes += arg_dtypes(node, arg)

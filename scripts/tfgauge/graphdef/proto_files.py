@@ -40,7 +40,9 @@ def _looks_like_a_graph(graph: GraphDef) -> bool:
     """Bytes of one kind of message often parse as another, by accident."""
     if not graph.node:
         return False
-    ops = {node.op if node.name else "" for node in graph.node}
+    if not all(node.name for node in graph.node):
+        return False
+    ops = {node.op for node in graph.node}
     return all(re.fullmatch(r"[\w>.-]+", op) for op in ops)
 
 

@@ -1,4 +1,4 @@
-"""Find how many turns a loop takes, by bisection."""
+"""Find a loop's number of iterations, by bisection."""
 
 import bisect
 from collections.abc import Callable
@@ -7,7 +7,11 @@ _MOST_TURNS = 2**31 - 1
 
 
 def first_false(goes_on_after: Callable[[int], bool | None]) -> int | None:
-    """For a condition that stays false once it is. None is unknown."""
+    """The number of iterations after which a loop's condition is first false.
+
+    The condition must stay false from then on. None means unknown, both from
+    `goes_on_after` and as the result.
+    """
     at_first = goes_on_after(0)
     if at_first is False:
         return 0

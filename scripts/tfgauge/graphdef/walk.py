@@ -28,7 +28,7 @@ def origin(
     nodes: Nodes, tensor: str, through: Container[str] = op_types.ALIASES
 ) -> str:
     """The tensor that this one is merely another name for."""
-    for _ in range(len(nodes)):  # bounded, in case aliases form a ring
+    for _ in range(len(nodes)):  # bounded, in case aliases form a cycle
         node = nodes.get(node_of(tensor))
         if node is None or node.op not in through or not node.input:
             break
@@ -66,7 +66,7 @@ def prune(nodes: Nodes, roots: Iterable[str]) -> Nodes:
 
 
 def find_users(nodes: Nodes) -> Users:
-    """For each node, who takes its data."""
+    """For each node, the consumers of its outputs."""
     users: Users = defaultdict(list)
     for node in nodes.values():
         for position, tensor in enumerate(data_inputs(node)):
@@ -75,7 +75,7 @@ def find_users(nodes: Nodes) -> Users:
 
 
 def final_uses(users: Users, name: str, through: Container[str]) -> list[Use]:
-    """Who takes a node's value in the end, past ops that only hand it on."""
+    """The consumers of a node's value, looking past the ops in `through`."""
 
     def hands_on(use: Use) -> bool:
         is_predicate = use.node.op in op_types.SWITCHES and use.position == 1

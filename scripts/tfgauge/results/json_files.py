@@ -52,14 +52,16 @@ def _long_list(items: list[object]) -> Iterator[str]:
                 lines.append(encode(item))
             except ValueError:
                 lines.append(encode(_without_non_finite(item)))
-        yield (",\n  " if start else "[\n  ") + ",\n  ".join(lines)
+        opening = "[" if start == 0 else ","
+        yield opening + "\n  " + ",\n  ".join(lines)
     yield "\n ]"
 
 
 def _pieces(content: Mapping[str, object]) -> Iterator[str]:
     yield "{"
     for place, (key, value) in enumerate(content.items()):
-        yield f"{',' if place else ''}\n {json.dumps(key)}: "
+        comma = "," if place > 0 else ""
+        yield f"{comma}\n {json.dumps(key)}: "
         if isinstance(value, list) and len(value) > _LONG_LIST:
             yield from _long_list(value)
         else:
@@ -134,11 +136,12 @@ def load_result(path: str, may_be_several: bool = False) -> Result:
         )
     check_version(path, stored.get("format_version"))
     essential = _ESSENTIAL_KEYS[stored["tool"]]
-    key_of_several, advice = _OF_SEVERAL.get(stored["tool"], ("", ""))
-    if key_of_several in stored:
-        if not may_be_several:
-            raise UserError(f"{path} {advice}")
-        essential = key_of_several
+    if stored["tool"] in _OF_SEVERAL:
+        key_of_several, advice = _OF_SEVERAL[stored["tool"]]
+        if key_of_several in stored:
+            if not may_be_several:
+                raise UserError(f"{path} {advice}")
+            essential = key_of_several
     for key in "model", "machine", "warnings", essential:
         if key not in stored:
             raise UserError(f"{path} is incomplete: it has no '{key}'.")
