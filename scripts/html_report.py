@@ -50,6 +50,7 @@ PAGE_SCRIPTS = [
     "cost_section.js",
     "threads_section.js",
     "series_sections.js",
+    "side_by_side.js",
     "page.js",
 ]
 

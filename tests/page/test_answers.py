@@ -105,7 +105,7 @@ def test_threads_have_their_goal_their_batch_and_one_scale(browser):
     shades = [cell.get_attribute("style") for cell in find(".heat td")]
     assert " 8%" in shades[0] and "58%" in shades[1]
     find = show(browser, threads_result(best=None, max_p99_ms=5))
-    assert "No setting met that limit. The nearest took 20 ms." in answer(find)
+    assert "within 5 ms. The nearest needed 20 ms." in answer(find)
 
 
 def test_sizes_steps_runs_and_diffs_have_pictures(browser):
@@ -126,7 +126,7 @@ def test_sizes_steps_runs_and_diffs_have_pictures(browser):
     for number, w in enumerate([[3.0, 4.0], [6.0, 8.0], [np.nan, 0.0]]):
         save_tensors(f"run/ckpt-{number}", w=w)
     find = show(browser, sizes("run", "--all", "--check", "-stats", 1))
-    assert "It began in run/ckpt-2" in answer(find)
+    assert "The first is run/ckpt-2" in answer(find)
     dots = [dot.get_attribute("textContent") for dot in find(".dot")]
     assert dots == ["ckpt-0: 5", "ckpt-1: 10"]
 

@@ -18,6 +18,10 @@ from tfgauge.results.sizes_keys import (
     TensorRow,
 )
 
+_PARTLY_CHECKED = (
+    "Not all tensors were checked. None of those checked is broken."
+)
+
 
 def _own_name(row: TensorRow | TensorChange) -> str:
     """The user's name for it, unless that alone would not tell which it is."""
@@ -41,26 +45,51 @@ def _is_narrowed(result: SizesResult) -> bool:
     return len(result["tensors"]) < result.get("tensor_count", 0)
 
 
-def _verdict(result: SizesResult) -> tuple[str, str]:
-    """In a word or two, and in a sentence. --top narrows only the rows, and a
-    filter narrows the check too."""
+def _is_filtered(result: SizesResult) -> bool:
+    """--top narrows only the rows. A filter narrows a check or a diff too."""
     whole = sum(result["bytes_by_dtype"].values())
-    is_filtered = result.get("total_bytes", whole) < whole
+    return result.get("total_bytes", whole) < whole
+
+
+def _lacks_data(result: SizesResult) -> bool:
+    return result.get("disk_bytes", 0) is None
+
+
+def _failure(result: SizesResult, faults: int) -> str:
+    checked = result.get("checked", [])
+    last_clean = None
+    if checked and not checked[-1]["problems"]:
+        last_clean = checked[-1]["path"]
+    if last_clean == result["model"]:  # it is listed in place of the newest
+        return (
+            f"The newest checkpoint, {checked[0]['path']}, cannot be read. "
+            f"The figures here are of the last clean one, {last_clean}."
+        )
+    sentence = f"The check found {faults:,} problem(s): NaN, Inf or damage."
+    if _is_filtered(result):
+        sentence += " Not all tensors were checked."
+    if last_clean:
+        sentence += f" The last clean checkpoint is {last_clean}."
+    return sentence
+
+
+def _verdict(result: SizesResult) -> tuple[str, str]:
+    """In a word, and in a sentence."""
     rows = result["tensors"]
     faults = sum(bool(_fault_of(row)) for row in rows)
-    if checked := result.get("checked"):
+    checked = result.get("checked")
+    if checked:
         faults = max(faults, len(checked[0]["problems"]))
-    elif not any("stats" in row for row in rows):
-        return "", "The data was not read; --check does that."
-    elif not faults and _is_narrowed(result):
-        return "", "Only some tensors are listed; --check judges them all."
     if faults:
-        sentence = f"The check found {faults:,} problem(s): NaN, Inf or damage."
-        if checked and not checked[-1]["problems"]:
-            sentence += f" The last clean checkpoint is {checked[-1]['path']}."
-        return "failed", sentence
-    if is_filtered or (checked and checked[0].get("not_checked")):
-        return "partial", "Not all tensors were checked. The rest are intact."
+        return "failed", _failure(result, faults)
+    if _lacks_data(result):
+        return "", "Its data is absent or cut off, so sizes are from its index."
+    if not checked and not any("stats" in row for row in rows):
+        return "", "It was not checked for NaN or damage; --check does that."
+    if not checked and _is_narrowed(result):
+        return "", "Only some tensors are listed; --check judges them all."
+    if _is_filtered(result) or (checked and checked[0].get("not_checked")):
+        return "partial", _PARTLY_CHECKED
     return "clean", "No tensor is broken."
 
 
@@ -79,15 +108,22 @@ def _changes(result: SizesResult) -> list[Item]:
     ]
 
 
+def _diff_answer(result: SizesResult) -> list[str]:
+    diff = result["diff"]
+    counts = [f"{len(each):,} {kind}" for kind, each in diff.items() if each]
+    sentences = [
+        f"Tensors from this checkpoint to {result['other']}: "
+        f"{', '.join(counts) or 'none'}."
+    ]
+    if _is_filtered(result):
+        sentences.append("Only those that the filter leaves were compared.")
+    return sentences
+
+
 def _answer(result: SizesResult, needed: int) -> list[str]:
     by_role = result["bytes_by_role"]
     whole = sum(by_role.values())
-    sentences = []
-    if diff := result.get("diff"):
-        counts = [
-            f"{len(each):,} {kind}" for kind, each in diff.items() if each
-        ]
-        sentences.append(f"In {result['other']}: {', '.join(counts)}.")
+    sentences = _diff_answer(result) if "diff" in result else []
     if result.get("model_format") == "TFLite":
         share = show_share(needed, whole)
         sentences.append(f"Weights are {share} of its {show_size(whole)}.")
@@ -97,10 +133,6 @@ def _answer(result: SizesResult, needed: int) -> list[str]:
         )
     if state := by_role.get("optimizer"):
         sentences.append(f"Optimizer state is {show_share(state, whole)}.")
-    if result.get("disk_bytes", 0) is None:
-        sentences.append(
-            "Its data is absent or cut off; these are the index's."
-        )
     return sentences
 
 
@@ -111,13 +143,17 @@ def of_checkpoint(result: SizesResult) -> Section:
     needed = result.get("inference_bytes", by_role.get("weights", 0))
     word, sentence = _verdict(result)
     section["answer"] = [*_answer(result, needed), sentence]
+    title = "Size on disk"
     meaning = f"All its files. Inference needs {show_size(needed)} of that."
-    if result.get("model_format") == "TFLite":
+    if _lacks_data(result):
+        title = "Size in the index"
+        meaning = "What its tensors would take. The data is absent or cut off."
+    elif result.get("model_format") == "TFLite":
         meaning = "The whole file."
-    section["figures"] = [figure("Size on disk", show_size(whole), meaning)]
+    section["figures"] = [figure(title, show_size(whole), meaning)]
     if word:
         section["figures"].append(figure("Check", word, sentence))
-    section["measures"] = [measure("Size on disk", whole, "bytes")]
+    section["measures"] = [measure(title, whole, "bytes")]
 
     shown = "all"
     if _is_narrowed(result):
@@ -148,18 +184,26 @@ def _run_answer(result: RunResult) -> list[str]:
     if state := result["bytes_by_role"].get("optimizer"):
         share = show_share(state, result["total_bytes"])
         sentences.append(f"Optimizer state is {share} of that.")
-    if failed := [row for row in rows if row.get("problems")]:
+    failed = [row for row in rows if row.get("problems")]
+    if failed:
         first = failed[0]
         sentences.append(
-            f"{len(failed)} of them failed. It began in {first['path']}: "
-            f"{first['problems'][0]}."
+            f"{len(failed)} checkpoint(s) failed. The first is "
+            f"{first['path']}: {first['problems'][0]}."
         )
-    elif not all("problems" in row for row in rows):
-        sentences.append("Their data was not read; --check does that.")
-    elif result.get("is_filtered") or any("not_checked" in r for r in rows):
-        sentences.append("Not all tensors were checked. The rest are intact.")
-    else:
-        sentences.append("None is broken.")
+    if not all("problems" in row for row in rows):
+        whose = "The others'" if failed else "Their"
+        sentences.append(f"{whose} data was not read; --check does that.")
+    elif result.get("is_filtered"):
+        sentences.append(
+            "The checks, norms and movement are only of the tensors that the "
+            "filter leaves."
+        )
+        if not failed:
+            sentences.append("None of those is broken.")
+    elif not failed:
+        is_partial = any("not_checked" in row for row in rows)
+        sentences.append(_PARTLY_CHECKED if is_partial else "None is broken.")
     return sentences
 
 

@@ -1,6 +1,6 @@
 """The section for a result of cost_analysis."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import cast
 
 from tfgauge.base.units import show_size
@@ -24,42 +24,57 @@ def _time_us(op: OpCost) -> float:
 
 
 def _working_ops(result: CostResult) -> list[OpCost]:
-    """Not the reshapes and reads, which only wait."""
-    return [op for op in result.get("ops", []) if op["flops"] or op["bytes"]]
-
-
-def _bound_sentence(ops: list[OpCost]) -> list[str]:
-    by_bound: Counter[str] = Counter()
-    by_type: Counter[tuple[str, str]] = Counter()
-    for op in ops:
-        nanos = round(1000 * _time_us(op))
-        by_bound[op["bound"]] += nanos
-        by_type[op["bound"], op["type"]] += nanos
-    if not by_bound.total():
-        return []
-    bound, time = by_bound.most_common(1)[0]
-    types = [kind for (own, kind), _ in by_type.most_common() if own == bound]
+    """Not the reshapes and reads, which only wait. An op with no rule may have
+    no known FLOPs or bytes, and still be where the time goes."""
+    slow_types = {win["type"] for win in result.get("wins", [])}
     return [
-        f"The model is bound by {bound} for {time / by_bound.total():.0%} of "
-        f"its time, most of all in {types[0]}."
+        op
+        for op in result.get("ops", [])
+        if op["flops"] or op["bytes"] or op["type"] in slow_types
     ]
+
+
+def _bound_sentence(result: CostResult, ops: list[OpCost]) -> list[str]:
+    by_bound: dict[str, float] = defaultdict(float)
+    for op in ops:
+        by_bound[op["bound"]] += _time_us(op)
+    if not any(by_bound.values()):
+        return []
+    # The tool's own shares, which an older result lacks.
+    shares = result.get("time_by_bound") or by_bound
+    bound = max(shares, key=lambda name: shares[name])
+    share = shares[bound] / sum(shares.values())
+    time = "predicted time" if result["measured_ms"] is None else "time"
+    sentence = f"The model is bound by {bound} for {share:.0%} of its {time}"
+    by_type: dict[str, float] = defaultdict(float)
+    for op in ops:
+        if op["bound"] == bound:
+            by_type[op["type"]] += _time_us(op)
+    if by_type:
+        slowest = max(by_type, key=lambda name: by_type[name])
+        sentence += f", most of all in {slowest}"
+    return [f"{sentence}."]
 
 
 def _time_sentence(result: CostResult) -> list[str]:
-    measured = result["measured_ms"]
     if result["predicted_ms"] is None:
-        return ["Nothing is predicted for a TFLite model."]
-    predicted = show_ms(result["predicted_ms"])
-    predicted = at_least(predicted, bool(result.get("partial")))
-    if not measured:
-        return [f"From its shapes alone, it should take {predicted}."]
-    error = result["predicted_ms"] / measured - 1
-    how = f"{abs(error):.0%} {'less' if error < 0 else 'more'}"
-    return [
-        f"From its shapes alone, it should take {predicted}. That is {how} "
-        f"than the {show_ms(measured)} that this tool measured in a run of its "
-        "own."
+        return ["No time is predicted for a TFLite model."]
+    is_partial = bool(result.get("partial"))
+    predicted = at_least(show_ms(result["predicted_ms"]), is_partial)
+    sentences = [
+        f"From its shapes and {result['estimator']}, it should take "
+        f"{predicted}."
     ]
+    measured = result["measured_ms"]
+    if not measured:
+        return sentences
+    shown = at_least(show_ms(measured), bool(result.get("stand_ins")))
+    sentence = f"As Grappler rewrote it, it took {shown} in this tool's runs"
+    if not is_partial:
+        error = result["predicted_ms"] / measured - 1
+        direction = "under" if error < 0 else "over"
+        sentence += f"; the prediction is {abs(error):.0%} {direction} that"
+    return [*sentences, f"{sentence}."]
 
 
 def _add_memory(section: Section, result: CostResult) -> None:
@@ -72,7 +87,7 @@ def _add_memory(section: Section, result: CostResult) -> None:
     )
     weights = show_size(result["peak_by_kind"].get("weights", 0))
     section["answer"].append(
-        f"Memory peaks at {peak}, of which weights are {weights}."
+        f"Peak memory is {peak}, of which weights are {weights}."
     )
     if "arena_bytes" in result:
         size = cast(LiteCostResult, result)["arena_bytes"]
@@ -84,30 +99,38 @@ def _add_memory(section: Section, result: CostResult) -> None:
 
 def _add_batch(section: Section, result: CostResult) -> None:
     search = result.get("batch_search")
-    at_most = "at most " if search and search.get("is_upper_bound") else ""
+    size = f"{result['max_batch_size']:,}"
     meaning = "The most samples whose tensors fit"
+    if not result["max_batch_size"]:
+        size = "none"
+        meaning = "Not even one sample's tensors fit"
+    elif search and search.get("is_upper_bound"):
+        size = f"at most {size}"
     if search:
         meaning += f" in {show_size(search['limit_bytes'])}"
+    if "arena_bytes" in result:
+        meaning += ", weights apart"
     if search and "purpose" in search:
         meaning += f", for {search['purpose']}"
-    size = f"{at_most}{result['max_batch_size']:,}"
     section["figures"].append(figure("Largest batch", size, f"{meaning}."))
 
 
 def of_cost(result: CostResult) -> Section:
     section = new_section(result, "cost", "What bounds the time and the memory")
     ops = _working_ops(result)
-    section["answer"] = _bound_sentence(ops) + _time_sentence(result)
+    section["answer"] = _bound_sentence(result, ops) + _time_sentence(result)
     for dtype in result.get("slow_dtypes", {}):
         section["answer"].append(f"On this device, {dtype} makes it slow.")
     if latency := result.get("latency_ms"):
         add_latency(section, result, latency)
     elif result["predicted_ms"] is not None:
         predicted = show_ms(result["predicted_ms"])
+        what = "time of a step" if "training" in result else "latency"
         section["latency"] = figure(
-            "Predicted latency",
+            f"Predicted {what}",
             at_least(predicted, bool(result.get("partial"))),
-            f"Not measured, but estimated by {result['estimator']}.",
+            f"Not measured, but estimated by {result['estimator']}, at batch "
+            f"{result.get('batch_size', 1)}.",
         )
     if "peak_bytes" in result:
         _add_memory(section, result)

@@ -53,36 +53,48 @@ def _figures(result: ProfileResult) -> list[Figure]:
         macs = at_least(show_count(totals["nonzero_macs"]), is_partial)
         params = show_count(totals["nonzero_params"])
         figures += [
-            figure("Non-zero params", params, "Weights that are not pruned."),
+            figure("Non-zero params", params, "Weights that are not zero."),
             figure("Non-zero MACs", macs, "Multiply-adds by those weights."),
         ]
     return figures
 
 
-def _largest_layers(result: ProfileResult) -> list[str]:
+def _largest(result: ProfileResult, key: str) -> tuple[str, str] | None:
+    """The layer with the most of this, and its share."""
     layers = result.get("layers") or result["ops"]
-    sentences = []
-    macs = sum(layer.get("macs", 0) for layer in layers)
-    if macs:
-        most = max(layers, key=lambda layer: layer.get("macs", 0))
-        share = show_share(most["macs"], macs)
-        sentences.append(f"{most['name']} has the most MACs: {share} of all.")
-    time = sum(layer.get("time_us", 0) for layer in layers)
-    if time:
-        most = max(layers, key=lambda layer: layer.get("time_us", 0))
-        share = show_share(most["time_us"], time)
-        sentences.append(f"{most['name']} takes the most time: {share}.")
-    return sentences
+    amounts = [cast(float, layer.get(key) or 0) for layer in layers]
+    if not any(amounts):
+        return None
+    most = max(amounts)
+    name = layers[amounts.index(most)]["name"]
+    if equals := amounts.count(most) - 1:
+        name += f", like {equals} other(s),"
+    return name, show_share(most, sum(amounts))
 
 
 def _answer(result: ProfileResult) -> list[str]:
     sentences = []
-    if left_out := result.get("uncounted"):
+    left_out = result.get("uncounted")
+    if left_out:
         sentences.append(
             f"These counts are partial: {len(left_out)} op(s) or layer(s) are "
-            "left out."
+            "left out, and shares are of the rest."
         )
-    sentences += _largest_layers(result) or ["The model does no multiply-adds."]
+    if most_macs := _largest(result, "macs"):
+        name, share = most_macs
+        sentences.append(f"{name} has the most MACs: {share} of all.")
+    elif left_out:
+        sentences.append("What was counted does no multiply-adds.")
+    else:
+        sentences.append("The model does no multiply-adds.")
+    if most_time := _largest(result, "time_us"):
+        name, share = most_time
+        sentences.append(f"{name} takes the most time: {share}.")
+    if untimed := result.get("untimed"):
+        sentences.append(
+            f"The times by layer are partial: the trace lacks {len(untimed)} "
+            "op(s) that ran."
+        )
     if (phases := result.get("phases")) and phases["forward"]["flops"]:
         factor = result["totals"]["flops"] / phases["forward"]["flops"]
         sentences.append(
@@ -140,12 +152,21 @@ def _row_of(result: ProfileResult | FailedResult) -> Item:
     }
     if "error" in result:
         return row | {"remark": cast(FailedResult, result)["error"]}
+    row["inputs"] = " and ".join(map(str, result.get("inputs", {}).values()))
     row["params"] = result["totals"]["params"]
     row["macs"] = result["totals"]["macs"]
     row["flops"] = result["totals"]["flops"]
     if latency := result.get("latency_ms"):
         row["time_us"] = 1000 * latency["median"]
+    partial = []  # the keys whose true amount may be larger
     if result["uncounted"]:
+        partial += ["macs", "flops"]
+    if result.get("params_partial"):
+        partial.append("params")
+    if latency and result.get("stand_ins"):
+        partial.append("time_us")
+    row["partial"] = partial
+    if partial:
         row["remark"] = "partial: at least this"
     return row
 
@@ -155,12 +176,15 @@ def _range_of(counted: list[ProfileResult]) -> list[str]:
         macs = show_count(result["totals"]["macs"])
         words = [at_least(f"{macs} MACs", bool(result["uncounted"]))]
         if latency := result.get("latency_ms"):
-            words.append(show_ms(latency["median"]))
+            time = show_ms(latency["median"])
+            words.append(at_least(time, bool(result.get("stand_ins"))))
         return f"{' and '.join(words)} ({_row_of(result)['name']})"
 
     ranked = sorted(counted, key=lambda result: result["totals"]["macs"])
     if not ranked:
         return []
+    if len(ranked) == 1:
+        return [f"The cost is {named(ranked[0])}."]
     return [f"The cost goes from {named(ranked[0])} to {named(ranked[-1])}."]
 
 
@@ -171,6 +195,8 @@ def of_table(result: TableResult) -> Section:
     section = new_section(result, "table", title)
     counted = [each for each in every if "error" not in each]
     section["answer"] = _range_of(counted)
+    if any("training" in each for each in counted):
+        section["answer"].append("Each figure is of one training step.")
     if failed := len(every) - len(counted):
         section["answer"].append(f"{failed} could not be counted.")
     section["data"] = {"rows": [_row_of(each) for each in every]}

@@ -1,4 +1,4 @@
-"""What every section of the page has. The scripts beside this file draw it."""
+"""What every section of the page has. The scripts in static/ draw it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ Item = dict[str, object]  # a row with only the keys that are drawn
 
 # Each tool names a model by the file of it that it read.
 _OWN_FILE = re.compile(r"(/saved_model\.pb(txt)?|/variables/variables|\.meta)$")
+_MOST_INPUTS = 4  # named under a heading
 
 
 class Figure(TypedDict):
@@ -30,6 +31,7 @@ class Measure(TypedDict):
     amount: float
     unit: str  # count, bytes or micros
     is_partial: bool
+    conditions: str  # for a time: the threads and the hardware
 
 
 class Section(TypedDict):
@@ -64,13 +66,18 @@ def figure(title: str, value: str, meaning: str) -> Figure:
 
 
 def measure(
-    title: str, amount: float, unit: str, is_partial: bool = False
+    title: str,
+    amount: float,
+    unit: str,
+    is_partial: bool = False,
+    conditions: str = "",
 ) -> Measure:
     return {
         "title": title,
         "amount": amount,
         "unit": unit,
         "is_partial": is_partial,
+        "conditions": conditions,
     }
 
 
@@ -88,7 +95,9 @@ def _hardware(result: Result) -> str:
 def new_section(result: Result, kind: str, title: str) -> Section:
     computation = cast(Computation, result)
     inputs = computation.get("inputs", {})
-    facts = [f"{name} {shape}" for name, shape in inputs.items()][:4]
+    facts = [f"{name} {shape}" for name, shape in inputs.items()]
+    if len(facts) > _MOST_INPUTS:
+        facts[_MOST_INPUTS:] = [f"{len(facts) - _MOST_INPUTS} more input(s)"]
     if training := computation.get("training"):
         facts.append(f"one training step, with {training['optimizer']}")
     facts.append(_hardware(result))
@@ -116,15 +125,17 @@ def add_latency(section: Section, result: Result, timing: Timing) -> None:
     threads = "default threads"
     if inter or intra:
         threads = f"{inter} inter-op and {intra} intra-op threads"
+    conditions = f"{threads}, on {_hardware(result)}"
     is_partial = bool(settings.get("stand_ins"))
     section["latency"] = figure(
         "Time of a training step" if "training" in result else "Latency",
         at_least(show_ms(timing["median"]), is_partial),
         f"The median of {len(timing['samples_ms'])} runs, whose middle half "
         f"spans {show_ms(timing['spread'])}. Batch "
-        f"{settings.get('batch_size', 1)}, {threads}, on {_hardware(result)}. "
+        f"{settings.get('batch_size', 1)}, {conditions}. "
         f"From {result['tool']}.",
     )
+    micros = 1000 * timing["median"]
     section["measures"].append(
-        measure("Latency", 1000 * timing["median"], "micros", is_partial)
+        measure("Latency", micros, "micros", is_partial, conditions)
     )

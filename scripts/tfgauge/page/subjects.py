@@ -61,12 +61,24 @@ def _belong_together(first: Entry, second: Entry) -> bool:
 
 
 def _groups(entries: list[Entry]) -> list[list[Entry]]:
+    """A result that fits several groups joins one from its own folder."""
     groups: list[list[Entry]] = []
     for entry in entries:
-        for group in groups:
-            if all(_belong_together(entry, other) for other in group):
-                group.append(entry)
-                break
+        fitting = [
+            group
+            for group in groups
+            if all(_belong_together(entry, other) for other in group)
+        ]
+        folder = os.path.dirname(entry.path)
+        near = [
+            group
+            for group in fitting
+            if os.path.dirname(group[0].path) == folder
+        ]
+        if near:
+            near[0].append(entry)
+        elif fitting:
+            fitting[0].append(entry)
         else:
             groups.append([entry])
     return groups
@@ -110,10 +122,13 @@ def _subject(group: list[Entry], label: str) -> Subject:
 def subjects_of(entries: list[Entry]) -> list[Subject]:
     groups = _groups(entries)
     uses = Counter(map(_label, groups))
+    file_names = Counter(os.path.basename(group[0].path) for group in groups)
     subjects = []
     for group in groups:
         label = _label(group)
         if uses[label] > 1:
-            label += f" ({os.path.basename(group[0].path)})"
+            path = group[0].path
+            name = os.path.basename(path)
+            label += f" ({name if file_names[name] == 1 else path})"
         subjects.append(_subject(group, label))
     return subjects

@@ -45,6 +45,15 @@ function clustersOf(points, x, y) {
   return clusters.sort((a, b) => b.time - a.time);
 }
 
+// A fused op has the name of its last part, so a convolution would go by BiasAdd.
+function shortOpName({ name, type }) {
+  const path = name.split("/");
+  if (type.startsWith("_Fused") && path.length > 1) {
+    return path.at(-2);
+  }
+  return path.slice(-2).join("/");
+}
+
 function rooflineMarks(clusters, caption) {
   const dots = [];
   const captions = [];
@@ -56,14 +65,14 @@ function rooflineMarks(clusters, caption) {
     const radius = 3 + 5 * Math.sqrt(time / clusters[0].time);
     dots.push(dot(cx, cy, radius, boundHue(first.bound), words));
     if (dots.length <= LABELLED_DOTS) {
-      const name = first.name.split("/").slice(-2).join("/");
+      const name = shortOpName(first);
       captions.push(...caption(cx, cy, `${name}${others}`, clusters));
     }
   }
   return [...dots, ...captions];
 }
 
-function rooflinePart(ops, roof) {
+function rooflinePart(ops, roof, measured) {
   const points = ops
     .filter((op) => op.flops && op.bytes)
     .map((op) => ({
@@ -86,12 +95,15 @@ function rooflinePart(ops, roof) {
   };
   let howToRead =
     "A dot stands for the ops at that place, and is larger the longer they take. The slowest are named.";
+  if (!measured) {
+    howToRead += " The speeds are predicted.";
+  }
   if (roof) {
     across.values.push(ridgeOf(roof));
     up.values.push(1.5 * roof.peak_gflops);
     const rate = `${threeDigits(roof.peak_gflops)} GFLOP/s`;
     const bandwidth = `${threeDigits(roof.bandwidth_gbps)} GB/s`;
-    howToRead += ` The line is the machine's limit: ${bandwidth} from memory on the slope, which cached data can beat, and ${rate} on the flat.`;
+    howToRead += ` The line is the calibrated machine's limit: ${bandwidth} from memory on the slope, which cached data can beat, and ${rate} on the flat.`;
   }
   const chart = plot(across, up, (x, y, caption) => [
     roof && roofLine(roof, x, y),
@@ -116,9 +128,15 @@ function timeByTypePart(ops, measured) {
     };
   });
   rows.sort((a, b) => b.time - a.time);
+  let howToRead = measured
+    ? "Measured in traced runs, where ops may overlap."
+    : "Predicted.";
+  if (rows.length > MOST_TYPE_BARS) {
+    howToRead += ` These are the slowest ${MOST_TYPE_BARS} of ${rows.length} types.`;
+  }
   return part(
     "Time by type of op",
-    measured ? "Measured in traced runs, where ops may overlap." : "Predicted.",
+    howToRead,
     barChart(rows.slice(0, MOST_TYPE_BARS)),
     legend(BOUNDS.map((bound) => `bound by ${bound}`)),
   );
@@ -139,7 +157,7 @@ function winsPart(wins) {
   }));
   return part(
     "Where time can be won",
-    "The time above what the arithmetic alone would take at the machine's best rate.",
+    "The time above what the arithmetic alone would take at the machine's best rate. Where ops overlap, each has only its share of the latency.",
     table(rows, columns, "places"),
   );
 }
@@ -179,7 +197,7 @@ function memoryPart(timeline, byKind) {
     outline += `V${y.at(0)}Z`;
     const cx = x.at(peak + 0.5);
     const cy = y.at(peakSize / unit);
-    const words = `peak ${showBytes(peakSize)}`;
+    const words = `peak ${showBytes(peakSize)} besides weights`;
     return [
       element("path", { class: "area", style: hueStyle(0), d: outline }),
       element("circle", { class: "rule", cx, cy, r: 5 }),
@@ -191,6 +209,7 @@ function memoryPart(timeline, byKind) {
     {
       title: "Ops that allocate or free, in order",
       values: [sizes.length],
+      whole: true,
     },
     { title: `Besides weights (${unitName})`, values: [peakSize / unit] },
     drawMarks,
@@ -206,7 +225,7 @@ function costSection({ ops, roofline, measured, wins, memory, peakByKind }) {
   const timed = ops.filter((op) => op.time);
   return [
     timed.length > 0 && timeByTypePart(timed, measured),
-    rooflinePart(timed, roofline),
+    rooflinePart(timed, roofline, measured),
     wins.length > 0 && winsPart(wins),
     memoryPart(memory, peakByKind),
   ];

@@ -100,7 +100,8 @@ function withUnit(number, base, units) {
     number /= base;
     power += 1;
   }
-  return `${threeDigits(number)} ${units[power]}`.trim();
+  const digits = number >= 1000 ? Math.round(number) : threeDigits(number);
+  return `${digits} ${units[power]}`.trim();
 }
 
 function showCount(number = 0) {
@@ -116,8 +117,14 @@ function showMicros(number = 0) {
 }
 
 function showPercent(fraction = 0) {
-  const isTiny = fraction > 0 && fraction < 0.0001;
-  return isTiny ? "under 0.01%" : `${threeDigits(100 * fraction)}%`;
+  if (fraction > 0 && fraction < 0.0001) {
+    return "under 0.01%";
+  }
+  // Nearly all must not be rounded to all.
+  if (fraction > 0.999 && fraction < 1 - 1e-12) {
+    return `${Math.floor(10000 * fraction) / 100}%`;
+  }
+  return `${threeDigits(100 * fraction)}%`;
 }
 
 // A number that may be missing.

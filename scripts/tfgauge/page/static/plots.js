@@ -1,6 +1,6 @@
 // Plots with two axes, in SVG. An axis is described by its `title`, the
-// `values` that it must span, whether it is `log`, and perhaps a `format` for its
-// ticks. A plot is drawn at the size that it is shown, so its text never shrinks.
+// `values` that it must span, and whether it is `log` or has only `whole` numbers.
+// A plot is drawn at the size that it is shown, so its text never shrinks.
 
 const PLOT = { height: 340, left: 58, margin: 20, top: 14, bottom: 294 };
 const LETTER_WIDTH = 6.9; // pixels, about
@@ -15,18 +15,21 @@ function logRange(values) {
 }
 
 // From 0 to a little past the values, in at most seven round steps.
-function linearRange(values) {
+function linearRange(values, whole) {
   const most = largest(values);
   const power = 10 ** Math.floor(Math.log10(most / 5 || 1));
   const roundSteps = [1, 2, 5, 10].map((factor) => factor * power);
-  const step = roundSteps.find((candidate) => most / candidate <= 7);
+  const fitting = roundSteps.find((candidate) => most / candidate <= 7);
+  const step = whole ? Math.max(1, fitting) : fitting;
   const high = Math.ceil((most * 1.04) / step) * step;
   return { low: 0, high: Math.max(step, high), step };
 }
 
 // An axis's ticks, and at(), which takes a value to its pixel.
-function makeAxis({ values, log }, firstPixel, lastPixel) {
-  const { low, high, step } = log ? logRange(values) : linearRange(values);
+function makeAxis({ values, log, whole }, firstPixel, lastPixel) {
+  const { low, high, step } = log
+    ? logRange(values)
+    : linearRange(values, whole);
   const ticks = [];
   for (let tick = low; tick <= high + step / 2; tick += step) {
     ticks.push(log ? 10 ** tick : tick);
@@ -57,15 +60,14 @@ function drawFrame(across, up, x, y, width) {
     const pixel = x.at(tick);
     frame.push(gridLine(pixel, pixel, top, bottom));
     if (place % every === 0) {
-      const words = (across.format || showCount)(tick);
-      frame.push(plotText({ x: pixel, y: bottom + 17 }, words));
+      frame.push(plotText({ x: pixel, y: bottom + 17 }, showCount(tick)));
     }
   });
   for (const tick of y.ticks) {
     const pixel = y.at(tick);
     const place = { x: left - 6, y: pixel + 4, "text-anchor": "end" };
     frame.push(gridLine(left, width - margin, pixel, pixel));
-    frame.push(plotText(place, (up.format || showCount)(tick)));
+    frame.push(plotText(place, showCount(tick)));
   }
   const upright = `translate(11 ${bottom / 2}) rotate(-90)`;
   frame.push(plotText({ x: (left + width) / 2, y: height - 6 }, across.title));

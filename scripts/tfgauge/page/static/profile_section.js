@@ -29,11 +29,12 @@ function layerTable(layers, measures) {
     { key: "flops", title: "FLOPs", format: showCount },
   ];
   if (timed) {
-    columns.push({ key: "rate", title: "GFLOP/s", format: showCount });
+    const format = showOrDash(threeDigits);
+    columns.push({ key: "rate", title: "GFLOP/s", format });
   }
   const rows = layers.map((layer) => ({
     ...layer,
-    rate: layer.flops / layer.time_us / 1000 || 0,
+    rate: layer.time_us && (layer.flops || 0) / layer.time_us / 1000,
   }));
   return table(rows, columns, "layers");
 }
@@ -70,7 +71,12 @@ function profileSection({ ops, layers, phases, macsByDtype }) {
   }
   const measures = [
     { key: "macs", title: "MACs", format: showCount },
-    { key: "time_us", title: "Time", format: showMicros, sortFirst: true },
+    {
+      key: "time_us",
+      title: "Time",
+      format: showOrDash(showMicros),
+      sortFirst: true,
+    },
     { key: "params", title: "Params", format: showCount },
     { key: "output_bytes", title: "Output bytes", format: showBytes },
   ];

@@ -1,5 +1,5 @@
-// The sections that show several things at once: a model at several sizes, the
-// checkpoints of a run, and the page's models side by side.
+// The sections that show a series: a model at several sizes, or the checkpoints
+// of a run.
 
 const TABLE_MEASURES = [
   { key: "macs", title: "MACs", format: showCount },
@@ -7,7 +7,11 @@ const TABLE_MEASURES = [
   { key: "params", title: "Params", format: showCount },
   { key: "flops", title: "FLOPs", format: showCount },
 ];
-const FORMATS = { count: showCount, bytes: showBytes, micros: showMicros };
+
+// A row's amount, in a table of models or sizes.
+function showCost(row, { key, format }) {
+  return `${row.partial.includes(key) ? "at least " : ""}${format(row[key])}`;
+}
 
 // Lines through dots. A series has a `name` and `points` of x, y and words.
 function lineChart(series, acrossTitle, up) {
@@ -22,7 +26,7 @@ function lineChart(series, acrossTitle, up) {
     });
   }
   const chart = plot(
-    { title: acrossTitle, values: points.map((point) => point.x) },
+    { title: acrossTitle, whole: true, values: points.map((point) => point.x) },
     { ...up, values: points.map((point) => point.y) },
     drawMarks,
   );
@@ -30,7 +34,8 @@ function lineChart(series, acrossTitle, up) {
 }
 
 // The first letter of --vary runs along the axis. Any others make more lines.
-function costAgainstSize(rows, { key, title, format }) {
+function costAgainstSize(rows, measure) {
+  const { key, title } = measure;
   const [letter, ...others] = Object.keys(rows[0].sizes);
   const seriesOf = (row) =>
     [row.model, ...others.map((l) => `${l}=${row.sizes[l]}`)].join(", ");
@@ -42,7 +47,7 @@ function costAgainstSize(rows, { key, title, format }) {
       .map((row) => ({
         x: row.sizes[letter],
         y: row[key] / scale,
-        words: `${row.name}: ${format(row[key])}`,
+        words: `${row.name}: ${showCost(row, measure)}`,
       }))
       .sort((a, b) => a.x - b.x),
   }));
@@ -50,12 +55,12 @@ function costAgainstSize(rows, { key, title, format }) {
   return lineChart(series, `Input size ${letter}`, { title: title + unit });
 }
 
-function costByModel(rows, { key, format }) {
+function costByModel(rows, measure) {
   return barChart(
     rows.map((row, hue) => ({
       name: row.name,
-      words: format(row[key]),
-      pieces: [{ amount: row[key], hue }],
+      words: showCost(row, measure),
+      pieces: [{ amount: row[measure.key], hue }],
     })),
   );
 }
@@ -75,6 +80,7 @@ function tableSection({ rows }) {
   const columns = [
     { key: "name", title: "Model" },
     ...measures.map((each) => ({ ...each, format: showOrDash(each.format) })),
+    { key: "inputs", title: "Inputs" },
     { key: "remark", title: "Remark" },
   ];
   return [chooser(measures, draw), picture, table(rows, columns, "rows")];
@@ -118,134 +124,29 @@ function runSection(data) {
     { key: "bytes", title: "Size", format: showOrDash(showBytes) },
     { key: "fault", title: "First fault" },
   ];
-  const which =
-    newest.length < rows.length ? `The last ${newest.length}. ` : "";
+  const remarks = [
+    newest.length < rows.length && `The last ${newest.length}.`,
+    newest.some((row) => row.fault) && "\u26a0 marks one that is broken.",
+  ];
   return [
     part(
       "Size by role",
-      `${which}\u26a0 marks one that is broken.`,
+      remarks.filter(Boolean).join(" "),
       barChart(bars),
       legend(roleNames(roles)),
     ),
-    overTime(rows, "norm", "Weight norm", "A broken checkpoint has none."),
+    overTime(
+      rows,
+      "norm",
+      "Weight norm",
+      "The L2 norm of all the weights. A broken checkpoint has none.",
+    ),
     overTime(
       rows,
       "moved",
       "Movement",
-      "How far the weights went since the one before.",
+      "The norm of the change in the weights since the checkpoint before.",
     ),
     part("Each checkpoint", "", table(rows, columns, "checkpoints")),
   ];
-}
-
-// Models side by side.
-
-function showChange(first, own) {
-  if (first.is_partial || own.is_partial) {
-    return "not comparable";
-  }
-  if (!first.amount) {
-    return own.amount ? "from none" : "the same";
-  }
-  const change = own.amount / first.amount - 1;
-  return `${change < 0 ? "\u2212" : "+"}${showPercent(Math.abs(change))}`;
-}
-
-// For each measure that several models have, those models' own.
-function sharedMeasures(subjects) {
-  const byTitle = new Map();
-  subjects.forEach(({ label, measures }, hue) => {
-    for (const measure of measures) {
-      const others = byTitle.get(measure.title) || [];
-      byTitle.set(measure.title, [...others, { ...measure, label, hue }]);
-    }
-  });
-  return [...byTitle.values()].filter((each) => each.length > 1);
-}
-
-function measureBars(each) {
-  const rows = each.map((own, place) => {
-    const value = FORMATS[own.unit](own.amount);
-    const change = place ? ` (${showChange(each[0], own)})` : "";
-    const words = `${own.is_partial ? "at least " : ""}${value}${change}`;
-    return { name: own.label, words, pieces: [own] };
-  });
-  const remark =
-    each[0].unit === "micros"
-      ? "Timed at different moments, so a small difference is noise; compare_runs times two models together."
-      : "";
-  return part(each[0].title, remark, barChart(rows));
-}
-
-// Layers go by their names, less the scope that all of a model's have.
-function layersByName(layers) {
-  const scopes = distinct(layers.map(({ name }) => name.split("/")[0]));
-  const start = scopes.length === 1 ? `${scopes[0]}/` : "";
-  return new Map(layers.map((layer) => [layer.name.replace(start, ""), layer]));
-}
-
-function layerDifferences(first, second) {
-  const [before, after] = [first, second].map(({ layers }) =>
-    layersByName(layers),
-  );
-  const rows = distinct([...before.keys(), ...after.keys()]).map((name) => {
-    const change = (key) =>
-      (after.get(name)?.[key] || 0) - (before.get(name)?.[key] || 0);
-    const owners = [before.has(name) && first, after.has(name) && second];
-    const [only, both] = owners.filter(Boolean);
-    const where = both ? "both" : `only ${only.label}`;
-    return { name, where, macs: change("macs"), params: change("params") };
-  });
-  const signed = (n) => `${n < 0 ? "\u2212" : "+"}${showCount(Math.abs(n))}`;
-  const columns = [
-    { key: "name", title: "Layer" },
-    { key: "macs", title: "MACs", format: signed },
-    { key: "params", title: "Params", format: signed },
-    { key: "where", title: "In" },
-  ];
-  return part(
-    "Layers that differ",
-    `From ${first.label} to ${second.label}, paired by name.`,
-    table(
-      rows.filter((row) => row.macs || row.params),
-      columns,
-      "layers",
-    ),
-  );
-}
-
-function unlikeWork(subjects) {
-  const working = subjects.filter(({ work }) => work);
-  const each = working.map(({ label, work }) => `${label} is ${work}`);
-  const words = `They do not do the same work: ${each.join("; ")}.`;
-  return (
-    distinct(working.map(({ work }) => work)).length > 1 &&
-    element("p", { class: "warning" }, words)
-  );
-}
-
-function sideBySide(subjects) {
-  const shared = sharedMeasures(subjects);
-  if (!shared.length) {
-    return null;
-  }
-  const [first, second] = shared[0];
-  const changes = shared
-    .filter(([a, b]) => a.label === first.label && b.label === second.label)
-    .map(([a, b]) => `${a.title} ${showChange(a, b)}`);
-  const profiles = subjects.flatMap(({ label, sections }) =>
-    sections
-      .filter(({ kind }) => kind === "profile")
-      .map(({ data }) => ({ label, layers: data.layers })),
-  );
-  const answer = `From ${first.label} to ${second.label}: ${changes.join(", ")}.`;
-  return element(
-    "section",
-    { class: "side-by-side" },
-    element("h2", {}, "Side by side"),
-    element("p", { class: "answer" }, answer),
-    unlikeWork(subjects),
-    shared.map(measureBars),
-    profiles.length > 1 && layerDifferences(profiles[0], profiles[1]),
-  );
 }

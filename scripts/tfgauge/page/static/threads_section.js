@@ -44,7 +44,7 @@ function heatCell(row, rate) {
   );
 }
 
-function heatMap(rows, group, rate) {
+function heatMap(rows, group, rate, hasOnePool) {
   const inters = distinct(rows.map((row) => row.inter)).sort(ascending);
   const intras = distinct(rows.map((row) => row.intra)).sort(ascending);
   const heading = (pool, threads) =>
@@ -57,15 +57,16 @@ function heatMap(rows, group, rate) {
       );
       return heatCell(row, rate);
     });
-    return element("tr", {}, heading("inter", inter), cells);
+    return element("tr", {}, !hasOnePool && heading("inter", inter), cells);
   }
 
-  const headings = intras.map((intra) => heading("intra", intra));
+  const pool = hasOnePool ? "threads" : "intra";
+  const headings = intras.map((intra) => heading(pool, intra));
   return element(
     "table",
     { class: "heat" },
     element("caption", {}, group),
-    element("tr", {}, element("th"), headings),
+    element("tr", {}, !hasOnePool && element("th"), headings),
     inters.map(line),
   );
 }
@@ -80,7 +81,7 @@ function latencyAgainstThroughput(rows) {
       const words = `${row.label}: ${threeDigits(row.median_ms)} ms, ${showCount(row.throughput)} samples a second`;
       marks.push(dot(cx, cy, radius, hue, words));
       if (row.best) {
-        marks.push(caption(cx, cy, `best: ${row.label}`));
+        marks.push(caption(cx, cy, `recommended: ${row.label}`));
       }
     }
     return marks;
@@ -102,11 +103,11 @@ function latencyAgainstThroughput(rows) {
   );
 }
 
-function threadsSection({ rows, byThroughput }) {
+function threadsSection({ rows, byThroughput, hasOnePool }) {
   const rate = raterOf(rows, byThroughput);
   const maps = distinct(rows.map((row) => row.group)).map((group) => {
     const members = rows.filter((row) => row.group === group);
-    return heatMap(members, group, rate);
+    return heatMap(members, group, rate, hasOnePool);
   });
   const better = byThroughput ? "more samples a second" : "a lower latency";
   let howToRead = `Each cell has the median latency, the samples a second, and the ms that 99% of runs stay within. A stronger colour means ${better}, on one scale for all. \u2605 is recommended, and \u2248 ties with it.`;
