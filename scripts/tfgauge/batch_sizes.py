@@ -79,7 +79,6 @@ def _largest(job: Job, limit: int, static: bool) -> tuple[int, bool]:
         return batch_size, found["is_upper_bound"]
     as_it_runs = rewritten(job, config_text="")
     fit = search(job.model, as_it_runs, limit, static, has_room=False)
-    job.warnings += as_it_runs.warnings
     return fit.batch_size, bool(job.stand_ins) or not fit.is_checked
 
 

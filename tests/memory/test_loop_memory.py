@@ -1,4 +1,4 @@
-"""Loops whose tensors grow or are shared, and runs that belie a simulation."""
+"""Loops whose tensors grow or are shared, and runs that correct a peak."""
 
 import numpy as np
 import pytest

@@ -70,7 +70,8 @@ def test_the_batch_says_what_it_is_for():
     args = mlp(), "--static", "--memory_limit", "64MiB"
     assert ", for inference\n" in cost_text(*args)
     assert ", for training\n" in cost_text(*args, "--train")
-    serving, training = cost_result(*args), cost_result(*args, "--train")
+    serving = cost_result(*args)
+    training = cost_result(*args, "--train")
     assert serving["batch_search"]["purpose"] == "inference"
     assert training["batch_search"]["purpose"] == "training"
     # Serving holds the input, and a product's operand and result.

@@ -1,9 +1,10 @@
 """The largest batch whose tensors fit in a limit.
 
-Each step's bytes are a line in the batch size, which two small batches give.
-Where shapes alone settle a large batch, the answer is then checked, since a
-model can grow faster than a line. Where only runs tell the shapes, the batch is
-raised step by step, so that no run is far beyond the limit.
+The bytes held at each op are taken to be linear in the batch size, and two
+small batches give that line. Where static shape inference determines every
+size, the answer is then checked by a simulation at that batch, since memory can
+grow faster than linearly. Where only runs give the shapes, the batch is raised
+step by step, so that no run is far beyond the limit.
 """
 
 import bisect
@@ -25,17 +26,23 @@ class _Sample(NamedTuple):
     peak: PeakMemory
 
 
+class _Point(NamedTuple):
+    batch_size: int
+    bytes: int
+
+
 class _Line(NamedTuple):
-    """Bytes as a line in the batch size."""
+    """Bytes as a linear function of the batch size."""
 
     fixed: int
     per_sample: float
 
     @classmethod
-    def through(cls, small: tuple[int, int], large: tuple[int, int]) -> "_Line":
-        """Each point is a batch size and its bytes."""
-        per_sample = (large[1] - small[1]) / (large[0] - small[0])
-        return cls(round(small[1] - per_sample * small[0]), per_sample)
+    def through(cls, small: _Point, large: _Point) -> "_Line":
+        more_samples = large.batch_size - small.batch_size
+        per_sample = (large.bytes - small.bytes) / more_samples
+        fixed = round(small.bytes - per_sample * small.batch_size)
+        return cls(fixed, per_sample)
 
     def batch_within(self, limit: int) -> float:
         return (limit - self.fixed) / self.per_sample
@@ -61,8 +68,8 @@ def _limiting_line(small: _Sample, large: _Sample, limit: int) -> _Line:
     )
     lines = [
         _Line.through(
-            (small.batch_size, before["bytes"]),
-            (large.batch_size, after["bytes"]),
+            _Point(small.batch_size, before["bytes"]),
+            _Point(large.batch_size, after["bytes"]),
         )
         for before, after in steps
     ]
@@ -88,9 +95,9 @@ def _checked(batch_size: int, from_shapes: PeakAt, limit: int) -> int:
     return bisect.bisect(range(1, batch_size), False, key=is_too_large)
 
 
-def _weights_and_feeds(sample: _Sample) -> tuple[int, int]:
+def _weights_and_feeds(sample: _Sample) -> _Point:
     held = sample.peak["peak_bytes"] - simulation.allocated_bytes(sample.peak)
-    return sample.batch_size, held
+    return _Point(sample.batch_size, held)
 
 
 def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:
@@ -100,11 +107,12 @@ def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:
     power of the batch size. With none that fits, they follow a line.
     """
     large = min(batch for batch, size in seen.items() if size > limit)
-    small = max((b for b, size in seen.items() if size <= limit), default=0)
-    if small:
-        share = math.log(limit / seen[small]) / math.log(
-            seen[large] / seen[small]
-        )
+    fitting = [batch for batch, size in seen.items() if size <= limit]
+    if fitting:
+        small = max(fitting)
+        growth_allowed = math.log(limit / seen[small])
+        growth_seen = math.log(seen[large] / seen[small])
+        share = growth_allowed / growth_seen
         batch_size = int(small * (large / small) ** share)
     else:
         room = max(0, limit - fit.fixed_bytes)
@@ -125,18 +133,18 @@ def largest_batch(
             f"--memory_limit needs the size of {small.peak['unsized'][0]}, "
             "which is not known. If you passed --static, leave it out."
         )
-    shapes_settle_it = not from_shapes(2)["unsized"]
+    has_static_shapes = not from_shapes(2)["unsized"]
     while True:
         line = _limiting_line(small, large, limit)
         batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
         stretch = batch_size / large.batch_size
-        if shapes_settle_it or not has_room or stretch <= 2:
+        if has_static_shapes or not has_room or stretch <= 2:
             break
         next_size = large.batch_size * (8 if stretch > 64 else 2)
         small = large
         large = _Sample(next_size, peak_at(next_size))
-    if shapes_settle_it:
+    if has_static_shapes:
         batch_size = _checked(batch_size, from_shapes, limit)
     held = _Line.through(_weights_and_feeds(small), _weights_and_feeds(large))
     per_sample = round(line.per_sample)
-    return Fit(batch_size, line.fixed, per_sample, held, shapes_settle_it)
+    return Fit(batch_size, line.fixed, per_sample, held, has_static_shapes)

@@ -1,4 +1,4 @@
-"""Try a simulated batch size by a run, and correct it if the run belies it."""
+"""Check a simulated batch size by a run, and correct it if they disagree."""
 
 import dataclasses
 from collections.abc import Callable
@@ -73,7 +73,7 @@ def _confirm(question: Question, fit: Fit) -> BatchSearch:
 def _confirm_or_correct(
     question: Question, fit: Fit
 ) -> tuple[Fit, BatchSearch]:
-    """Where a run holds much more than the limit, go by runs from there on."""
+    """If a run holds much more than the limit, search by further runs."""
     job = question.job
     limit = question.limit
     search = _confirm(question, fit)
@@ -81,9 +81,9 @@ def _confirm_or_correct(
     while (run := search["confirmation"]) and len(seen) < _MOST_CORRECTIONS:
         held = run["tensor_bytes"]
         is_too_large = held > limit
-        if fit.is_checked and not seen:  # a little scratch space is no fault
+        if fit.is_checked and not seen:  # allow for a little scratch space
             is_too_large = simulation.is_much_more(held, limit)
-        is_too_small = seen and simulation.is_much_more(limit, held)
+        is_too_small = bool(seen) and simulation.is_much_more(limit, held)
         if not is_too_large and not is_too_small:
             break
         if not seen:
@@ -103,7 +103,7 @@ def _confirm_or_correct(
     return fit, search
 
 
-def settle(question: Question, fit: Fit) -> tuple[int, BatchSearch]:
+def confirmed_batch(question: Question, fit: Fit) -> tuple[int, BatchSearch]:
     """The largest batch whose tensors fit, and how it was found."""
     fit, search = _confirm_or_correct(question, fit)
     if fit.batch_size == batch_search.MAX_BATCH:
@@ -120,10 +120,10 @@ def settle(question: Question, fit: Fit) -> tuple[int, BatchSearch]:
     return fit.batch_size, search
 
 
-def doubt(
+def mark_if_upper_bound(
     search: BatchSearch, job: Job, table: Table, allocator_peak: int | None
 ) -> None:
-    """No batch is promised on a simulation that a run has belied."""
+    """The batch is only an upper bound if the simulation missed some memory."""
     if run := search["confirmation"]:
         seen = run["tensor_bytes"]
         simulated = search["limit_bytes"]

@@ -25,8 +25,8 @@ class _Lifetime(NamedTuple):
     last_step: int
 
 
-class _Course(NamedTuple):
-    """Of one subgraph."""
+class _Timeline(NamedTuple):
+    """The memory of one subgraph as it runs."""
 
     bytes_by_step: list[int]
     live_at_peak: list[LiveTensor]
@@ -45,9 +45,9 @@ class _Simulation:
         self.built = built
         self.walk = built.walk
         self.unsized: list[str] = []
-        self._courses: dict[int, _Course] = {}
+        self._timelines: dict[int, _Timeline] = {}
 
-    def live(
+    def live_tensor(
         self, name: str, tensor: Tensor, shape: Shape, kind: str
     ) -> LiveTensor:
         is_sized = shape is not None and tensor.dtype in data_types.NUMERIC
@@ -67,7 +67,7 @@ class _Simulation:
 
         def add(index: int, name: str, kind: str, step: int) -> None:
             shape = known.get(index, Operand()).shape
-            live = self.live(name, subgraph.tensors[index], shape, kind)
+            live = self.live_tensor(name, subgraph.tensors[index], shape, kind)
             last_step = max(step, last_uses.get(index, step))
             lifetimes.append(_Lifetime(live, step, last_step))
 
@@ -82,12 +82,14 @@ class _Simulation:
         return lifetimes
 
     def _inner_peak(self, called: list[int]) -> list[LiveTensor]:
-        ran = [self.course(n) for n in called if n in self.walk.tensors]
-        return max((each.live_at_peak for each in ran), key=_sum, default=[])
+        ran = [self.timeline(n) for n in called if n in self.walk.tensors]
+        return max(
+            (each.live_at_peak for each in ran), key=_total_bytes, default=[]
+        )
 
-    def course(self, number: int) -> _Course:
-        if number in self._courses:
-            return self._courses[number]
+    def timeline(self, number: int) -> _Timeline:
+        if number in self._timelines:
+            return self._timelines[number]
         operators = self.built.file.subgraphs[number].operators
         lifetimes = self._lifetimes(number)
         for step, operator in enumerate(operators):
@@ -105,8 +107,8 @@ class _Simulation:
             for live, first_step, last_step in lifetimes
             if first_step <= peak_step <= last_step
         ]
-        self._courses[number] = _Course(by_step, alive)
-        return self._courses[number]
+        self._timelines[number] = _Timeline(by_step, alive)
+        return self._timelines[number]
 
     def state(self) -> list[LiveTensor]:
         """What lasts from run to run: variables, and recurrent ops' states."""
@@ -116,12 +118,12 @@ class _Simulation:
                 if tensor.is_variable:
                     held.append((tensor, tensor.shape))
         return [
-            self.live(tensor.name, tensor, shape, "state")
+            self.live_tensor(tensor.name, tensor, shape, "state")
             for tensor, shape in held
         ]
 
 
-def _sum(tensors: list[LiveTensor]) -> int:
+def _total_bytes(tensors: list[LiveTensor]) -> int:
     return sum(tensor["bytes"] for tensor in tensors)
 
 
@@ -129,7 +131,7 @@ def find_peak(built: Builder) -> PeakMemory:
     """As for a graph, its totals have the weights. It lists none of them."""
     simulation = _Simulation(built)
     first = built.walk.first
-    by_step, at_peak = simulation.course(first)
+    by_step, at_peak = simulation.timeline(first)
     state = simulation.state()
     alive = [tensor for tensor in at_peak + state if tensor["bytes"]]
     by_kind: dict[str, int] = dict.fromkeys(KINDS, 0)
@@ -139,8 +141,8 @@ def find_peak(built: Builder) -> PeakMemory:
 
     operators = built.file.subgraphs[first].operators
     order = [built.op_records[operator].name for operator in operators]
-    throughout = built.stored_bytes + _sum(state)
-    hiding = [
+    throughout = built.stored_bytes + _total_bytes(state)
+    opaque_ops = [
         record.name
         for operator, record in built.op_records.items()
         if record.uncounted and operator.is_custom and not operator.is_flex
@@ -154,7 +156,7 @@ def find_peak(built: Builder) -> PeakMemory:
             {"op": name, "bytes": throughout + size}
             for name, size in zip(order, by_step, strict=False)
         ],
-        "unsized": list(dict.fromkeys(hiding + simulation.unsized)),
+        "unsized": list(dict.fromkeys(opaque_ops + simulation.unsized)),
     }
 
 

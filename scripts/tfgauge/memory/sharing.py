@@ -36,9 +36,17 @@ def viewed_input(op: str, slot: int) -> int:
         return slot
     if op == "Split":  # its axis comes first
         return 1
-    if op == "TensorArrayReadV3":  # an array goes by its flow tensor
+    if op == "TensorArrayReadV3":  # its flow tensor stands for the array
         return -1
     return 0
+
+
+def _reverses(record: Record, nodes: Nodes) -> bool:
+    """A slice such as x[::-1] keeps every element, and is still a copy."""
+    if record.type != "StridedSlice":
+        return False
+    strides = walk.const_value(nodes, record.inputs[3])
+    return strides is not None and bool((strides < 0).any())
 
 
 def is_view(record: Record, nodes: Nodes) -> bool:
@@ -52,9 +60,11 @@ def is_view(record: Record, nodes: Nodes) -> bool:
     if taken is None or made is None:
         return False
     if record.type in _VIEWS_IF_SAME_SIZE:
-        return math.prod(taken) == math.prod(made)
+        is_same_size = math.prod(taken) == math.prod(made)
+        return is_same_size and not _reverses(record, nodes)
     axes = walk.const_value(nodes, record.inputs[1])
     if axes is None:
         return False
+    # A transpose moves no bytes if only axes of size 1 change places.
     moved = [axis for axis in axes if taken[axis] != 1]
     return moved == sorted(moved)

@@ -6,6 +6,7 @@ Ops run one at a time. A loop is one turn long, but its lists hold all turns.
 import dataclasses
 import itertools
 from collections import defaultdict, deque
+from collections.abc import Iterable
 
 from tfgauge.base.data_types import is_float
 from tfgauge.base.reach import reach
@@ -66,10 +67,8 @@ def _execution_order(nodes: Nodes) -> list[str]:
             waiting_for[follower] -= 1
             if waiting_for[follower]:
                 continue
-            if (
-                nodes[follower].op in sharing.VIEWS
-                or nodes[follower].op == "Shape"
-            ):
+            op = nodes[follower].op
+            if op in sharing.VIEWS or op == "Shape":
                 ready.appendleft(follower)
             else:
                 ready.append(follower)
@@ -101,7 +100,7 @@ def _largest_outputs(record: Record, node: Node) -> list[int]:
 
 
 def _output_sizes(record: Record, table: Table, nodes: Nodes) -> list[int]:
-    """The bytes that an op which is no view allocates for each output."""
+    """The bytes that an op which is not a view allocates for each output."""
     node = nodes[record.name]
     if node.op in op_types.VARIABLES:
         return [byte_size(declared_dtype(node), declared_shape(node))]
@@ -134,15 +133,18 @@ class _Simulation:
         # The result of each in-place op, with the buffers of its inputs.
         self._in_place: dict[Buffer, list[Buffer]] = {}
         self._computed_ahead: set[Buffer] = set()
-        # Many ops of a step run side by side; inference is mostly a chain.
-        self._overlaps = bool(job.step) and not training_memory.always_lags(job)
+        # A training step's ops run side by side; inference is mostly a chain.
+        is_serial = training_memory.has_one_thread(job)
+        self._overlaps = bool(job.step) and not is_serial
         self._readers: dict[Buffer, set[str]] = defaultdict(set)
         self._steps = {name: step for step, name in enumerate(self.order)}
 
         for step, name in enumerate(self.order):
             self._run(self.nodes[name], step)
+        self._fetched: set[Buffer] = set()
         for tensor in job.fetches:
-            _keep_until(self._last_step, self._held[tensor])
+            self._fetched.update(self._held[tensor])
+        _keep_until(self._last_step, self._fetched)
         self._reuse_inputs()
         self._let_loops_run_ahead()
 
@@ -188,9 +190,8 @@ class _Simulation:
                 self._readers[buffer].add(record.name)
         if record.name in self._needs_state:
             self._computed_ahead.update(filter(self._can_be_ahead, taken))
-        for slot, size in enumerate(
-            _output_sizes(record, self.table, self.nodes)
-        ):
+        sizes = _output_sizes(record, self.table, self.nodes)
+        for slot, size in enumerate(sizes):
             if list_memory.copies_list(self.nodes[record.name]):
                 size = sum(buffer.bytes for buffer in set(taken))
             buffer = Buffer(record.name, slot, size, "activations", step, step)
@@ -234,6 +235,7 @@ class _Simulation:
                     buffer.kind == "activations"
                     and buffer.bytes == result.bytes
                     and buffer.last_step == result.first_step
+                    and buffer not in self._fetched
                     and not (self._overlaps and self._is_shared(buffer, result))
                 ):
                     buffer.last_step -= 1
@@ -281,7 +283,7 @@ class _Simulation:
         return sorted(alive, key=lambda buffer: -buffer.bytes)
 
 
-def _keep_until(step: int, buffers: list[Buffer]) -> None:
+def _keep_until(step: int, buffers: Iterable[Buffer]) -> None:
     for buffer in buffers:
         buffer.last_step = max(buffer.last_step, step)
 
@@ -327,9 +329,9 @@ def disagreement(peak: PeakMemory, allocated: int) -> str:
 
 def backlog_warning(job: Job, table: Table, peak: PeakMemory) -> str:
     """A sentence if a loop's gradients may make the peak much higher."""
-    if training_memory.always_lags(job) or not training_memory.backlogs(
-        job, table
-    ):
+    if training_memory.has_one_thread(job):  # the peak then has the backlog
+        return ""
+    if not training_memory.backlogs(job, table):
         return ""
     simulation = _Simulation(job, table)
     simulation.add_backlogs(job)
@@ -344,9 +346,9 @@ def backlog_warning(job: Job, table: Table, peak: PeakMemory) -> str:
 
 
 def find_peak(job: Job, table: Table) -> PeakMemory:
-    """The peak, what it is made of, and the course of the run."""
+    """The peak, what it is made of, and the bytes held at each op."""
     simulation = _Simulation(job, table)
-    if training_memory.always_lags(job):
+    if training_memory.has_one_thread(job):
         simulation.add_backlogs(job)
     order = simulation.order
     by_step = simulation.bytes_by_step()
@@ -367,11 +369,11 @@ def find_peak(job: Job, table: Table) -> PeakMemory:
         "peak_by_kind": by_kind,
         "live_at_peak": [
             {
-                "name": f"{one.op}:{one.slot}",
-                "bytes": one.bytes,
-                "kind": one.kind,
+                "name": f"{buffer.op}:{buffer.slot}",
+                "bytes": buffer.bytes,
+                "kind": buffer.kind,
             }
-            for one in alive
+            for buffer in alive
         ],
         "memory_timeline": [
             {"op": name, "bytes": size}

@@ -15,7 +15,7 @@ KINDS = ("weights", "gradients", "optimizer_state", "feeds", "activations")
 
 def kinds_by_op(step: Step, nodes: Nodes, order: list[str]) -> dict[str, str]:
     """Gradients are all that the backward pass and the update make, for weights
-    and for activations. Grappler's new ops go by their inputs."""
+    and for activations. An op that Grappler added takes its inputs' kind."""
     kinds = dict.fromkeys(step.state, "optimizer_state")
     for name in order:
         if name in step.forward_nodes:  # it may share a gradient's Shape op
@@ -83,7 +83,8 @@ def backlogs(job: Job, table: Table) -> list[Backlog]:
     return found
 
 
-def always_lags(job: Job) -> bool:
-    """With one inter-op thread it is the rule; with two it comes and goes."""
+def has_one_thread(job: Job) -> bool:
+    """With one inter-op thread a backlog always builds up; with more, it does
+    only in some runs."""
     threads = job.request.inter_op_threads or machine.usable_cores()
     return threads <= 1
