@@ -188,15 +188,17 @@ def environments() -> list[Environment]:
             raise UserError(f"--env {spec}: write it as NAME=VALUE.")
         choices[name].append((name, value))
     for name, flag in POOL_VARIABLES.items():
-        if values := [value for _, value in choices.pop(name, [])]:
-            if FLAGS[flag].present:
-                raise UserError(f"Pass --{flag} or --env {name}, not both.")
-            FLAGS[flag].parse(",".join(values))
+        if name not in choices:
+            continue
+        if FLAGS[flag].present:
+            raise UserError(f"Pass --{flag} or --env {name}, not both.")
+        values = [value for _, value in choices.pop(name)]
+        FLAGS[flag].parse(",".join(values))
     return list(itertools.product(*choices.values()))
 
 
 def asked_axes() -> Axes:
-    env = environments()
+    env = environments()  # first, since it may set the thread flags
     return Axes(
         inter_op_threads=numbers("inter_op_threads", 0, MOST_THREADS),
         intra_op_threads=numbers("intra_op_threads", 0, MOST_THREADS),
@@ -238,7 +240,7 @@ def start_worker(parent: Connection, plan: Plan, setting: Setting) -> None:
     """
 
     def load(request: Request) -> tuple[Job, ConfigProto | None]:
-        if plan.is_lite:  # which runs one op at a time, unasked
+        if plan.is_lite:  # an interpreter has no inter-op pool
             request = dataclasses.replace(request, inter_op_threads=0)
         job = common.prepare(common.load_model(request), request)
         if plan.is_lite:
@@ -276,12 +278,13 @@ def tune(plan: Plan, axes: Axes, trials: Trials) -> None:
     if plan.is_lite:
         axes.inter_op_threads = [1]
     winner = tuner.search(axes)
-    default = dataclasses.replace(
-        winner, inter_op_threads=0, intra_op_threads=0, xla=False
-    )
     if plan.is_lite:
         default = dataclasses.replace(
             winner, inter_op_threads=1, intra_op_threads=1
+        )
+    else:
+        default = dataclasses.replace(
+            winner, inter_op_threads=0, intra_op_threads=0, xla=False
         )
     trials.compared = [Trial(winner)]
     if default != winner:
@@ -304,13 +307,13 @@ def bench(paths: list[str]) -> int:
     request.keep_compiled = True
     axes = asked_axes()
     plan = Plan(
-        start_worker,
-        request,
-        FLAGS.cpu_num,
-        pinned_cores(),
-        FLAGS.warmup,
-        FLAGS.tf_logs,
-        locate_graph.is_lite_model(request.path),
+        entry=start_worker,
+        request=request,
+        cpu_devices=FLAGS.cpu_num,
+        pinned_cores=pinned_cores(),
+        warmup=FLAGS.warmup,
+        tf_logs=FLAGS.tf_logs,
+        is_lite=locate_graph.is_lite_model(request.path),
     )
     if plan.is_lite:
         lite_jobs.refuse_given(FLAGS, NOT_FOR_LITE)

@@ -140,14 +140,14 @@ def wait_until(condition):
 
 @on_linux
 @pytest.mark.parametrize("tool", ["cost_analysis", "thread_bench"])
-def test_sigterm_leaves_no_worker_and_no_file(tool):
+def test_sigterm_leaves_no_worker_and_no_file(tool, tmp_path_factory):
     args = ["--seconds", 100]
     if tool == "cost_analysis":
         args = ["--memory_limit=64MiB", "--steps=1", "--device", flat_device()]
-    Path("temp").mkdir()
+    temp = tmp_path_factory.mktemp("t")  # short enough for a socket's path
     with subprocess.Popen(
         command(tool, graph_file(relu_layer), *args),
-        env=os.environ | {"TMPDIR": os.path.abspath("temp")},
+        env=os.environ | {"TMPDIR": str(temp)},
         stderr=subprocess.DEVNULL,
     ) as process:
         # Its own child or server, multiprocessing's tracker, and a worker.
@@ -156,4 +156,19 @@ def test_sigterm_leaves_no_worker_and_no_file(tool):
         process.terminate()
     assert process.returncode == 128 + signal.SIGTERM
     wait_until(lambda: not any(map(is_running, started)))
-    assert os.listdir("temp") == []
+    assert os.listdir(temp) == []
+
+
+@on_linux
+@pytest.mark.slow
+def test_workers_start_where_tmpdir_is_too_long_for_a_socket():
+    temp = Path("t" * 120).absolute()
+    temp.mkdir()
+    done = subprocess.run(
+        command("thread_bench", graph_file(relu_layer), "--steps", 2),
+        env=os.environ | {"TMPDIR": str(temp)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "AVG Time" in done.stdout

@@ -168,8 +168,8 @@ def test_ctrl_c_prints_what_there_is_and_leaves_nothing():
     )
     with subprocess.Popen(
         args,
-        stdout=-1,
-        stderr=-1,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
         # A background job starts with Ctrl-C ignored.

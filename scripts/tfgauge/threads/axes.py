@@ -13,7 +13,7 @@ from tfgauge.threads.messages import Environment, Setting
 class Axes:
     inter_op_threads: list[int]
     intra_op_threads: list[int]
-    batch_size: list[int]  # none is the model's own
+    batch_size: list[int]  # empty for the model's own
     clients: list[int]
     xla: list[bool]
     env: list[Environment]
@@ -36,7 +36,8 @@ class Axes:
         return [Setting(*values) for values in combinations]
 
     def as_grid(self) -> list[list[int]]:
-        """For a search: numbers go by value, and the rest by place, from 1."""
+        """The axes as integers, for a search. An xla or env value is given
+        by its position in its list, counted from 1."""
         return [
             self.inter_op_threads,
             self.intra_op_threads,
@@ -48,12 +49,12 @@ class Axes:
 
     def setting_at(self, point: Point) -> Setting:
         """The setting at a point of as_grid()."""
-        inter, intra, batch_size, clients, xla_place, env_place = point
+        inter, intra, batch_size, clients, xla_position, env_position = point
         return Setting(
             inter_op_threads=inter,
             intra_op_threads=intra,
             batch_size=batch_size if self.batch_size else None,
             clients=clients,
-            xla=self.xla[xla_place - 1],
-            env=self.env[env_place - 1],
+            xla=self.xla[xla_position - 1],
+            env=self.env[env_position - 1],
         )

@@ -1,7 +1,8 @@
-"""Search a grid for the lowest cost, when each look at a point is noisy.
+"""Search a grid for the lowest cost, when each measurement is noisy.
 
 First a coarse grid, then ever smaller steps around the best so far. Every
-comparison is a race, in which clear losers are not measured again.
+comparison is a race, in which clear losers are not measured again. A look is
+one short measurement of a point.
 """
 
 import itertools
@@ -48,11 +49,11 @@ def _nearest(axis: Axis, wanted: float) -> int:
 
 def _coarse_points(axes: Sequence[Axis]) -> list[Point]:
     """Powers of 4 along each axis, and its end."""
-    ladders = []
+    coarse_axes = []
     for axis in axes:
-        rungs = {_nearest(axis, 4**power) for power in range(7)}
-        ladders.append(sorted(rungs | {max(axis)}))
-    points = list(itertools.product(*ladders))
+        values = {_nearest(axis, 4**power) for power in range(7)}
+        coarse_axes.append(sorted(values | {max(axis)}))
+    points = list(itertools.product(*coarse_axes))
     random.Random(0).shuffle(points)  # any first few are spread over the grid
     return points[:_MOST_COARSE_POINTS]
 

@@ -43,17 +43,16 @@ def _add_figures(
     row["first_run_ms"] = first.first_run_ms
     row["throughput"] = _throughput(slices, first.batch_size)
     cpu_seconds = sum(part.cpu_seconds for part in slices)
-    row["cpu_per_wall"] = cpu_seconds / sum(
-        part.wall_seconds for part in slices
-    )
+    wall_seconds = sum(part.wall_seconds for part in slices)
+    row["cpu_per_wall"] = cpu_seconds / wall_seconds
     row["peak_rss_bytes"] = max(part.rss or 0 for part in slices) or None
     row["pools"] = first.pools
     row["affinity"] = first.affinity
     row["worker_median_ms"] = [
-        statistics.median(_samples_ms(r)) for r in rounds
+        statistics.median(_samples_ms(one_round)) for one_round in rounds
     ]
     row["worker_throughput"] = [
-        _throughput(r, first.batch_size) for r in rounds
+        _throughput(one_round, first.batch_size) for one_round in rounds
     ]
     row["samples_ms"] = samples
     row["probe_ms"] = [
@@ -114,9 +113,20 @@ def slowdown(
             row["worker_median_ms"], other["worker_median_ms"], strict=False
         )
     ratios = [top / bottom for top, bottom in pairs]
-    exactly_one = [1, 1]  # a spread, here of none, takes two samples
+    exactly_one = [1, 1]  # two samples, so that its variance is defined
     factor, noise = estimate_ratio(ratios, exactly_one)
-    return Slowdown(factor, max(factor, 1 / factor) <= max(noise, _LEAST_GAIN))
+    is_tie = max(factor, 1 / factor) <= max(noise, _LEAST_GAIN)
+    return Slowdown(factor, is_tie)
+
+
+def fastest_row(
+    rows: list[SettingRow], by_throughput: bool, max_p99_ms: float | None
+) -> SettingRow | None:
+    """The fastest of the rows that meet the limit, if any does."""
+    candidates = [row for row in rows if meets_limit(row, max_p99_ms)]
+    if not candidates:
+        return None
+    return min(candidates, key=lambda row: cost_of(row, by_throughput))
 
 
 def choose_best(
@@ -127,11 +137,15 @@ def choose_best(
 ) -> SettingRow | None:
     """Mark the rows that tie with the fastest, and return the one of them
     with the fewest threads."""
-    candidates = [row for row in rows if meets_limit(row, max_p99_ms)]
-    if not candidates:
+    fastest = fastest_row(rows, by_throughput, max_p99_ms)
+    if fastest is None:
         return None
-    fastest = min(candidates, key=lambda row: cost_of(row, by_throughput))
-    ties = [r for r in candidates if slowdown(r, fastest, by_throughput).is_tie]
+    ties = [
+        row
+        for row in rows
+        if meets_limit(row, max_p99_ms)
+        and slowdown(row, fastest, by_throughput).is_tie
+    ]
     for row in ties:
         row["tie"] = len(ties) > 1
 

@@ -46,9 +46,8 @@ def _next_slice_runs(trial: Trial, worker: Worker, allowance: Allowance) -> int:
     clients = trial.setting.clients
     done = sum(len(part.samples_ms) for part in slices) // clients
     spent_seconds = sum(part.wall_seconds for part in slices)
-    if done >= allowance.runs or (
-        slices and spent_seconds >= allowance.seconds
-    ):
+    is_out_of_time = bool(slices) and spent_seconds >= allowance.seconds
+    if done >= allowance.runs or is_out_of_time:
         return 0
     run_ms = worker.ready.run_ms * clients
     if done:
@@ -75,19 +74,27 @@ def _take_turn(trial: Trial, worker: Worker, allowance: Allowance) -> bool:
     return True
 
 
-def _interleave(live: dict[Trial, Worker], allowance: Allowance) -> None:
-    trials = list(live)
+def _interleave(running: dict[Trial, Worker], allowance: Allowance) -> None:
+    trials = list(running)
     while trials:
-        trials = [t for t in trials if _take_turn(t, live[t], allowance)]
-        trials.reverse()  # so that none always follows the same one
+        unfinished = []
+        for trial in trials:
+            if _take_turn(trial, running[trial], allowance):
+                unfinished.append(trial)
+        # The order alternates, so that none always follows the same one.
+        trials = list(reversed(unfinished))
 
 
-def _workers_to_start(todo: list[Trial], live: dict[Trial, Worker]) -> int:
+def _workers_to_start(todo: list[Trial], running: dict[Trial, Worker]) -> int:
     """How many to start now; 0 if memory is too short for more."""
-    sizes = [t.workers[0].rss or 0 for t in [*live, *todo] if t.workers]
+    sizes = [
+        trial.workers[0].rss or 0
+        for trial in [*running, *todo]
+        if trial.workers
+    ]
     free = machine.free_memory()
     if free is None:
-        fitting = _WORKERS_IN_UNKNOWN_MEMORY - len(live)
+        fitting = _WORKERS_IN_UNKNOWN_MEMORY - len(running)
     else:  # room for twice its size, since a worker grows as it runs
         fitting = free // max(1, 2 * max(sizes, default=0))
     # A setting's first worker loads alone, since its load time is reported.
@@ -95,20 +102,24 @@ def _workers_to_start(todo: list[Trial], live: dict[Trial, Worker]) -> int:
     if all(trial.workers for trial in todo):
         at_once = max(1, int(machine.usable_cores()))
     count = min(fitting, at_once)
-    return count if live else max(1, count)
+    if not running:  # one must run, however little memory there is
+        return max(1, count)
+    return count
 
 
-def _start(plan: Plan, trials: list[Trial], live: dict[Trial, Worker]) -> None:
-    """Add a worker for each of these trials to `live`, unless it fails."""
+def _start(
+    plan: Plan, trials: list[Trial], running: dict[Trial, Worker]
+) -> None:
+    """Add a worker for each of these trials to `running`, unless it fails."""
     for trial in trials:
-        live[trial] = Worker(plan, trial.setting)
+        running[trial] = Worker(plan, trial.setting)
     for trial in trials:
         try:
-            trial.workers.append(live[trial].wait_until_ready())
+            trial.workers.append(running[trial].wait_until_ready())
             trial.rounds.append([])
         except Failed as error:
             trial.error = str(error)
-            del live[trial]
+            del running[trial]
 
 
 def one_round(
@@ -123,24 +134,24 @@ def one_round(
     """
     todo = [trial for trial in trials if not trial.error]
     while todo:
-        live: dict[Trial, Worker] = {}
+        running: dict[Trial, Worker] = {}
         try:
-            while todo and (count := _workers_to_start(todo, live)):
+            while todo and (count := _workers_to_start(todo, running)):
                 starting = todo[:count]
                 todo = todo[count:]
-                _start(plan, starting, live)
+                _start(plan, starting, running)
                 advance(len(starting) / 2)
-            _interleave(live, allowance)
-            advance(len(live) / 2)
+            _interleave(running, allowance)
+            advance(len(running) / 2)
         finally:
-            for worker in live.values():  # all at once, which is quicker
+            for worker in running.values():  # all at once, which is quicker
                 worker.process.kill()
-            for worker in live.values():
+            for worker in running.values():
                 worker.close()
 
 
 def runs_by_round(runs: int, rounds: int) -> list[int]:
-    """The runs, dealt out evenly. A round that would get none is left out."""
+    """The runs, split evenly. A round that would get none is left out."""
     shares = [(runs + i) // rounds for i in range(rounds)]
     return [share for share in shares if share]
 

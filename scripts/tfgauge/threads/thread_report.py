@@ -118,6 +118,11 @@ def _lines_to_paste(best: SettingRow, is_lite: bool) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
+def _was_measured_again(compared: list[SettingRow]) -> bool:
+    """Ctrl-C or a failed worker can leave --tune with no final comparison."""
+    return bool(compared) and not any(row["error"] for row in compared)
+
+
 def _verdict(result: ThreadsResult) -> list[str]:
     best = result["best"]
     if best is None:
@@ -143,7 +148,7 @@ def _verdict(result: ThreadsResult) -> list[str]:
         lines.append(
             f"Measured again, it is {gain:.2f} times as fast as {default}."
         )
-    elif result["tuned"]:
+    elif result["tuned"] and _was_measured_again(compared):
         lines.append(
             f"Measured again, nothing beat {default} by more than noise."
         )

@@ -1,9 +1,11 @@
 """--tune: search for the best setting within a budget of time."""
 
+import functools
 import math
 import time
 
 from tfgauge.base import console
+from tfgauge.base.console import Advance
 from tfgauge.base.errors import UserError
 from tfgauge.results.threads_keys import SettingRow
 from tfgauge.run import timing
@@ -59,6 +61,23 @@ class Tuner:
         )
         return ready
 
+    def _look_at(
+        self, axes: Axes, end: float, advance: Advance, points: list[Point]
+    ) -> list[float]:
+        """Each point's cost; infinity where no time is left to measure it."""
+        count = max(2, int((end - time.monotonic()) / self.look_seconds))
+        trials = [Trial(axes.setting_at(point)) for point in points[:count]]
+        self.searched += trials
+        sweeps.one_round(
+            self.plan,
+            trials,
+            _ONE_LOOK,
+            lambda looks: advance(looks * self.look_seconds),
+        )
+        rows = [ranking.row_of(trial) for trial in trials]
+        costs = [search_cost(row, self.max_p99_ms) for row in rows]
+        return costs + [math.inf] * (len(points) - len(trials))
+
     def search(self, axes: Axes) -> Setting:
         """The best setting. Time is left to compare it with the default."""
         final_comparison = 2 * sweeps.ROUNDS * self.look_seconds
@@ -67,24 +86,9 @@ class Tuner:
             0.9 * self.budget_seconds - final_comparison,
         )
         end = self.start + seconds
-
-        def look_at(points: list[Point]) -> list[float]:
-            """Points for which there is no time cost infinity."""
-            count = max(2, int((end - time.monotonic()) / self.look_seconds))
-            trials = [Trial(axes.setting_at(point)) for point in points[:count]]
-            self.searched += trials
-            sweeps.one_round(
-                self.plan,
-                trials,
-                _ONE_LOOK,
-                lambda looks: advance(looks * self.look_seconds),
-            )
-            rows = [ranking.row_of(trial) for trial in trials]
-            costs = [search_cost(row, self.max_p99_ms) for row in rows]
-            return costs + [math.inf] * (len(points) - len(trials))
-
         with console.progress("Searching", seconds) as advance:
+            measure = functools.partial(self._look_at, axes, end, advance)
             best = grid_search.search(
-                axes.as_grid(), look_at, lambda: time.monotonic() < end
+                axes.as_grid(), measure, lambda: time.monotonic() < end
             )
         return axes.setting_at(best)

@@ -45,7 +45,7 @@ def _check_pool(name: str, started: int, asked: int) -> None:
 def _start_pools(setting: Setting) -> dict[str, int] | None:
     """Start the process's two pools, and count the threads that each adds.
 
-    TensorFlow ignores a setting in silence if a pool is there already.
+    TensorFlow silently ignores a setting if its pool exists already.
     """
     tf_logs.import_tensorflow()
     import tensorflow as tf
@@ -81,7 +81,7 @@ def _start_pools(setting: Setting) -> dict[str, int] | None:
 
 
 def _ignored_variables(env: Environment) -> Iterator[str]:
-    """Warnings about what this build of TensorFlow pays no heed to."""
+    """Warnings about the variables that this TensorFlow build ignores."""
     from tensorflow.python.util import _pywrap_util_port
 
     libraries = machine.read_system_file("/proc/self/maps")
@@ -216,7 +216,7 @@ def _serve(
     )
     parent.send(ready)
     _answer_requests(parent, bench, run_ms)
-    if isinstance(runner, Runner):  # the one other request
+    if isinstance(runner, Runner):  # the request was TraceOneRun
         parent.send(traces.chrome_trace(runner.trace().run_meta))
 
 

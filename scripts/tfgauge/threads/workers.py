@@ -63,12 +63,18 @@ def _script_of(plan: Plan) -> str:
     return file_name.removesuffix(".py")
 
 
-def _start_server(plan: Plan) -> None:
+def _start_server(plan: Plan) -> bool:
+    """False if it cannot start, as when TMPDIR is too long a path for the
+    server's socket."""
     # The script comes first: as a single file, it has tfgauge inside it.
     modules = [_script_of(plan), "tfgauge.threads.preload"]
     with _inherited(env=()):
         forkserver.set_forkserver_preload(modules)
-        forkserver.ensure_running()
+        try:
+            forkserver.ensure_running()
+        except OSError:
+            return False
+    return True
 
 
 def stop_server() -> None:
@@ -92,8 +98,8 @@ class Worker:
         args = (child_end, plan, setting)
         self.process: multiprocessing.process.BaseProcess
         needs_tensorflow = not (plan.is_lite and interpreter.has_litert())
-        if sys.platform == "linux" and needs_tensorflow and not setting.env:
-            _start_server(plan)
+        may_fork = sys.platform == "linux" and not setting.env
+        if may_fork and needs_tensorflow and _start_server(plan):
             forked = multiprocessing.get_context("forkserver").Process
             self.process = forked(target=plan.entry, args=args, daemon=True)
             self.process.start()
