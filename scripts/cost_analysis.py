@@ -26,7 +26,7 @@ import dataclasses
 import functools
 import multiprocessing
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 from absl import flags
@@ -151,7 +151,7 @@ def measure(
     """Time both graphs, and charge the times of its ops to the table."""
     config = common.session_config(job.request, rewrite=False)
     with Runner(job, config) as runner, Runner(original, config) as other:
-        between = probe.sample_now_and_then if probe else lambda: None
+        between = probe.sample_now_and_then if probe else None
         latency = timing.latency(
             runner, config, FLAGS.warmup, FLAGS.steps, between
         )
@@ -209,7 +209,8 @@ def find_device(request: Request, notes: list[str]) -> Device | None:
 
 
 def start_worker() -> None:
-    """Before it waits for its task, which a parent that ends never sends."""
+    """Runs first in the worker, so that it ends if its parent does, even while
+    it still waits for its task."""
     processes.end_with_parent()
     tf_logs.silence()
 
@@ -278,7 +279,7 @@ def add_batch(
 ) -> str:
     """Returns the rest of the report. A run that confirms the batch can take
     minutes, so the answer is printed before it starts."""
-    trains = job.step or phases.weight_updates(job)  # by its own train op
+    trains = job.step or phases.weight_updates(job)  # --train, or a train op
     purpose = "training" if trains else "inference"
     question = confirming.Question(
         job, limit, purpose, FLAGS.static, run_in_fresh_process
@@ -286,20 +287,20 @@ def add_batch(
     has_room = not confirming.why_not_run(limit, FLAGS.static)
     fit = batch_sizes.search(model, job, limit, FLAGS.static, has_room)
     search = confirming.unconfirmed(question, fit)
-    told = ""
+    first_answer = ""
     if not search["not_confirmed"]:
-        told = cost_report.batch_answer(fit.batch_size, search)
-        tell(f"{text}\n\n{told}")
+        first_answer = cost_report.batch_answer(fit.batch_size, search)
+        tell(f"{text}\n\n{first_answer}")
 
-    batch_size, search = confirming.settle(question, fit)
-    confirming.doubt(search, job, table, measured.allocator_peak)
+    batch_size, search = confirming.confirmed_batch(question, fit)
+    confirming.mark_if_upper_bound(search, job, table, measured.allocator_peak)
     result["max_batch_size"] = batch_size
     result["batch_search"] = search
     answer = cost_report.batch_answer(batch_size, search)
     details = cost_report.batch_details(search)
-    if not told:
+    if not first_answer:
         return f"{text}\n\n{answer}\n{details}"
-    if answer == told:
+    if answer == first_answer:
         return details
     return f"  That is corrected by what runs held:\n{answer}\n{details}"
 
@@ -307,16 +308,17 @@ def add_batch(
 def count_and_rewrite(original: Job) -> tuple[Table, Job]:
     """A large graph is counted while Grappler works on it. Any other is counted
     first, since that gives the clearer error if it is broken."""
-    rewrite: Callable[[], Job] = functools.partial(
+    count = functools.partial(
+        batch_sizes.count, original, as_it_runs=False, static=FLAGS.static
+    )
+    rewrite = functools.partial(
         batch_sizes.rewritten, original, FLAGS.rewriter_config
     )
-    with ThreadPoolExecutor(1) as pool:
-        if FLAGS.static and len(original.nodes) > grappler.LARGE_GRAPH:
-            rewrite = pool.submit(rewrite).result
-        table = batch_sizes.count(
-            original, as_it_runs=False, static=FLAGS.static
-        )
-        return table, rewrite()
+    if FLAGS.static and len(original.nodes) > grappler.LARGE_GRAPH:
+        with ThreadPoolExecutor(1) as pool:
+            rewriting = pool.submit(rewrite)
+            return count(), rewriting.result()
+    return count(), rewrite()
 
 
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:
@@ -385,9 +387,9 @@ def analyse_lite_model(request: Request, limit: int | None) -> None:
     latency = None if FLAGS.static else measure_lite_model(job)
     result = lite_analysis.make_result(job, peak, latency)
     if limit is not None:
-        result["max_batch_size"], result["batch_search"] = (
-            batch_sizes.search_lite_model(job, peak, limit)
-        )
+        batch_size, search = batch_sizes.search_lite_model(job, peak, limit)
+        result["max_batch_size"] = batch_size
+        result["batch_search"] = search
     text = lite_analysis.report(job, result, FLAGS.memory_report, FLAGS.top)
     json_files.emit(result, text, FLAGS.json)
 

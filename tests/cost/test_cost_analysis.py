@@ -46,7 +46,7 @@ def test_six_input_forms(form, text):
         str(message).encode() if text else message.SerializeToString()
     )
     found = cost_result("--input", "saved/input", "--fetch", "add")
-    assert found["model_format"] == form + " (text)" * text
+    assert found["model_format"] == (f"{form} (text)" if text else form)
     assert found["rewrite"]["after"]["flops"] == 35 and found["measured_ms"] > 0
 
 

@@ -39,7 +39,8 @@ def test_gradients_with_channels_first_equal_those_with_channels_last(rank):
     def build(first):
         sizes = "DHW"[-rank:]
         form = f"NC{sizes}" if first else f"N{sizes}C"
-        x, w = tf.constant(image), tf.constant(kernel)
+        x = tf.constant(image)
+        w = tf.constant(kernel)
         y = tf.transpose(x, to_first) if first else x
         y = tf.nn.convolution(y, w, data_format=form)
         y = tf.nn.max_pool(y, 2, 1, "VALID", form)

@@ -1,6 +1,6 @@
 """What bounds a model, and where the most time can be won."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container
 
 from tfgauge.cost.prediction import Prediction
@@ -27,12 +27,12 @@ def time_by_bound(ops: list[OpCost]) -> dict[str, float]:
     for op in ops:
         by_bound[op["bound"]] += best_known_us(op)
     whole = sum(by_bound.values())
-    ranked = Counter(by_bound).most_common()
+    ranked = sorted(by_bound.items(), key=lambda item: -item[1])
     return {bound: us / whole for bound, us in ranked if us}
 
 
 def slow_dtypes(predicted: Prediction) -> dict[str, DtypeCost]:
-    """Those that make the model notably slower than float32 would."""
+    """The dtypes that make the model notably slower than float32 would."""
     costs: dict[str, DtypeCost] = {}
     for estimate in predicted.estimates.values():
         cost = costs.setdefault(
@@ -49,7 +49,7 @@ def slow_dtypes(predicted: Prediction) -> dict[str, DtypeCost]:
 
 
 def ops_in_dtypes(predicted: Prediction, dtypes: Container[str]) -> set[str]:
-    """Those that are slower for it."""
+    """The ops that one of these dtypes makes notably slower."""
     return {
         name
         for name, estimate in predicted.estimates.items()
@@ -84,9 +84,9 @@ def best_wins(
     """
     whole_us = sum(best_known_us(op) for op in ops)
     scale = min(1, 1000 * latency_ms / whole_us) if whole_us else 1
-    places = defaultdict(list)
+    groups = defaultdict(list)
     for op in ops:
-        alone_as = op["name"] if op["bound"] == "compute" else None
-        places[op["type"], op["bound"], alone_as].append(op)
-    wins = [_win(group, scale, slow_ops) for group in places.values()]
+        own_name = op["name"] if op["bound"] == "compute" else None
+        groups[op["type"], op["bound"], own_name].append(op)
+    wins = [_win(group, scale, slow_ops) for group in groups.values()]
     return sorted(wins, key=lambda win: -win["gain_us"])[:_MOST_WINS]

@@ -87,13 +87,37 @@ def _hardware(about: Machine) -> str:
     return f"{about['cpu']}, {about['cores']:g} cores"
 
 
-def _outside_the_graph_us(table: Table, nodes: Nodes) -> float:
-    """The time of copies between devices, and of ops that the runtime adds."""
-    return sum(
+def _serialized_ms(
+    types: list[TypeCost], table: Table, nodes: Nodes
+) -> float | None:
+    """The sum of all measured times; None if there are none."""
+    in_graph_us = _measured_total(types)
+    if in_graph_us is None:
+        return None
+    # Copies between devices, and ops that the runtime adds.
+    outside_us = sum(
         op.usage.time_us
         for op in table.needed
         if op.usage and op.name not in nodes
     )
+    return (in_graph_us + outside_us) / 1000
+
+
+def _warnings_if_partial(table: Table, unknown: list[str]) -> list[str]:
+    """`unknown` names the ops whose cost or trip count is not known."""
+    warnings = []
+    if unknown:
+        warnings.append(
+            "The prediction is partial: the cost or trip count of "
+            f"{name_a_few(unknown, 3)} is not known."
+        )
+    modules = [op.name for op in table.needed if op.type == "XlaCallModule"]
+    if modules:
+        warnings.append(
+            "The prediction is partial: XLA compiles its own kernels for "
+            f"{name_a_few(modules, 3)}, and those are not calibrated."
+        )
+    return warnings
 
 
 def _warnings_about_dtypes(table: Table, predicted: Prediction) -> list[str]:
@@ -128,17 +152,8 @@ def analyse(
         predicted = grappler.predict(job)
         unknown += _beyond_grappler(table, predicted)
         estimator = "Grappler's analytical model"
-    if unknown:
-        job.warnings.append(
-            "The prediction is partial: the cost or trip count of "
-            f"{name_a_few(unknown, 3)} is not known."
-        )
-    modules = [op.name for op in table.needed if op.type == "XlaCallModule"]
-    if modules:
-        job.warnings.append(
-            "The prediction is partial: XLA compiles its own kernels for "
-            f"{name_a_few(modules, 3)}, and those are not calibrated."
-        )
+    why_partial = _warnings_if_partial(table, unknown)
+    job.warnings += why_partial
 
     ops = [
         _op_cost(op, job.nodes, predicted.estimates.get(op.name, Estimate()))
@@ -157,19 +172,14 @@ def analyse(
     call_ms = min(device["run_us"] / 1000, latency_ms / 2) if device else 0
     types = _by_type(ops)
     upper_us = sum(row["compute_us"] + row["memory_us"] for row in types)
-    serialized_us = _measured_total(types)
-    if serialized_us is not None:
-        serialized_us += _outside_the_graph_us(table, job.nodes)
     return {
         "predicted_ms": predicted.latency_ms,
-        "partial": bool(unknown or modules),
+        "partial": bool(why_partial),
         "estimator": estimator,
         "roofline": roofline,
         "upper_bound_ms": upper_us / 1000,
         "lower_bound_ms": sum(row["lower_us"] for row in types) / 1000,
-        "serialized_ms": None
-        if serialized_us is None
-        else serialized_us / 1000,
+        "serialized_ms": _serialized_ms(types, table, job.nodes),
         "time_by_bound": advice.time_by_bound(working),
         "slow_dtypes": slow_dtypes,
         "wins": advice.best_wins(

@@ -70,7 +70,9 @@ def _time_line(result: CostResult) -> str:
 
 def _bound_lines(result: CostResult) -> list[str]:
     lines = []
-    for bound, share in list(result["time_by_bound"].items())[:1]:
+    if shares := result["time_by_bound"]:
+        bound = max(shares, key=lambda name: shares[name])
+        share = shares[bound]
         types = [
             row["type"]
             for row in result["op_types"]
@@ -202,8 +204,9 @@ def _fill_op_performance(entry: Any, op: OpCost, nodes: Nodes) -> None:
     for tensor, shape in zip(node.input, op["input_shapes"], strict=False):
         described = entry.op.inputs.add(dtype=dtype_of(nodes, tensor))
         described.shape.unknown_rank = shape is None
-        for size in shape or ():
-            described.shape.dim.add(size=size)
+        if shape is not None:
+            for size in shape:
+                described.shape.dim.add(size=size)
 
 
 def by_node_verbose(result: CostResult, nodes: Nodes) -> str:

@@ -93,7 +93,7 @@ def _meta_graph(job: Job, nodes: Nodes, cluster: Any) -> MetaGraphDef:
     has_gpu = any(
         each.properties.type == "GPU" for each in cluster.ListDevices()
     )
-    for node in graph.node:  # it fuses only what is placed
+    for node in graph.node:  # Grappler fuses only ops that have a device
         on_gpu = has_gpu and _has_gpu_kernel(node.op)
         node.device = devices.full_name(job.device if on_gpu else devices.CPU)
     keep = [node_of(tensor) for tensor in job.fetches]
@@ -104,7 +104,7 @@ def _meta_graph(job: Job, nodes: Nodes, cluster: Any) -> MetaGraphDef:
 
 
 @contextlib.contextmanager
-def _virtual_cluster(job: Job, has_any_memory: bool = False) -> Iterator[Any]:
+def _virtual_cluster(job: Job, unlimited_memory: bool = False) -> Iterator[Any]:
     """This machine's devices as Grappler rates them. Nothing runs on them."""
     import tensorflow as tf
     from tensorflow.python.grappler import cluster
@@ -114,7 +114,7 @@ def _virtual_cluster(job: Job, has_any_memory: bool = False) -> Iterator[Any]:
             rated = real.ListDevices()
         if not devices.is_gpu(job.device):
             rated = [each for each in rated if each.properties.type == "CPU"]
-        if has_any_memory:  # or it refuses to price a graph that is too large
+        if unlimited_memory:  # or it refuses to price a graph that is too large
             for each in rated:
                 each.properties.memory_size = 2**60
         with cluster.Provision(devices=rated) as virtual:
@@ -185,7 +185,7 @@ def predict(job: Job) -> Prediction:
             nodes[feed.node] = make_placeholder(
                 feed.node, feed.dtype, feed.shape
             )
-    with _virtual_cluster(job, has_any_memory=True) as cluster:
+    with _virtual_cluster(job, unlimited_memory=True) as cluster:
         costs, seconds, _ = cluster.MeasureCosts(
             item.Item(_meta_graph(job, nodes, cluster))
         )

@@ -87,9 +87,10 @@ def largest_batch(
         while too_large <= MAX_BATCH and arena(too_large) <= limit:
             too_large *= 2
         largest = bisect.bisect_right(range(1, too_large), limit, key=arena)
-        search["bytes_per_sample"] = arena(largest + 2) - arena(largest + 1)
-        growing = (largest + 1) * search["bytes_per_sample"]
-        search["fixed_bytes"] = arena(largest + 1) - growing
+        next_arena = arena(largest + 1)
+        per_sample = arena(largest + 2) - next_arena
+        search["bytes_per_sample"] = per_sample
+        search["fixed_bytes"] = next_arena - (largest + 1) * per_sample
         if peak_of(at_batch(1), static=True)["unsized"]:
             search["is_upper_bound"] = True
     return largest, search

@@ -87,8 +87,8 @@ def _kernel_us(kernel: Kernel, rates: Rates, model_weights: int) -> float:
 
 
 def _dtype_of(record: Record, nodes: Nodes) -> str:
-    """The one that it is priced in. Integers for shapes and ids go as float32,
-    which has their size."""
+    """The dtype that an op is priced in. Integers for shapes and ids are priced
+    as float32, which has their size."""
     node = nodes[record.name]
     for dtype in [*input_dtypes(nodes, node)[:2], *output_dtypes(node)[:1]]:
         name = dtype_name(dtype)

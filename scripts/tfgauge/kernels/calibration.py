@@ -20,7 +20,7 @@ from tfgauge.results.common_keys import FORMAT_VERSION
 from tfgauge.run import timing
 from tfgauge.run.session import ConfigProto
 
-MOST_DRIFT = 2  # beyond this factor, it is not the same machine for predicting
+MOST_DRIFT = 2  # a greater change in speed makes a calibration unreliable
 # The variables that change how fast kernels are.
 _ENVIRONMENT = (
     "TF_ENABLE_ONEDNN_OPTS",
@@ -33,7 +33,8 @@ _ENVIRONMENT = (
 def _copies_to_time(sizes: Sizes) -> int:
     """Enough copies of a kernel that their work outlasts the call."""
     enough_work = 4e7 if len(sizes) > 2 else 4e6
-    fewest = 1 if len(sizes) > 1 else 2  # the second works in place
+    # An elementwise kernel needs two, since only the second works in place.
+    fewest = 1 if len(sizes) > 1 else 2
     return max(fewest, min(32, int(enough_work / math.prod(sizes))))
 
 
@@ -41,8 +42,9 @@ def _benchmark(kernel: Kernel, dtype: str = "float32") -> Benchmark:
     from tfgauge.kernels import kernel_benchmarks
 
     count = _copies_to_time(kernel.sizes)
-    # Its largest tensor has all its sizes but the smallest.
-    elements = math.prod(sorted(kernel.sizes)[len(kernel.sizes) > 1 :])
+    elements = math.prod(kernel.sizes)
+    if len(kernel.sizes) > 1:  # its largest tensor has all but the smallest
+        elements //= min(kernel.sizes)
     return Benchmark(
         functools.partial(kernel_benchmarks.series, kernel, count, dtype),
         op_count=count,
@@ -91,6 +93,18 @@ def _median_us(benchmarks: list[Benchmark], call_us: float) -> float:
     return statistics.median(each.us_per_op(call_us) for each in benchmarks)
 
 
+def _convolutions_with(filters: int) -> list[Benchmark]:
+    kernel = Kernel("convolution", (3136, 144, filters))
+    return [_benchmark(kernel) for _ in range(5)]
+
+
+def _narrow_waste(narrow_us: float, wide_us: float) -> float:
+    """From the times of two convolutions, one with 4 times the filters of the
+    other: 0 if time follows the number of filters, and 1 if it is the same."""
+    exponent = math.log(wide_us / narrow_us, 4)
+    return round(min(1, max(0, 1 - exponent)), 3)
+
+
 def measure(config: ConfigProto) -> Device:
     """Time every family at each of its sizes, under this config."""
     from tfgauge.kernels import kernel_benchmarks as graphs
@@ -109,13 +123,8 @@ def measure(config: ConfigProto) -> Device:
         dtype: {kernel: _benchmark(kernel, dtype) for kernel in kernels}
         for dtype, kernels in kernel_families.kernels_by_dtype().items()
     }
-    narrow, wide = (
-        [
-            _benchmark(Kernel("convolution", (3136, 144, filters)))
-            for _ in range(5)
-        ]
-        for filters in (4, 16)
-    )
+    narrow = _convolutions_with(filters=4)
+    wide = _convolutions_with(filters=16)
     every = [*calls, *ops, *views, *loops, *narrow, *wide]
     for benchmarks in by_dtype.values():
         every += benchmarks.values()
@@ -126,7 +135,8 @@ def measure(config: ConfigProto) -> Device:
         dtype: _by_family(benchmarks, call_us)
         for dtype, benchmarks in by_dtype.items()
     }
-    saved = math.log(_median_us(wide, call_us) / _median_us(narrow, call_us), 4)
+    narrow_us = _median_us(narrow, call_us)
+    wide_us = _median_us(wide, call_us)
     return {
         "tool": "device",
         "format_version": FORMAT_VERSION,
@@ -136,7 +146,7 @@ def measure(config: ConfigProto) -> Device:
         "families": timed.pop("float32"),
         "dtypes": timed,
         "probe_us": round(probe_us, 3),
-        "narrow_waste": round(min(1, max(0, 1 - saved)), 3),
+        "narrow_waste": _narrow_waste(narrow_us, wide_us),
         "run_us": round(_run_us(config, probe_us), 3),
         "op_us": _median_us(ops, call_us),
         "view_us": _median_us(views, call_us),

@@ -36,8 +36,8 @@ class Device(TypedDict):
     inter_op_threads: int
     intra_op_threads: int
     families: dict[str, list[KernelTime]]
-    dtypes: NotRequired[dict[str, dict[str, list[KernelTime]]]]  # the others'
-    probe_us: NotRequired[float]  # which tells the speed that the machine had
+    dtypes: NotRequired[dict[str, dict[str, list[KernelTime]]]]  # not float32
+    probe_us: NotRequired[float]  # the machine's speed when it was calibrated
     # From 0 to 1: how little time is saved by having very few channels.
     narrow_waste: NotRequired[float]
     # Overheads in microseconds.
@@ -60,8 +60,9 @@ def _is_sound(device: Device) -> bool:
         device["view_us"],
         device["flow_us"],
         device["machine"]["cores"],
+        device.get("probe_us", 1),
+        device.get("handoff_us", 1),
     ]
-    positives += [device.get("probe_us", 1), device.get("handoff_us", 1)]
     needed = kernel_families.GRIDS.keys() - kernel_families.FALLBACKS.keys()
     if not needed <= device["families"].keys():
         return False

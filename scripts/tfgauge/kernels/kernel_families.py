@@ -183,9 +183,10 @@ def _convolution(
     else:
         is_one_by_one = math.prod(inputs[1][:-2]) == 1
         is_unstrided = inputs[0][:-1] == output[:-1]
-        family = (
-            "pointwise" if is_one_by_one and is_unstrided else "convolution"
-        )
+        if is_one_by_one and is_unstrided:
+            family = "pointwise"
+        else:
+            family = "convolution"
     return Kernel(family, (positions, taps, channels))
 
 
@@ -233,9 +234,10 @@ def classify(record: Record) -> Kernel:
     inputs = [shape or () for shape in record.input_shapes] or [()]
     outputs = [shape or () for shape in record.output_shapes]
     output = outputs[0] if outputs else ()
+    if record.macs and "Conv" in op:
+        return _convolution(op, record.macs // runs, inputs, output)
     if record.macs:
-        by_shape = _convolution if "Conv" in op else _product
-        return by_shape(op, record.macs // runs, inputs, output)
+        return _product(op, record.macs // runs, inputs, output)
 
     taken = math.prod(inputs[0])
     made = math.prod(output)
@@ -244,9 +246,8 @@ def classify(record: Record) -> Kernel:
             return Kernel(family, (taken if family == "softmax" else made,))
     if "Pool" in op:  # the benchmark does 9 / 4 operations an element
         elements = max(taken, record.flops // runs * 4 // 9)
-        return Kernel(
-            "max_pool" if "Max" in op else "average_pool", (elements,)
-        )
+        family = "max_pool" if "Max" in op else "average_pool"
+        return Kernel(family, (elements,))
     if op in _REDUCTIONS:
         by_row = made * _last_size(inputs[0]) == taken
         return Kernel("row_reduction" if by_row else "reduction", (taken,))
@@ -262,6 +263,5 @@ def classify(record: Record) -> Kernel:
         copied = max(math.prod(shape) for shape in inputs)
     else:
         copied = sum(math.prod(shape) for shape in outputs)
-    return Kernel(
-        "copy", (copied // 2,)
-    )  # the benchmark writes its input twice
+    # The benchmark writes its input twice.
+    return Kernel("copy", (copied // 2,))

@@ -21,19 +21,19 @@ _GROUP_BYTES = 2**27  # of the constants of the graphs that are open at once
 @dataclasses.dataclass
 class Benchmark:
     build: Callable[[], Any]  # makes the graph, and returns its last tensor
-    op_count: int = 1  # how many of the ops in question that has
+    op_count: int = 1  # how many copies of the timed op the graph has
     size: int = 0  # roughly, the bytes that it holds
     is_optional: bool = False  # TensorFlow may have no such kernel
     round_us: list[float] = field(default_factory=list)
 
     def us_per_op(self, call_us: float) -> float:
-        """Less the overhead of the call, but never next to nothing."""
+        """Without the call's overhead, but at least a tenth of the time."""
         whole = statistics.median(self.round_us)
         return round(max(whole - call_us, whole / 10) / self.op_count, 3)
 
 
 def _start(build: Callable[[], Any], config: ConfigProto) -> Callable[[], Any]:
-    """What runs the graph. Its session lives as long as it does."""
+    """A function that runs the graph, and keeps its session open."""
     import tensorflow as tf
 
     with tf.Graph().as_default() as graph:

@@ -3,7 +3,7 @@
 import functools
 import math
 
-from tfgauge.kernels.device_files import Device
+from tfgauge.kernels.device_files import Device, KernelTime
 from tfgauge.kernels.kernel_families import FALLBACKS, GRIDS, Kernel, Sizes
 
 _BYTES_AN_ELEMENT = 12  # a sum reads two floats, and writes one
@@ -33,6 +33,9 @@ class Rates:
         sizes = (math.prod(rows), inner, columns)
         return Kernel(FALLBACKS[kernel.family], sizes)
 
+    def _without_overhead_us(self, case: KernelTime) -> float:
+        return max(case["us"] - self.device["op_us"], case["us"] / 10)
+
     def _interpolate(self, family: str, sizes: Sizes) -> float:
         """Fit a plane to the log of the time for a unit of work, over the logs
         of the sizes. The nearer a measured case is, the more it weighs."""
@@ -40,8 +43,7 @@ class Rates:
 
         family, sizes = self._as_calibrated(Kernel(family, sizes))
         cases = self.device["families"][family]
-        overhead = self.device["op_us"]
-        times = [max(case["us"] - overhead, case["us"] / 10) for case in cases]
+        times = [self._without_overhead_us(case) for case in cases]
         points = np.log([case["sizes"] for case in cases])
         unit_costs = np.log(times) - points.sum(axis=1)
 
@@ -69,11 +71,13 @@ class Rates:
             dtype = "quint8"
         timed = self.device.get("dtypes", {}).get(dtype, {})
         has_macs = len(GRIDS[family][0]) > 1
-        for nearest in family, "matmul" if has_macs else "binary":
-            for case in timed.get(nearest, []):
-                own_us = max(case["us"] - self.device["op_us"], case["us"] / 10)
-                return own_us / self.kernel_us(nearest, tuple(case["sizes"]))
-        return None
+        if not timed.get(family):
+            family = "matmul" if has_macs else "binary"
+        if not timed.get(family):
+            return None
+        case = timed[family][0]
+        float32_us = self.kernel_us(family, tuple(case["sizes"]))
+        return self._without_overhead_us(case) / float32_us
 
     def streaming_us(self, size: float) -> float:
         """The time to read or write this many bytes."""

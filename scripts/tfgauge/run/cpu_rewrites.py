@@ -18,9 +18,9 @@ from tfgauge.graphdef.nodes import (
 
 
 class _Layout(NamedTuple):
-    """What follows an op's data_format."""
+    """Which of an op's tensors are laid out as its data_format says."""
 
-    images: tuple[int, ...] = (0,)  # of its inputs
+    images: tuple[int, ...] = (0,)  # positions among its inputs
     takes_sizes: bool = False  # its first input is its result's shape
     gives_image: bool = True  # and not a filter
 
@@ -53,16 +53,16 @@ _PER_DIMENSION_ATTRS = ("strides", "dilations", "ksize", "explicit_paddings")
 
 
 def _permute_attrs(node: Node, order: list[int]) -> None:
-    """Put the layout, and each list that follows it, in this order of axes."""
+    """Put data_format, and each per-axis attribute, in this order of axes."""
     layout = attr(node, "data_format")
     node.attr["data_format"].s = "".join(layout[i] for i in order).encode()
     for key in _PER_DIMENSION_ATTRS:
         if key in node.attr:
             old = list(node.attr[key].list.i)
-            each = len(old) // len(order)  # paddings have two for each axis
+            per_axis = len(old) // len(order)  # paddings have two
             new = []
             for axis in order:
-                new += old[axis * each : (axis + 1) * each]
+                new += old[axis * per_axis : (axis + 1) * per_axis]
             node.attr[key].list.i[:] = new
 
 
@@ -88,11 +88,11 @@ def _with_channels_last(node: Node) -> list[Node]:
         constant.input.append("^" + pivot.name)  # keeps it inside any loop
         return constant
 
-    there = axes("there", to_last)
-    nodes = [pivot, there, inner]
+    to_last_node = axes("there", to_last)
+    nodes = [pivot, to_last_node, inner]
     for position in layout.images:
         inner.input[position] = f"{name}/to_nhwc_{position}"
-        taken = [node.input[position], there.name]
+        taken = [node.input[position], to_last_node.name]
         nodes.append(
             make_node(inner.input[position], "Transpose", taken, T=dtype)
         )
@@ -100,7 +100,7 @@ def _with_channels_last(node: Node) -> list[Node]:
         sizes = make_node(
             f"{name}/sizes",
             "Gather",
-            [node.input[0], there.name],
+            [node.input[0], to_last_node.name],
             Tparams={"type": data_types.INT32},
             Tindices={"type": data_types.INT32},
         )
@@ -108,29 +108,31 @@ def _with_channels_last(node: Node) -> list[Node]:
         nodes.append(sizes)
     if layout.gives_image:
         inner.name = f"{name}/nhwc"
-        back = axes("back", to_first)
-        after = make_node(name, "Transpose", [inner.name, back.name], T=dtype)
-        nodes += [back, after]
+        to_first_node = axes("back", to_first)
+        after = make_node(
+            name, "Transpose", [inner.name, to_first_node.name], T=dtype
+        )
+        nodes += [to_first_node, after]
     return nodes
 
 
 def _kept_from_fusing(node: Node) -> list[Node]:
     """Keras hands grouped convolutions to XLA because Grappler would fuse
-    them into an op that can't do groups. An idle op after one prevents that."""
+    them into an op that can't do groups. A no-op after one prevents that."""
     if node.op not in ("Conv2D", "Conv3D") or inline.FROM_XLA not in node.attr:
         return [node]
     inner = copy_node(node)
     inner.name += "/unfused"
     del inner.attr[inline.FROM_XLA]
     rank = 4 if node.op == "Conv2D" else 5
-    idle = make_node(
+    no_op = make_node(
         node.name,
         "EnsureShape",
         [inner.name],
         T={"type": attr(node, "T")},
         shape={"shape": {"dim": [{"size": FREE}] * rank}},
     )
-    return [inner, idle]
+    return [inner, no_op]
 
 
 def _rewrite_each(nodes: Nodes, rewrite: Callable[[Node], list[Node]]) -> Nodes:

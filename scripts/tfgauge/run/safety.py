@@ -2,7 +2,7 @@
 
 An op is harmless if it is listed in harmless_ops.py, or if its definition shows
 that it has no means to do harm: no state, and no string, handle or function to
-work on. An op that reads a file may run if its path is plain to see, and local.
+work on. An op that reads a file may run if its path is a known, local one.
 """
 
 import functools
@@ -93,9 +93,8 @@ def has_means_to_harm(op: str) -> bool:
         return True
     for attribute in definition.attr:
         is_a_choice = attribute.HasField("allowed_values")  # such as a padding
-        if "func" in attribute.type or (
-            "string" in attribute.type and not is_a_choice
-        ):
+        is_free_text = "string" in attribute.type and not is_a_choice
+        if "func" in attribute.type or is_free_text:
             return True
     return False
 
@@ -195,17 +194,20 @@ def check(
     named = {node.name: node for node in nodes}
     functions = functions_of(named.values(), graph)
     function_names = {function.signature.name for function in functions}
-    every = list(named.values())
     fed = list(fed)
     reasons = []
-    # A function's inputs are not among the nodes, so its paths stay unknown.
-    bodies = [(every, named), *((f.node_def, {}) for f in functions)]
-    for body, sources in bodies:
+
+    def check_body(body: Iterable[Node], sources: Nodes) -> None:
         for node in body:
             if node.op in function_names:
                 continue
             if why := _why_refused(node, sources, fed):
                 reasons.append(f"{node.name} ({node.op}) {why}")
+
+    check_body(named.values(), named)
+    for function in functions:
+        # Its inputs are not among the nodes, so its paths stay unknown.
+        check_body(function.node_def, sources={})
     if reasons:
         raise UserError(
             f"This graph was not run: {name_a_few(reasons, 3)}.\nPass "

@@ -111,7 +111,7 @@ def latency(
     config: ConfigProto | None,
     warmup: int | None,
     steps: int | None,
-    between: Callable[[], object] = lambda: None,
+    between: Callable[[], object] | None = None,
 ) -> Timing:
     """The median and spread of untraced runs, with their raw samples. `between`
     is called after each."""
@@ -123,7 +123,8 @@ def latency(
     def take_sample() -> None:
         samples_ms.append(milliseconds(runner.run))
         probe_ms.append(probe.milliseconds())
-        between()
+        if between:
+            between()
         if samples_ms[-1] < SHORT_MS:
             rewarm(runner)
 

@@ -17,7 +17,7 @@ from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors
 RunMetadata = Any
 NodeExecStats = Any
 
-MAX_RECORDS = 2**20  # TensorFlow drops what comes after, without a word
+MAX_RECORDS = 2**20  # TensorFlow silently drops what comes after
 COPY = "Memcpy"  # stands for the op type of a copy between devices
 
 _FEED_NAMES = (
@@ -190,15 +190,15 @@ def _gpu_kernels(run_meta: RunMetadata) -> Iterator[NodeExecStats]:
 
 
 def _add_copies(usages: dict[str, Usage], run_meta: RunMetadata) -> None:
-    """Copies to and from a GPU are no op's, so they go by their direction."""
+    """Copies to and from a GPU belong to no op, and are named by direction."""
     for listing in run_meta.step_stats.dev_stats:
         if not listing.device.endswith("/memcpy"):
             continue
         for stats in listing.node_stats:
-            way = re.search(
+            direction = re.search(
                 "[HDP]to[HDP]", stats.node_name + stats.timeline_label
             )
-            usage = usages[f"memcpy/{way[0] if way else 'other'}"]
+            usage = usages[f"memcpy/{direction[0] if direction else 'other'}"]
             usage.type = COPY
             usage.device = listing.device.removesuffix("/memcpy").lower()
             usage.runs += 1
