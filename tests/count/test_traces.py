@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.python.framework import convert_to_constants
 
 from support.builders import (
+    checkpoint,
     control_flow,
     graph_file,
     needs_keras_3,
@@ -73,6 +74,26 @@ def test_a_product_that_a_trace_lacks_is_named():
     found = result("model_prof", path, *args)
     assert found["untimed"] == ["product"]
     assert any("elsewhere" in warning for warning in found["warnings"])
+
+
+def test_a_product_does_not_stand_for_one_with_another_variable():
+    """As the query and the key of an attention layer share their input."""
+
+    def query_and_key():
+        x = placeholder([2, 4])
+        query = tf.matmul(x, variable("q", [4, 4]), name="query")
+        return query + tf.matmul(x, variable("k", [4, 4]), name="key")
+
+    path = checkpoint(query_and_key)
+    run("model_prof", path, "-o", "y", "--save_run_meta", "whole")
+    with open("whole", "rb") as file:
+        run_meta = v1.RunMetadata.FromString(file.read())
+    for device in run_meta.step_stats.dev_stats:
+        for stats in device.node_stats:
+            if stats.node_name == "key":
+                stats.node_name = "elsewhere"
+    args = "-o", "y", "--run_meta", write(run_meta, "run_meta")
+    assert result("model_prof", path, *args)["untimed"] == ["key"]
 
 
 def test_a_trace_that_is_cut_off_is_partial(monkeypatch):

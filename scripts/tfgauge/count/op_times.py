@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.reach import reach
+from tfgauge.count import masks
 from tfgauge.count.records import Record, Table
 from tfgauge.formulas import free_ops
 from tfgauge.graph.job import Job
@@ -47,10 +48,17 @@ def _untimed_products(table: Table, job: Job) -> list[str]:
 
     def signature(record: Record) -> tuple[str, ...]:
         tensors = [t for t in record.inputs[:1] if not is_control(t)]
+        # Equal constants are merged too, but two variables never are.
+        sources = [
+            masks.stored_behind(job.nodes, tensor)
+            for tensor in record.inputs[1:]
+            if not is_control(tensor)
+        ]
         return (
             record.type,
             str(record.macs),
             *(walk.origin(job.nodes, t) for t in tensors),
+            *(n for n in sources if job.nodes[n].op in op_types.VARIABLES),
         )
 
     products = [r for r in table.needed if r.macs and r.name in unfolded]
