@@ -1,12 +1,20 @@
 """--depth, --group and --sparsity."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers as kl
 
-from support.builders import checkpoint, export, placeholder, v1, variable
+from support.builders import (
+    checkpoint,
+    export,
+    placeholder,
+    v1,
+    variable,
+)
 from support.networks import stack
 from support.tools import error, result, run
 from tfgauge import profile_model
@@ -143,6 +151,19 @@ def test_a_mask_that_selects(dtype):
         4,
         4,
     )
+
+
+def test_a_mask_without_values_goes_by_its_name_and_says_so():
+    def masked():
+        mask = v1.get_variable("mask", [4, 6], trainable=False)
+        return placeholder([1, 4]) @ (variable("kernel", [4, 6]) * mask)
+
+    path = checkpoint(masked)
+    Path("alone").mkdir()
+    graph = Path(f"{path}.meta").rename("alone/model.meta")
+    found = result("model_prof", graph, "-o", "y")
+    assert found["totals"]["params"] == 24
+    assert any("by their names" in warning for warning in found["warnings"])
 
 
 def test_a_pruning_wrappers_counter_is_no_param():

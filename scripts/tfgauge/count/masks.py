@@ -16,6 +16,7 @@ from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.nodes import Node, Nodes, constant_array, declared_shape
 
 _READS = op_types.ALIASES | {"ReadVariableOp", "Cast"}
+_BY_NAME = "With no weights to read, pruning masks are told by their names."
 
 
 class Masking(NamedTuple):
@@ -88,7 +89,11 @@ def _is_mask(
     values = values_of(job, found.mask)
     if values is None:  # so there is only its name to go by
         own_name = found.mask.rpartition("/")[2]
-        return has_same_shape and "mask" in own_name.lower()
+        if not has_same_shape or "mask" not in own_name.lower():
+            return False
+        if _BY_NAME not in job.warnings:
+            job.warnings.append(_BY_NAME)
+        return True
     ones = int((values == 1).sum())
     zeros = int((values == 0).sum())
     if ones == 0 or ones + zeros != values.size:
