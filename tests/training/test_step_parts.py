@@ -169,6 +169,32 @@ def test_an_output_without_a_loss_trains_nothing():
     assert "No gradient reaches b/" in step.warnings[0]
 
 
+def test_the_loss_of_one_output_is_not_taken_for_another():
+    x = keras.Input((4,))
+    outputs = [kl.Dense(2, name="a")(x), kl.Dense(3, name="b")(x)]
+    model = keras.Model(x, outputs)
+    model.compile("sgd", {"a": "mae"})
+    losses = {
+        name: profile_model(model, train=True, outputs=[name]).to_dict()[
+            "training"
+        ]["loss"]
+        for name in "ab"
+    }
+    assert "the model's own" in losses["a"]
+    assert "a stand-in" in losses["b"]
+
+
+@pytest.mark.skipif(KERAS_3, reason="only Keras 2 saves a loss as a layer")
+def test_a_file_s_added_loss_is_said_to_be_left_out():
+    x = keras.Input((4,))
+    y = kl.Dense(2)(x)
+    model = keras.Model(x, y)
+    model.add_loss(tf.reduce_sum(y))
+    model.save("model.h5")
+    assert "add_loss" not in run("model_prof", "model.h5").err
+    assert "add_loss" in run("model_prof", "model.h5", "--train").err
+
+
 def test_an_own_train_step_is_not_followed_and_says_so():
     class Adversary(keras.Sequential):
         def train_step(self, data):

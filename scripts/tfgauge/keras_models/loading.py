@@ -112,6 +112,11 @@ def from_file(path: str, kind: FileKind, options: Options) -> Model:
     model.path = path
     if options.train:
         model.fit = fit_settings.of_file(file, trace.root, options.code)
+        if any(block.spec.type == "AddLoss" for block in trace.root.walk()):
+            model.warnings.append(
+                "The step is partial: the loss from the model's add_loss() is "
+                "left out, with the layers that only it needs."
+            )
     if model.weights_from == path:
         model.weights_from = ""
     return model

@@ -96,7 +96,8 @@ def _as_function(loss: Any, fit: FitSettings) -> tuple[str, Any]:
 def _for_output(setting: Any, key: str, fit: FitSettings, count: int) -> Any:
     """compile() takes one for all outputs, a list of them, or a dictionary."""
     if isinstance(setting, dict) and not is_entry(setting):
-        if count == len(setting) == 1:
+        # A lone output may have lost its name, unless the model has others.
+        if count == len(setting) == 1 and len(fit.output_names) <= 1:
             return next(iter(setting.values()))
         return setting.get(key)
     if not isinstance(setting, list | tuple):
