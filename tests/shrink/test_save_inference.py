@@ -325,9 +325,10 @@ def test_a_copy_that_reads_back_wrong_is_not_kept(can_be_nameless, monkeypatch):
 
 
 STOPPED_WHILE_WRITING = """
-import os, sys
+import os, signal, sys
 import checkpoint_sizes
 from tfgauge.shrink import copying
+signal.signal(signal.SIGINT, signal.default_int_handler)
 if sys.argv.pop() == "named":
     del os.O_TMPFILE
 command, sent = os.getpid(), int(sys.argv.pop())

@@ -88,3 +88,12 @@ def test_a_diffs_verdict_is_about_the_weights():
     new = save_tensors("./b", **{"w": [11.0], "w/Adam": [9.0]})
     report = run("checkpoint_sizes", old, "--diff", new).out
     assert "Most changed: w by up to 1, 10.000% of its norm" in report
+
+
+def test_a_narrowed_diff_does_not_call_whole_files_the_same():
+    np.savez("old.npz", kept=[1.0], moved=[1.0])
+    np.savez("new.npz", kept=[1.0], moved=[2.0])
+    narrowed = "old.npz", "--diff", "new.npz", "--include", "kept"
+    assert "selected tensors only" in run("checkpoint_sizes", *narrowed).out
+    whole = "old.npz", "--diff", "old.npz"
+    assert "selected" not in run("checkpoint_sizes", *whole).out

@@ -86,6 +86,8 @@ def of_diff(result: SizesResult) -> list[str]:
     ]
     if not any(each for kind, each in diff.items() if kind != "unchanged"):
         lines.append("They are the same, bit for bit.")
+        if len(diff["unchanged"]) < result["tensor_count"]:
+            lines.append("That is of the selected tensors only.")
     if diff["changed"]:
         furthest = furthest_first(diff["changed"])[0]
         how = describe_change(furthest)
