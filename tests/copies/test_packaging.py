@@ -9,7 +9,6 @@ import shutil
 import site
 import subprocess
 import sys
-import tempfile
 import zipfile
 from pathlib import Path
 
@@ -133,6 +132,14 @@ def test_a_repos_gitignore_hides_none_of_a_copy():
     )
 
 
+@pytest.fixture(scope="module")
+def single_file(tmp_path_factory):
+    """Puts one file from `make single`, alone, in the current folder."""
+    folder = tmp_path_factory.mktemp("single")
+    make("single", f"DEST={folder}")
+    return lambda name: shutil.copy(folder / name, ".")
+
+
 @pytest.mark.parametrize("suffix", [".py", ".pyz"])
 @pytest.mark.parametrize(
     "tool",
@@ -145,19 +152,12 @@ def test_a_repos_gitignore_hides_none_of_a_copy():
         pytest.param("thread_bench", marks=pytest.mark.slow),
     ],
 )
-def test_single_file(tool, suffix):
+def test_single_file(tool, suffix, single_file):
     args, words = real_work(tool)
     assert words in sh(sys.executable, single_file(tool + suffix), *args)
 
 
-def single_file(name):
-    """One file from `make single`, alone in the current folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        make("single", f"DEST={folder}")
-        return shutil.copy(Path(folder, name), ".")
-
-
-def test_single_file_is_imported_or_pasted_and_is_legible():
+def test_single_file_is_imported_or_pasted_and_is_legible(single_file):
     text = Path(single_file("model_prof.py")).read_text()
     assert (ROOT / "scripts/tfgauge/shapes/trip_counts.py").read_text() in text
     checkpoint(dense)
@@ -184,7 +184,7 @@ def test_single_file_is_imported_or_pasted_and_is_legible():
         pytest.param("cost_analysis", [], marks=pytest.mark.slow),
     ],
 )
-def test_an_imported_single_file_starts_its_workers(tool, more):
+def test_an_imported_single_file_starts_its_workers(tool, more, single_file):
     """With -c, as in a notebook, a worker has no main file to import."""
     single_file(f"{tool}.py")
     args, words = real_work(tool)
@@ -192,10 +192,11 @@ def test_an_imported_single_file_starts_its_workers(tool, more):
     assert words in sh(sys.executable, "-c", code, *args, *more)
 
 
-def test_single_file_replaces_no_file_of_the_users():
-    Path("model_prof.py").write_text("# mine")
-    assert "model_prof.py" in make("single", f"DEST={os.getcwd()}", status=2)
-    assert os.listdir() == ["model_prof.py"]
+@pytest.mark.parametrize("name", ["model_prof.py", "model_prof.pyz"])
+def test_single_file_replaces_no_file_of_the_users(name):
+    Path(name).write_text("# mine")
+    assert name in make("single", f"DEST={os.getcwd()}", status=2)
+    assert os.listdir() == [name]
 
 
 def test_make_help_lists_each_tool():
