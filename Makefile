@@ -3,6 +3,8 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 RUN = $(VENV)/bin/python
+# One process for each core. ARGS='-n 0' runs the tests in a single one.
+PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
 BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training threads gate
 
@@ -60,19 +62,19 @@ lint: $(VENV)/ready ## ruff on everything, mypy on the source
 	$(RUN) -m mypy
 
 test: $(VENV)/ready ## The quick tests
-	$(RUN) -m pytest -q $(ARGS)
+	$(RUN) $(PYTEST) $(ARGS)
 
 test-all: $(VENV)/ready ## All tests, with large networks and installs
-	$(RUN) -m pytest -q -m "" $(ARGS)
+	$(RUN) $(PYTEST) -m "" $(ARGS)
 
 .venv-oldest/ready: setup.cfg
 	PYENV_VERSION=3.10 $(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet 'tensorflow==2.15.*' \
-		google-crc32c pytest selenium
+		google-crc32c pytest pytest-xdist selenium
 	touch $@
 
 test-oldest: .venv-oldest/ready $(VENV)/ready ## The quick tests on Python 3.10 and TensorFlow 2.15
-	OTHER_KERAS_PYTHON="$(abspath $(RUN))" .venv-oldest/bin/python -m pytest -q $(ARGS)
+	OTHER_KERAS_PYTHON="$(abspath $(RUN))" .venv-oldest/bin/python $(PYTEST) $(ARGS)
 
 bench: $(VENV)/ready ## Speed, memory and accuracy targets: BENCHES='...'
 	@for name in $(BENCHES); do echo "== $$name"; $(RUN) tests/bench/$$name.py || exit; done
