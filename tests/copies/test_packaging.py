@@ -51,7 +51,15 @@ def real_work(tool):
     }[tool]
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize(
+    "tool",
+    [
+        pytest.param(tool, marks=pytest.mark.slow)
+        if tool in ("cost_analysis", "thread_bench")
+        else tool
+        for tool in TOOLS
+    ],
+)
 def test_copy_by_hand(tool):
     script = shutil.copy(ROOT / "scripts" / f"{tool}.py", ".")
     shutil.copy(ROOT / "common.py", ".")

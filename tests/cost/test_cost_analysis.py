@@ -164,6 +164,7 @@ def test_grapplers_estimate_has_the_batch_size():
     assert large / small == pytest.approx(10, 0.15)
 
 
+@pytest.mark.slow
 def test_calibration_is_cached_and_rebuilt(monkeypatch):
     for family, grid in kernel_families.GRIDS.items():
         monkeypatch.setitem(kernel_families.GRIDS, family, grid[:1])

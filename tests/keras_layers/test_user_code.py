@@ -226,6 +226,7 @@ def test_a_call_that_is_a_tf_function(own):
     assert [row["flops"] for row in found["layers"]] == [2 * 6 + 2]
 
 
+@pytest.mark.slow
 def test_workers_have_the_user_s_code_too(own):
     own["build"]().save("model.keras")
     flags = ["model.keras", "--import", "own.py", "--steps", 1, "--warmup", 0]

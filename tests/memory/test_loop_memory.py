@@ -28,6 +28,7 @@ def growing_cache(x):
     )[1]
 
 
+@pytest.mark.slow
 def test_a_tensor_that_grows_has_its_last_size():
     """The last turn holds 99 rows and makes 100."""
     path = saved_function(growing_cache, tf.TensorSpec([None, 64]))
@@ -86,6 +87,7 @@ def test_no_batch_is_promised_where_the_allocator_saw_much_more(monkeypatch):
     assert "1.00 MiB: at most " in cost_text(path, "--memory_limit", "1MiB")
 
 
+@pytest.mark.slow
 def test_a_batch_is_lowered_where_its_run_holds_much_more():
     """An einsum transposes its operands into scratch space."""
 
@@ -98,6 +100,7 @@ def test_a_batch_is_lowered_where_its_run_holds_much_more():
     assert found["batch_search"]["confirmation"]["tensor_bytes"] <= 1.25 * 2**24
 
 
+@pytest.mark.slow
 def test_runs_find_the_batch_where_memory_grows_by_a_square():
     def build():
         x = placeholder([None, 4])

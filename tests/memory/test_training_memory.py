@@ -108,6 +108,7 @@ def test_static_runs_nothing_even_with_an_embedding(monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_the_answer_comes_before_the_confirming_run(monkeypatch):
     start_pool = cost_analysis.ProcessPoolExecutor
 

@@ -7,7 +7,9 @@ from support.tools import result, run
 
 # Its spectral normalization has products of its own in training.
 MODELS = [
-    build
+    pytest.param(build, marks=pytest.mark.slow)
+    if build is keras_zoo.sequences
+    else build
     for build in keras_zoo.MODELS
     if build is not keras_zoo.shared_with_a_nested_model
 ]

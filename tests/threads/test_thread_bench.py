@@ -74,6 +74,7 @@ def test_workers_have_the_pools_and_cores_asked_for():
         assert (len(one["samples_ms"]), one["batch_size"]) == (20, 4)
 
 
+@pytest.mark.slow
 def test_environment_and_xla():
     found = result(
         "thread_bench",

@@ -247,6 +247,7 @@ def test_convolutions_that_a_cpu_has_no_kernel_for_are_timed(layers):
     assert step.latency_ms > 0 and step.phases["backward"]["time_us"] > 0
 
 
+@pytest.mark.slow
 def test_thread_bench_times_a_step():
     path = saved(classifier(), "model.keras")
     found = result("thread_bench", path, "--train", "--steps", 2)
