@@ -203,6 +203,20 @@ def test_last_clean_checkpoint_of_a_folder():
         os.truncate("ckpt-11.index", 20)  # as when a save is cut short
 
 
+@pytest.mark.parametrize("suffix", [".keras", ".weights.h5"])
+@pytest.mark.parametrize("bytes_written", [0, 3, 1000])
+def test_last_clean_keras_file_of_a_folder(suffix, bytes_written):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+    save = model.save if suffix == ".keras" else model.save_weights
+    for epoch in 1, 2:
+        save(f"epoch-{epoch}{suffix}")
+    os.truncate(f"epoch-2{suffix}", bytes_written)
+    done = run("checkpoint_sizes", ".", "--check")
+    assert done.status == 1
+    assert f"Last clean checkpoint: ./epoch-1{suffix}" in done.out
+    assert f"epoch-2{suffix}" in error("checkpoint_sizes", ".")
+
+
 def test_diff():
     same = {"same": [1.0, np.nan], "text": ["a"]}
     old = save_tensors(

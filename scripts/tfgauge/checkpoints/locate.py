@@ -243,7 +243,8 @@ def _pick_from_folder(folder: str, notes: list[str]) -> str:
 
 def find_weights(path: str, notes: list[str]) -> str:
     """A checkpoint's prefix, or else the one file that holds the tensors."""
-    if is_folder(path):
+    is_picked = is_folder(path)
+    if is_picked:
         path = _pick_from_folder(path, notes)
     prefix = prefix_of(path)
     if is_checkpoint(prefix):
@@ -254,7 +255,8 @@ def find_weights(path: str, notes: list[str]) -> str:
         )
     if not files.is_file(path):
         raise not_found(path)
-    if kind_of(path) is FileKind.STATE:
+    # A folder's newest file may be cut off. That is for its reader to report.
+    if not is_picked and kind_of(path) is FileKind.STATE:
         if found := latest_checkpoint(os.path.dirname(path), notes, path):
             return found
         raise UserError(f"{path} names a checkpoint that is not there.")
