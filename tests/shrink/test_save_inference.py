@@ -276,6 +276,8 @@ def test_refusals():
         ("model.keras", "exported", "exists"),
         ("model.keras", "no/such/folder.keras", "does not exist"),
         ("model.keras", "", "needs the path"),
+        ("model.keras", "small.h5", "ends in .keras"),
+        ("model.keras", "small.weights.h5", "ends in .keras"),
         ("model", "model", "exists"),
         ("model", "half", "exists"),
         ("model", "small.index", "by its prefix"),

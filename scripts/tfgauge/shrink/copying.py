@@ -31,6 +31,16 @@ def _paths_of(source: str, target: str) -> list[str]:
     return [target]
 
 
+def _suffix(path: str) -> str:
+    path = path.replace(".hdf5", ".h5")
+    return next(filter(path.endswith, _KERAS_SUFFIXES), "")
+
+
+def _suffix_of_copy(source: str) -> str:
+    """Keras tells a file's format by its name. Shards become one file."""
+    return _suffix(source.replace(".weights.json", ".weights.h5"))
+
+
 def check_target(
     source: str, given: str, target: str, json_path: str | None
 ) -> None:
@@ -61,12 +71,13 @@ def check_target(
     for path in taken:
         if os.path.lexists(path):
             raise UserError(f"{path} exists, and will not be overwritten.")
+    needed = _suffix_of_copy(source) if is_keras else ""
+    if needed and _suffix(target) not in ("", needed):
+        raise UserError(
+            f"The copy has the format of {source}, so Keras could not load it "
+            f"as {target}. Give it a name that ends in {needed}."
+        )
     files.check_outputs([*paths, json_path], locate.companions(source))
-
-
-def _suffix(path: str) -> str:
-    path = path.replace(".weights.json", ".weights.h5").replace(".hdf5", ".h5")
-    return next(filter(path.endswith, _KERAS_SUFFIXES), "")
 
 
 def _content(store: Store, name: str) -> Iterable[object]:
@@ -151,10 +162,9 @@ def save(store: Store, target: str, warnings: list[str]) -> SavedCopy:
     except (Damaged, *READ_ERRORS) as error:
         why = getattr(error, "strerror", None) or first_line(error)
         raise UserError(f"{target} was not written: {why}.") from None
-    if len(paths) == 1 and _suffix(store.path) not in ("", _suffix(target)):
-        warnings.append(
-            f"Keras goes by a file's name. Let it end in {_suffix(store.path)}."
-        )
+    needed = _suffix_of_copy(store.path)
+    if len(paths) == 1 and needed and not _suffix(target):
+        warnings.append(f"Keras loads it only if its name ends in {needed}.")
     size = sum(map(os.path.getsize, paths))
     return {
         "path": target,
