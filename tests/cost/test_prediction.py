@@ -69,6 +69,21 @@ def test_a_slow_dtype_is_priced_and_blamed():
     assert "priced as float32" in warning
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_shape_among_its_inputs_does_not_set_an_op_s_dtype(dtype):
+    def build():
+        x = placeholder([1, 8, 8, 4], dtype=tf.as_dtype(dtype))
+        w = variable("w", [3, 3, 4, 4], dtype=tf.as_dtype(dtype))
+        tf.nn.conv2d_transpose(x, w, [1, 16, 16, 4], strides=2)
+
+    found = predicted(graph_file(build), "--device", device())
+    warnings = " ".join(found["warnings"])
+    assert "int32" not in warnings
+    assert ("Conv2DBackpropInput in float16" in warnings) == (
+        dtype == "float16"
+    )
+
+
 def test_a_device_file_that_was_made_under_load():
     found = predicted(products(), "--device", device(run_us=8000))
     assert any("calibrated under load" in each for each in found["warnings"])

@@ -7,7 +7,7 @@ from tfgauge.cost.prediction import Prediction
 from tfgauge.results.cost_keys import DtypeCost, OpCost, OpTimes, Win
 
 _ADVICE = {
-    "compute": "fewer MACs, or a better shape",
+    "compute": "fewer FLOPs, or a better shape",
     "memory": "fuse, or move fewer bytes",
     "overhead": "fewer, larger ops; a larger batch",
 }

@@ -90,10 +90,13 @@ def _dtype_of(record: Record, nodes: Nodes) -> str:
     """The dtype that an op is priced in. Integers for shapes and ids are priced
     as float32, which has their size."""
     node = nodes[record.name]
-    for dtype in [*input_dtypes(nodes, node)[:2], *output_dtypes(node)[:1]]:
-        name = dtype_name(dtype)
-        if _PRICED_APART.fullmatch(name) or (record.macs and "int" in name):
+    dtypes = [*input_dtypes(nodes, node)[:2], *output_dtypes(node)[:1]]
+    names = [dtype_name(dtype) for dtype in dtypes]
+    for name in names:
+        if _PRICED_APART.fullmatch(name):
             return "int8" if name == "uint8" else name
+    if record.macs and names and all("int" in name for name in names):
+        return names[0]
     return "float32"
 
 
