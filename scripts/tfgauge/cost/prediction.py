@@ -62,7 +62,11 @@ def moved_bytes(record: Record, nodes: Nodes) -> int:
     """The bytes that an op reads and writes over all its runs."""
     if sharing.is_view(record, nodes):
         return 0
-    dtypes = input_dtypes(nodes, nodes[record.name])
+    return _bytes_of(record, input_dtypes(nodes, nodes[record.name]))
+
+
+def _bytes_of(record: Record, dtypes: list[int]) -> int:
+    """Of an op that is no view, and takes inputs of these dtypes."""
     read = (record.runs or 0) * sum(map(byte_size, dtypes, record.input_shapes))
     if "Gather" in record.type or "Slice" in record.type:  # only what it picks
         read = min(read, record.output_bytes)
@@ -86,12 +90,10 @@ def _kernel_us(kernel: Kernel, rates: Rates, model_weights: int) -> float:
     return max(alone, large_us / side**2 * _weights_read(kernel))
 
 
-def _dtype_of(record: Record, nodes: Nodes) -> str:
-    """The dtype that an op is priced in. Integers for shapes and ids are priced
-    as float32, which has their size."""
-    node = nodes[record.name]
-    dtypes = [*input_dtypes(nodes, node)[:2], *output_dtypes(node)[:1]]
-    names = [dtype_name(dtype) for dtype in dtypes]
+def _dtype_of(record: Record, taken: list[int], made: list[int]) -> str:
+    """The dtype that an op is priced in, from those of its inputs and outputs.
+    Integers for shapes and ids are priced as float32, which has their size."""
+    names = [dtype_name(dtype) for dtype in [*taken[:2], *made[:1]]]
     for name in names:
         if _PRICED_APART.fullmatch(name):
             return "int8" if name == "uint8" else name
@@ -112,7 +114,9 @@ def _estimate(
         return Estimate(overhead=runs * each_us)
 
     kernel = kernel_families.classify(record)
-    dtype = _dtype_of(record, nodes)
+    node = nodes[record.name]
+    taken = input_dtypes(nodes, node)
+    dtype = _dtype_of(record, taken, output_dtypes(node))
     slowdown = rates.slowdown(kernel.family, dtype)
     kernel_us = _kernel_us(kernel, rates, model_weights) * (slowdown or 1)
     overhead_us = device["op_us"] + (device["flow_us"] if in_loop else 0)
@@ -120,7 +124,7 @@ def _estimate(
         # Unlike in its benchmark, its data is in another core's cache.
         kernel_us += min(kernel_us, device.get("handoff_us", 0))
 
-    moved = moved_bytes(record, nodes)
+    moved = _bytes_of(record, taken)
     is_light = kernel.family in NO_ARITHMETIC | LITTLE_ARITHMETIC
     waits_for_bytes = rates.streaming_us(moved / runs) > kernel_us / 2
     by_memory = is_light or waits_for_bytes or not record.flops

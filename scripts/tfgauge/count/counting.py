@@ -110,11 +110,14 @@ def count(
     table = Table({})
     needs_trace = trace_all
     for node in inferred.order:
-        runs = None if trace_all else inferred.runs(node.name)
+        name = node.name
+        runs = None if trace_all else inferred.runs(name)
         shapes = inferred.op_shapes(node)
-        record = Record(node.name, node.op, list(node.input), runs=runs)
-        table.records[node.name] = record
         executions = Executions({shapes: runs or 0})
+        record = Record(
+            name, node.op, node.input[:], runs=runs, executions=executions
+        )
+        table.records[name] = record
         needs_trace |= pricing.price(
             record, job.nodes, executions, inferred.value
         )

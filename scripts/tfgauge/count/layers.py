@@ -129,10 +129,13 @@ def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
     layers: dict[str, str] = {}
     for record in reversed(records):  # so that a weight's first use wins
         is_unused_read = record.name in stored and record.name not in layers
-        scope = _layer_scope(record.name, keras_layers)
-        if record.inside:  # JAX's scopes are all the user's own
-            scope = record.name.rpartition("/")[0] or record.name
-        layer = layers.setdefault(record.name, scope)
+        if record.name in layers:
+            layer = layers[record.name]
+        elif record.inside:  # JAX's scopes are all the user's own
+            layer = record.name.rpartition("/")[0] or record.name
+        else:
+            layer = _layer_scope(record.name, keras_layers)
+        layers[record.name] = layer
         for tensor in record.inputs:
             source = node_of(tensor)
             if is_control(tensor) or source not in stored:

@@ -47,7 +47,8 @@ class OpShapes(NamedTuple):
     outputs: tuple[Shape, ...]
 
 
-Executions = Counter[OpShapes]  # how often an op ran with which shapes
+class Executions(Counter[OpShapes]):
+    """How often an op ran with which shapes."""
 
 
 @dataclasses.dataclass

@@ -176,8 +176,9 @@ class Inference:
         if node.op in op_types.MERGES:
             self._visit_merge(node)
             return
-        alive = self._conditions_of(node.input)
-        if len(alive) < len(node.input) and node.op != "ControlTrigger":
+        sources = node.input[:]
+        alive = self._conditions_of(sources)
+        if len(alive) < len(sources) and node.op != "ControlTrigger":
             return  # a dead input makes it dead
         conditions: Conditions = frozenset().union(*alive)
         self._conditions["^" + node.name] = conditions
