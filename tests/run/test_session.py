@@ -56,6 +56,33 @@ def test_gradients_with_channels_first_equal_those_with_channels_last(rank):
     np.testing.assert_allclose(first, last, rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])  # oneDNN has no float64
+@pytest.mark.parametrize("form", ["NHWC", "NCHW", "NDHWC", "NCDHW"])
+def test_grouped_convolutions_and_their_gradients_equal_xlas(form, dtype):
+    rank = len(form) - 2
+    rng = np.random.default_rng(0)
+    image = rng.random([2, *[7, 6, 5][:rank], 6]).astype(dtype)
+    kernel = rng.random([*[2] * rank, 2, 9]).astype(dtype)  # three groups
+    if form.startswith("NC"):
+        image = np.moveaxis(image, -1, 1)
+
+    def everything(x, w):
+        convolve = tf.raw_ops.Conv2D if rank == 2 else tf.raw_ops.Conv3D
+        strides = [2 if axis == "H" else 1 for axis in form]
+        y = convolve(
+            input=x, filter=w, strides=strides, padding="SAME", data_format=form
+        )
+        tensors = [y, *tf.gradients(tf.square(y), [x, w])]
+        return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+    path = graph_file(
+        lambda: everything(tf.constant(image), tf.constant(kernel))
+    )
+    (found,), _ = computed(path, outputs=["y"])
+    expected = tf.function(everything, jit_compile=True)(image, kernel)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 def test_timeout_names_the_likely_cause():
     def blocked():
         queue = v1.FIFOQueue(1, tf.float32, [])

@@ -247,6 +247,16 @@ def test_convolutions_that_a_cpu_has_no_kernel_for_are_timed(layers):
     assert step.latency_ms > 0 and step.phases["backward"]["time_us"] > 0
 
 
+def test_a_grouped_3d_convolution_is_timed_and_counted_as_one():
+    model = stack((4, 4, 4, 6), kl.Conv3D(4, 3, groups=2, use_bias=False))
+    step = profile_model(model, train=True, steps=1)
+    macs = 2**3 * 4 * 3**3 * 3
+    assert step.phases["forward"]["macs"] == macs
+    assert step.phases["backward"]["macs"] == macs  # the input has no gradient
+    assert step.phases["backward"]["time_us"] > 0
+    assert any("one group at a time" in warning for warning in step.warnings)
+
+
 @pytest.mark.slow
 def test_thread_bench_times_a_step():
     path = saved(classifier(), "model.keras")

@@ -15,6 +15,7 @@ from tfgauge.graphdef.nodes import (
     make_constant,
     make_node,
 )
+from tfgauge.run import grouped_convolutions
 
 
 class _Layout(NamedTuple):
@@ -139,14 +140,32 @@ def _rewrite_each(nodes: Nodes, rewrite: Callable[[Node], list[Node]]) -> Nodes:
     return {new.name: new for old in nodes.values() for new in rewrite(old)}
 
 
+def _with_groups_split(job: Job) -> Nodes:
+    refused = grouped_convolutions.refused_by_cpu(job.nodes, job.model.graph)
+    if not refused:
+        return job.nodes
+    job.warnings.append(
+        "This CPU runs some of the graph's grouped convolutions one group at "
+        "a time, which adds to their time and memory but not to their counts."
+    )
+
+    def split(node: Node) -> list[Node]:
+        if node.name not in refused:
+            return [node]
+        return grouped_convolutions.split(node, refused[node.name])
+
+    return _rewrite_each(job.nodes, split)
+
+
 def runnable_nodes(job: Job) -> Nodes:
     """The job's nodes, fit to run here. Each keeps its name and its value."""
-    nodes = _rewrite_each(job.nodes, _kept_from_fusing)
+    if devices.is_gpu(job.device):
+        return _rewrite_each(job.nodes, _kept_from_fusing)
+    nodes = _rewrite_each(_with_groups_split(job), _kept_from_fusing)
     transposed = _rewrite_each(nodes, _with_channels_last)
-    if len(transposed) == len(nodes) or devices.is_gpu(job.device):
-        return nodes
-    job.warnings.append(
-        "This CPU runs the graph's NCHW ops as NHWC between transposes, "
-        "which adds to their time and memory but not to their counts."
-    )
+    if len(transposed) > len(nodes):
+        job.warnings.append(
+            "This CPU runs the graph's NCHW ops as NHWC between transposes, "
+            "which adds to their time and memory but not to their counts."
+        )
     return transposed
