@@ -13,7 +13,7 @@ def shape_of(proto: Any) -> Shape:
     """The shape in a TensorShapeProto, if there is one."""
     if proto is None or proto.unknown_rank:
         return None
-    return tuple(max(FREE, dim.size) for dim in proto.dim)
+    return tuple([max(FREE, dim.size) for dim in proto.dim[:]])
 
 
 def is_known(shape: Shape) -> bool:

@@ -19,6 +19,7 @@ from tfgauge.formats.model import Model
 from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import all_inputs
 from tfgauge.run.traces import Executions, RunMetadata, TracedRun
 from tfgauge.shapes import inference
 from tfgauge.shapes.inference import Inference
@@ -113,9 +114,10 @@ def count(
         name = node.name
         runs = None if trace_all else inferred.runs(name)
         shapes = inferred.op_shapes(node)
-        executions = Executions({shapes: runs or 0})
+        executions = Executions()
+        executions[shapes] = runs or 0
         record = Record(
-            name, node.op, node.input[:], runs=runs, executions=executions
+            name, node.op, all_inputs(node), runs=runs, executions=executions
         )
         table.records[name] = record
         needs_trace |= pricing.price(

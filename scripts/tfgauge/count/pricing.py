@@ -22,7 +22,7 @@ def _set_shapes(
 ) -> None:
     record.executions = executions
     if executions:
-        usual = max(executions, key=lambda shapes: executions[shapes])
+        usual = max(executions, key=executions.__getitem__)
         record.input_shapes = usual.inputs
         record.output_shapes = usual.outputs
     record.output_bytes = 0

@@ -18,6 +18,7 @@ from tfgauge.graphdef.names import (
 from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
+    all_inputs,
     arg_dtypes,
     attr,
     data_inputs,
@@ -85,7 +86,7 @@ def find_inputs(
         name = node_of(tensor)
         data_tensor = name if is_control(tensor) else tensor
         if not is_input(data_tensor):
-            return [canonical(source) for source in nodes[name].input]
+            return [canonical(source) for source in all_inputs(nodes[name])]
         only_waits = is_control(tensor) and name in pipeline_ends
         if not only_waits:
             inputs.add(canonical(data_tensor))
@@ -164,7 +165,7 @@ def _redirect(nodes: Nodes, new_names: dict[str, str]) -> None:
     that made them."""
     dropped = {"^" + node_of(tensor) for tensor in new_names}
     for name, node in nodes.items():
-        old = [canonical(tensor) for tensor in node.input]
+        old = [canonical(tensor) for tensor in all_inputs(node)]
         kept = [tensor for tensor in old if tensor not in dropped]
         new = [new_names.get(tensor, tensor) for tensor in kept]
         if new != old:

@@ -24,6 +24,7 @@ from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
+    all_inputs,
     attr,
     by_name,
     data_inputs,
@@ -162,7 +163,11 @@ def _is_a_result(node: Node) -> bool:
 
 
 def _unused(nodes: Nodes) -> list[str]:
-    used = {node_of(tensor) for node in nodes.values() for tensor in node.input}
+    used = {
+        node_of(tensor)
+        for node in nodes.values()
+        for tensor in all_inputs(node)
+    }
     return [name for name in nodes if name not in used]
 
 

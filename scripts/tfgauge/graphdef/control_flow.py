@@ -15,7 +15,7 @@ A branch is a Switch for each input and a Merge for each output.
 from tfgauge.base.errors import UserError
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import Node, Nodes, attr
+from tfgauge.graphdef.nodes import Node, Nodes, all_inputs, attr
 
 # Ops that pass a value through within one iteration of a loop.
 _WITHIN_A_TURN = op_types.IDENTITIES | op_types.SWITCHES
@@ -63,7 +63,7 @@ def is_loop_invariant(nodes: Nodes, merge: Node) -> bool:
 
 def waits_for(nodes: Nodes, node: Node) -> list[str]:
     """The nodes that a node waits for, if each loop runs only once."""
-    names = [name for name in map(node_of, node.input) if name in nodes]
+    names = [name for name in map(node_of, all_inputs(node)) if name in nodes]
     if node.op in op_types.MERGES:
         return [
             name for name in names if nodes[name].op not in op_types.BACK_EDGES

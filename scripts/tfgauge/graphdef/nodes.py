@@ -24,8 +24,14 @@ def by_name(graph: GraphDef) -> Nodes:
     return {node.name: node for node in graph.node}
 
 
+def all_inputs(node: Node) -> list[str]:
+    """Slicing a protobuf list is several times faster than looping over it."""
+    inputs: list[str] = node.input[:]
+    return inputs
+
+
 def data_inputs(node: Node) -> list[str]:
-    return [tensor for tensor in node.input if not is_control(tensor)]
+    return [tensor for tensor in all_inputs(node) if not is_control(tensor)]
 
 
 def has_variables(nodes: Iterable[Node]) -> bool:
@@ -33,6 +39,8 @@ def has_variables(nodes: Iterable[Node]) -> bool:
 
 
 def output_tensors(node: Node) -> list[str]:
+    if op_def(node.op) and _only_type_attr(node.op):
+        return [node.name]
     count = len(output_dtypes(node))
     return [tensor_name(node.name, slot) for slot in range(count)]
 

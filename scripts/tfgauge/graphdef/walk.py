@@ -11,7 +11,13 @@ from tfgauge.base.errors import UserError
 from tfgauge.base.reach import reach
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import canonical, node_of
-from tfgauge.graphdef.nodes import Node, Nodes, constant_array, data_inputs
+from tfgauge.graphdef.nodes import (
+    Node,
+    Nodes,
+    all_inputs,
+    constant_array,
+    data_inputs,
+)
 
 
 class Use(NamedTuple):
@@ -59,7 +65,7 @@ def prune(nodes: Nodes, roots: Iterable[str]) -> Nodes:
             raise UserError(
                 f"The graph is broken: it uses {name} but lacks it."
             )
-        return [node_of(tensor) for tensor in nodes[name].input]
+        return [node_of(tensor) for tensor in all_inputs(nodes[name])]
 
     needed = reach(map(node_of, roots), sources)
     return {name: node for name, node in nodes.items() if name in needed}

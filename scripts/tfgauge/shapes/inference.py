@@ -23,6 +23,7 @@ from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
     Node,
+    all_inputs,
     attr,
     data_inputs,
     declared_dtype,
@@ -176,7 +177,7 @@ class Inference:
         if node.op in op_types.MERGES:
             self._visit_merge(node)
             return
-        sources = node.input[:]
+        sources = all_inputs(node)
         alive = self._conditions_of(sources)
         if len(alive) < len(sources) and node.op != "ControlTrigger":
             return  # a dead input makes it dead

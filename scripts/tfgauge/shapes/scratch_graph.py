@@ -154,9 +154,10 @@ class ScratchGraph:
         self, node: Node, inputs: list[SymbolicTensor]
     ) -> list[SymbolicTensor]:
         """As create(), but the outputs may be those of an earlier op."""
+        values = node.attr
         attrs = frozenset(
-            (name, value.SerializeToString())
-            for name, value in node.attr.items()
+            (name, values[name].SerializeToString())
+            for name in values
             if not name.startswith("_") and name not in _NAMING_ATTRS
         )
         key = (node.op, attrs, *map(id, inputs))
