@@ -306,19 +306,22 @@ def add_batch(
 
 
 def count_and_rewrite(original: Job) -> tuple[Table, Job]:
-    """A large graph is counted while Grappler works on it. Any other is counted
-    first, since that gives the clearer error if it is broken."""
+    """A large graph that will not run is counted while Grappler works on it.
+    Any other is counted first, which gives the clearer error if it is broken.
+    """
     count = functools.partial(
         batch_sizes.count, original, as_it_runs=False, static=FLAGS.static
     )
-    rewrite = functools.partial(
-        batch_sizes.rewritten, original, FLAGS.rewriter_config
-    )
-    if FLAGS.static and len(original.nodes) > grappler.LARGE_GRAPH:
-        with ThreadPoolExecutor(1) as pool:
-            rewriting = pool.submit(rewrite)
-            return count(), rewriting.result()
-    return count(), rewrite()
+    config_text = FLAGS.rewriter_config
+    if not FLAGS.static or len(original.nodes) <= grappler.LARGE_GRAPH:
+        return count(), batch_sizes.rewritten(original, config_text)
+
+    if not config_text:
+        config_text = grappler.ONE_ROUND
+        original.warnings.append(grappler.ONE_ROUND_WARNING)
+    with ThreadPoolExecutor(1) as pool:
+        rewriting = pool.submit(batch_sizes.rewritten, original, config_text)
+        return count(), rewriting.result()
 
 
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:

@@ -59,3 +59,26 @@ def test_the_quicker_rewrite_makes_the_same_ops(monkeypatch):
     quick = result("cost_analysis", *arguments)
     assert quick["op_types"] == usual["op_types"]
     assert quick["rewrite"] == usual["rewrite"]
+
+
+def test_one_round_of_rewriting_is_disclosed_and_can_be_refused(monkeypatch):
+    rounds_asked_for = []
+    optimize = grappler.optimize
+
+    def recording(job, rewriter, session_config):
+        rounds_asked_for.append(rewriter.meta_optimizer_iterations)
+        return optimize(job, rewriter, session_config)
+
+    monkeypatch.setattr(grappler, "optimize", recording)
+    monkeypatch.setattr(grappler, "LARGE_GRAPH", 1)
+    path = graph_file(lambda: tf.nn.relu(placeholder([1, 8]) @ tf.eye(8)))
+
+    def warns(*flags):
+        found = result("cost_analysis", path, "--device", flat_device(), *flags)
+        return any("two rounds" in each for each in found["warnings"])
+
+    both_rounds = ["--rewriter_config", "meta_optimizer_iterations: TWO"]
+    assert warns("--static")
+    assert not warns("--static", *both_rounds)
+    assert not warns("--steps", 1)  # what is measured is what would run
+    assert rounds_asked_for == [1, 2, 0]  # 0 is TensorFlow's default

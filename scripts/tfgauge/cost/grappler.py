@@ -31,6 +31,14 @@ RewriterConfig = Any
 
 LARGE_GRAPH = 10_000  # nodes, from which a rewrite takes several seconds
 
+# Grappler's second round takes as long as its first, and changes little.
+ONE_ROUND = "meta_optimizer_iterations: ONE"
+ONE_ROUND_WARNING = (
+    "To save time, this large graph got one of Grappler's two rounds, so it "
+    "may keep a few nodes that a real run would drop. For both rounds, pass "
+    "--rewriter_config 'meta_optimizer_iterations: TWO'."
+)
+
 _OPTIMIZERS = """
     arithmetic auto_mixed_precision auto_mixed_precision_cpu
     auto_mixed_precision_mkl auto_mixed_precision_onednn_bfloat16 autoparallel
