@@ -184,12 +184,13 @@ def test_single_file_is_imported_or_pasted_and_is_legible(single_file):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "more"),
     [
         ("thread_bench", []),
-        pytest.param("thread_bench", ["--env", "A=1"], marks=pytest.mark.slow),
-        pytest.param("cost_analysis", [], marks=pytest.mark.slow),
+        ("thread_bench", ["--env", "A=1"]),
+        ("cost_analysis", []),
     ],
 )
 def test_an_imported_single_file_starts_its_workers(tool, more, single_file):

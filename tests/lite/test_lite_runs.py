@@ -98,6 +98,7 @@ def test_a_flex_op_with_side_effects_is_not_run(code, op_type, refusal):
     assert run("model_prof", path).status == 0
 
 
+@pytest.mark.slow
 def test_an_endless_loop_is_left_at_the_timeout():
     def function(x):
         return tf.while_loop(lambda x: x[0] < 2, lambda x: (tf.tanh(x),), (x,))

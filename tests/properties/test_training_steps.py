@@ -5,11 +5,10 @@ import pytest
 from support import keras_zoo
 from support.tools import result, run
 
-# Its spectral normalization has products of its own in training.
+SLOW = [keras_zoo.sequences, keras_zoo.masks_and_states, keras_zoo.frames]
+# One is left out: its spectral normalization adds products in training.
 MODELS = [
-    pytest.param(build, marks=pytest.mark.slow)
-    if build is keras_zoo.sequences
-    else build
+    pytest.param(build, marks=pytest.mark.slow) if build in SLOW else build
     for build in keras_zoo.MODELS
     if build is not keras_zoo.shared_with_a_nested_model
 ]

@@ -97,6 +97,7 @@ def test_environment_and_xla():
     )
 
 
+@pytest.mark.slow
 def test_tune_ends_with_lines_to_paste():
     out = run(
         "thread_bench",
@@ -147,6 +148,7 @@ def test_a_lost_worker_is_a_failed_row(monkeypatch, sent, words):
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_prints_what_there_is_and_leaves_nothing():
     def group():
         found = []

@@ -112,6 +112,7 @@ def optimizers():
 
 
 @pytest.mark.parametrize("optimizer", list(optimizers()))
+@pytest.mark.slow
 def test_every_optimizer_of_keras_runs(optimizer):
     model = stack((3,), kl.Embedding(9, 4), kl.Dense(2))
     optimizer = optimizer if isinstance(optimizer, str) else optimizer()
