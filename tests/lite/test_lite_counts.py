@@ -140,6 +140,20 @@ def fused_op(op_type, inputs, shape=(2, 5, 3), outputs=1, options=None):
     return found["totals"], op["output_shapes"]
 
 
+@pytest.mark.parametrize("adj_x", [False, True])
+@pytest.mark.parametrize("adj_y", [False, True])
+def test_a_batched_product_of_transposed_operands(adj_x, adj_y):
+    left = (2, 3, 5) if adj_x else (2, 5, 3)
+    right = (2, 7, 3) if adj_y else (2, 3, 7)
+    found, shapes = fused_op(
+        "BATCH_MATMUL",
+        lambda draft: [draft.constant(np.ones(right))],
+        shape=left,
+        options=filled("BatchMatMulOptions", adjX=adj_x, adjY=adj_y),
+    )
+    assert (found["macs"], shapes) == (2 * 5 * 3 * 7, [[2, 5, 7]])
+
+
 def test_sequence_lstm():
     found, shapes = fused_op(
         "UNIDIRECTIONAL_SEQUENCE_LSTM", lambda d: lstm_inputs(d) + states(d, 2)

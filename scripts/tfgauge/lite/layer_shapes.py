@@ -79,12 +79,14 @@ def fully_connected(call: Call) -> Shapes:
 
 @shapes_of("BATCH_MATMUL")
 def batch_matmul(call: Call) -> Shapes:
-    rows, inner = call.shape(0)[-2:]
     if call.option("adj_x"):
-        rows, inner = inner, rows
-    other_inner, columns = call.shape(1)[-2:]
+        inner, rows = call.shape(0)[-2:]
+    else:
+        rows, inner = call.shape(0)[-2:]
     if call.option("adj_y"):
-        other_inner, columns = columns, other_inner
+        columns, other_inner = call.shape(1)[-2:]
+    else:
+        other_inner, columns = call.shape(1)[-2:]
     if inner != other_inner:
         raise Clash("the inner sizes differ")
     batch = broadcast(call.shape(0)[:-2], call.shape(1)[:-2])
