@@ -42,7 +42,7 @@ def calibrate():
     ((seconds, megabytes),) = harness.side_by_side(
         [*command, "--save_device", path], rounds=1
     )
-    print(f"calibrating takes {seconds:.0f} s, as a whole process")
+    harness.target("seconds to calibrate, whole process", seconds, at_most=30)
     harness.target("its memory in MB", megabytes, at_most=1400)
     return device_files.load(str(path))
 
