@@ -15,7 +15,6 @@ common.py of your own.
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from typing import TYPE_CHECKING
 
@@ -120,7 +119,6 @@ def _add_weights(
     path = path or _weights_beside(model, notes)
     if not path:
         return
-    model.files += locate.companions(path)
     if model.layers and weight_sources.reads_weights(path):
         return  # it has been read already
     model.store_given = bool(request.weights)
@@ -167,14 +165,10 @@ def _read_graph(
     _start_tensorflow(request)
     options = _keras_options(request, weights_path)
     if kind is None:
-        model = objects.from_code(path, options)
-    elif kind is FileKind.PROTO:
-        model = graph_files.load(path, request.tags, request.train)
-    else:
-        model = loading.from_file(path, kind, options)
-    model.files += options.code.files + request.op_libraries
-    model.files += locate.companions(path) + table_init.vocabularies(model)
-    return model
+        return objects.from_code(path, options)
+    if kind is FileKind.PROTO:
+        return graph_files.load(path, request.tags, request.train)
+    return loading.from_file(path, kind, options)
 
 
 def load_model(request: Request) -> Model:
@@ -196,25 +190,21 @@ def load_model(request: Request) -> Model:
         model = _read_graph(request, path, kind, weights_path)
         _add_weights(model, request, weights_path, notes)
     model.warnings += notes
-    for spec in request.feeds:
-        if feed_path := spec.partition("=@")[2]:
-            model.files.append(feed_path)
     return model
 
 
 def load_for_call(thing: object, request: Request) -> Model:
     """request.path, or else a Keras model, a tf.Module, a function, a tf.Graph
-    or a TFLite model in memory. No GPU is hidden from the calling program."""
-    unpinned = dataclasses.replace(request, cpu_only=False)
+    or a TFLite model in memory."""
     if request.path:
-        model = load_model(unpinned)
+        model = load_model(request)
     elif isinstance(thing, bytes | bytearray):
         model = lite_jobs.as_model(lite_reading.parse(bytes(thing)))
     else:
         from tfgauge.keras_models import objects
 
-        _start_tensorflow(unpinned)
-        model = objects.from_object(thing, _keras_options(unpinned, None))
+        _start_tensorflow(request)
+        model = objects.from_object(thing, _keras_options(request, None))
     if not model.lite:
         arguments.keep_thread_pools(request)
     return model

@@ -112,7 +112,6 @@ def selection() -> Selection:
 def list_tensors(source: str, given: str) -> Listing:
     """Open a checkpoint, and read its data too if the flags ask for that."""
     store = listing.open_whole(source, given)
-    files.check_outputs([FLAGS.json], store.own_files)
     reads_data = FLAGS.stats or FLAGS.check or bool(FLAGS.save_inference)
     return listing.list_tensors(store, selection(), reads_data)
 
@@ -127,11 +126,9 @@ def check_folder(folder: str, newest: str) -> tuple[Listing, list[CheckedFile]]:
     older = paths[: paths.index(newest)] if newest in paths else []
     checked: list[CheckedFile] = []
     shown = None
-    inputs = list(paths)
     for path in [newest, *reversed(older)]:
         try:
             store = listing.open_whole(path, folder)
-            inputs += store.own_files
             listed = listing.list_tensors(store, selection(), reads_data=True)
         except listing.BadSelection:
             raise
@@ -144,8 +141,6 @@ def check_folder(folder: str, newest: str) -> tuple[Listing, list[CheckedFile]]:
             shown = listed
         if is_clean:
             break
-    # Inside the loop, this error would be taken for a checkpoint's damage.
-    files.check_outputs([FLAGS.json], inputs)
     if shown is None:
         raise UserError(checked[0]["problems"][0] + ".")
     return shown, checked
@@ -200,7 +195,6 @@ def make_result(listed: Listing, given: str, notes: list[str]) -> SizesResult:
 def add_diff(result: SizesResult, old: Store, new: Store) -> None:
     from tfgauge.sizes import pairing, tensor_diff
 
-    files.check_outputs([FLAGS.json], new.own_files)
     old_keys = [tensor.name for tensor in selection().of(old)]
     new_keys = [tensor.name for tensor in selection().of(new)]
     pairs = pairing.pair_up(old, new, old_keys, new_keys)
@@ -227,12 +221,9 @@ def examine(path: str) -> tuple[SizesResult, int]:
     """The result for one checkpoint, and the exit status."""
     notes: list[str] = []
     source = locate.find_weights(path, notes)
-    inputs = locate.companions(source)
     other = None
     if FLAGS.diff:
         other = locate.find_weights(files.tidy(FLAGS.diff), notes)
-        inputs += locate.companions(other)
-    files.check_outputs([FLAGS.json], inputs)
 
     checked: list[CheckedFile] = []
     if FLAGS.check and files.is_dir(path):
@@ -284,8 +275,6 @@ def explain_run(path: str) -> int:
     folder = path
     if not locate.is_folder(path):
         folder = os.path.dirname(locate.find_weights(path, [])) or "."
-    if FLAGS.json:
-        files.check_outputs([FLAGS.json], whole_run.files_of(folder))
     result = whole_run.make_result(
         folder, selection(), FLAGS.check, FLAGS.stats
     )

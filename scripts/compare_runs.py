@@ -29,7 +29,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 try:
-    from tfgauge.base import cli, files, shared_flags
+    from tfgauge.base import cli, outputs, shared_flags
     from tfgauge.base.errors import UserError
     from tfgauge.compare import causes, compare_report, operands, verdicts
     from tfgauge.compare.budgets import METRICS, Budget, parse_budgets
@@ -77,7 +77,8 @@ flags.DEFINE_bool(
     "Exit with 1 too if a budget is inconclusive or not gated.",
     flag_values=FLAGS,
 )
-FLAGS_OF_RESULTS = {*FLAGS, "json", "tf_logs"}  # the others are for two models
+shared_flags.define_json(FLAGS, outputs.COMPARISON)
+FLAGS_OF_RESULTS = {*FLAGS, "tf_logs"}  # the others are for two models
 
 flags.DEFINE_bool(
     "static", False, "Count two models, and run neither.", flag_values=FLAGS
@@ -277,7 +278,6 @@ def count_model(request: Request, with_sparsity: bool) -> tuple[Job, Figures]:
         job = common.prepare(model, request)
     except UserError as error:
         raise UserError(f"{request.path}: {error}") from None
-    files.check_outputs([FLAGS.json], job.model.files)
     settings = profiling.Settings(FLAGS.static, with_sparsity)
     counted = profiling.count(job, settings)
     job.warnings += counted.table.warnings()
@@ -340,7 +340,6 @@ def gate(paths: list[str]) -> int:
     if len(paths) != 2:
         raise UserError("Pass two models or two results: OLD NEW. See --help.")
     budgets = parse_budgets(FLAGS.max_increase)
-    files.check_outputs([FLAGS.json], paths)
     results = list(filter(operands.is_result, paths))
     if len(results) == 1:
         json_files.load_result(results[0])  # whose own error says more

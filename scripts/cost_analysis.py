@@ -37,9 +37,10 @@ try:
         cli,
         console,
         devices,
-        files,
         machine,
+        outputs,
         processes,
+        shared_flags,
         tf_logs,
     )
     from tfgauge.base.errors import UserError, without_advice
@@ -125,11 +126,12 @@ flags.DEFINE_bool(
     "Measure this machine's kernels again.",
     flag_values=FLAGS,
 )
-flags.DEFINE_string(
+outputs.define(
+    FLAGS,
     "save_device",
-    None,
+    outputs.DEVICE,
     "Write this machine's calibration here.",
-    flag_values=FLAGS,
+    read_by="device",
 )
 flags.DEFINE_string(
     "device", None, "Predict for the machine of this file.", flag_values=FLAGS
@@ -141,6 +143,7 @@ flags.DEFINE_integer(
     lower_bound=1,
     flag_values=FLAGS,
 )
+shared_flags.define_json(FLAGS)
 model_flags.define(FLAGS)
 model_flags.define_run_settings(FLAGS)
 
@@ -211,7 +214,7 @@ def find_device(request: Request, notes: list[str]) -> Device | None:
 def start_worker() -> None:
     """Runs first in the worker, so that it ends if its parent does, even while
     it still waits for its task."""
-    processes.end_with_parent()
+    processes.become_worker()
     tf_logs.silence()
 
 
@@ -326,9 +329,6 @@ def count_and_rewrite(original: Job) -> tuple[Table, Job]:
 
 def analyse_model(model: Model, request: Request, limit: int | None) -> None:
     original = common.prepare(model, request)
-    files.check_outputs(
-        [FLAGS.json, FLAGS.save_device], [*model.files, FLAGS.device]
-    )
     if not FLAGS.static and not request.allow_side_effects:
         safety.check(original.nodes.values(), model.graph)
     original_table, job = count_and_rewrite(original)
@@ -385,7 +385,6 @@ def measure_lite_model(job: Job) -> Timing | None:
 def analyse_lite_model(request: Request, limit: int | None) -> None:
     lite_jobs.refuse_given(FLAGS, lite_analysis.MEANINGLESS_FLAGS)
     job = common.prepare(common.load_model(request), request)
-    files.check_outputs([FLAGS.json], job.model.files)
     peak = lite_analysis.peak_of(job, FLAGS.static)
     latency = None if FLAGS.static else measure_lite_model(job)
     result = lite_analysis.make_result(job, peak, latency)
@@ -410,7 +409,6 @@ def analyse(paths: list[str]) -> int:
             "--device is for the calibrated estimator, not Grappler's."
         )
 
-    files.check_outputs([FLAGS.json, FLAGS.save_device], [FLAGS.device])
     if request.path and locate_graph.is_lite_model(request.path):
         analyse_lite_model(request, limit)
     elif request.path:

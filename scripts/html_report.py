@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from absl import flags
 
 try:
-    from tfgauge.base import cli, console, files
+    from tfgauge.base import cli, console, outputs
     from tfgauge.base.errors import UserError, name_a_few
     from tfgauge.base.units import show_size
     from tfgauge.page.subjects import Entry, Subject, section_of, subjects_of
@@ -55,12 +55,13 @@ PAGE_SCRIPTS = [
 ]
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string(
+outputs.define(
+    FLAGS,
     "output",
-    "report.html",
+    outputs.PAGE,
     "The page to write.",
+    default="report.html",
     short_name="o",
-    flag_values=FLAGS,
 )
 flags.DEFINE_string(
     "title", None, "Its title (the models' names).", flag_values=FLAGS
@@ -100,14 +101,13 @@ def make_page(title: str, subjects: list[Subject]) -> str:
 def write_page(paths: list[str]) -> int:
     if not paths:
         raise UserError("Pass one or more RESULT.json files. See --help.")
-    files.check_outputs([FLAGS.output], paths)
     entries = [read_entry(path) for path in paths]
     models = dict.fromkeys(entry.section["model"] for entry in entries)
     page = make_page(FLAGS.title or name_a_few(models, 3), subjects_of(entries))
     if FLAGS.output == "-":
         console.write(page + "\n")
     else:
-        files.write(FLAGS.output, page)
+        outputs.write(FLAGS.output, outputs.PAGE, page)
         console.say(f"Wrote {FLAGS.output} ({show_size(len(page))}).")
     return cli.DONE
 

@@ -36,9 +36,15 @@ from absl import flags
 
 try:
     from tfgauge import common, model_analysis, profiling
-    from tfgauge.base import cli, console, files, flag_syntax, shared_flags
+    from tfgauge.base import (
+        cli,
+        console,
+        files,
+        flag_syntax,
+        outputs,
+        shared_flags,
+    )
     from tfgauge.base.errors import UserError, first_line
-    from tfgauge.checkpoints import locate
     from tfgauge.count import op_times
     from tfgauge.count.records import Table
     from tfgauge.formats.model import Model
@@ -140,8 +146,9 @@ flags.DEFINE_bool(
     flag_values=FLAGS,
 )
 shared_flags.define_format(FLAGS, ["text", "markdown", "latex", "csv"])
-flags.DEFINE_string(
-    "timeline", None, "Write a Chrome trace to this file.", flag_values=FLAGS
+shared_flags.define_json(FLAGS)
+outputs.define(
+    FLAGS, "timeline", outputs.TIMELINE, "Write a Chrome trace to this file."
 )
 flags.DEFINE_string(
     "rules", None, "A Python file that registers op rules.", flag_values=FLAGS
@@ -152,8 +159,12 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "op_log", None, "An op log: types, FLOPs, stacks.", flag_values=FLAGS
 )
-flags.DEFINE_string(
-    "save_run_meta", None, "Record a run to this file.", flag_values=FLAGS
+outputs.define(
+    FLAGS,
+    "save_run_meta",
+    outputs.RECORDED_RUN,
+    "Record a run to this file.",
+    read_by="run_meta",
 )
 model_flags.define(FLAGS)
 model_flags.define_run_settings(FLAGS)
@@ -230,9 +241,11 @@ def view_texts(table: Table, asked: list[AskedView]) -> list[str]:
 
 def write_trace(run_meta: RunMetadata) -> None:
     if FLAGS.timeline:
-        files.write(FLAGS.timeline, traces.chrome_trace(run_meta))
+        trace = traces.chrome_trace(run_meta)
+        outputs.write(FLAGS.timeline, outputs.TIMELINE, trace)
     if FLAGS.save_run_meta:
-        files.write(FLAGS.save_run_meta, run_meta.SerializeToString())
+        recorded = run_meta.SerializeToString()
+        outputs.write(FLAGS.save_run_meta, outputs.RECORDED_RUN, recorded)
 
 
 def report(job: Job, result: ProfileResult, texts: list[str]) -> None:
@@ -241,17 +254,11 @@ def report(job: Job, result: ProfileResult, texts: list[str]) -> None:
     heading = description.heading(job, with_device=is_timed)
     blocks = [profile_report.summary(heading, result, FLAGS.format, FLAGS.top)]
     if FLAGS.dump_to_file:
-        files.write(FLAGS.dump_to_file, "\n\n".join(texts) + "\n")
+        dump = "\n\n".join(texts) + "\n"
+        outputs.write(FLAGS.dump_to_file, outputs.VIEWS, dump)
     elif FLAGS.format == "text" or FLAGS.cmd:  # a table to paste comes alone
         blocks = texts + blocks
     json_files.emit(result, "\n\n".join(blocks), FLAGS.json)
-
-
-def check_outputs(model: Model) -> None:
-    files.check_outputs(
-        [FLAGS.json, FLAGS.timeline, FLAGS.save_run_meta, FLAGS.dump_to_file],
-        [*model.files, FLAGS.run_meta, FLAGS.op_log, FLAGS.rules],
-    )
 
 
 def views_of_lite_model(asked: list[AskedView]) -> list[AskedView]:
@@ -275,7 +282,6 @@ def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
         run_meta = recorded_runs.read_run_meta(FLAGS.run_meta)
         request = recorded_runs.as_recorded(request, model, run_meta)
     job = common.prepare(model, request)
-    check_outputs(model)  # again: the job may read a vocabulary
     if run_meta is not None:
         job.device = recorded_runs.device_of(run_meta)
     counted = profiling.count(job, settings(), run_meta)
@@ -365,16 +371,13 @@ def tabulate(paths: list[str], request: Request, is_timed: bool) -> int:
         timer.measure()
 
     rows = []
-    files_read = [file for path in paths for file in locate.companions(path)]
     cases = itertools.product(paths, sizes)
     for (path, size), counted in zip(cases, found, strict=True):
         if isinstance(counted, str):
             rows.append(Row(path, size, models_table.failed(path, counted)))
         else:
-            files_read += counted.job.model.files
             own_result = profiling.result_of(counted, settings())
             rows.append(Row(path, size, own_result))
-    files.check_outputs([FLAGS.json], [*paths, *files_read, FLAGS.rules])
     result = models_table.make_result(rows)
     json_files.emit(result, models_table.report(rows, FLAGS.format), FLAGS.json)
 
@@ -402,7 +405,6 @@ def profile(paths: list[str]) -> int:
     if len(paths) > 1 or FLAGS.vary:
         return tabulate(paths or [request.path], request, wants_timing(asked))
     model = common.load_model(request)
-    check_outputs(model)
     if FLAGS.list_io:
         listing = list_io.make_result(model)
         json_files.emit(listing, list_io.report(listing), FLAGS.json)

@@ -32,7 +32,7 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, files, machine, shared_flags
+    from tfgauge.base import cli, machine, outputs, shared_flags
     from tfgauge.base.errors import UserError
     from tfgauge.formats import locate_graph
     from tfgauge.graph import model_flags
@@ -147,6 +147,7 @@ flags.DEFINE_float(
     flag_values=FLAGS,
 )
 shared_flags.define_format(FLAGS, ["text", "markdown", "csv"])
+shared_flags.define_json(FLAGS)
 model_flags.define(FLAGS)
 
 
@@ -317,8 +318,9 @@ def bench(paths: list[str]) -> int:
     )
     if plan.is_lite:
         lite_jobs.refuse_given(FLAGS, NOT_FOR_LITE)
-    outputs = [FLAGS.json, TIMELINE if FLAGS.dump_timeline else None]
-    files.check_outputs(outputs, [request.path])
+    if FLAGS.dump_timeline:
+        outputs.check(TIMELINE, outputs.TIMELINE)
+        outputs.check_apart([TIMELINE, FLAGS.json])
 
     trials = Trials()
     interrupted = False
@@ -336,14 +338,13 @@ def bench(paths: list[str]) -> int:
             f"No setting could be measured: {trials.compared[0].error}"
         )
     ready = trials.measured()[0].workers[0]
-    files.check_outputs(outputs, ready.model_files)
 
     result = make_result(plan, trials, FLAGS.tune, FLAGS.max_p99_ms)
     if interrupted:
         result["warnings"].append("Interrupted: the figures are partial.")
     elif FLAGS.dump_timeline:
         timeline = workers.timeline(plan, setting_to_trace(trials, result))
-        files.write(TIMELINE, timeline)
+        outputs.write(TIMELINE, outputs.TIMELINE, timeline)
     report = thread_report.report(ready.heading, result, FLAGS.format)
     json_files.emit(result, report, FLAGS.json)
     if interrupted:

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from tfgauge import common, profiling
-from tfgauge.base import console, files
+from tfgauge.base import console, outputs
 from tfgauge.base.errors import UserError
 from tfgauge.count import op_times
 from tfgauge.graph.job import Request
@@ -28,13 +28,24 @@ from tfgauge.tfprof.view_protos import ViewProto
 DEFAULT_OPTIONS = copy.deepcopy(view_options.PARAMS)
 
 
+def _check_outputs(options: Options) -> None:
+    if options.output == "file":
+        outputs.check(options.output_path, outputs.VIEWS)
+    elif options.output == "timeline":
+        outputs.check(options.output_path, outputs.TIMELINE)
+        outputs.check_apart([options.output_path, options.dump_to_file])
+    if options.dump_to_file:
+        outputs.check(options.dump_to_file, outputs.VIEWS)
+
+
 def _deliver_view(text: str, options: Options, run_meta: RunMetadata) -> None:
     if options.output == "file":
-        files.write(options.output_path, text + "\n")
+        outputs.write(options.output_path, outputs.VIEWS, text + "\n")
     elif options.output == "timeline":
-        files.write(options.output_path, traces.chrome_trace(run_meta))
+        trace = traces.chrome_trace(run_meta)
+        outputs.write(options.output_path, outputs.TIMELINE, trace)
     if options.dump_to_file:
-        files.write(options.dump_to_file, text + "\n")
+        outputs.write(options.dump_to_file, outputs.VIEWS, text + "\n")
     elif options.output == "stdout":
         console.say(text)
 
@@ -65,6 +76,7 @@ def print_model_analysis(
     except UserError as error:
         raise tf.errors.InvalidArgumentError(None, None, str(error)) from None
     options = view_options.check(tfprof_options)
+    _check_outputs(options)
 
     request = Request(whole_graph=True)
     if isinstance(graph, str | os.PathLike):
@@ -82,9 +94,6 @@ def print_model_analysis(
         raise UserError("A timeline needs the run_meta of a traced run.")
 
     job = common.prepare(model, request)
-    files.check_outputs(
-        {options.output_path, options.dump_to_file}, model.files
-    )
     table = profiling.count(job, Settings(static=True), run_meta).table
     # Only what the trace and the op log add is passed on, since nothing runs.
     earlier_warnings = len(job.warnings)

@@ -1,6 +1,7 @@
 """What someone with a GPU gets, from a mocked device list and a made trace."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from support.builders import dense, flat_device, graph_file, v1
 from support.random_models import write
-from support.tools import cost_result, error, result, run
+from support.tools import cost_result, error, process, result, run
 from tfgauge import common
 from tfgauge.cost import prediction
 from tfgauge.graph.job import Request
@@ -124,3 +125,17 @@ def test_copies_are_charged():
     times = {layer["name"]: layer["time_us"] for layer in found["layers"]}
     assert times == {"layer": 3 + 7, "memcpy": 5}
     assert found["machine"]["device"].startswith("GPU")
+
+
+def test_a_calling_program_keeps_its_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    Path("mine.py").write_text(
+        "import os\nopen('seen', 'w').write(os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
+    path = graph_file(dense)
+    common.load_model(Request(path, cpu_only=True))
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"
+    result("model_prof", path, "--cpu", "--import", "mine.py")
+    assert Path("seen").read_text() == "0,1"
+    process("model_prof", path, "--cpu", "--import", "mine.py")
+    assert Path("seen").read_text() == "-1"

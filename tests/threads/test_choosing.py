@@ -76,7 +76,6 @@ def trial(intra, times_ms):
     """A setting that ran once in each round, and took these times."""
     ready = Ready(
         model_path="model",
-        model_files=[],
         computation={},
         heading="",
         warnings=[],

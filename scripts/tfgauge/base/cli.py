@@ -4,7 +4,6 @@ import contextlib
 import gc
 import math
 import os
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from absl import flags
 
 from tfgauge import __version__
-from tfgauge.base import console, files, flag_syntax, processes, tf_logs
+from tfgauge.base import (
+    console,
+    files,
+    flag_syntax,
+    outputs,
+    processes,
+    tf_logs,
+)
 from tfgauge.base.errors import UserError, first_line
 
 Command = Callable[[list[str]], int]  # takes the paths, returns the status
@@ -23,17 +29,6 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpfull"}
-
-
-def _protect_flagfiles(argv: Sequence[str], defined: flags.FlagValues) -> None:
-    """A flag file is an input too: no flag may name it as an output."""
-    # The words are joined by NUL, to match both --flagfile=A and --flagfile A.
-    flagfiles = re.findall(r"-flagfile[=\0]([^\0]+)", "\0".join(argv))
-    if not flagfiles:
-        return
-    for value in defined.flag_values_dict().values():
-        if isinstance(value, str) and os.path.isfile(value):
-            files.check_outputs([value], flagfiles)
 
 
 def _parse_flags(defined: flags.FlagValues, words: list[str]) -> list[str]:
@@ -60,7 +55,7 @@ def _execute(
         console.say(f"tfgauge {__version__}")
         return DONE
     paths = _parse_flags(defined, words)
-    _protect_flagfiles(argv, defined)
+    outputs.check_flags(defined)
     return command(paths)
 
 

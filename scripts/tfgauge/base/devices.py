@@ -2,14 +2,16 @@
 
 import os
 
-from tfgauge.base import tf_logs
+from tfgauge.base import processes, tf_logs
 
 CPU = "CPU"
 
 
 def hide_gpus() -> None:
-    """Keep TensorFlow from claiming a GPU, unless it has looked already."""
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    """Keep TensorFlow from claiming a GPU. That cannot be undone, so a program
+    that calls us keeps its own."""
+    if processes.is_ours():
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 def chosen(cpu_only: bool) -> str:

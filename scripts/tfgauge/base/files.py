@@ -1,4 +1,4 @@
-"""Read files in any common encoding, and write them atomically.
+"""Read files and list folders.
 
 A path with a scheme (file://, gs://, ...) goes through tf.io.gfile.
 """
@@ -7,9 +7,7 @@ import codecs
 import contextlib
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
 from tfgauge.base import tf_logs
@@ -115,67 +113,3 @@ def decode(data: bytes) -> str:
     else:
         encoding = "utf-8-sig"
     return re.sub(r"\r\n?", "\n", data.decode(encoding, "replace"))
-
-
-def _is_one_of(path: str, others: list[str]) -> bool:
-    """Is this one of those files, by whatever name or link?"""
-    if not os.path.exists(path):
-        return False
-    return any(os.path.samefile(path, other) for other in others)
-
-
-def check_outputs(
-    outputs: Iterable[str | None], inputs: Iterable[str | None]
-) -> None:
-    """Refuse, before the work, outputs that can't or mustn't be written.
-
-    A flag that was not given may stand in either list as None.
-    """
-    given = [tidy(path.removeprefix("file://")) for path in inputs if path]
-    protected = [path for path in given if os.path.isfile(path)]
-    taken = set()
-    for path in outputs:
-        if not path or path == "-":
-            continue
-        real = os.path.realpath(tidy(path))
-        if has_scheme(path) or os.path.isdir(real):
-            raise UserError(f"Cannot write {path}: name a local file.")
-        if not os.path.isdir(os.path.dirname(real)):
-            raise UserError(f"Cannot write {path}: its folder does not exist.")
-        if _is_one_of(real, protected):
-            raise UserError(
-                f"{path} is an input of this command and will not be "
-                "overwritten. Name another file."
-            )
-        if real in taken:
-            raise UserError(f"{path} is named for two different outputs.")
-        taken.add(real)
-
-
-def _as_bytes(content: str | bytes | Iterator[str]) -> Iterator[bytes]:
-    if isinstance(content, bytes):
-        yield content
-    elif isinstance(content, str):
-        yield content.encode("utf-8", "backslashreplace")
-    else:
-        for piece in content:
-            yield from _as_bytes(piece)
-
-
-def write(path: str, content: str | bytes | Iterator[str]) -> None:
-    """Write a file whole or not at all. A long text may come in pieces."""
-    path = tidy(path)
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device
-        with open(path, "wb") as stream:
-            stream.writelines(_as_bytes(content))
-        return
-    real = os.path.realpath(path)
-    try:
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(real)) as folder:
-            with open(os.path.join(folder, "part"), "wb") as part:
-                part.writelines(_as_bytes(content))
-            if os.path.exists(real):
-                shutil.copymode(real, part.name)
-            os.replace(part.name, real)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from None

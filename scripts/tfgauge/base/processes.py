@@ -16,6 +16,13 @@ _TERMINATED = 128 + signal.SIGTERM
 _SCRATCH_PREFIX = "tfgauge-"
 _ALSO = "also-remove"  # starts the name of a link to another folder
 
+_is_ours = False
+
+
+def is_ours() -> bool:
+    """Is this a process of tfgauge's own, and no program that calls it?"""
+    return _is_ours
+
 
 def _when_done(wait: Callable[[], object], then: Callable[[], object]) -> None:
     """When wait() returns, call then() and exit. This takes a thread, since
@@ -29,10 +36,12 @@ def _when_done(wait: Callable[[], object], then: Callable[[], object]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def end_with_parent() -> None:
-    """Make a multiprocessing worker exit when its parent does."""
+def become_worker() -> None:
+    """What a multiprocessing worker does first. It ends with its parent."""
     import multiprocessing
 
+    global _is_ours
+    _is_ours = True
     if parent := multiprocessing.parent_process():
         _when_done(parent.join, then=lambda: None)
 
@@ -147,6 +156,8 @@ def run_as_main(work: Callable[[], int], guard: bool) -> int:
 
     With `guard` a child does it, so that a native abort is a UserError.
     """
+    global _is_ours
+    _is_ours = True
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     with _scratch_folder() as scratch:
         if guard and sys.platform == "linux":

@@ -5,6 +5,8 @@ Those that describe a model are in graph/model_flags.py.
 
 from absl import flags
 
+from tfgauge.base import outputs
+
 
 def define_format(into: flags.FlagValues, formats: list[str]) -> None:
     flags.DEFINE_enum(
@@ -12,12 +14,14 @@ def define_format(into: flags.FlagValues, formats: list[str]) -> None:
     )
 
 
-def define_json(into: flags.FlagValues) -> None:
-    flags.DEFINE_string(
+def define_json(
+    into: flags.FlagValues, kind: outputs.Kind = outputs.RESULT
+) -> None:
+    outputs.define(
+        into,
         "json",
-        None,
+        kind,
         "Write the result as JSON too; - prints it in place of the text.",
-        flag_values=into,
     )
 
 

@@ -22,12 +22,6 @@ _SHARD_SUFFIX = r"-\d{5}-of-\d{5}$"
 _CHECKPOINT_SUFFIX = re.compile(
     rf"(\.index|\.meta|\.data{_SHARD_SUFFIX}|{_SHARD_SUFFIX})$"
 )
-_COMPANION_NAMES = (
-    *SAVED_MODEL_NAMES,
-    "checkpoint",
-    "fingerprint.pb",
-    "keras_metadata.pb",
-)
 
 
 def prefix_of(path: str) -> str:
@@ -280,18 +274,3 @@ def model_folder(weights: str, given: str) -> str | None:
     folder = os.path.dirname(folder)
     graphs = [os.path.join(folder, each) for each in SAVED_MODEL_NAMES]
     return folder if any(map(files.is_file, graphs)) else None
-
-
-def companions(path: str) -> list[str]:
-    """The files of the checkpoint or model here, to protect from outputs."""
-    folder = os.path.dirname(path)
-    if os.path.basename(folder) == "variables":
-        folder = os.path.dirname(folder)
-    found = [path, prefix_of(path)]
-    for subfolder in "variables", "assets":
-        found += files.list_dir(os.path.join(folder, subfolder))
-    for other in files.list_dir(folder):
-        is_checkpoint_file = prefix_of(other) != other
-        if is_checkpoint_file or os.path.basename(other) in _COMPANION_NAMES:
-            found.append(other)
-    return found

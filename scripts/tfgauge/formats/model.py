@@ -120,5 +120,4 @@ class Model:
     inner_layers: list[Layer] = field(default_factory=list)
     stacks: dict[str, Stack] = field(default_factory=dict)  # by node
     devices: dict[str, str] = field(default_factory=dict)  # as the file pins
-    files: list[str] = field(default_factory=list)  # never to be overwritten
     warnings: list[str] = field(default_factory=list)

@@ -38,7 +38,6 @@ def _read_fit_settings(model: Model) -> None:
     path = os.path.join(os.path.dirname(model.path), "keras_metadata.pb")
     if not files.is_file(path):
         return
-    model.files.append(path)
     with contextlib.suppress(Damaged, ValueError, LookupError, TypeError):
         for saved in encoding.submessages(files.read(path), _OBJECTS):
             if encoding.text_field(saved, _PATH) == "root":

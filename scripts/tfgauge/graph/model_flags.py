@@ -127,7 +127,6 @@ def define(into: flags.FlagValues) -> None:
     _define_training(into)
     _define_code(into)
     _define_how_to_run(into)
-    shared_flags.define_json(into)
     shared_flags.define_tf_logs(into)
 
 

@@ -12,7 +12,6 @@ from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
     attr,
-    by_name,
     make_constant,
     make_node,
     output_dtypes,
@@ -70,19 +69,6 @@ def _find_vocabulary(model: Model, written: str) -> str | None:
     return next(filter(files.is_file, places), None)
 
 
-def vocabularies(model: Model) -> list[str]:
-    """The files that the model's tables are filled from, if they exist."""
-    nodes = by_name(model.graph)
-    found = []
-    for filler in _table_fillers(nodes):
-        if "TextFile" not in filler.op:
-            continue
-        value = walk.const_value(nodes, filler.input[1])
-        if value is not None and value.size == 1:
-            found.append(_find_vocabulary(model, os.fsdecode(value.item())))
-    return [path for path in found if path]
-
-
 def _fill_from_here(job: Job, nodes: Nodes, filler: Node) -> list[Node]:
     """Nodes to take the place of a filler that reads its author's disk."""
     value = walk.const_value(nodes, filler.input[1])
@@ -90,7 +76,6 @@ def _fill_from_here(job: Job, nodes: Nodes, filler: Node) -> list[Node]:
         return []
     written = os.fsdecode(value.item())
     if found := _find_vocabulary(job.model, written):
-        job.model.files.append(found)
         path = make_constant(f"{filler.name}/path", os.fsencode(found))
         inputs = [filler.input[0], path.name, *filler.input[2:]]
         return [path, rewired(filler, inputs)]

@@ -167,7 +167,6 @@ def _add_assets(weights: StoredWeights, folder: str, scopes: list[str]) -> None:
         elif weights.tree and name == _VOCABULARY:
             group = weights.tree.at(scopes)
             group.vocabulary = functools.partial(files.read, path)
-            weights.files.append(path)
 
 
 def _weights_of_hdf5(path: str) -> StoredWeights:

@@ -103,7 +103,7 @@ def _by_layer(store: H5Store, top: Any) -> dict[str, list[StoredArray]]:
 
 
 def _list_open_file(store: H5Store) -> StoredWeights:
-    weights = StoredWeights(store.path, [store.path])
+    weights = StoredWeights(store.path)
     top = store.file
     if "model_weights" in top:
         top = _subgroup(top, "model_weights")
@@ -124,9 +124,7 @@ def list_weights(store: H5Store) -> StoredWeights:
 def list_shards(index_path: str) -> StoredWeights:
     """The weights of a .weights.json, which says what file has each layer's."""
     tree = Group()
-    paths = [index_path]
     for store in keras_shards.open_shards(index_path):
-        paths.append(store.path)
         with store.file:
             _add_to_tree(tree, store)
-    return StoredWeights(index_path, paths, tree=tree)
+    return StoredWeights(index_path, tree=tree)

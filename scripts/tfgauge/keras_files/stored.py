@@ -47,7 +47,6 @@ class StoredWeights:
     """One of `tree`, `by_layer` and `named` is set, as the format has it."""
 
     path: str
-    files: list[str]
     tree: Group | None = None  # .keras and .weights.h5
     by_layer: dict[str, list[StoredArray]] | None = None  # the older .h5
     named: list[StoredArray] | None = None  # TF.js

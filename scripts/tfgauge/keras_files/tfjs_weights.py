@@ -58,7 +58,7 @@ def _why_absent(paths: list[str], needed_bytes: int) -> str:
 def list_weights(path: str, manifest: list[Settings]) -> StoredWeights:
     """The manifest has every shape, so it serves without its shards too."""
     arrays = []
-    weights = StoredWeights(path, [path])
+    weights = StoredWeights(path)
     for group in manifest:
         paths = [shard_path(path, name) for name in group["paths"]]
         start = 0
@@ -69,7 +69,6 @@ def list_weights(path: str, manifest: list[Settings]) -> StoredWeights:
                 StoredArray(entry["name"], shape, entry["dtype"], read)
             )
             start += _byte_count(entry)
-        weights.files += paths
         weights.why_absent = weights.why_absent or _why_absent(paths, start)
     weights.named = arrays
     return weights

@@ -21,7 +21,6 @@ from tfgauge.keras_layers.settings import is_keras_module
 @dataclasses.dataclass
 class UserCode:
     names: dict[str, Any] = field(default_factory=dict)  # all that it defines
-    files: list[str] = field(default_factory=list)
     runs_lambdas: bool = False  # the model's file is trusted too
 
     def custom_objects(self) -> dict[str, Any]:
@@ -135,8 +134,6 @@ def add_module(code: UserCode, module: ModuleType) -> None:
     for name, value in vars(module).items():
         if not name.startswith("__"):
             code.names[name] = value
-    if path := getattr(module, "__file__", None):
-        code.files.append(path)
 
 
 def load(sources: list[str], runs_lambdas: bool) -> UserCode:

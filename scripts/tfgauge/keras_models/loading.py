@@ -62,7 +62,6 @@ def _finish(
     model.in_training_mode = trace.is_training
     model.added_losses = trace.added_losses
     if stored:
-        model.files += stored.files
         model.weights_from = stored.path
         if stored.why_absent:
             model.why_no_weights = stored.why_absent

@@ -1,5 +1,6 @@
 """Measure this machine's kernels, once, and cache the result."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -207,6 +208,8 @@ def this_machine(config: ConfigProto, afresh: bool, notes: list[str]) -> Device:
         return device
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(path)  # it is ours, even if it is damaged
         device_files.save(device, path)
     except (UserError, OSError):
         notes.append(f"The calibration can't be cached at {path}.")

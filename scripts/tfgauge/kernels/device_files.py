@@ -11,7 +11,7 @@ import itertools
 import operator
 from typing import TYPE_CHECKING, TypedDict, cast
 
-from tfgauge.base import files
+from tfgauge.base import files, outputs
 from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
 from tfgauge.kernels import kernel_families
@@ -141,4 +141,4 @@ def slowed_by(device: Device, factor: float) -> Device:
 
 
 def save(device: Device, path: str) -> None:
-    files.write(path, json_files.dumps(device))
+    outputs.write(path, outputs.DEVICE, json_files.dumps(device))

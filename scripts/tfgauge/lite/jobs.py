@@ -18,7 +18,6 @@ FORMAT = "TFLite"
 
 def as_model(file: LiteFile) -> Model:
     model = Model(file.path or "(in memory)", FORMAT, graph=None, lite=file)
-    model.files.append(file.path)
     for key, signature in file.signatures.items():
         model.signatures[key] = Signature(
             inputs={name: name for name in signature.inputs},

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import cast
 
-from tfgauge.base import console, files
+from tfgauge.base import console, files, outputs
 from tfgauge.base.errors import UserError
 from tfgauge.results.common_keys import FORMAT_VERSION, Result
 
@@ -78,7 +78,7 @@ def dumps(content: Mapping[str, object]) -> str:
 def emit(result: Result, report: str, json_path: str | None) -> None:
     """Warnings to stderr, JSON where it was asked for, the report to stdout."""
     if json_path and json_path != "-":
-        files.write(json_path, _pieces(result))
+        outputs.write(json_path, outputs.RESULT, _pieces(result))
     for warning in result["warnings"]:
         console.warn(warning)
     if json_path == "-":

@@ -5,7 +5,7 @@ import os
 import zipfile
 from collections.abc import Iterable
 
-from tfgauge.base import data_types, files, new_files
+from tfgauge.base import data_types, files, new_files, outputs
 from tfgauge.base.errors import Damaged, UserError, first_line
 from tfgauge.checkpoints import locate, structured_roles
 from tfgauge.checkpoints.array_files import READ_ERRORS
@@ -77,7 +77,8 @@ def check_target(
             f"The copy has the format of {source}, so Keras could not load it "
             f"as {target}. Give it a name that ends in {needed}."
         )
-    files.check_outputs([*paths, json_path], locate.companions(source))
+    outputs.check_new(target)
+    outputs.check_apart([*paths, json_path])
 
 
 def _content(store: Store, name: str) -> Iterable[object]:

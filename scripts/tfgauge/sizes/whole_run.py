@@ -186,16 +186,6 @@ class _Lister:
         return row
 
 
-def files_of(folder: str) -> list[str]:
-    """The files of a folder's checkpoints, which no output may replace."""
-    found = []
-    for path in run_folders.members(folder):
-        found += locate.companions(path) + list(files.all_under(path))
-        with contextlib.suppress(UserError):
-            found += _open(path).own_files
-    return found
-
-
 def _size_of_folder(folder: str) -> int:
     """A file that has several names counts once."""
     paths = {os.path.realpath(path): path for path in files.all_under(folder)}

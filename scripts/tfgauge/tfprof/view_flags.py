@@ -4,6 +4,7 @@ import re
 
 from absl import flags
 
+from tfgauge.base import outputs
 from tfgauge.tfprof import view_options
 
 _REGEX_FLAGS = {
@@ -60,8 +61,8 @@ def define(into: flags.FlagValues) -> None:
         flag_values=into,
     )
     flags.DEFINE_bool("viz", None, "Gone; see --timeline.", flag_values=into)
-    flags.DEFINE_string(
-        "dump_to_file", None, "Write the views to this file.", flag_values=into
+    outputs.define(
+        into, "dump_to_file", outputs.VIEWS, "Write the views to this file."
     )
 
 

@@ -39,7 +39,6 @@ class Ready:
     """A worker's first answer, when it has loaded the model and warmed up."""
 
     model_path: str
-    model_files: list[str]
     computation: Computation
     heading: str
     warnings: list[str]

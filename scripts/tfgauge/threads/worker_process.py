@@ -200,7 +200,6 @@ def _serve(
     bench = _Bench(_runners_of_clients(runner, setting.clients), config)
     ready = Ready(
         model_path=job.model.path,
-        model_files=job.model.files,
         computation=description.computation(job),
         heading=description.heading(job, with_threads=False),
         warnings=job.warnings,
@@ -223,7 +222,7 @@ def _serve(
 def work(parent: Connection, plan: Plan, setting: Setting, load: Load) -> None:
     """All that a worker process does. Any failure is sent to the parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
-    processes.end_with_parent()
+    processes.become_worker()
     devices.hide_gpus()
     if sys.platform != "win32":
         import resource
