@@ -71,8 +71,6 @@ def test_a_page_replaces_a_page_and_no_result():
     assert run("html_report", "a.json").status == 0
     said = error("html_report", "-o", "a.json", BASELINE)
     assert "will not be overwritten" in said
-        "html_report", "-o", "a.json", BASELINE
-    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -16,12 +16,15 @@ import tensorflow as tf
 
 from support.builders import (
     SHARD,
+    checkpoint,
     dense,
     export,
     graph_file,
     needs_keras_3,
+    placeholder,
     save_tensors,
     v1,
+    variable,
 )
 from support.tools import ROOT, error, run, sizes_result
 from support.trained import (
@@ -361,3 +364,75 @@ def test_nothing_is_left_if_it_is_stopped(sent, files):
     )
     assert done.returncode in (128 + sent, -sent), done.stderr
     assert sorted(Path().rglob("*")) == before
+
+
+def bert_style(loss):
+    """An optimizer of plain assignments, with no Apply op."""
+    for weight in v1.trainable_variables():
+        name = f"{weight.op.name}/adam_m"
+        mean = v1.Variable(tf.zeros(weight.shape), False, name=name)
+        new = 0.9 * mean + tf.gradients(loss, weight)[0]
+        tf.group(mean.assign(new), weight.assign(weight - new))
+
+
+@pytest.mark.parametrize("use_resource", [True, False])
+@pytest.mark.parametrize(
+    ("train", "slots"),
+    [
+        (v1.train.GradientDescentOptimizer(0.1).minimize, []),
+        (v1.train.AdagradOptimizer(0.1).minimize, ["Adagrad"]),
+        (bert_style, ["adam_m"]),
+    ],
+)
+def test_the_graph_shows_what_is_only_named_like_a_slot(
+    train, slots, use_resource
+):
+    def build():
+        y = placeholder([1, 4])
+        for name in "w", "w/Momentum", "w/Adam":
+            y @= variable(
+                name,
+                [4, 4],
+                trainable=name != "w/Adam",
+                use_resource=use_resource,
+            )
+        train(tf.reduce_sum(y))
+
+    source = checkpoint(build)
+    assert sizes_result(source)["inference_bytes"] == 3 * 64
+    shrink(source, "small")
+    assert keys_of("small") == {"w", "w/Momentum", "w/Adam"}
+    assert len(keys_of(source)) == 3 + 2 * len(slots)
+
+
+def test_a_graph_in_text_is_read_too():
+    source = checkpoint(lambda: variable("w", [2]) + variable("w/Adam", [2]))
+    meta = Path(source + ".meta")
+    meta.write_text(str(v1.MetaGraphDef.FromString(meta.read_bytes())))
+    assert shrink(source, "small")["dropped"] == []
+
+
+def test_a_longer_word_or_another_shape_is_no_slot():
+    tensors = {"w": [1.0], "w/Adamantium": [1.0], "w/Adam": [1.0, 2.0]}
+    source = save_tensors(**tensors)
+    assert sizes_result(source)["inference_bytes"] == 4 * 4
+    assert shrink(source, "small")["dropped"] == []
+
+
+def test_a_tensor_in_slices_over_several_shards():
+    values = np.arange(12, dtype="f4").reshape(4, 3)
+    save_tensors("./part0", first=[1.0])
+    for part, rows in (1, "0,2"), (2, "2,2"):
+        tf.raw_ops.SaveV2(
+            prefix=f"./part{part}",
+            tensor_names=["w"],
+            shape_and_slices=[f"4 3 {rows}:-"],
+            tensors=[values[2 * part - 2 : 2 * part]],
+        )
+    tf.raw_ops.MergeV2Checkpoints(
+        checkpoint_prefixes=[f"./part{part}" for part in range(3)],
+        destination_prefix="./whole",
+        delete_old_dirs=False,
+    )
+    shrink("whole", "small")
+    assert np.array_equal(tf.train.load_variable("small", "w"), values)

@@ -15,8 +15,9 @@ ROLES = ("weights", "optimizer", "moving_averages", "iterator", "bookkeeping")
 FOR_INFERENCE = ("weights", "assets", "graph_constants")
 
 SLOT_SUFFIX = re.compile(
-    r"(Adam\w*|Nadam|RAdam|LazyAdam|Ada(grad\w*|delta|factor\w*|Belief|Max)"
-    r"|RMSProp|Ftrl|LAMB|LARS\w*|ProximalAdagrad|\w*Momentum|adam_[mv])"
+    r"((Lazy|R)?Adam(W|ax|WeightDecay)?|Nadam|adam_[mv]|RMSProp|Ftrl|LAMB|LARS"
+    r"|Ada(grad(DA)?|delta|factor|Belief|Max)|ProximalAdagrad"
+    r"|(Keras|Nesterov|SGD|LARS)?MomentumW?)"
     r"(Optimizer)?(_\d+)?"
 )
 _AVERAGE_SUFFIX = re.compile(
@@ -103,6 +104,16 @@ def variable_of(name: str, named: dict[str, Tensor]) -> Tensor | None:
     return None
 
 
+def _fits(slot: Tensor, variable: Tensor | None, suffix: str) -> bool:
+    """A slot has its variable's shape. Adafactor's may lack one of its axes."""
+    if variable is None:
+        return False
+    shape = variable.shape
+    if suffix.startswith("Adafactor"):
+        return slot.shape in (shape, shape[:-1], shape[:-2] + shape[-1:])
+    return slot.shape == shape
+
+
 def _shared_suffixes(named: dict[str, Tensor]) -> set[str]:
     """An optimizer of any name gives several variables a slot of one suffix."""
     counts: Counter[str] = Counter()
@@ -130,7 +141,7 @@ def assign_by_names(tensors: dict[str, Tensor]) -> None:
         if _AVERAGE_SUFFIX.fullmatch(suffix) and variable_of(name, named):
             return "moving_averages"
         is_slot = suffix in shared_suffixes or SLOT_SUFFIX.fullmatch(suffix)
-        if is_slot and variable_of(name, named):
+        if is_slot and _fits(tensor, variable_of(name, named), suffix):
             return "optimizer"
         if is_in_scope(name, optimizers):
             return role_in_optimizer(tensor)

@@ -95,7 +95,7 @@ def _copy_data(
             continue
         message = dict(read_fields(entry))
         if SLICES in message:  # the slices' own entries have its data
-            yield key, entry
+            yield key, protos.without(entry, [SHARD_ID, OFFSET])
             continue
         offset = protos.number_field(OFFSET, file.tell())
         if name == OBJECT_GRAPH and dropped:

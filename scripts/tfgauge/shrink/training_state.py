@@ -2,7 +2,7 @@
 
 A role is only a good guess. Nothing is dropped unless the file's structure
 shows it to be training state, or, where a file has only names, it has both an
-optimizer's suffix and its variable's shape.
+optimizer's suffix and its variable's shape, and no graph says otherwise.
 """
 
 import re
@@ -40,7 +40,8 @@ def _slots_by_name(store: Store) -> set[str]:
     for name, tensor in store.tensors.items():
         variable = roles.variable_of(name, store.tensors)
         has_suffix = roles.SLOT_SUFFIX.fullmatch(name.rpartition("/")[2])
-        if has_suffix and variable and variable.shape == tensor.shape:
+        is_slot = has_suffix and tensor.role == "optimizer"
+        if is_slot and variable and variable.shape == tensor.shape:
             variables[name] = variable.name
     return variables.keys() - variables.values()  # those are trained themselves
 

@@ -6,7 +6,7 @@ from collections import Counter
 from tfgauge.base import files
 from tfgauge.base.errors import first_line
 from tfgauge.checkpoints.store import LARGE_BYTES, Attachment, Store
-from tfgauge.sizes import large_constants
+from tfgauge.sizes import saved_graph
 
 _KERAS_WEIGHTS = "model.weights.h5"
 
@@ -40,7 +40,7 @@ def add_folder(store: Store, folder: str) -> None:
     store.own_files += [os.path.join(folder, name) for name in sizes]
     if "saved_model.pb" in sizes:
         graph = os.path.join(folder, "saved_model.pb")
-        for size, name in large_constants.find(graph, is_saved_model=True):
+        for size, name in saved_graph.large_constants(graph):
             store.attachments.append(Attachment(name, "graph_constants", size))
             sizes["saved_model.pb"] -= size
     _sort_in(store, sizes)

@@ -17,7 +17,7 @@ from tfgauge.results.sizes_keys import (
     TensorRow,
     title_of,
 )
-from tfgauge.sizes import attachments, large_constants
+from tfgauge.sizes import attachments, saved_graph
 
 KERAS_FORMATS = ("Keras archive", "HDF5", "sharded HDF5")
 
@@ -36,6 +36,8 @@ def open_whole(source: str, given: str) -> Store:
         from tfgauge.sizes import keras_names  # which imports numpy
 
         keras_names.add_labels(store)
+    if store.roles_from == "names" and locate.is_checkpoint(source):
+        saved_graph.correct_slots(store)
     if store.format == "Keras archive":
         attachments.add_members(store)
     elif (folder := locate.model_folder(source, given)) is not None:
@@ -167,7 +169,7 @@ def warnings_about(store: Store) -> list[str]:
     if store.cut_off:
         names = name_a_few(sorted(store.cut_off))
         found.append(f"The data is cut off, in {names}.")
-    return found + large_constants.bloat_warnings(store.path + ".meta")
+    return found + saved_graph.bloat_warnings(store.path + ".meta")
 
 
 # Sums.
