@@ -19,7 +19,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tfgauge.base import devices, files, tf_logs
-from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.errors import BeingWritten, UserError, first_line
 from tfgauge.calls import arguments
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
@@ -124,8 +124,10 @@ def _add_weights(
     model.store_given = bool(request.weights)
     try:
         model.store = open_store(path)
+        model.store.refuse_damage()
     except UserError as error:
-        if model.store_given and not isinstance(error, LfsPointerError):
+        is_bad = model.store_given and not isinstance(error, LfsPointerError)
+        if is_bad or isinstance(error, BeingWritten):
             raise
         notes.append(str(error))
 

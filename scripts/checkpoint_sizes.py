@@ -204,7 +204,11 @@ def add_diff(result: SizesResult, old: Store, new: Store) -> None:
             "differently, so compare files of one format."
         )
     result["other"] = new.path
-    result["diff"] = tensor_diff.diff(old, new, pairs)
+    with old.watch, new.watch:
+        for store in old, new:
+            if damage := store.find_damage():
+                raise UserError(f"In {store.path}: {damage[0]}.")
+        result["diff"] = tensor_diff.diff(old, new, pairs)
 
 
 def as_warnings(problems: list[str]) -> list[str]:
@@ -242,8 +246,7 @@ def examine(path: str) -> tuple[SizesResult, int]:
         add_diff(result, listed.store, new)
     if FLAGS.check:
         return result, cli.CHECK_FAILED if problems else cli.DONE
-    is_damaged = any("damage" in row for row in listed.rows)
-    return result, cli.BAD_INPUT if is_damaged else cli.DONE
+    return result, cli.BAD_INPUT if listing.damage_in(listed) else cli.DONE
 
 
 def explain_checkpoint(path: str) -> int:

@@ -13,7 +13,7 @@ import pytest
 from support import keras_configs, networks
 from support.builders import LFS_POINTER, needs_keras_3
 from support.tools import computed, error, result
-from tfgauge.checkpoints.array_files import H5Store
+from tfgauge.checkpoints.hdf5_store import H5Store
 
 
 @pytest.fixture

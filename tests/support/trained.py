@@ -62,3 +62,12 @@ def save(model, path):
     else:
         model.save(path)
     return path
+
+
+def with_endless_heap(path):
+    """HDF5 keeps strings in a heap. If its first entry is free space of no
+    size, the library never gets past it."""
+    data = bytearray(Path(path).read_bytes())
+    first_entry = data.index(b"GCOL") + 16
+    data[first_entry : first_entry + 16] = bytes(16)
+    Path(path).write_bytes(data)

@@ -11,6 +11,14 @@ class UserError(ValueError):
     """Bad usage or bad input: a few lines, no traceback, exit status 2."""
 
 
+class NotRead(UserError):
+    """A file is refused for a reason that says nothing against it."""
+
+
+class BeingWritten(NotRead):
+    """A file changed while it was read, or its writer has not finished."""
+
+
 class Damaged(Exception):
     """The bytes are not what the format says they must be."""
 

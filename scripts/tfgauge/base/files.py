@@ -13,6 +13,15 @@ from typing import Any, BinaryIO, cast
 from tfgauge.base import tf_logs
 from tfgauge.base.errors import UserError, first_line
 
+# macOS writes ._NAME beside each file, on a disk or in an archive of another
+# system's.
+_LITTER = re.compile(
+    r"""\._.* | \.DS_Store | __MACOSX | \.Trash.* | \.ipynb_checkpoints | \.git
+    | \$RECYCLE\.BIN | System\ Volume\ Information | lost\+found | @eaDir
+    """,
+    re.VERBOSE,
+)
+
 
 def has_scheme(path: str) -> bool:
     return re.match(r"[a-zA-Z][\w+.-]+://", path) is not None
@@ -63,8 +72,18 @@ def size(path: str) -> int:
         return int(gfile.stat(path).length)
 
 
+def is_litter(path: str) -> bool:
+    """Is it one of the files that systems leave among people's own?"""
+    return _LITTER.fullmatch(os.path.basename(path)) is not None
+
+
 def list_dir(folder: str) -> list[str]:
-    """The paths in a folder, sorted; none if there is no such folder."""
+    """The paths in a folder, sorted and less any litter; none if there is no
+    such folder."""
+    return [path for path in _everything_in(folder) if not is_litter(path)]
+
+
+def _everything_in(folder: str) -> list[str]:
     if not is_dir(folder or "."):
         return []
     if has_scheme(folder):
@@ -78,10 +97,10 @@ def list_dir(folder: str) -> list[str]:
 def all_under(folder: str) -> Iterator[str]:
     """The files in a folder and its subfolders. No link to a folder is
     followed."""
-    for path in list_dir(folder):
+    for path in _everything_in(folder):
         if is_file(path):
             yield path
-        elif not os.path.islink(path):
+        elif not os.path.islink(path) and not is_litter(path):
             yield from all_under(path)
 
 

@@ -82,13 +82,13 @@ def _scratch_folder() -> Iterator[str | None]:
             _remove_scratch(folder)
 
 
-def _write_no_core_file() -> None:
+def write_no_core_file() -> None:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _exit_status(child: int) -> int:
+def exit_status(child: int) -> int:
     """Below 0 for a signal. The child is ended if the wait is cut short."""
     try:
         _, wait_status = os.waitpid(child, 0)
@@ -100,7 +100,7 @@ def _exit_status(child: int) -> int:
 
 
 def _wait_for(child: int) -> int:
-    status = _exit_status(child)
+    status = exit_status(child)
     if status == -signal.SIGTERM:
         return _TERMINATED
     if status < 0:
@@ -129,26 +129,8 @@ def _in_child_process(work: Callable[[], int], scratch: str | None) -> int:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _when_done(lambda: os.read(read_end, 1), then=clean_up)
     tempfile.tempdir = scratch
-    _write_no_core_file()
+    write_no_core_file()
     return work()
-
-
-def fatal_signal_of(action: Callable[[], object]) -> str:
-    """Try it in a child process, and name the signal that ends that, if any.
-
-    Any other failure is left for the real attempt to report.
-    """
-    if sys.platform != "linux":
-        return ""
-    child = os.fork()
-    if not child:
-        try:
-            _write_no_core_file()
-            action()
-        finally:
-            os._exit(0)
-    status = _exit_status(child)
-    return signal.Signals(-status).name if status < 0 else ""
 
 
 def run_as_main(work: Callable[[], int], guard: bool) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, dtype_name, numpy_dtype
-from tfgauge.base.errors import Damaged, UserError
+from tfgauge.base.errors import BeingWritten, Damaged, UserError
 from tfgauge.checkpoints import bundle_index, encoding, store
 from tfgauge.checkpoints.bundle_index import Part
 from tfgauge.checkpoints.encoding import extend_crc, masked_crc, read_varint
@@ -84,7 +84,8 @@ class BundleStore(Store):
         except Damaged as error:
             raise UserError(f"{index_path} is damaged: {error}.") from None
         self.entries = index.entries
-        self.shards = self.add_shards(prefix + ".data", index.shard_count)
+        self.shards = store.shard_paths(prefix + ".data", index.shard_count)
+        self.add_shards(self.shards)
         for name, entry in self.entries.items():
             size = sum(part.size for part in entry.parts)
             self.add(name, dtype_name(entry.dtype), entry.shape, size)
@@ -127,7 +128,7 @@ class BundleStore(Store):
                 file.seek(part.offset)
                 contents.append(file.read(part.size))
                 if len(contents[-1]) < part.size:
-                    raise UserError(f"{self.path} changed while it was read.")
+                    raise BeingWritten(f"{self.path} is being written.")
         return contents
 
     def _read_numbers(self, part: Part) -> Iterator[bytes]:

@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import zipfile
 from typing import Any
 
-from tfgauge.base import files
-from tfgauge.checkpoints.array_files import READ_ERRORS
+from tfgauge.base.errors import Damaged
+from tfgauge.checkpoints import archives
 from tfgauge.checkpoints.store import Store
 
 Settings = dict[str, Any]
@@ -16,12 +15,8 @@ def read(store: Store) -> Settings:
     """Empty for any other format, and if it is damaged."""
     if store.format != "Keras archive":
         return {}
-    with (
-        contextlib.suppress(*READ_ERRORS, RecursionError),
-        files.open_binary(store.path) as file,
-        zipfile.ZipFile(file) as archive,
-    ):
-        config = json.loads(archive.read("config.json"))
+    with contextlib.suppress(Damaged), archives.errors_as_damage():
+        config = json.loads(archives.read(store.path, archives.CONFIG))
         return config if isinstance(config, dict) else {}
     return {}
 

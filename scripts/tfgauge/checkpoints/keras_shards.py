@@ -6,8 +6,8 @@ from tfgauge.base import files
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError
 from tfgauge.checkpoints import locate
-from tfgauge.checkpoints.array_files import H5Store
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
+from tfgauge.checkpoints.hdf5_store import H5Store
 from tfgauge.checkpoints.store import Run, Store
 
 
@@ -22,15 +22,17 @@ def open_shards(index_path: str) -> Iterator[H5Store]:
 
 class ShardedStore(Store):
     def __init__(self, index_path: str) -> None:
-        self.shards = list(open_shards(index_path))
-        paths = [index_path, *(shard.path for shard in self.shards)]
-        super().__init__(index_path, "sharded HDF5", paths)
+        super().__init__(index_path, "sharded HDF5", [index_path])
+        self.add_shards(locate.keras_shards(index_path))
+        with self.watch:
+            self.shards = list(open_shards(index_path))
         self._shard_of: dict[str, H5Store] = {}
         for shard in self.shards:
             if repeated := self.tensors.keys() & shard.tensors:
                 raise UserError(
                     f"Two shards of {index_path} hold {min(repeated)}."
                 )
+            self.damage += shard.damage
             self.tensors |= shard.tensors
             self._shard_of |= dict.fromkeys(shard.tensors, shard)
 

@@ -11,7 +11,12 @@ import re
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
 from tfgauge.checkpoints import steps
-from tfgauge.checkpoints.file_kinds import FileKind, kind_of, read_json
+from tfgauge.checkpoints.file_kinds import (
+    FileKind,
+    ends_like_a_table,
+    kind_of,
+    read_json,
+)
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 MODEL_SUFFIXES = (".meta", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5")
@@ -37,10 +42,7 @@ def shards_of(stem: str) -> list[str]:
 
 
 def _is_table(path: str) -> bool:
-    try:
-        return files.is_file(path) and kind_of(path) is FileKind.TABLE
-    except UserError:
-        return False
+    return files.is_file(path) and ends_like_a_table(path)
 
 
 def is_checkpoint(prefix: str) -> bool:

@@ -3,7 +3,8 @@
 import contextlib
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.errors import Damaged, NotRead, UserError
+from tfgauge.base.watching import Watch
 from tfgauge.checkpoints import locate, roles, structured_roles
 from tfgauge.checkpoints.bundle_index import Unsupported
 from tfgauge.checkpoints.bundle_store import BundleStore
@@ -19,26 +20,40 @@ def _open_checkpoint(prefix: str) -> Store:
     return TensorFlowStore(prefix)
 
 
+def _read_array_file(path: str, kind: FileKind) -> Store:
+    # These import numpy, which listing a checkpoint does without.
+    if kind is FileKind.NPZ:
+        from tfgauge.checkpoints.array_files import NpzStore
+
+        return NpzStore(path)
+    if kind is FileKind.KERAS_JSON:
+        from tfgauge.checkpoints import tfjs_store
+
+        if store := tfjs_store.open_model(path):
+            return store
+        raise NotRead(
+            f"{path} is a model's architecture, with no weights. Pass a file "
+            "of Keras weights; model_prof reads this one."
+        )
+    from tfgauge.checkpoints.hdf5_store import H5Store
+    from tfgauge.checkpoints.keras_shards import ShardedStore
+
+    if kind is FileKind.KERAS_SHARDS:
+        return ShardedStore(path)
+    return H5Store(path, zipped=kind is not FileKind.HDF5)
+
+
 def _open_array_file(path: str, kind: FileKind) -> Store:
-    # It imports numpy, which listing a checkpoint does without.
-    from tfgauge.checkpoints import array_files, keras_shards
+    from tfgauge.checkpoints.archives import errors_as_damage
 
     try:
-        if kind is FileKind.NPZ:
-            return array_files.NpzStore(path)
-        if kind is FileKind.KERAS_SHARDS:
-            return keras_shards.ShardedStore(path)
-        return array_files.H5Store(path, zipped=kind is not FileKind.HDF5)
-    except UserError:
-        raise
-    except array_files.READ_ERRORS as error:
-        raise UserError(
-            f"{path} is cut off or damaged: {first_line(error)}."
-        ) from None
+        with errors_as_damage():
+            return _read_array_file(path, kind)
+    except Damaged as error:
+        raise UserError(f"{path} is cut off or damaged: {error}.") from None
 
 
-def open_store(path: str) -> Store:
-    """Open what locate.find_weights found, and give each tensor its role."""
+def _open(path: str) -> Store:
     kind = FileKind.TABLE if locate.is_checkpoint(path) else kind_of(path)
     if kind is FileKind.TABLE:
         store = _open_checkpoint(path)
@@ -50,21 +65,23 @@ def open_store(path: str) -> Store:
         from tfgauge.checkpoints.lite_store import LiteStore  # with numpy
 
         return LiteStore(path)  # which may have all its weights inside an op
-    elif kind is FileKind.KERAS_JSON:
-        raise UserError(
-            f"{path} is a model's architecture, or a TF.js model. Pass a file "
-            "of Keras weights; model_prof reads this one."
-        )
     else:
         store = _open_array_file(path, kind)
     if not store.tensors:
+        store.refuse_damage()
         raise UserError(f"{path} holds no weights or other tensors.")
 
     if kind in (*KERAS_KINDS, FileKind.KERAS_SHARDS):
         structured_roles.assign_in_keras_file(store.tensors)
     elif structured_roles.OBJECT_GRAPH in store.tensors:
         structured_roles.assign_in_tf2_checkpoint(store)
-    elif kind is not FileKind.PROTO:
+    elif kind not in (FileKind.PROTO, FileKind.KERAS_JSON):
         roles.assign_by_names(store.tensors)
         store.roles_from = "names"
     return store
+
+
+def open_store(path: str) -> Store:
+    """Open what find_weights found, and give each tensor its role."""
+    with Watch([path, path + ".index"]):
+        return _open(path)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tfgauge.base import files
 from tfgauge.base.data_types import Array
-from tfgauge.base.errors import Damaged
+from tfgauge.base.errors import Damaged, UserError
+from tfgauge.base.watching import Watch
 from tfgauge.checkpoints.file_kinds import is_lfs_pointer
 
 PIECE_BYTES = 2**20  # how much of a tensor is read at a time
@@ -54,6 +55,10 @@ def check_can_be_spelled_out(implied: int) -> None:
         raise Damaged(f"it repeats one value {implied:,} times")
 
 
+def shard_paths(stem: str, count: int) -> list[str]:
+    return [f"{stem}-{i:05}-of-{count:05}" for i in range(count)]
+
+
 def piece_elements() -> int:
     """How many elements a piece has where it is not cut by bytes."""
     return PIECE_BYTES // 4
@@ -67,10 +72,12 @@ class Store:
         self.format = form
         self.tensors: dict[str, Tensor] = {}
         self.own_files = list(own_files)
+        self.watch = Watch(own_files)
         self.disk_bytes = sum(files.size(own) for own in own_files)
         self.why_absent = ""  # set if the tensors are listed, but have no data
         self.is_lfs_pointer = False  # the data is absent for that reason
         self.cut_off: set[str] = set()  # tensors whose data ends too soon
+        self.damage: list[str] = []  # what else was seen on opening it
         self.roles_from = "structure"  # or "names", if it has nothing else
         self.warnings: list[str] = []
         self.attachments: list[Attachment] = []
@@ -83,9 +90,9 @@ class Store:
         self.tensors[name] = Tensor(name, dtype, tuple(shape), size)
         return self.tensors[name]
 
-    def add_shards(self, stem: str, count: int) -> list[str]:
-        """Add a checkpoint's data shards to its files. Returns their paths."""
-        paths = [f"{stem}-{i:05}-of-{count:05}" for i in range(count)]
+    def add_shards(self, paths: list[str]) -> None:
+        """Add the files that hold its data to its own."""
+        self.watch.add(paths)
         for path in paths:
             if not files.is_file(path):
                 self.why_absent = f"the data shard {path} is missing"
@@ -97,7 +104,25 @@ class Store:
             else:
                 self.own_files.append(path)
                 self.disk_bytes += files.size(path)
-        return paths
+
+    def find_damage(self) -> list[str]:
+        """What is damaged that reading each tensor would not show. This may
+        read the whole file."""
+        return self.damage
+
+    def refuse_damage(self) -> None:
+        if self.damage:
+            raise UserError(f"In {self.path}: {self.damage[0]}.")
+
+    def load(self, name: str) -> Array:
+        """A tensor for a model to compute with, maybe long after opening."""
+        with self.watch:
+            try:
+                return self.array(name)
+            except Damaged as error:
+                raise UserError(
+                    f"{name} in {self.path} is damaged: {error}."
+                ) from None
 
     def array(self, name: str) -> Array:
         """The whole of a tensor."""

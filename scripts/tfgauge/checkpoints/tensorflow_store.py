@@ -14,7 +14,7 @@ from tfgauge.base.errors import Damaged, UserError, first_line
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.encoding import varint_size
 from tfgauge.checkpoints.file_kinds import LfsPointerError
-from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.checkpoints.store import Store, Tensor, shard_paths
 
 
 class TensorFlowStore(Store):
@@ -37,7 +37,7 @@ class TensorFlowStore(Store):
     def _find_shards(self, stem: str) -> None:
         present = locate.shards_of(stem)
         count = int(present[0].rpartition("-of-")[2]) if present else 1
-        self.add_shards(stem, count)
+        self.add_shards(shard_paths(stem, count))
 
     def _require_data(self) -> None:
         message = f"Cannot read {self.path}: {self.why_absent}."

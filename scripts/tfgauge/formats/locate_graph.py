@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.errors import Damaged, UserError, name_a_few
 from tfgauge.checkpoints import locate
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 from tfgauge.checkpoints.locate import MODEL_SUFFIXES
@@ -34,12 +34,11 @@ def _is_architecture(path: str) -> bool:
 
 def _holds_a_model(path: str) -> bool:
     """Does this .h5 file hold a model, and not only weights?"""
-    import h5py
+    from tfgauge.checkpoints import hdf5_contents  # which imports h5py
 
     try:
-        with files.open_binary(path) as file, h5py.File(file, "r") as hdf5:
-            return "model_config" in hdf5.attrs
-    except OSError:
+        return "model_config" in hdf5_contents.read(path).groups[""]
+    except Damaged:
         return False
 
 

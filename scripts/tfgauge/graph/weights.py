@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfgauge.base import data_types
 from tfgauge.base.data_types import Array, dtype_name, is_float, numpy_dtype
-from tfgauge.base.errors import Damaged, UserError, name_a_few
+from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.base.shapes import is_known, show_shape
 from tfgauge.checkpoints.store import Store
 from tfgauge.formats.model import Model, ReadWeight
@@ -80,12 +80,7 @@ def _saved_places(model: Model) -> dict[str, _Place]:
 
 
 def _read(store: Store, place: _Place) -> Array:
-    try:
-        array = store.array(place.key)
-    except Damaged as error:
-        raise UserError(
-            f"{place.key} in {store.path} is damaged: {error}."
-        ) from None
+    array = store.load(place.key)
     if place.window:
         return array[place.window]
     return array

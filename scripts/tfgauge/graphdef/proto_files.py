@@ -7,6 +7,7 @@ from typing import Any
 
 from tfgauge.base import files, tf_logs
 from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.watching import Watch
 from tfgauge.graphdef.nodes import GraphDef
 
 MAX_BYTES = 2**31  # protobuf's own limit
@@ -107,5 +108,6 @@ def parse(path: str) -> ProtoFile:
     if files.size(path) > MAX_BYTES:
         raise UserError(f"{path} is over 2 GiB, more than any graph can be.")
     tf_logs.import_tensorflow()
-    data = files.read(path)
-    return _parse_binary(data) or _parse_text(path, data)
+    with Watch([path]):
+        data = files.read(path)
+        return _parse_binary(data) or _parse_text(path, data)

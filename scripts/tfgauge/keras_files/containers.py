@@ -3,31 +3,31 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import os
-import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, first_line
-from tfgauge.checkpoints import file_kinds
-from tfgauge.checkpoints.array_files import READ_ERRORS, H5Store
+from tfgauge.base.errors import Damaged, UserError
+from tfgauge.base.watching import Watch
+from tfgauge.checkpoints import archives, file_kinds, tfjs_store
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
-from tfgauge.keras_files import configs, hdf5_weights, tfjs_weights, values
+from tfgauge.checkpoints.hdf5_store import H5Store
+from tfgauge.keras_files import configs, hdf5_weights, values
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.network import LayerSpec, Settings
-from tfgauge.keras_files.stored import StoredWeights
+from tfgauge.keras_files.stored import StoredWeights, array_in
 
 MODEL_KINDS = (FileKind.KERAS_ZIP, FileKind.HDF5, FileKind.KERAS_JSON)
 WEIGHT_KINDS = (*MODEL_KINDS, FileKind.KERAS_SHARDS)
 
-_WEIGHTS_MEMBER = "model.weights.h5"
 _MARKS_OF_WEIGHTS = {"vars", "layer_names", "model_weights", "nb_layers"}
 _VOCABULARY = "vocabulary.txt"
 _INDEX_SUFFIXES = (".weights.json",)  # of sharded weights
 _HDF5_SUFFIXES = (".weights.h5", ".h5", ".hdf5")
-_BAD_DATA = (*READ_ERRORS, IndexError, AttributeError)
+_BAD_CONFIG = (ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
 @dataclasses.dataclass
@@ -42,68 +42,74 @@ class KerasFile:
 def _reading(
     path: str, problem: str = "is cut off or damaged"
 ) -> Iterator[None]:
+    with Watch([path]):
+        try:
+            with archives.errors_as_damage():
+                yield
+        except (Damaged, IndexError, AttributeError) as error:
+            raise UserError(f"{path} {problem}: {error}.") from None
+
+
+def _check_depth(path: str, config: Any) -> None:
+    """All that reads a config, ours or Keras's, goes down it by recursion."""
+    level = [config]
+    for _ in range(file_kinds.DEEPEST_JSON + 1):
+        dicts = [each.values() for each in level if isinstance(each, dict)]
+        lists = [each for each in level if isinstance(each, list)]
+        level = list(itertools.chain(*dicts, *lists))
+    if level:
+        raise file_kinds.too_deep(path)
+
+
+def _parse(path: str, text: str | bytes) -> Any:
     try:
-        yield
-    except UserError:
-        raise
-    except _BAD_DATA as error:
-        what = first_line(error)
-        if isinstance(error, KeyError) and " " not in what:
-            what = f"{what} is missing"
-        raise UserError(f"{path} {problem}: {what}.") from None
+        return json.loads(text)
+    except RecursionError:
+        raise file_kinds.too_deep(path) from None
 
 
-def _zip_member(path: str, name: str) -> bytes:
-    with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
-        return archive.read(name)
+# Configs.
 
 
-def _zip_names(path: str) -> list[str]:
-    with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
-        return archive.namelist()
+class _Stored(NamedTuple):
+    config: Any
+    version: str  # of the Keras that wrote it
+    training_config: str = ""  # as JSON, where it is kept apart
 
 
-@contextlib.contextmanager
-def _open_hdf5(path: str) -> Iterator[Any]:
-    import h5py
-
-    source = files.open_binary(path) if files.has_scheme(path) else path
-    with h5py.File(source, "r") as hdf5:
-        yield hdf5
-
-
-# Configs. Each reader returns the config and the version that wrote it.
-
-
-def _config_of_zip(path: str) -> tuple[Any, str]:
+def _config_of_zip(path: str) -> _Stored:
     version = ""
-    if "metadata.json" in _zip_names(path):
-        metadata = json.loads(_zip_member(path, "metadata.json"))
+    if "metadata.json" in archives.members(path):
+        metadata = json.loads(archives.read(path, "metadata.json"))
         version = str(metadata.get("keras_version", ""))
-    return json.loads(_zip_member(path, "config.json")), version
+    return _Stored(_parse(path, archives.read(path, archives.CONFIG)), version)
 
 
-def _config_of_hdf5(path: str) -> tuple[Any, str]:
-    with _open_hdf5(path) as hdf5:
-        text = hdf5.attrs.get("model_config")
-        has_weights = not _MARKS_OF_WEIGHTS.isdisjoint([*hdf5, *hdf5.attrs])
-        version = hdf5_weights.text_of(hdf5.attrs.get("keras_version", ""))
-    if text is None and has_weights:
-        raise _weights_alone(path)
-    if text is None:
-        raise UserError(
-            f"{path} is an HDF5 file with no Keras model. If it holds weights, "
-            "pass it as --model; checkpoint_sizes lists its arrays."
+def _config_of_hdf5(path: str) -> _Stored:
+    store = H5Store(path, zipped=False)
+    store.refuse_damage()
+    attributes = store.groups[""]
+    if "model_config" in attributes:
+        return _Stored(
+            _parse(path, attributes["model_config"]),
+            str(attributes.get("keras_version", "")),
+            attributes.get("training_config", ""),
         )
-    return json.loads(hdf5_weights.text_of(text)), version
+    if not _MARKS_OF_WEIGHTS.isdisjoint([*store.groups, *attributes]):
+        raise _weights_alone(path)
+    raise UserError(
+        f"{path} is an HDF5 file with no Keras model. If it holds weights, "
+        "pass it as --model; checkpoint_sizes lists its arrays."
+    )
 
 
-def _config_of_json(path: str) -> tuple[Any, str]:
+def _config_of_json(path: str) -> _Stored:
     config = file_kinds.read_json(path)
     if not isinstance(config, dict):
-        return config, ""
+        return _Stored(config, "")
     outer = config.get("modelTopology", config)  # as TF.js wraps it
-    return outer.get("model_config", outer), str(outer.get("keras_version", ""))
+    version = str(outer.get("keras_version", ""))
+    return _Stored(outer.get("model_config", outer), version)
 
 
 def _weights_alone(path: str) -> UserError:
@@ -113,48 +119,43 @@ def _weights_alone(path: str) -> UserError:
     )
 
 
-def _training_config_of_hdf5(path: str) -> Any:
-    with _open_hdf5(path) as hdf5:
-        return json.loads(hdf5_weights.text_of(hdf5.attrs["training_config"]))
-
-
-def _compiled_with(path: str, kind: FileKind, config: Any) -> Settings:
+def _compiled_with(stored: _Stored) -> Settings:
     """The arguments of compile(); empty if they are absent or unreadable."""
-    with contextlib.suppress(*_BAD_DATA):
-        if kind is FileKind.HDF5:
-            return dict(values.decode(_training_config_of_hdf5(path)))
-        return dict(values.decode(config["compile_config"]))
+    with contextlib.suppress(*_BAD_CONFIG):
+        if stored.training_config:
+            return dict(values.decode(json.loads(stored.training_config)))
+        return dict(values.decode(stored.config["compile_config"]))
     return {}
 
 
 def open_model(path: str, kind: FileKind) -> KerasFile:
     with _reading(path):
         if kind is FileKind.KERAS_ZIP:
-            config, version = _config_of_zip(path)
+            stored = _config_of_zip(path)
         elif kind is FileKind.HDF5:
-            config, version = _config_of_hdf5(path)
+            stored = _config_of_hdf5(path)
         else:
-            config, version = _config_of_json(path)
+            stored = _config_of_json(path)
+    _check_depth(path, stored.config)
     with _reading(path, "has a config that makes no model"):
-        reader = ConfigReader(config, version)
-        model = reader.layer(configs.model_entry(config))
-    return KerasFile(path, model, reader, _compiled_with(path, kind, config))
+        reader = ConfigReader(stored.config, stored.version)
+        model = reader.layer(configs.model_entry(stored.config))
+    return KerasFile(path, model, reader, _compiled_with(stored))
 
 
 # Weights.
 
 
 def _weights_of_zip(path: str) -> StoredWeights | None:
-    names = _zip_names(path)
-    if _WEIGHTS_MEMBER not in names:
+    names = archives.members(path)
+    if archives.WEIGHTS not in names:
         return None
-    store = H5Store(path, zipped=True, in_place=True)
-    weights = hdf5_weights.list_weights(store)
+    weights = hdf5_weights.list_weights(H5Store(path, zipped=True))
     for name in names:
         *scopes, last = hdf5_weights.split_path(name) or [""]
         if weights.tree and scopes[:1] == ["assets"] and last == _VOCABULARY:
             group = weights.tree.at(scopes[1:])
-            group.vocabulary = functools.partial(_zip_member, path, name)
+            group.vocabulary = functools.partial(archives.read, path, name)
     return weights
 
 
@@ -171,16 +172,21 @@ def _add_assets(weights: StoredWeights, folder: str, scopes: list[str]) -> None:
 
 def _weights_of_hdf5(path: str) -> StoredWeights:
     weights = hdf5_weights.list_weights(H5Store(path, zipped=False))
-    if os.path.basename(path) == _WEIGHTS_MEMBER:
+    if os.path.basename(path) == archives.WEIGHTS:
         _add_assets(weights, os.path.join(os.path.dirname(path), "assets"), [])
     return weights
 
 
 def _weights_of_json(path: str) -> StoredWeights | None:
-    config = file_kinds.read_json(path)
-    if not isinstance(config, dict) or not config.get("weightsManifest"):
+    store = tfjs_store.open_model(path)
+    if store is None:
         return None
-    return tfjs_weights.list_weights(path, config["weightsManifest"])
+    if store.cut_off:
+        raise UserError(f"The last shard of {path} is cut off.")
+    arrays = [array_in(store, name, name) for name in store.tensors]
+    for array in arrays:
+        array.dtype = store.real_dtype(array.name)
+    return StoredWeights(path, named=arrays, why_absent=store.why_absent)
 
 
 def open_weights(path: str) -> StoredWeights | None:

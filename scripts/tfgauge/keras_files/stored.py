@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import field
 
 from tfgauge.base.data_types import Array
+from tfgauge.checkpoints.store import Store
 
 
 @dataclasses.dataclass(eq=False)
@@ -15,6 +17,12 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: str
     read: Callable[[], Array]
+
+
+def array_in(store: Store, key: str, name: str) -> StoredArray:
+    tensor = store.tensors[key]
+    read = functools.partial(store.load, key)
+    return StoredArray(name, tensor.shape, tensor.dtype, read)
 
 
 @dataclasses.dataclass(eq=False)

@@ -1,5 +1,6 @@
 """Run a TFLite job: in ai_edge_litert if that is there, and else in tf.lite."""
 
+import contextlib
 import importlib.util
 import re
 import threading
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgauge.base import data_types, files, machine, processes, tf_logs
+from tfgauge.base import data_types, files, isolation, machine, tf_logs
 from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
@@ -214,5 +215,12 @@ class LiteRunner:
 def check_does_not_abort(job: Job) -> None:
     """Some models for microcontrollers make the interpreter abort."""
     _, job.runtime = _runtime(jobs.file_of(job))  # so that it is imported once
-    if cause := processes.fatal_signal_of(lambda: LiteRunner(job).run()):
-        raise CannotRunError(f"{job.runtime} ends with {cause} on this model.")
+
+    def attempt() -> None:
+        with contextlib.suppress(Exception):  # the real run will report it
+            LiteRunner(job).run()
+
+    if crash := isolation.run(attempt, patience=0):
+        raise CannotRunError(
+            f"{job.runtime} ends with {crash.signal_name} on this model."
+        )

@@ -9,6 +9,7 @@ from typing import TypeVar
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.shapes import FREE
+from tfgauge.base.watching import Watch
 from tfgauge.lite_files import IDENTIFIER, checks, schema
 from tfgauge.lite_files.contents import (
     LiteFile,
@@ -287,5 +288,5 @@ def read(path: str) -> LiteFile:
     """The file is mapped, so its weights are read only if they are used."""
     if files.has_scheme(path):
         return parse(files.read(path), path)
-    with files.open_binary(path) as file:
+    with Watch([path]), files.open_binary(path) as file:
         return parse(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), path)

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 from tfgauge.base import data_types, files, new_files, outputs
 from tfgauge.base.errors import Damaged, UserError, first_line
-from tfgauge.checkpoints import locate, structured_roles
-from tfgauge.checkpoints.array_files import READ_ERRORS
+from tfgauge.checkpoints import archives, locate, structured_roles
 from tfgauge.checkpoints.bundle_store import BundleStore
 from tfgauge.checkpoints.file_kinds import KERAS_KINDS, FileKind, kind_of
 from tfgauge.checkpoints.opening import open_store
@@ -92,7 +91,7 @@ def _content(store: Store, name: str) -> Iterable[object]:
 
 def _checksums_of_assets(archive: zipfile.ZipFile) -> dict[str, int]:
     """Of the members that are copied unchanged, by name."""
-    changed = (keras_writer.CONFIG_MEMBER, keras_writer.WEIGHTS_MEMBER)
+    changed = (archives.CONFIG, archives.WEIGHTS)
     return {
         member.filename: member.CRC
         for member in archive.infolist()
@@ -107,10 +106,10 @@ def _check_members(source: str, copy: str, is_uncompiled: bool) -> None:
         zipfile.ZipFile(file) as old,
         zipfile.ZipFile(copy) as new,
     ):
-        config = old.read(keras_writer.CONFIG_MEMBER)
+        config = old.read(archives.CONFIG)
         if is_uncompiled:
             config = keras_writer.uncompiled(config)
-        is_same_config = config == new.read(keras_writer.CONFIG_MEMBER)
+        is_same_config = config == new.read(archives.CONFIG)
         has_same_assets = _checksums_of_assets(old) == _checksums_of_assets(new)
         if not is_same_config or not has_same_assets or new.testzip():
             raise Damaged("its config or its assets differ")
@@ -151,16 +150,18 @@ def _write(store: Store, dropped: set[str], path: str, target: str) -> None:
 
 def save(store: Store, target: str, warnings: list[str]) -> SavedCopy:
     """Write the copy. The caller has checked the store's data for damage."""
-    choice = training_state.choose(store)
     paths = _paths_of(store.path, target)
     try:
-        with new_files.all_or_none(paths) as folder:
+        with (
+            archives.errors_as_damage(),
+            new_files.all_or_none(paths) as folder,
+            store.watch,
+        ):
+            choice = training_state.choose(store)
             staged = os.path.join(folder, os.path.basename(target))
             _write(store, choice.dropped, staged, target)
             _check_copy(store, choice.dropped, staged)
-    except UserError:
-        raise
-    except (Damaged, *READ_ERRORS) as error:
+    except (Damaged, OSError) as error:
         why = getattr(error, "strerror", None) or first_line(error)
         raise UserError(f"{target} was not written: {why}.") from None
     needed = _suffix_of_copy(store.path)

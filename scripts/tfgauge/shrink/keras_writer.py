@@ -10,11 +10,9 @@ from typing import Any, BinaryIO
 import h5py
 
 from tfgauge.base import files
+from tfgauge.checkpoints import archives
 from tfgauge.checkpoints.keras_shards import hdf5_files
 from tfgauge.checkpoints.store import PIECE_BYTES, Store
-
-WEIGHTS_MEMBER = "model.weights.h5"
-CONFIG_MEMBER = "config.json"
 
 
 def _groups_above(keys: set[str]) -> set[str]:
@@ -96,10 +94,10 @@ def _write_archive(
             own = zipfile.ZipInfo(name, member.date_time)
             own.compress_type = member.compress_type
             own.external_attr = member.external_attr
-            if name == CONFIG_MEMBER and dropped:
+            if name == archives.CONFIG and dropped:
                 target.writestr(own, uncompiled(source.read(name)))
                 continue
-            content = weights if name == WEIGHTS_MEMBER else source.open(name)
+            content = weights if name == archives.WEIGHTS else source.open(name)
             with target.open(own, "w", force_zip64=True) as written:
                 shutil.copyfileobj(content, written, PIECE_BYTES)
 

@@ -4,11 +4,8 @@ import os
 from collections import Counter
 
 from tfgauge.base import files
-from tfgauge.base.errors import first_line
 from tfgauge.checkpoints.store import LARGE_BYTES, Attachment, Store
 from tfgauge.sizes import saved_graph
-
-_KERAS_WEIGHTS = "model.weights.h5"
 
 
 def _sort_in(store: Store, sizes: dict[str, int]) -> None:
@@ -37,7 +34,7 @@ def add_folder(store: Store, folder: str) -> None:
         if os.path.normpath(path) not in own
     }
     store.disk_bytes += sum(sizes.values())
-    store.own_files += [os.path.join(folder, name) for name in sizes]
+    store.watch.add(os.path.join(folder, name) for name in sizes)
     if "saved_model.pb" in sizes:
         graph = os.path.join(folder, "saved_model.pb")
         for size, name in saved_graph.large_constants(graph):
@@ -48,36 +45,11 @@ def add_folder(store: Store, folder: str) -> None:
 
 def add_members(store: Store) -> None:
     """Add the other members of a .keras file, at their compressed sizes."""
-    import zipfile
+    from tfgauge.checkpoints import archives  # zipfile is slow to import
 
-    with (
-        files.open_binary(store.path) as file,
-        zipfile.ZipFile(file) as archive,
-    ):
-        sizes = {
-            each.filename: each.compress_size for each in archive.infolist()
-        }
-    del sizes[_KERAS_WEIGHTS]
-    _sort_in(store, {name: size for name, size in sizes.items() if size})
-
-
-def damaged_members(store: Store) -> list[str]:
-    """A .keras file has a checksum for each. That of its weights was verified
-    when it was opened."""
-    import zipfile
-
-    from tfgauge.checkpoints.array_files import READ_ERRORS
-
-    problems = []
-    with (
-        files.open_binary(store.path) as file,
-        zipfile.ZipFile(file) as archive,
-    ):
-        for name in sorted(set(archive.namelist()) - {_KERAS_WEIGHTS}):
-            try:
-                with archive.open(name) as member:
-                    while member.read(2**20):
-                        pass
-            except READ_ERRORS as error:
-                problems.append(f"{name} is damaged: {first_line(error)}")
-    return problems
+    sizes = {
+        name: member.compress_size
+        for name, member in archives.members(store.path).items()
+        if member.compress_size and name != archives.WEIGHTS
+    }
+    _sort_in(store, sizes)

@@ -10,7 +10,7 @@ import re
 from collections import Counter, defaultdict
 
 from tfgauge.checkpoints import keras_config
-from tfgauge.checkpoints.array_files import H5Store
+from tfgauge.checkpoints.hdf5_store import H5Store
 from tfgauge.checkpoints.keras_config import Settings
 from tfgauge.checkpoints.keras_shards import group_names, hdf5_files
 from tfgauge.checkpoints.store import Store, Tensor
@@ -64,7 +64,9 @@ def _add_layers(
 
 def _settings_by_group(config: Settings) -> dict[str, Settings]:
     found: dict[str, Settings] = {}
-    with contextlib.suppress(LookupError, TypeError, AttributeError):
+    with contextlib.suppress(
+        LookupError, TypeError, AttributeError, RecursionError
+    ):
         _add_layers(config["config"], "", found)
     return found
 
@@ -199,7 +201,6 @@ def add_labels(store: Store) -> None:
     if all(split_path(key)[-2:-1] == ["vars"] for key in store.tensors):
         _label_numbered(store, parts)
         return
-    root = parts[0].file
-    top_names = {*root, *root.attrs}
-    if "model_weights" in top_names or "layer_names" in top_names:
+    groups = parts[0].groups
+    if "model_weights" in groups or "layer_names" in groups[""]:
         _label_named(store)

@@ -10,7 +10,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from tfgauge.checkpoints.array_files import H5Store
+from tfgauge.checkpoints.hdf5_store import H5Store
 from tfgauge.checkpoints.keras_config import Settings
 from tfgauge.checkpoints.store import OTHER_SLOT, Tensor
 from tfgauge.keras_files.hdf5_weights import split_path

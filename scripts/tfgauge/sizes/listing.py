@@ -32,6 +32,13 @@ def open_whole(source: str, given: str) -> Store:
     `source` is what locate.find_weights made of the path that was `given`.
     """
     store = open_store(source)
+    with store.watch:
+        _add_surroundings(store, source, given)
+    store.watch.check(seems_damaged=bool(store.damage or store.cut_off))
+    return store
+
+
+def _add_surroundings(store: Store, source: str, given: str) -> None:
     if store.format in KERAS_FORMATS:
         from tfgauge.sizes import keras_names  # which imports numpy
 
@@ -42,7 +49,6 @@ def open_whole(source: str, given: str) -> Store:
         attachments.add_members(store)
     elif (folder := locate.model_folder(source, given)) is not None:
         attachments.add_folder(store, folder)
-    return store
 
 
 @dataclasses.dataclass
@@ -86,7 +92,7 @@ class Listing:
 
     store: Store
     rows: list[TensorRow]
-    damaged_members: list[str] = dataclasses.field(default_factory=list)
+    other_damage: list[str] = dataclasses.field(default_factory=list)
 
 
 def _row_of(tensor: Tensor) -> TensorRow:
@@ -113,7 +119,17 @@ def list_tensors(
         return Listing(store, rows)
     if store.why_absent:
         raise UserError(f"Cannot read the data: {store.why_absent}.")
-    from tfgauge.sizes import tensor_stats
+    with store.watch:
+        _add_readings(store, tensors, rows)
+        listed = Listing(store, rows, store.find_damage())
+    store.watch.check(seems_damaged=bool(damage_in(listed)))
+    return listed
+
+
+def _add_readings(
+    store: Store, tensors: list[Tensor], rows: list[TensorRow]
+) -> None:
+    from tfgauge.sizes import tensor_stats  # which imports numpy
 
     rows_by_name = {row["name"]: row for row in rows}
     for name, reading in tensor_stats.read_all(store, tensors):
@@ -124,9 +140,6 @@ def list_tensors(
             row["zero_share"] = reading.stats["zeros"] / tensor.size
         if reading.damage is not None:
             row["damage"] = reading.damage
-    if store.format == "Keras archive":
-        return Listing(store, rows, attachments.damaged_members(store))
-    return Listing(store, rows)
 
 
 def is_broken(row: TensorRow) -> bool:
@@ -144,7 +157,7 @@ def _problem(row: TensorRow) -> str:
 def damage_in(listing: Listing) -> list[str]:
     """The problems that are more than NaN or Inf."""
     damage = [_problem(row) for row in listing.rows if "damage" in row]
-    return damage + listing.damaged_members
+    return damage + listing.other_damage
 
 
 def check(listing: Listing) -> CheckedFile:
@@ -163,7 +176,7 @@ def check(listing: Listing) -> CheckedFile:
 
 
 def warnings_about(store: Store) -> list[str]:
-    found = list(store.warnings)
+    found = store.warnings + [f"{problem}." for problem in store.damage]
     if store.why_absent:
         found.append(f"Only the index was read: {store.why_absent}.")
     if store.cut_off:

@@ -10,7 +10,7 @@ from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.reach import reach
 from tfgauge.base.units import show_size
-from tfgauge.checkpoints import locate
+from tfgauge.checkpoints import locate, roles
 from tfgauge.checkpoints.encoding import read_fields, submessages, text_field
 from tfgauge.checkpoints.store import LARGE_BYTES, Store
 from tfgauge.graphdef import op_types, proto_files
@@ -179,7 +179,11 @@ def _read_graph(path: str) -> _Graph:
 
 def correct_slots(store: Store) -> None:
     """A tensor that is only named like a slot becomes a weight again."""
-    slots = [t for t in store.tensors.values() if t.role == "optimizer"]
+    slots = [
+        tensor
+        for name, tensor in store.tensors.items()
+        if tensor.role == "optimizer" and roles.variable_of(name, store.tensors)
+    ]
     path = _graph_beside(store.path) if slots else None
     if path is None:
         return

@@ -43,7 +43,8 @@ def _read_in_order(source: Store, tensor: Tensor) -> Moments | None:
         if isinstance(source, BundleStore):
             source.check_opaque(tensor.name)
         elif tensor.dtype == "string":
-            source.array(tensor.name)  # no statistics, but it may be damaged
+            for _ in source.runs(tensor.name):
+                pass  # it has no statistics, but it may be damaged
         return None
     total = Moments()
     with np.errstate(all="ignore"):

@@ -225,9 +225,7 @@ def work(parent: Connection, plan: Plan, setting: Setting, load: Load) -> None:
     processes.become_worker()
     devices.hide_gpus()
     if sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        processes.write_no_core_file()
     if plan.pinned_cores:
         os.sched_setaffinity(0, plan.pinned_cores)
     if not plan.tf_logs:
