@@ -28,12 +28,12 @@ from absl import flags
 try:
     from tfgauge.base import cli, console, files, shared_flags, tables, tf_logs
     from tfgauge.base.errors import UserError
-    from tfgauge.checkpoints import locate
+    from tfgauge.checkpoints import locate, run_folders
     from tfgauge.checkpoints.store import Store
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import new_result
     from tfgauge.results.sizes_keys import CheckedFile, SizesResult
-    from tfgauge.sizes import listing, run_folders, sizes_report
+    from tfgauge.sizes import listing, sizes_report
     from tfgauge.sizes.listing import Listing, Selection
 except ImportError as missing:
     if __name__ != "__main__":

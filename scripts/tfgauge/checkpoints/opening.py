@@ -23,7 +23,7 @@ def _open_checkpoint(prefix: str) -> Store:
 def _read_array_file(path: str, kind: FileKind) -> Store:
     # These import numpy, which listing a checkpoint does without.
     if kind is FileKind.NPZ:
-        from tfgauge.checkpoints.array_files import NpzStore
+        from tfgauge.checkpoints.npz_store import NpzStore
 
         return NpzStore(path)
     if kind is FileKind.KERAS_JSON:

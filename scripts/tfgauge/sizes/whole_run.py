@@ -8,7 +8,7 @@ from collections import Counter
 
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError, without_advice
-from tfgauge.checkpoints import locate, roles, steps
+from tfgauge.checkpoints import locate, roles, run_folders, steps
 from tfgauge.checkpoints.store import Store
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.sizes_keys import (
@@ -17,7 +17,7 @@ from tfgauge.results.sizes_keys import (
     TensorRow,
     title_of,
 )
-from tfgauge.sizes import listing, pairing, run_folders, tensor_diff
+from tfgauge.sizes import listing, pairing, tensor_diff
 from tfgauge.sizes.listing import Listing, Selection
 
 _STEP_COUNTER = re.compile(
