@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 from tfgauge.base import devices, files, tf_logs
 from tfgauge.base.errors import BeingWritten, UserError, first_line
 from tfgauge.calls import arguments
-from tfgauge.checkpoints import locate
+from tfgauge.checkpoints import locate, run_folders
 from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
 from tfgauge.formats import locate_graph
 from tfgauge.formats.model import Model, Signature
@@ -105,7 +105,7 @@ def _weights_beside(model: Model, notes: list[str]) -> str | None:
         return None
     if model.is_saved_model:
         return locate.saved_model_weights(model.path)
-    return locate.weights_beside(model.path, notes)
+    return run_folders.weights_beside(model.path, notes)
 
 
 def _add_weights(
@@ -186,7 +186,7 @@ def load_model(request: Request) -> Model:
         model = lite_jobs.as_model(lite_reading.read(path))
     else:
         if request.weights:
-            weights_path = locate.find_weights(
+            weights_path = run_folders.find_weights(
                 files.tidy(request.weights), notes
             )
         model = _read_graph(request, path, kind, weights_path)

@@ -32,7 +32,12 @@ try:
     from tfgauge.checkpoints.store import Store
     from tfgauge.results import json_files
     from tfgauge.results.common_keys import new_result
-    from tfgauge.results.sizes_keys import CheckedFile, SizesResult
+    from tfgauge.results.sizes_keys import (
+        CheckedFile,
+        CheckpointRow,
+        SizesResult,
+        has_failed,
+    )
     from tfgauge.sizes import listing, sizes_report
     from tfgauge.sizes.listing import Listing, Selection
 except ImportError as missing:
@@ -116,36 +121,6 @@ def list_tensors(source: str, given: str) -> Listing:
     return listing.list_tensors(store, selection(), reads_data)
 
 
-def check_folder(folder: str, newest: str) -> tuple[Listing, list[CheckedFile]]:
-    """Check a folder's checkpoints from the newest back to the last clean one.
-
-    The listing is of the newest. If that can't be opened, as when a save was
-    cut short, it is of the clean one.
-    """
-    paths = locate.weight_files_in(folder)
-    older = paths[: paths.index(newest)] if newest in paths else []
-    checked: list[CheckedFile] = []
-    shown = None
-    for path in [newest, *reversed(older)]:
-        try:
-            store = listing.open_whole(path, folder)
-            listed = listing.list_tensors(store, selection(), reads_data=True)
-        except listing.BadSelection:
-            raise
-        except UserError as error:
-            checked.append({"path": path, "problems": [str(error).rstrip(".")]})
-            continue
-        checked.append(listing.check(listed))
-        is_clean = not checked[-1]["problems"]
-        if shown is None and (path == newest or is_clean):
-            shown = listed
-        if is_clean:
-            break
-    if shown is None:
-        raise UserError(checked[0]["problems"][0] + ".")
-    return shown, checked
-
-
 def make_result(listed: Listing, given: str, notes: list[str]) -> SizesResult:
     """The sums by role and dtype are always of the whole file."""
     store = listed.store
@@ -221,19 +196,27 @@ def as_warnings(problems: list[str]) -> list[str]:
     return warnings
 
 
+def status_of_check(checked: Sequence[CheckedFile | CheckpointRow]) -> int:
+    if any(map(has_failed, checked)):
+        return cli.CHECK_FAILED
+    is_unknown = any("not_read" in each for each in checked)
+    return cli.BAD_INPUT if is_unknown else cli.DONE
+
+
 def examine(path: str) -> tuple[SizesResult, int]:
     """The result for one checkpoint, and the exit status."""
     notes: list[str] = []
-    source = locate.find_weights(path, notes)
     other = None
     if FLAGS.diff:
-        other = locate.find_weights(files.tidy(FLAGS.diff), notes)
+        other = run_folders.find_weights(files.tidy(FLAGS.diff), notes)
 
     checked: list[CheckedFile] = []
-    if FLAGS.check and files.is_dir(path):
-        listed, checked = check_folder(path, source)
+    if FLAGS.check and locate.is_folder(path):
+        from tfgauge.sizes import folder_check
+
+        listed, checked = folder_check.check(path, selection())
     else:
-        listed = list_tensors(source, path)
+        listed = list_tensors(run_folders.find_weights(path, notes), path)
         if FLAGS.check or FLAGS.stats:
             checked = [listing.check(listed)]
     problems = checked[0]["problems"] if checked else []
@@ -245,7 +228,7 @@ def examine(path: str) -> tuple[SizesResult, int]:
         new = listing.open_whole(other, files.tidy(FLAGS.diff))
         add_diff(result, listed.store, new)
     if FLAGS.check:
-        return result, cli.CHECK_FAILED if problems else cli.DONE
+        return result, status_of_check(checked[:1])
     return result, cli.BAD_INPUT if listing.damage_in(listed) else cli.DONE
 
 
@@ -277,7 +260,7 @@ def explain_run(path: str) -> int:
     refuse_beside("all", ["diff", "depth", "save_inference"])
     folder = path
     if not locate.is_folder(path):
-        folder = os.path.dirname(locate.find_weights(path, [])) or "."
+        folder = os.path.dirname(run_folders.find_weights(path, [])) or "."
     result = whole_run.make_result(
         folder, selection(), FLAGS.check, FLAGS.stats
     )
@@ -285,9 +268,9 @@ def explain_run(path: str) -> int:
     json_files.emit(result, report, FLAGS.json)
     rows = result["checkpoints"]
     if FLAGS.check:
-        has_failed = any(row.get("problems") for row in rows)
-        return cli.CHECK_FAILED if has_failed else cli.DONE
-    return cli.BAD_INPUT if any(row["is_damaged"] for row in rows) else cli.DONE
+        return status_of_check(rows)
+    is_unread = any(row["is_damaged"] or "not_read" in row for row in rows)
+    return cli.BAD_INPUT if is_unread else cli.DONE
 
 
 def save_inference(path: str) -> int:
@@ -299,7 +282,9 @@ def save_inference(path: str) -> int:
     )
     target = files.tidy(FLAGS.save_inference)
     notes: list[str] = []
-    source = locate.find_weights(path, notes)
+    if locate.is_folder(path):  # no older checkpoint may stand in for this one
+        run_folders.find_weights(run_folders.newest(path), [])
+    source = run_folders.find_weights(path, notes)
     copying.check_target(source, path, target, FLAGS.json)
     listed = list_tensors(source, path)
     problems = listing.check(listed)["problems"]

@@ -358,7 +358,7 @@ def gate(paths: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, and return its exit status."""
-    return cli.run(gate, FLAGS, __doc__, argv, guard=True)
+    return cli.run(gate, FLAGS, __doc__, argv, guard=True, most_paths=2)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ Examples:
 import copy
 import dataclasses
 import itertools
+import math
 import runpy
 import sys
 from collections.abc import Iterator, Sequence
@@ -415,7 +416,9 @@ def profile(paths: list[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, and return its exit status."""
     with rules.temporary():
-        return cli.run(profile, FLAGS, __doc__, argv, guard=True)
+        return cli.run(
+            profile, FLAGS, __doc__, argv, guard=True, most_paths=math.inf
+        )
 
 
 if __name__ == "__main__":

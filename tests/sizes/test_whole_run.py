@@ -1,16 +1,21 @@
 """Which checkpoint of a folder is read, and --all."""
 
 import csv
+import itertools
 import json
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.builders import SHARD, export, save_tensors
-from support.tools import error, run, sizes_result
-from support.trained import classifier, fitted, flip
+from support.tools import error, result, run, sizes_result
+from support.trained import classifier, fitted, flip, with_endless_heap
+from tfgauge.checkpoints import hdf5_contents, run_folders
+from tfgauge.sizes import tensor_stats
 
 
 def training_run(**weights_by_step):
@@ -178,3 +183,123 @@ def test_a_selection_of_nothing_is_not_a_failed_check():
     np.savez("m-2.npz", new=[1.0])
     said = error("checkpoint_sizes", ".", "--check", "--include", "old")
     assert "match none" in said
+
+
+def check(folder="."):
+    """The exit status, and the paths that were checked."""
+    done = run("checkpoint_sizes", folder, "--check", "--json", "-")
+    checked = json.loads(done.out)["checked"]
+    return done.status, [os.path.basename(each["path"]) for each in checked]
+
+
+def aged(*paths):
+    for age, path in enumerate(paths):
+        os.utime(path, (age, age))
+
+
+def test_every_command_takes_the_newest_by_one_order():
+    for name in "pretrained", "finetuned":
+        classifier().save(f"{name}.keras")
+    aged("pretrained.keras", "finetuned.keras")
+    assert sizes_result(".")["model"] == "./finetuned.keras"
+    assert check() == (0, ["finetuned.keras"])
+    os.truncate("finetuned.keras", 999)
+    assert check() == (1, ["finetuned.keras", "pretrained.keras"])
+    said = error("checkpoint_sizes", ".", "--save_inference", "small.keras")
+    assert "finetuned.keras is a cut-off" in said
+
+
+@pytest.mark.parametrize("broken", ["finetuned.npz", "epoch-2.npz"])
+def test_a_file_written_later_is_checked_whatever_its_step(broken):
+    np.savez("best.npz", w=[1.0], step=5000)
+    np.savez(broken, w=[np.nan], step=10)
+    aged("best.npz", broken)
+    assert check() == (1, [broken, "best.npz"])
+
+
+@pytest.mark.parametrize("state", [None, "ckpt-1", "ckpt-2"])
+def test_a_checkpoint_without_its_index_fails(state):
+    training_run(_1=[1.0, 2.0], _2=[1.0, 2.0])
+    os.remove("run/ckpt-2.index")
+    if state:
+        Path("run/checkpoint").write_text(f'model_checkpoint_path: "{state}"')
+    assert check("run") == (1, ["ckpt-2", "ckpt-1"])
+    assert sizes_result("run")["model"] == "run/ckpt-1"
+    if state != "ckpt-1":
+        said = error("checkpoint_sizes", "run", "--save_inference", "small")
+        assert "ckpt-2.index is missing" in said
+
+
+def test_a_folder_as_other_systems_write_it():
+    classifier().save("epoch-1.h5")
+    Path("._epoch-1.h5").write_bytes(b"\0\5\x16\7")
+    Path("._z.keras").write_bytes(b"\0\5\x16\7")
+    os.makedirs("__MACOSX/epoch-3.h5")
+    assert check() == (0, ["epoch-1.h5"])
+    assert run("checkpoint_sizes", ".", "--all", "--check").status == 0
+    os.rename("epoch-1.h5", "EPOCH-1.H5")
+    assert result("model_prof", ".")["totals"]["params"] == 403
+    Path("EPOCH-2.H5").write_bytes(Path("EPOCH-1.H5").read_bytes()[:999])
+    assert check() == (1, ["EPOCH-2.H5", "EPOCH-1.H5"])
+    assert run("checkpoint_sizes", ".", "--all", "--check").status == 1
+
+
+def test_a_backup_is_the_last_clean_checkpoint():
+    fitted(classifier()).save_weights("latest.weights.h5")
+    shutil.copy("latest.weights.h5", "latest.weights.h5.bkp")
+    assert check() == (0, ["latest.weights.h5"])
+    os.truncate("latest.weights.h5", 999)
+    assert check() == (1, ["latest.weights.h5", "latest.weights.h5.bkp"])
+    report = run("checkpoint_sizes", ".", "--all", "--check").out
+    assert "before it: ./latest.weights.h5.bkp" in report
+
+
+def test_variables_directly_beside_their_saved_model():
+    folder = Path(export(classifier()))
+    for path in (folder / "variables").iterdir():
+        path.rename(folder / path.name)
+    (folder / "variables").rmdir()
+    found = sizes_result(folder)
+    assert found["bytes_by_role"]["weights"] == 4 * 403
+    assert found["disk_bytes"] == size_of(
+        *filter(Path.is_file, folder.iterdir())
+    )
+    assert result("model_prof", folder)["weights"] == f"{folder}/variables"
+
+
+def statuses():
+    done = run("checkpoint_sizes", ".", "--all", "--check", "--json", "-")
+    rows = json.loads(done.out)["checkpoints"]
+    return done.status, [row["is_damaged"] for row in rows]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_reader_that_crashes_or_hangs_costs_one_row(monkeypatch):
+    monkeypatch.setattr(hdf5_contents, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(run_folders, "PATIENCE_SECONDS", 0.5)
+    for step in range(1, 6):
+        classifier().save(f"m-{step}.h5")
+    with_endless_heap("m-1.h5")
+    read_all = tensor_stats.read_all
+
+    def unreliable(store, tensors):
+        if "m-2" in store.path:
+            os.abort()
+        if "m-4" in store.path:
+            sum(itertools.repeat(0))  # one call that never returns
+        return read_all(store, tensors)
+
+    monkeypatch.setattr(tensor_stats, "read_all", unreliable)
+    assert statuses() == (1, [True, True, False, True, False])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_what_is_not_read_is_neither_clean_nor_damaged():
+    np.savez("m-1.npz", w=[1.0])
+    with open("m-2.npz", "wb"):
+        assert statuses() == (2, [False, False])
+        assert check() == (2, ["m-2.npz", "m-1.npz"])
+        report = run("checkpoint_sizes", ".", "--all", "--check").out
+        assert "m-2.npz is being written" in report
+    np.savez("m-2.npz", w=np.array([{}], object))
+    assert statuses() == (2, [False, False])

@@ -31,10 +31,13 @@ INTERRUPTED = 130
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpfull"}
 
 
-def _parse_flags(defined: flags.FlagValues, words: list[str]) -> list[str]:
+def _parse_flags(
+    defined: flags.FlagValues, words: list[str], most_paths: float
+) -> list[str]:
     """Set the flags from these words, and return the paths among them."""
     defined.unparse_flags()  # main() may have been called before
-    _, *paths = defined(["program", *flag_syntax.to_absl(defined, words)])
+    words = flag_syntax.to_absl(defined, words, most_paths)
+    _, *paths = defined(["program", *words])
     for name, value in defined.flag_values_dict().items():
         if isinstance(value, float) and not math.isfinite(value):
             raise UserError(f"--{name} must be a finite number.")
@@ -46,15 +49,16 @@ def _execute(
     defined: flags.FlagValues,
     docstring: str,
     argv: Sequence[str],
+    most_paths: float,
 ) -> int:
-    words = defined.read_flags_from_files(list(argv))
+    words = flag_syntax.with_flagfiles(argv)
     if _HELP_FLAGS.intersection(words):
         console.say(flag_syntax.help_text(defined, docstring))
         return DONE
     if "--version" in words:
         console.say(f"tfgauge {__version__}")
         return DONE
-    paths = _parse_flags(defined, words)
+    paths = _parse_flags(defined, words, most_paths)
     outputs.check_flags(defined)
     return command(paths)
 
@@ -110,6 +114,7 @@ def run(
     docstring: str,
     argv: Sequence[str] | None,
     guard: bool = False,
+    most_paths: float = 1,
 ) -> int:
     """Parse the flags, call command(paths), and return the exit status.
 
@@ -120,7 +125,8 @@ def run(
     def work() -> int:
         words = sys.argv[1:] if argv is None else argv
         return _status_of(
-            lambda: _execute(command, defined, docstring, words), defined
+            lambda: _execute(command, defined, docstring, words, most_paths),
+            defined,
         )
 
     if argv is not None:

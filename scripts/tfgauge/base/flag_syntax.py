@@ -4,17 +4,65 @@ The tools that tfgauge replaces used argparse, so their commands have
 `--print-flops`, `-stats 1` and `-i a=1,3 b=1,5`.
 """
 
+import itertools
 import os
 import re
+import shlex
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
 from absl import flags
 
+from tfgauge.base import files
 from tfgauge.base.errors import UserError, did_you_mean
 
 _TRUTH_VALUES = {"true", "false", "1", "0"}
+_PATH_FLAGS = ("--name=", "--meta=", "--input=")  # each in place of PATH
+_FLAG = re.compile(r"--?[a-zA-Z]")
+
+
+def _words_of_line(line: str) -> list[str]:
+    """As absl has it, a line is a path or a --name=value, spaces and all. Any
+    other is split as a shell would, but with Windows's backslashes kept."""
+    line = line.strip().removesuffix(" \\").rstrip()
+    if not line or line.startswith(("#", "//")):
+        return []
+    has_one_flag = not re.search(r"\s--[a-z]", line)
+    if not line.startswith("-") or (
+        re.match(r"[\w-]+=", line) and has_one_flag
+    ):
+        return [line]
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = ""
+    return list(itertools.takewhile(lambda word: word != "#", lexer))
+
+
+def with_flagfiles(
+    words: Sequence[str], reading: Sequence[str] = ()
+) -> list[str]:
+    """The words, with each --flagfile replaced by those in its file."""
+    rest = list(words)
+    found = []
+    while rest and rest[0] != "--":
+        word = rest.pop(0)
+        typed, equals, path = word.partition("=")
+        if typed not in ("-flagfile", "--flagfile"):
+            found.append(word)
+            continue
+        path = files.tidy(path if equals else _take_value(typed, rest))
+        if path in reading:
+            raise UserError(f"The flag file {path} includes itself.")
+        with open(path, "rb") as file:  # which may be a pipe
+            lines = files.decode(file.read()).splitlines()
+        try:
+            own = [word for line in lines for word in _words_of_line(line)]
+        except ValueError as error:
+            raise UserError(f"The flag file {path}: {error}.") from None
+        found += with_flagfiles(own, [*reading, path])
+    return found + rest
 
 
 def define_alias(defined: flags.FlagValues, name: str, original: str) -> None:
@@ -31,28 +79,27 @@ def _unknown_flag(
     return UserError(f"There is no flag {typed}.{hint}")
 
 
-def _take_value(typed: str, is_boolean: bool, rest: list[str]) -> str:
+def _take_value(typed: str, rest: list[str]) -> str:
     """Take a flag's value from the words that follow it."""
-    if is_boolean:
-        if rest and rest[0].lower() in _TRUTH_VALUES:
-            return rest.pop(0)
-        return "true"
-    if not rest or re.match(r"--?[a-zA-Z]", rest[0]):
+    if not rest or _FLAG.match(rest[0]):
         raise UserError(f"{typed} needs a value.")
     return rest.pop(0)
 
 
-def _is_a_path(word: str) -> bool:
-    """Could it be the model's? A checkpoint's prefix is one, though no file has
-    that name, and so is CODE:NAME. A Python file alone is not."""
-    if re.search(r"\w:[A-Za-z_][\w.]*$", word):
-        return True
-    if word.endswith(".py"):
-        return False
-    path = os.path.expanduser(word)
-    return "://" in word or any(
+def _exists(word: str) -> bool:
+    """A checkpoint's prefix does, though no file has that name, and so does
+    FILE.py:NAME."""
+    path = os.path.expanduser(re.sub(r"(?<=\.py):[\w.]+$", "", word))
+    return any(
         os.path.exists(path + suffix) for suffix in ("", ".index", ".meta")
     )
+
+
+def _is_a_path(word: str) -> bool:
+    """Could it be the model's? MODULE:NAME could, but not a Python file."""
+    if re.search(r"\w:[A-Za-z_][\w.]*$", word):
+        return True
+    return not word.endswith(".py") and ("://" in word or _exists(word))
 
 
 def _is_another_value(word: str, first_value: str, have_path: bool) -> bool:
@@ -61,7 +108,9 @@ def _is_another_value(word: str, first_value: str, have_path: bool) -> bool:
         return False
     takes_assignments = re.match(r"[^(]*=", first_value)
     if takes_assignments:
-        return "=" in word and not os.path.exists(word)
+        folder = os.path.dirname(word)  # such as lr=0.1,bs=32
+        is_in_a_run = "=" in folder and _exists(folder)
+        return "=" in word and not _exists(word) and not is_in_a_run
     return have_path or not _is_a_path(word)
 
 
@@ -92,28 +141,52 @@ def _take_flag(
         raise _unknown_flag(defined, typed, name)
 
     flag = defined[defined[name].name]  # the original, if this is an alias
+    if not equals and flag.boolean:
+        return [f"--{flag.name}"]  # to_absl() decides whether it has a value
     if not equals:
-        value = _take_value(typed, flag.boolean, rest)
+        value = _take_value(typed, rest)
     values = [value]
     if isinstance(flag, flags.MultiFlag):
         values = _take_list(value, rest, have_path)
     return [f"--{flag.name}={value}" for value in values]
 
 
-def to_absl(defined: flags.FlagValues, words: Sequence[str]) -> list[str]:
-    """The command line as --name=value words, then `--`, then the paths."""
+def to_absl(
+    defined: flags.FlagValues, words: Sequence[str], most_paths: float
+) -> list[str]:
+    """The command line as absl's words for flags, then `--`, then the paths.
+
+    A word such as 1 after a switch is its value, as in `-stats 1`. But a served
+    model's folder has such a name too. It is a path if it exists, and no other
+    kind of path is given.
+    """
     rest = list(words)
     flag_words: list[str] = []
     paths: list[str] = []
+    switches: dict[int, int] = {}  # for a doubtful path's place, its switch's
     while rest:
         word = rest.pop(0)
         if word == "--":
             paths += rest
             break
-        if word.startswith("-") and word != "-":
-            flag_words += _take_flag(defined, word, rest, bool(paths))
-        else:
+        if not word.startswith("-") or word == "-":
             paths.append(word)
+            continue
+        have_path = len(paths) > len(switches)
+        flag_words += _take_flag(defined, word, rest, have_path)
+        is_switch = flag_words[-1].removeprefix("--") in defined
+        if is_switch and rest and rest[0].lower() in _TRUTH_VALUES:
+            switches[len(paths)] = len(flag_words) - 1
+            paths.append(rest.pop(0))
+
+    sure = [path for place, path in enumerate(paths) if place not in switches]
+    sure += [word for word in flag_words if word.startswith(_PATH_FLAGS)]
+    for place in reversed(switches):
+        has_room = len(sure) < most_paths and all(map(str.isdecimal, sure))
+        if has_room and _exists(paths[place]):
+            sure.append(paths[place])
+        else:
+            flag_words[switches[place]] += f"={paths.pop(place)}"
     return [*flag_words, "--", *paths]
 
 

@@ -1,25 +1,21 @@
-"""From whatever path a person gives, find the weights.
+"""Tell from their names which files make up a checkpoint or a model.
 
-A checkpoint goes by its prefix: the name that its files share. A function that
-takes `notes` adds a warning to that list if it had to guess.
+A checkpoint goes by its prefix: the name that its files share.
 """
 
-import codecs
 import os
 import re
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
-from tfgauge.checkpoints import steps
 from tfgauge.checkpoints.file_kinds import (
-    FileKind,
     ends_like_a_table,
-    kind_of,
     read_json,
 )
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 MODEL_SUFFIXES = (".meta", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5")
+BACKUP_SUFFIX = ".bkp"  # of the last state but one, from BackupAndRestore
 
 _WEIGHT_SUFFIXES = (".keras", ".h5", ".hdf5", ".npz", ".weights.json")
 _KERAS_SHARD_SUFFIX = re.compile(r"_\d{5}\.weights\.h5$")
@@ -57,28 +53,22 @@ def is_folder(path: str) -> bool:
 
 
 def files_ending(folder: str, suffixes: tuple[str, ...]) -> list[str]:
-    return [path for path in files.list_dir(folder) if path.endswith(suffixes)]
+    """In upper or lower case."""
+    paths = files.list_dir(folder)
+    return [path for path in paths if path.lower().endswith(suffixes)]
 
 
-def _by_number(path: str) -> list[str]:
+def by_number(path: str) -> list[str]:
     """A sort key under which ckpt-9 comes before ckpt-10."""
     return [part.zfill(24) for part in re.split(r"(\d+)", path)]
 
 
-def _by_step(folder: str, paths: set[str]) -> list[str]:
-    ordered = sorted(paths, key=_by_number)
-    named = steps.by_name(folder, ordered)
-    if len(named) == len(ordered):
-        ordered.sort(key=lambda path: named[path])
-    return ordered
-
-
 def checkpoints_in(folder: str) -> list[str]:
-    """The checkpoint prefixes in a folder, by rising step."""
+    """The checkpoint prefixes in a folder."""
     paths = files_ending(folder, (".index",))
     if not paths:
         paths = [path for path in files.list_dir(folder) if _is_table(path)]
-    return _by_step(folder, {prefix_of(path) for path in paths})
+    return sorted({prefix_of(path) for path in paths})
 
 
 def shard_path(index_path: str, written: str) -> str:
@@ -100,7 +90,7 @@ def keras_shards(index_path: str) -> list[str]:
     return [shard_path(index_path, name) for name in sorted(names)]
 
 
-def _whole_of(path: str) -> str:
+def whole_of(path: str) -> str:
     """The index of a shard of Keras weights. Any other path is unchanged."""
     index = _KERAS_SHARD_SUFFIX.sub(".weights.json", path)
     if index == path or not files.is_file(index):
@@ -112,61 +102,10 @@ def _whole_of(path: str) -> str:
 
 
 def array_files_in(folder: str) -> list[str]:
-    """A folder's Keras and numpy files, by rising number."""
-    paths = {_whole_of(path) for path in files_ending(folder, _WEIGHT_SUFFIXES)}
-    return _by_step(folder, paths)
-
-
-def weight_files_in(folder: str) -> list[str]:
-    """A folder's checkpoints or else its weight files, by rising number."""
-    return checkpoints_in(folder) or array_files_in(folder)
-
-
-def _unescape(quoted: str) -> str:
-    """A path as a state file quotes it. People who edit that file leave a
-    Windows path's backslashes single, and then none is an escape."""
-    raw = quoted.encode()
-    has_bare_backslash = re.search(rb"\\[^\\0-7'\"]", raw.replace(b"\\\\", b""))
-    if not has_bare_backslash:
-        raw = codecs.escape_decode(raw)[0]
-    return os.fsdecode(raw)
-
-
-def _named_by_state(state: str) -> str | None:
-    """The state file's checkpoint, sought here before where it was written."""
-    text = files.decode(files.read(state))
-    match = re.search(r'^\s*model_checkpoint_path\s*:\s*"(.*)"', text, re.M)
-    if not match:
-        return None
-    written = _unescape(match[1])
-    folder = os.path.dirname(state)
-    beside = os.path.join(folder, re.split(r"[\\/]", written)[-1])
-    if files.has_scheme(written):  # a file must not send us to a network
-        places = [beside]
-    elif os.path.isabs(written):
-        places = [beside, written]
-    else:
-        places = [os.path.join(folder, written), beside]
-    return next(filter(is_checkpoint, places), None)
-
-
-def latest_checkpoint(
-    folder: str, notes: list[str], state: str = ""
-) -> str | None:
-    """The one that the state file names, or else that of the highest step."""
-    state = state or os.path.join(folder, "checkpoint")
-    has_state = files.is_file(state)
-    if has_state and (prefix := _named_by_state(state)):
-        return prefix
-    prefixes = checkpoints_in(folder)
-    if not prefixes:
-        return None
-    if has_state:
-        notes.append(
-            f"{state} names a checkpoint that is not there; using "
-            f"{prefixes[-1]}."
-        )
-    return prefixes[-1]
+    """A folder's Keras and numpy files."""
+    backups = tuple(suffix + BACKUP_SUFFIX for suffix in _WEIGHT_SUFFIXES)
+    paths = files_ending(folder, _WEIGHT_SUFFIXES + backups)
+    return sorted({whole_of(path) for path in paths})
 
 
 def saved_model_in(folder: str, depth: int = 4) -> str | None:
@@ -182,7 +121,7 @@ def saved_model_in(folder: str, depth: int = 4) -> str | None:
         subfolders = [
             path for path in subfolders if os.path.basename(path).isdigit()
         ]
-    for subfolder in sorted(subfolders, key=_by_number, reverse=True):
+    for subfolder in sorted(subfolders, key=by_number, reverse=True):
         if found := saved_model_in(subfolder, depth - 1):
             return found
     return None
@@ -192,8 +131,8 @@ def only_file(folder: str, suffixes: tuple[str, ...], what: str) -> str:
     """The folder's one file with such a suffix. `what` is for the error."""
     paths = files_ending(folder, suffixes)
     if not paths and suffixes == MODEL_SUFFIXES:
-        # A .tflite file comes last: it is converted from one of the others.
-        paths = files_ending(folder, (".tflite",))
+        # These come last: one is converted from the others, and one not read.
+        paths = files_ending(folder, (".tflite", ".cpb"))
     if len(paths) > 1:
         names = name_a_few(os.path.basename(path) for path in paths)
         raise UserError(f"{folder} holds {names}. Pass one of them.")
@@ -210,55 +149,10 @@ def not_found(path: str) -> UserError:
 
 def saved_model_weights(graph_path: str) -> str | None:
     """The checkpoint of a saved_model.pb, if it has one."""
-    prefix = os.path.join(os.path.dirname(graph_path), "variables", "variables")
-    return prefix if is_checkpoint(prefix) else None
-
-
-def weights_beside(graph_path: str, notes: list[str]) -> str | None:
-    """The checkpoint that belongs to a .meta or a GraphDef, if there is one."""
-    prefix = os.path.splitext(graph_path)[0]
-    if is_checkpoint(prefix):
-        return prefix
-    return latest_checkpoint(os.path.dirname(graph_path), notes)
-
-
-def _pick_from_folder(folder: str, notes: list[str]) -> str:
-    if found := saved_model_in(folder) or latest_checkpoint(folder, notes):
-        return found
-    paths = weight_files_in(folder)
-    if not paths and not files_ending(folder, (*MODEL_SUFFIXES, ".tflite")):
-        inner = filter(files.is_dir, files.list_dir(folder))
-        below = {path for each in inner for path in weight_files_in(each)}
-        paths = _by_step(folder, below)
-    if not paths:
-        return only_file(folder, MODEL_SUFFIXES, "checkpoint")
-    if len(paths) > 1:
-        notes.append(f"{folder} holds several files; using {paths[-1]}.")
-    return paths[-1]
-
-
-def find_weights(path: str, notes: list[str]) -> str:
-    """A checkpoint's prefix, or else the one file that holds the tensors."""
-    is_picked = is_folder(path)
-    if is_picked:
-        path = _pick_from_folder(path, notes)
-    prefix = prefix_of(path)
-    if is_checkpoint(prefix):
-        return prefix
-    if shards_of(prefix + ".data"):
-        raise UserError(
-            f"{prefix}.index is missing; the data is useless alone."
-        )
-    if not files.is_file(path):
-        raise not_found(path)
-    # A folder's newest file may be cut off. That is for its reader to report.
-    if not is_picked and kind_of(path) is FileKind.STATE:
-        if found := latest_checkpoint(os.path.dirname(path), notes, path):
-            return found
-        raise UserError(f"{path} names a checkpoint that is not there.")
-    if os.path.basename(path) in SAVED_MODEL_NAMES:
-        return saved_model_weights(path) or path
-    return _whole_of(path)
+    folder = os.path.dirname(graph_path)
+    usual = os.path.join(folder, "variables", "variables")
+    flattened = os.path.join(folder, "variables")  # as by a download
+    return next(filter(is_checkpoint, [usual, flattened]), None)
 
 
 def model_folder(weights: str, given: str) -> str | None:
@@ -270,9 +164,11 @@ def model_folder(weights: str, given: str) -> str | None:
     if name == "model.weights.h5" and is_folder(given):
         has_config = files.is_file(os.path.join(folder, "config.json"))
         return folder if has_config else None
-    is_inside = given.startswith(folder)
-    if name != "variables" or is_inside:
+    if name != "variables":
         return None
-    folder = os.path.dirname(folder)
-    graphs = [os.path.join(folder, each) for each in SAVED_MODEL_NAMES]
-    return folder if any(map(files.is_file, graphs)) else None
+    for place in folder, os.path.dirname(folder):
+        graphs = [os.path.join(place, each) for each in SAVED_MODEL_NAMES]
+        names_only_weights = given.startswith(os.path.join(place, "variables"))
+        if any(map(files.is_file, graphs)) and not names_only_weights:
+            return place
+    return None

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-_SUFFIX = re.compile(r"(\.weights)?\.(keras|h5|hdf5|npz|json|tflite)$")
+_SUFFIX = re.compile(r"(\.weights)?\.(keras|h5|hdf5|npz|json|tflite)$", re.I)
 _DATE = re.compile(
     r"(?<!\d)20\d\d[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01])"
     r"([-_T ]?\d\d([-_:]?\d\d){1,2})?(?!\d)"

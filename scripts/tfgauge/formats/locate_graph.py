@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError, name_a_few
-from tfgauge.checkpoints import locate
+from tfgauge.checkpoints import locate, run_folders
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 from tfgauge.checkpoints.locate import MODEL_SUFFIXES
 
@@ -87,7 +87,7 @@ def find_graph(path: str, notes: list[str]) -> Location:
     if locate.is_folder(path):
         if saved_model := locate.saved_model_in(path):
             return Location(saved_model)
-        latest = locate.latest_checkpoint(path, notes)
+        latest = run_folders.latest_checkpoint(path, notes)
         return _graph_of_checkpoint(path, path, latest)
 
     folder = os.path.dirname(path)
@@ -105,7 +105,7 @@ def find_graph(path: str, notes: list[str]) -> Location:
     elif prefix == path:  # its name is not that of a checkpoint's file
         kind = kind_of(path)
         if kind is FileKind.STATE:
-            latest = locate.latest_checkpoint(folder, notes, state=path)
+            latest = run_folders.latest_checkpoint(folder, notes, state=path)
             return _graph_of_checkpoint(path, folder, latest)
         if kind is not FileKind.TABLE:
             return Location(path)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.watching import Watch
-from tfgauge.checkpoints import archives, file_kinds, tfjs_store
+from tfgauge.checkpoints import archives, file_kinds, locate, tfjs_store
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 from tfgauge.checkpoints.hdf5_store import H5Store
 from tfgauge.keras_files import configs, hdf5_weights, values
@@ -211,9 +211,8 @@ def weights_beside(json_path: str, notes: list[str]) -> str | None:
         for suffix in _INDEX_SUFFIXES + _HDF5_SUFFIXES:
             if files.is_file(stem + middle + suffix):
                 return stem + middle + suffix
-    beside = files.list_dir(folder)
     for suffixes in _INDEX_SUFFIXES, _HDF5_SUFFIXES:  # shards are HDF5 too
-        paths = [path for path in beside if path.endswith(suffixes)]
+        paths = locate.files_ending(folder, suffixes)
         if len(paths) == 1:
             return paths[0]
         if paths:

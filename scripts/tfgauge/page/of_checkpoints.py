@@ -16,6 +16,7 @@ from tfgauge.results.sizes_keys import (
     SizesResult,
     TensorChange,
     TensorRow,
+    has_failed,
 )
 
 _PARTLY_CHECKED = (
@@ -80,6 +81,11 @@ def _verdict(result: SizesResult) -> tuple[str, str]:
     checked = result.get("checked")
     if checked:
         faults = max(faults, len(checked[0]["problems"]))
+    if checked and "not_read" in checked[0]:
+        return "not read", (
+            f"{checked[0]['problems'][0]}. The figures here are of "
+            f"{result['model']}."
+        )
     if faults:
         return "failed", _failure(result, faults)
     if _lacks_data(result):
@@ -184,7 +190,8 @@ def _run_answer(result: RunResult) -> list[str]:
     if state := result["bytes_by_role"].get("optimizer"):
         share = show_share(state, result["total_bytes"])
         sentences.append(f"Optimizer state is {share} of that.")
-    failed = [row for row in rows if row.get("problems")]
+    failed = list(filter(has_failed, rows))
+    sentences += [f"{row['problems'][0]}." for row in rows if "not_read" in row]
     if failed:
         first = failed[0]
         sentences.append(
@@ -202,7 +209,7 @@ def _run_answer(result: RunResult) -> list[str]:
         if not failed:
             sentences.append("None of those is broken.")
     elif not failed:
-        is_partial = any("not_checked" in row for row in rows)
+        is_partial = any("not_checked" in r or "not_read" in r for r in rows)
         sentences.append(_PARTLY_CHECKED if is_partial else "None is broken.")
     return sentences
 
@@ -226,7 +233,7 @@ def of_run(result: RunResult) -> Section:
                 "roles": row["bytes_by_role"],
                 "norm": row.get("weight_norm"),
                 "moved": row.get("moved"),
-                "fault": next(iter(row.get("problems", [])), ""),
+                "fault": row["problems"][0] if has_failed(row) else "",
             }
             for row in result["checkpoints"]
         ]

@@ -45,6 +45,7 @@ class CheckedFile(TypedDict):
     path: str
     problems: list[str]
     not_checked: NotRequired[list[str]]  # tensors of an unknown dtype
+    not_read: NotRequired[bool]  # the problem is no fault of the file's
 
 
 class AttachmentRow(TypedDict):
@@ -117,6 +118,7 @@ class CheckpointRow(TypedDict):
     problems: NotRequired[list[str]]
     broken: NotRequired[list[str]]  # the tensors that have those
     not_checked: NotRequired[list[str]]
+    not_read: NotRequired[bool]  # the problem is no fault of the file's
     # With statistics.
     weight_norm: NotRequired[float | None]
     moved: NotRequired[float | None]  # from the checkpoint before it
@@ -132,6 +134,11 @@ class RunResult(Result):
     bytes_by_role: dict[str, int]
     total_bytes: int  # of the checkpoints
     disk_bytes: int  # of the folder
+
+
+def has_failed(checked: CheckedFile | CheckpointRow) -> bool:
+    """One that could not be read is neither clean nor failed."""
+    return bool(checked.get("problems")) and not checked.get("not_read")
 
 
 def title_of(row: TensorRow | TensorChange) -> str:

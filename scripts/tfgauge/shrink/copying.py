@@ -31,6 +31,7 @@ def _paths_of(source: str, target: str) -> list[str]:
 
 
 def _suffix(path: str) -> str:
+    path = path.lower().removesuffix(locate.BACKUP_SUFFIX)
     path = path.replace(".hdf5", ".h5")
     return next(filter(path.endswith, _KERAS_SUFFIXES), "")
 

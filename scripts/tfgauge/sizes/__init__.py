@@ -1,4 +1,4 @@
 """checkpoint_sizes's listing, statistics, diff and report.
 
-It may import base, results, checkpoints and keras_files.
+It may import base, results, graphdef, checkpoints and keras_files.
 """

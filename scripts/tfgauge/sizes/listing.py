@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfgauge.base import data_types
-from tfgauge.base.errors import UserError, name_a_few
-from tfgauge.checkpoints import locate, roles
+from tfgauge.base.errors import NotRead, UserError, name_a_few, without_advice
+from tfgauge.checkpoints import locate, roles, run_folders
 from tfgauge.checkpoints.opening import open_store
 from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.results.sizes_keys import (
@@ -29,13 +29,17 @@ class BadSelection(UserError):
 def open_whole(source: str, given: str) -> Store:
     """Open a store, with its layers' names and its model's other files.
 
-    `source` is what locate.find_weights made of the path that was `given`.
+    `source` is what find_weights made of the path that was `given`.
     """
     store = open_store(source)
     with store.watch:
         _add_surroundings(store, source, given)
     store.watch.check(seems_damaged=bool(store.damage or store.cut_off))
     return store
+
+
+def open_path(path: str) -> Store:
+    return open_whole(run_folders.find_weights(path, []), given=path)
 
 
 def _add_surroundings(store: Store, source: str, given: str) -> None:
@@ -172,6 +176,17 @@ def check(listing: Listing) -> CheckedFile:
     ]
     if unknown:
         checked["not_checked"] = [title_of(row) for row in unknown]
+    return checked
+
+
+def unopened(path: str, error: UserError | OSError) -> CheckedFile:
+    """The check of a checkpoint that ended in this error."""
+    problem = without_advice(error)
+    if isinstance(error, OSError):
+        problem = f"{path} could not be read: {error.strerror or error}"
+    checked: CheckedFile = {"path": path, "problems": [problem]}
+    if isinstance(error, NotRead | OSError):
+        checked["not_read"] = True
     return checked
 
 

@@ -7,7 +7,7 @@ from tfgauge.base.errors import name_a_few
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_share, show_size
 from tfgauge.checkpoints.roles import FOR_INFERENCE, ROLES
-from tfgauge.results.sizes_keys import CheckpointRow, RunResult
+from tfgauge.results.sizes_keys import CheckpointRow, RunResult, has_failed
 from tfgauge.sizes import verdicts
 
 _NAMES_IN_A_ROW = 2
@@ -28,6 +28,8 @@ def _figure(value: float | None, layout: str, form: str) -> Cell:
 def _status(row: CheckpointRow, top: int | None) -> str:
     if not row.get("problems"):
         return "not all checked" if "not_checked" in row else "clean"
+    if not has_failed(row):
+        return "not read"
     kind = "damaged" if row["is_damaged"] else "NaN or Inf"
     if not row.get("broken"):
         return kind
@@ -48,7 +50,7 @@ def _role_titles(rows: list[CheckpointRow]) -> dict[str, str]:
 def _table(result: RunResult, form: str, top: int | None) -> str:
     rows = result["checkpoints"]
     roles = _role_titles(rows)
-    is_read = any("broken" in row or row["is_damaged"] for row in rows)
+    is_read = any("problems" in row for row in rows)
     has_norms = any("weight_norm" in row for row in rows)
     shown = rows[-top:] if top else rows
     table = []
@@ -97,17 +99,20 @@ def _totals(result: RunResult, top: int | None) -> list[str]:
 
 def _verdict(result: RunResult, top: int | None) -> list[str]:
     rows = result["checkpoints"]
-    failed = [row for row in rows if row.get("problems")]
-    if not failed and any("not_checked" in row for row in rows):
+    failed = list(filter(has_failed, rows))
+    unread = [row["problems"][0] for row in rows if "not_read" in row]
+    if not failed and (unread or any("not_checked" in row for row in rows)):
         return [
-            f"Check of {len(rows)} checkpoint(s): no fault, but not all checked"
+            f"Check of {len(rows)} checkpoint(s): no fault, but not all "
+            "checked",
+            *verdicts.indented(unread, top),
         ]
     if not failed:
         return [f"Check of {len(rows)} checkpoint(s): clean"]
     first = failed[0]
     at_step = "" if first["step"] is None else f" (step {first['step']})"
-    before = rows[: rows.index(first)]
-    last_clean = before[-1]["path"] if before else "none"
+    clean = [row for row in rows[: rows.index(first)] if not row["problems"]]
+    last_clean = clean[-1]["path"] if clean else "none"
     return [
         f"Check of {len(rows)} checkpoint(s): {len(failed)} failed",
         f"It began in {first['path']}{at_step}:",

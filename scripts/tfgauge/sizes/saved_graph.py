@@ -165,6 +165,7 @@ def _graph_beside(prefix: str) -> str | None:
     if os.path.basename(prefix) == "variables":
         for name in locate.SAVED_MODEL_NAMES:
             paths.append(os.path.join(os.path.dirname(folder), name))
+            paths.append(os.path.join(folder, name))
     paths += locate.files_ending(folder, (".meta",))
     return next(filter(files.is_file, paths), None)
 

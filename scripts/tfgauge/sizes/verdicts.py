@@ -6,6 +6,7 @@ from tfgauge.results.sizes_keys import (
     CheckedFile,
     SizesResult,
     TensorChange,
+    has_failed,
     title_of,
 )
 
@@ -30,7 +31,7 @@ def framed(lines: list[str], form: str) -> str:
 
 def _outcome(entry: CheckedFile) -> str:
     if entry["problems"]:
-        return "failed"
+        return "failed" if has_failed(entry) else "not read"
     if "not_checked" in entry:
         return "no fault, but not all checked"
     return "clean"
@@ -44,7 +45,7 @@ def of_check(checked: list[CheckedFile], top: int | None) -> list[str]:
     if unknown := newest.get("not_checked"):
         names = name_a_few(unknown, min(top or 3, 3))
         lines.append(f"  Of an unknown dtype, and not checked: {names}")
-    if failed := [entry for entry in older if entry["problems"]]:
+    if failed := [entry for entry in older if has_failed(entry)]:
         lines.append(
             f"{len(failed)} earlier checkpoint(s) failed too, back to "
             f"{failed[-1]['path']}"

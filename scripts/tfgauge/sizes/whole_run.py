@@ -1,66 +1,29 @@
 """--all: a row for each checkpoint of a folder, in the order of their steps."""
 
 import contextlib
+import functools
 import math
 import os
-import re
 from collections import Counter
+from collections.abc import Iterable
 
-from tfgauge.base import files
-from tfgauge.base.errors import Damaged, UserError, without_advice
-from tfgauge.checkpoints import locate, roles, run_folders, steps
-from tfgauge.checkpoints.store import Store
+from tfgauge.base import files, isolation
+from tfgauge.base.errors import Damaged, UserError
+from tfgauge.checkpoints import locate, run_folders, steps
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.sizes_keys import (
+    CheckedFile,
     CheckpointRow,
     RunResult,
     TensorRow,
+    has_failed,
     title_of,
 )
 from tfgauge.sizes import listing, pairing, tensor_diff
 from tfgauge.sizes.listing import Listing, Selection
 
-_STEP_COUNTER = re.compile(
-    r"(.*/)?(global_step|_?iter(ations?)?|step)(:0|/\.ATTRIBUTES/.*)?"
-)
 # Tensors of these types hold ids or masks, and are left out of the norms.
 _NO_WEIGHT_TYPES = ("int32", "int64", "uint32", "uint64", "bool")
-
-
-def _stored_step(store: Store) -> int | None:
-    for tensor in store.tensors.values():
-        if tensor.shape or not roles.is_integer(tensor):
-            continue
-        if any(map(_STEP_COUNTER.fullmatch, [tensor.name, tensor.label])):
-            with contextlib.suppress(Damaged):
-                return int(store.array(tensor.name))
-    return None
-
-
-def _open(path: str) -> Store:
-    return listing.open_whole(locate.find_weights(path, []), given=path)
-
-
-def _in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
-    """The paths in order, with their steps. Those with no step in their name
-    come last, by the step that they store and then by their age."""
-    named = steps.by_name(folder, paths)
-    stored: dict[str, int | None] = {}
-    for path in set(paths) - named.keys():
-        stored[path] = None
-        with contextlib.suppress(UserError):
-            stored[path] = _stored_step(_open(path))
-
-    def order(path: str) -> tuple[bool, float, float, str]:
-        if path in named:
-            return False, named[path], 0, path
-        step = stored[path]
-        there = list(filter(os.path.exists, [path + ".index", path]))
-        age = os.path.getmtime(there[0]) if there else 0
-        return True, math.inf if step is None else step, age, path
-
-    every = {**stored, **named}
-    return {path: every[path] for path in sorted(paths, key=order)}
 
 
 def _weights(listed: Listing) -> list[TensorRow]:
@@ -103,10 +66,38 @@ def _distance(old: Listing, new: Listing) -> float | None:
     return distance
 
 
-def _files_named(path: str) -> list[str]:
-    """The files of a checkpoint, found without opening it."""
-    alike = [path, path + ".index", *locate.shards_of(path + ".data")]
-    return [*filter(files.is_file, alike), *files.all_under(path)]
+def _size_of(paths: Iterable[str]) -> int:
+    """A file that has several names counts once, and one that has just been
+    deleted not at all."""
+    total = 0
+    for path in {os.path.realpath(path): path for path in paths}.values():
+        with contextlib.suppress(FileNotFoundError):
+            total += files.size(path)
+    return total
+
+
+def _new_row(path: str, step: int | None) -> CheckpointRow:
+    return {
+        "path": path,
+        "step": step,
+        "tensor_count": None,
+        "disk_bytes": None,
+        "bytes_by_role": {},
+        "inference_bytes": None,
+        "is_damaged": False,
+    }
+
+
+def _add_failure(row: CheckpointRow, failure: CheckedFile) -> None:
+    row["problems"] = failure["problems"]
+    row["is_damaged"] = has_failed(failure)
+    if not row["is_damaged"]:
+        row["not_read"] = True
+    if row["disk_bytes"] is None:
+        path = row["path"]
+        alike = [path, path + ".index", *locate.shards_of(path + ".data")]
+        own_files = [*filter(files.is_file, alike), *files.all_under(path)]
+        row["disk_bytes"] = _size_of(own_files)
 
 
 class _Lister:
@@ -142,12 +133,13 @@ class _Lister:
         self._last[series] = (listed, norm)
 
     def _fill(self, row: CheckpointRow) -> None:
-        store = _open(row["path"])
+        store = listing.open_path(row["path"])
         row["tensor_count"] = len(store.tensors)
         row["disk_bytes"] = store.disk_bytes
         row["bytes_by_role"] = listing.bytes_by_role(store)
         row["inference_bytes"] = listing.inference_bytes(row["bytes_by_role"])
         if not self.check and not self.stats:
+            store.refuse_damage()
             if not listing.is_whole(store):
                 raise UserError(store.why_absent or "its data is cut off")
             return
@@ -164,43 +156,46 @@ class _Lister:
             self._add_statistics(row, listed)
 
     def row_of(self, path: str, step: int | None) -> CheckpointRow:
-        row: CheckpointRow = {
-            "path": path,
-            "step": step,
-            "tensor_count": None,
-            "disk_bytes": None,
-            "bytes_by_role": {},
-            "inference_bytes": None,
-            "is_damaged": False,
-        }
+        row = _new_row(path, step)
         try:
             self._fill(row)
         except listing.BadSelection:
             raise
-        except UserError as error:
-            row["is_damaged"] = True
-            row["problems"] = [without_advice(error)]
-            if row["disk_bytes"] is None:
-                row["disk_bytes"] = sum(map(files.size, _files_named(path)))
+        except (UserError, OSError) as error:
+            _add_failure(row, listing.unopened(path, error))
             self._last.pop(self._series(row), None)
         return row
 
 
-def _size_of_folder(folder: str) -> int:
-    """A file that has several names counts once."""
-    paths = {os.path.realpath(path): path for path in files.all_under(folder)}
-    return sum(map(files.size, paths.values()))
+def _rows(
+    lister: _Lister, step_of: dict[str, int | None]
+) -> list[CheckpointRow]:
+    """They are read in a child process, so that a crash costs only one row."""
+    cases = list(step_of.items())
+    tasks = [functools.partial(lister.row_of, *case) for case in cases]
+    outcomes = isolation.run_each(tasks, run_folders.PATIENCE_SECONDS)
+    rows = []
+    for (path, step), outcome in zip(cases, outcomes, strict=True):
+        if isinstance(outcome, isolation.Crash):
+            rows.append(_new_row(path, step))
+            problem = f"its reader {outcome.verb} on it"
+            _add_failure(rows[-1], {"path": path, "problems": [problem]})
+        else:
+            rows.append(outcome)
+    return rows
 
 
 def make_result(
     folder: str, selection: Selection, check: bool, stats: bool
 ) -> RunResult:
-    paths = run_folders.members(folder) + run_folders.unfinished(folder)
+    paths = run_folders.members(folder)
     if not paths:
         raise UserError(f"There is no checkpoint in {folder}.")
     lister = _Lister(folder, selection, check, stats)
-    step_of = _in_order(folder, paths)
-    rows = [lister.row_of(path, step) for path, step in step_of.items()]
+    rows = _rows(lister, run_folders.in_order(folder, paths))
+    # Training may have deleted its oldest checkpoints meanwhile.
+    deleted = set(paths).difference(run_folders.members(folder))
+    rows = [row for row in rows if row["path"] not in deleted] or rows
     by_role: Counter[str] = Counter()
     for row in rows:
         is_whole = row["disk_bytes"] == sum(row["bytes_by_role"].values())
@@ -211,11 +206,12 @@ def make_result(
         for row in rows
         if row["is_damaged"] and not check
     ]
+    warnings += [f"{row['problems'][0]}." for row in rows if "not_read" in row]
     return {
         **new_result("checkpoint_sizes", folder, warnings),
         "checkpoints": rows,
         "is_filtered": bool(selection.include or selection.exclude),
         "bytes_by_role": dict(by_role),
         "total_bytes": sum(row["disk_bytes"] or 0 for row in rows),
-        "disk_bytes": _size_of_folder(folder),
+        "disk_bytes": _size_of(files.all_under(folder)),
     }
