@@ -7,9 +7,9 @@ OLD and NEW are two models, which are counted and then timed in turns. Or they
 are two files from --json in model_prof, checkpoint_sizes, cost_analysis or
 thread_bench, whose timings are too noisy for a tight latency budget.
 
-The exit status is 1 if a budget is broken, or if there is one and the two can't
-be compared, as when a count is partial. A latency that is "inconclusive" or
-"not gated" exits with 0, unless you pass --strict.
+The exit status is 1 if a budget is broken or cannot be applied, as when a count
+is partial or two timings are of different machines. A latency that is
+"inconclusive" exits with 0, unless you pass --strict.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
@@ -74,7 +74,7 @@ flags.DEFINE_integer(
 flags.DEFINE_bool(
     "strict",
     False,
-    "Exit with 1 too if a budget is inconclusive or not gated.",
+    "Exit with 1 too if a budget is inconclusive.",
     flag_values=FLAGS,
 )
 shared_flags.define_json(FLAGS, outputs.COMPARISON)

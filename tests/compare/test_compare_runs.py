@@ -82,7 +82,7 @@ def test_another_machine_is_not_gated():
     new = timed(500)
     new["machine"]["cpu"] = "another"
     done = gate(timed(100), new, "latency=10%")
-    assert done.status == 0 and "different machines" in done.out
+    assert done.status == 1 and "different machines" in done.out
 
 
 @pytest.mark.parametrize(

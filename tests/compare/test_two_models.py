@@ -141,11 +141,11 @@ def test_stored_timings_show_what_the_change_is_of():
     assert run("compare_runs", *paths, *budget, "--strict").status == 1
 
 
-def test_strict_fails_what_is_not_gated():
+def test_a_budget_that_cannot_be_applied_fails():
     paths = timed_result("a.json", 10, 2), timed_result("b.json", 10, 2)
     other = timed_result("c.json", 10, 2, threads=[7, 7])
     budget = ["--max_increase", "latency=10%"]
     assert run("compare_runs", *paths, *budget, "--strict").status == 0
-    assert run("compare_runs", paths[0], other, *budget).status == 0
+    assert run("compare_runs", paths[0], other, *budget).status == 1
     assert run("compare_runs", paths[0], other, *budget, "--strict").status == 1
     assert run("compare_runs", paths[0], other, "--strict").status == 0

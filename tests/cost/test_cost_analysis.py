@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from pathlib import Path
 
@@ -24,8 +25,17 @@ from support.builders import (
     saved_model_v1,
     trained_with_inputs,
     v1,
+    variable,
 )
-from support.tools import STORED, cost_result, cost_text, error, result, run
+from support.tools import (
+    STORED,
+    cost_result,
+    cost_text,
+    error,
+    process,
+    result,
+    run,
+)
 from tfgauge import common
 from tfgauge.graph.job import Request
 from tfgauge.kernels import calibration, device_files, kernel_families, rates
@@ -191,3 +201,24 @@ def test_stored_device_file_still_opens():
         )["predicted_ms"]
         > 0
     )
+
+
+@pytest.mark.slow
+def test_a_convolution_that_only_onednn_fuses():
+    def build():
+        x = tf.cast(placeholder([1, 8, 8, 3]), tf.bfloat16)
+        kernel = tf.cast(variable("w", [3, 3, 3, 4]), tf.bfloat16)
+        bias = tf.cast(variable("b", [4]), tf.bfloat16)
+        convolved = tf.nn.conv2d(x, kernel, 1, "VALID")
+        return tf.nn.relu(tf.nn.bias_add(convolved, bias))
+
+    done = process(
+        "cost_analysis",
+        *(graph_file(build), "--device", flat_device(), "--json", "-"),
+        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"},
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert not found["partial"] and found["measured_ms"] > 0
+    outputs = 6 * 6 * 4
+    assert found["rewrite"]["after"]["flops"] == outputs * (2 * 27 + 2)

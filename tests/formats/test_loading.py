@@ -80,6 +80,10 @@ def test_keras_lookup_table_and_named_inputs():
         (b'{"accuracy": 0.9}', "not a Keras or TF.js model"),
         (b'{"class_name": "Sequential", "conf', "not valid JSON"),
         (b'{"class_name": "Sequential", "config": []}', "has no layers"),
+        (b"m.pb".ljust(257, b"\0") + b"ustar\0", "a tar archive"),
+        (b"\x0a\x8f\x01\x08\x01\x12\x09/host:CPU", "profiler"),
+        (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "chunked SavedModel"),
+        (b"<!DOCTYPE html><title>404</title>", "web page"),
         (None, "cut off"),
     ],
 )
@@ -133,3 +137,9 @@ def test_frozen_graph_that_still_updates_a_constant():
     by_name(graph)["mean"].CopyFrom(make_constant("mean", [3.0]))
     Path("graph.pb").write_bytes(graph.SerializeToString())
     assert computed("graph.pb", outputs=["y"])[0] == [2]
+
+
+def test_a_keras_file_under_another_backend(monkeypatch):
+    keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save("m.keras")
+    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
+    assert "KERAS_BACKEND=tensorflow" in error("model_prof", "m.keras")

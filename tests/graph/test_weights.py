@@ -10,11 +10,14 @@ import tensorflow as tf
 from support.builders import (
     LFS_POINTER,
     checkpoint,
+    dense,
     graph_file,
     placeholder,
+    save_tensors,
     saved_model_v1,
     trained,
     v1,
+    variable,
 )
 from support.tools import computed, error, restored, result
 
@@ -108,3 +111,13 @@ def test_tables_and_assets():
     assert computed("saved")[0] == [1]
     (y,), job = computed(path)
     assert y == -1 and "table is empty" in job.warnings[0]
+
+
+def test_weights_of_another_model_are_refused():
+    def build():
+        v1.train.create_global_step()
+        return dense() + variable("rate", [])
+
+    other = save_tensors("./other", v=[1.0], rate=1.0)
+    said = error("model_prof", checkpoint(build) + ".meta", "--model", other)
+    assert "has none of the model's weights" in said

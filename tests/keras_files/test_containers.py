@@ -12,7 +12,7 @@ import pytest
 
 from support import keras_configs, networks
 from support.builders import LFS_POINTER, needs_keras_3
-from support.tools import computed, error, result
+from support.tools import computed, error, result, run, sizes_result
 from tfgauge.checkpoints.hdf5_store import H5Store
 
 
@@ -173,7 +173,12 @@ def write_tfjs(model):
 def test_a_tfjs_layers_model(model):
     write_tfjs(model)
     assert_restored(model, ".")
+    listed = sizes_result(".", "--check")
+    assert listed["inference_bytes"] == 4 * (21_102 - 200) + 200
+    (kernel,) = [t for t in listed["tensors"] if t["name"] == "out/kernel"]
+    assert kernel["stats"]["max"] == pytest.approx(199 * 0.01 - 1)
     Path("shard2").write_bytes(b"\0")
+    assert run("checkpoint_sizes", ".", "--check").status == 1
     assert "cut off" in error("model_prof", "model.json")
     os.remove("shard2")
     found = result("model_prof", "model.json")

@@ -1,12 +1,15 @@
 """The rows of a Keras model are the user's layers."""
 
+import math
+
 import keras
 import pytest
+import tensorflow as tf
 from keras import layers as kl
 
 from support import networks
-from support.builders import export, needs_keras_3
-from support.tools import result, run, totals
+from support.builders import checkpoint, export, needs_keras_3, placeholder, v1
+from support.tools import error, result, run, totals
 
 
 def saved(model, path="model.keras"):
@@ -145,13 +148,94 @@ def test_channels_first_runs_on_a_cpu():
 
 
 @needs_keras_3
-def test_packed_weights_are_counted_as_keras_does_and_said_to_be():
-    model = networks.stack((8,), kl.Dense(6))
+@pytest.mark.parametrize("mode", ["int4", "ternary", "int8"])
+@pytest.mark.parametrize("units", [10, 7])  # an odd number is padded
+def test_a_packed_weight_is_a_param(mode, units):
+    model = networks.stack((8,), kl.Dense(units))
+    try:
+        model.quantize(mode)
+    except ValueError:
+        pytest.skip(f"this Keras has no {mode}")
+    others = [w for w in model.weights if w.name != "kernel"]
+    expected = 8 * units + sum(math.prod(w.shape) for w in others)
+    for path in saved(model), export(model):
+        found = result("model_prof", path)
+        assert found["totals"]["params"] == expected
+        assert found["totals"]["macs"] == 8 * units
+        assert "params_partial" not in found
+
+
+@needs_keras_3
+def test_a_packed_embedding_counts_all_its_rows():
+    model = keras.Sequential(
+        [keras.Input((3,), dtype="int32"), kl.Embedding(50, 7)]
+    )
     model.quantize("int4")
-    found = result("model_prof", saved(model), "--steps", 1)
-    assert found["totals"]["params"] == model.count_params()
-    assert found["totals"]["macs"] == 48
-    assert ["4-bit" in warning for warning in found["warnings"]] == [True]
+    others = [w for w in model.weights if w.name != "embeddings"]
+    expected = 50 * 7 + sum(math.prod(w.shape) for w in others)
+    assert totals(saved(model)).params == expected
+
+
+def test_packing_that_is_not_understood_is_partial():
+    def build():
+        codes = v1.Variable(tf.ones([4, 4], tf.uint8), name="codes")
+        low = tf.cast(tf.bitwise.bitwise_and(codes, 15), tf.float32)
+        high = tf.cast(tf.bitwise.right_shift(codes, 4), tf.float32)
+        return placeholder([1, 4]) @ tf.concat([low, high], 1)
+
+    assert result("model_prof", checkpoint(build))["params_partial"]
+
+
+@needs_keras_3
+@pytest.mark.parametrize("wrapped_first", [True, False])
+def test_a_layer_that_a_wrapper_shares_counts_once(wrapped_first):
+    dense = kl.Dense(5)
+    layers = [kl.TimeDistributed(dense), dense]
+    x = y = keras.Input((7, 5))
+    for layer in layers if wrapped_first else reversed(layers):
+        y = layer(y)
+    found = totals(saved(keras.Model(x, y)))
+    assert (found.params, found.macs) == (5 * 5 + 5, 2 * 7 * 5 * 5)
+
+
+@needs_keras_3
+def test_a_cell_that_two_recurrent_layers_share_counts_once():
+    cell = kl.SimpleRNNCell(3)
+    x = keras.Input((4, 3))
+    y = kl.RNN(cell)(kl.RNN(cell, return_sequences=True)(x))
+    assert totals(saved(keras.Model(x, y))).params == 2 * 3 * 3 + 3
+
+
+@needs_keras_3
+@pytest.mark.parametrize(
+    ("authors", "readers", "shape"),
+    [
+        ("channels_last", "channels_first", [1, 8, 8, 4]),
+        ("channels_first", "channels_last", [1, 16, 8, 8]),
+    ],
+)
+def test_the_file_says_where_an_operations_channels_are(
+    authors, readers, shape
+):
+    try:
+        keras.config.set_image_data_format(authors)
+        x = keras.Input((16, 12, 4))
+        y = kl.Activation("tanh")(keras.ops.image.resize(x, (8, 8)))
+        path = saved(keras.Model(x, y))
+        keras.config.set_image_data_format(readers)
+        found = result("model_prof", path)
+    finally:
+        keras.config.set_image_data_format("channels_last")
+    assert found["layers"][-1]["output_shape"] == shape
+    assert found["totals"]["flops"] == (9 + 1) * math.prod(shape)
+
+
+def test_a_length_that_int32_cannot_hold_is_refused():
+    x = keras.Input((None, 4), name="x")
+    path = saved(keras.Model(x, kl.LSTM(8)(x)))
+    assert "int32" in error("model_prof", path, "-i", "x=1,3000000000,4")
+    longest = 2**31 - 1
+    assert totals(path, "-i", f"x=1,{longest},4").macs == longest * 12 * 32
 
 
 @needs_keras_3

@@ -440,3 +440,25 @@ def test_depth_groups_and_tables():
 def test_a_flag_that_means_nothing_is_an_error(words):
     tool, *flags = words.split()
     assert "means nothing for a TFLite" in error(tool, two_layers(), *flags)
+
+
+@pytest.mark.parametrize("is_unrolled", [False, True])
+def test_a_length_that_is_built_into_a_loop_makes_a_resize_partial(is_unrolled):
+    kernel = np.random.default_rng(0).random((4, 4), "float32")
+
+    def function(x):
+        def turn(i, state):
+            return i + 1, tf.tanh((state + x[:, i]) @ kernel)
+
+        state = 0, x[:, 0]
+        if not is_unrolled:
+            return tf.while_loop(lambda i, _: i < 5, turn, state)[1]
+        for _ in range(5):
+            state = turn(*state)
+        return state[1]
+
+    path = lite_models.from_function(
+        function, tf.TensorSpec([1, 5, 4], name="x")
+    )
+    assert totals(path).macs == 5 * 16
+    assert run("model_prof", path, "-i", "x=1,50,4", "--strict").status == 1

@@ -1,5 +1,6 @@
 """Running TFLite files: latency, threads, safety, and comparing the results."""
 
+import json
 import os
 import signal
 import sys
@@ -134,16 +135,17 @@ def test_a_model_beside_its_conversions():
     budgets = ["--max_increase", "macs=0", "bytes=0", "latency=10000%"]
 
     def compared(old):
-        found = result("compare_runs", f"{old}.json", "int8.json", *budgets)
+        words = [f"{old}.json", "int8.json", *budgets, "--json", "-"]
+        found = json.loads(run("compare_runs", *words).out)
         rows = {row["metric"]: row for row in found["metrics"]}
         assert (rows["macs"]["new"], rows["macs"]["change"]) == (2048, 0)
         assert rows["bytes"]["change"] == -0.75
         assert found["macs_by_dtype"]["new"] == {"int8": 2048}
         assert "trainable_params" not in rows
-        return rows["latency"]["verdict"]
+        return found["passed"], rows["latency"]["verdict"]
 
-    assert compared("float") == "ok"
-    assert compared("keras") == "not gated: different runtimes"
+    assert compared("float") == (True, "ok")
+    assert compared("keras") == (False, "not gated: different runtimes")
     assert "MACs by dtype" in run("compare_runs", "float.json", "int8.json").out
 
     run(

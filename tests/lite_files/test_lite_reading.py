@@ -15,7 +15,7 @@ from tensorflow.lite.python import schema_py_generated as generated
 from support import lite_models
 from support.lite_models import Draft, filled, scaled, two_layers
 from support.networks import stack
-from support.tools import error, run, sizes_result, totals
+from support.tools import error, result, run, sizes_result, totals
 from tfgauge.checkpoints.opening import open_store
 from tfgauge.lite_files import reading, schema
 
@@ -232,3 +232,62 @@ def test_parts_that_do_not_fit_are_damage(damage):
     draft = Draft()
     damage(draft)
     assert "damaged" in error("model_prof", draft.save())
+
+
+@pytest.mark.parametrize("stale", [1, 99])
+def test_a_signature_that_a_change_of_type_left_behind(stale):
+    draft = Draft()
+    x = draft.input([1, 16], "float16")
+    inner = draft.op("CAST", [x], [draft.tensor([1, 16])])
+    y = draft.dense(inner, 1, 16, 4)
+    draft.model.signatureDefs = [
+        filled(
+            "SignatureDef",
+            signatureKey="serving_default",
+            inputs=[filled("TensorMap", name="key", tensorIndex=stale)],
+            outputs=[filled("TensorMap", name="out", tensorIndex=y)],
+        )
+    ]
+    found = result("model_prof", draft.save(), "--steps", 1)
+    assert found["totals"]["macs"] == 64
+    assert list(found["inputs"]) == ["key" if stale == inner else "x"]
+
+
+def needs_table(name):
+    is_there = hasattr(lite_models.schema, name)
+    return pytest.mark.skipif(not is_there, reason="needs a newer schema")
+
+
+@needs_table("MultiAxisQuantizationT")
+def test_a_scheme_that_is_not_decoded_is_no_damage():
+    draft = Draft()
+    scales = draft.constant(np.ones((2, 2)), "float16")
+    details = filled(
+        "MultiAxisQuantization",
+        scales=scales,
+        zeroPoints=-1,
+        blockSize=4,
+        quantizedDimensions=[0, 1],
+    )
+    scheme = filled("QuantizationParameters", detailsType=3, details=details)
+    w = draft.constant(np.ones((2, 8)), "int8", name="w", quantization=scheme)
+    found = sizes_result(of_one_constant(draft, w), "--check")
+    assert found["checked"][0]["not_checked"] == ["w"]
+
+
+@needs_table("ExternalBufferT")
+def test_tensors_that_share_an_external_buffer_count_once():
+    draft = Draft()
+    draft.model.externalBufferGroups = [filled("ExternalBufferGroup", name="w")]
+    draft.model.externalBuffers = [
+        filled("ExternalBuffer", id=1, offset=0, length=64),
+        filled("ExternalBuffer", id=2, offset=64, length=64),
+    ]
+    y = draft.input([1, 4])
+    for name, buffer in ("a", 1), ("b", 2), ("c", 1):
+        kernel = draft.tensor([4, 4], name=name, externalBuffer=buffer)
+        y = draft.op("FULLY_CONNECTED", [y, kernel, -1], [draft.tensor([1, 4])])
+    found = totals(draft.save())
+    assert (found.params, found.macs) == (2 * 16, 3 * 16)
+    checked = sizes_result("model.tflite", "--check")["checked"]
+    assert checked[0]["not_checked"] == ["a", "b", "c"]

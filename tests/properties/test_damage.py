@@ -1,10 +1,7 @@
 """A damaged file gives a result or a short error, soon and in little memory."""
 
-import json
-import os
 import random
 import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -17,7 +14,7 @@ import tensorflow as tf
 from support import lite_models
 from support.builders import checkpoint, dense, needs_keras_3
 from support.random_models import Program, seeds, write
-from support.tools import ROOT
+from support.tools import capped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 
@@ -61,20 +58,13 @@ def with_a_wrong_node(graph, rng):
 
 
 def check(commands):
-    done = subprocess.run(
-        [sys.executable, ROOT / "tests/support/capped_runs.py"],
-        input=json.dumps(commands),
-        capture_output=True,
-        text=True,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "scripts")},
-    )
-    assert "Traceback" not in done.stderr
-    outcomes = json.loads(done.stdout)
-    for words, (status, kilobytes) in zip(commands, outcomes, strict=True):
+    outcomes = capped(commands)
+    for words, outcome in zip(commands, outcomes, strict=True):
         allowed = (0, 1, 2) if "--check" in words else (0, 2)
-        assert status in allowed, words
-        assert kilobytes < MOST_KILOBYTES, words
-    assert any(status for status, _ in outcomes)  # the damage does tell
+        assert outcome.status in allowed, words
+        assert "Traceback" not in outcome.err, words
+        assert outcome.kilobytes < MOST_KILOBYTES, words
+    assert any(each.status for each in outcomes)  # the damage does tell
 
 
 @seeds(1, 8)

@@ -49,7 +49,7 @@ def test_results_name_their_device_and_are_not_compared(with_gpu):
     assert json.loads(Path("gpu.json").read_text())["machine"]["device"] == NAME
     args = "cpu.json gpu.json --max_increase latency=1%".split()
     compared = run("compare_runs", *args)
-    assert "different devices" in compared.out + compared.err
+    assert "different devices" in compared.out and compared.status == 1
     assert NAME in run("html_report", "gpu.json", "-o", "-").out
 
 
@@ -87,7 +87,7 @@ def test_a_gpu_runs_one_kernel_at_a_time():
     assert prediction._ops_at_once(device) == 8
 
 
-def gpu_trace():
+def gpu_trace(copy="MemcpyH2D"):
     """Laid out as TensorFlow records one: a launch of 3 us, a kernel of 7 and
     a copy of 5, with 1000 bytes on the GPU and 300 pinned on the host."""
     run_meta = v1.RunMetadata()
@@ -109,14 +109,23 @@ def gpu_trace():
         memory.allocation_records.add(alloc_micros=1, alloc_bytes=size)
     add("/device:GPU:0/stream:all", "layer/product:MatMul", 7)
     add("/device:GPU:0/stream:12", "layer/product:MatMul", 7)
-    add("/device:GPU:0/memcpy", "MEMCPYHtoD", 5)
-    add("/device:GPU:0/stream:7", "MEMCPYHtoD", 5)
+    add("/device:GPU:0/memcpy", copy, 5)
+    add("/device:GPU:0/stream:7", copy, 5)
     return run_meta
 
 
 def test_memory_is_by_device():
     assert traces.allocator_peaks(gpu_trace()) == {"GPU:0": 1000, "CPU:0": 300}
     assert traces.allocator_peak(gpu_trace(), NAME) == 1000
+
+
+@pytest.mark.parametrize(
+    ("copy", "direction"),
+    [("MEMCPYHtoD", "HtoD"), ("MemcpyH2D", "HtoD"), ("MemcpyD2H", "DtoH")],
+)
+def test_copies_are_named_by_direction(copy, direction):
+    usage = traces.usage_by_op(gpu_trace(copy))[f"memcpy/{direction}"]
+    assert usage.time_us == 5
 
 
 def test_copies_are_charged():

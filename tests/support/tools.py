@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +63,19 @@ def process(tool, *args, **options):
     return subprocess.run(
         command(tool, *args), capture_output=True, text=True, **options
     )
+
+
+def capped(commands):
+    """The outcome of each command, run under caps on time and memory."""
+    done = subprocess.run(
+        [sys.executable, ROOT / "tests/support/capped_runs.py"],
+        input=json.dumps(commands),
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONPATH": str(ROOT / "scripts")},
+    )
+    assert done.returncode == 0, done.stderr
+    return [SimpleNamespace(**each) for each in json.loads(done.stdout)]
 
 
 def computed(path, **options):

@@ -23,12 +23,17 @@ class Crash(NamedTuple):
     signal_name: str
 
     @property
-    def is_hang(self) -> bool:
-        return self.signal_name == "SIGPROF"
+    def was_killed(self) -> bool:
+        """By the system, as for lack of memory, which is no fault of a file."""
+        return self.signal_name == "SIGKILL"
 
     @property
     def verb(self) -> str:
-        return "hangs" if self.is_hang else f"crashes ({self.signal_name})"
+        if self.signal_name == "SIGPROF":
+            return "hangs"
+        if self.was_killed:
+            return "was killed (out of memory?)"
+        return f"crashes ({self.signal_name})"
 
 
 def _end_if_stuck(patience: float, parent: int) -> None:
@@ -94,8 +99,6 @@ def _until_one_crashes(
         status = processes.exit_status(child)
     if len(results) == len(tasks):
         return results
-    if status == -signal.SIGKILL:  # the system's doing, and not the task's
-        raise MemoryError("A reader was killed, perhaps for lack of memory.")
     if status >= 0:
         raise OSError("A reader ended without an answer.")
     return [*results, Crash(signal.Signals(-status).name)]

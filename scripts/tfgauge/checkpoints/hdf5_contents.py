@@ -226,6 +226,8 @@ def read(path: str, member: str | None = None) -> Contents:
     whole = isolation.run(lambda: survey(True), _PATIENCE_SECONDS)
     if isinstance(whole, Contents):
         return whole
+    if whole.was_killed:
+        raise NotRead(f"The reader of {path} {whole.verb}.")
     arrays = isolation.run(lambda: survey(False), _PATIENCE_SECONDS)
     if isinstance(arrays, isolation.Crash):
         raise Damaged(f"the HDF5 library {arrays.verb} on it")

@@ -36,6 +36,7 @@ class LiteStore(Store):
                 "These constants are not listed, since their data is not in "
                 f"the file: {name_a_few(self._without_data, 3)}."
             )
+        self.not_decoded.update(self._without_data)
         self._add_other_parts()
 
     def _add_tensor(self, tensor: contents.Tensor, is_weight: bool) -> None:
@@ -52,6 +53,8 @@ class LiteStore(Store):
             self._names[tensor.data] = name
             self.constants[name] = tensor
             added = self.add(name, tensor.dtype, tensor.shape, tensor.data.size)
+            if tensor.quantization and not tensor.quantization.is_known:
+                self.not_decoded.add(name)
             is_large = added.bytes >= LARGE_BYTES
             added.role = "graph_constants" if is_large else "bookkeeping"
         if is_weight:

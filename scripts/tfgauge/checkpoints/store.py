@@ -78,6 +78,7 @@ class Store:
         self.is_lfs_pointer = False  # the data is absent for that reason
         self.cut_off: set[str] = set()  # tensors whose data ends too soon
         self.damage: list[str] = []  # what else was seen on opening it
+        self.not_decoded: set[str] = set()  # whose values we cannot get at
         self.roles_from = "structure"  # or "names", if it has nothing else
         self.warnings: list[str] = []
         self.attachments: list[Attachment] = []

@@ -96,6 +96,11 @@ def _cause_table(every: list[Cause], form: str, top: int) -> str:
 
 
 def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
+    if any(row["verdict"].startswith(verdicts.NOT_GATED) for row in budgeted):
+        return (
+            "Failed: the latency budget cannot be applied to these timings. "
+            "Pass the two models themselves."
+        )
     if any(verdicts.fails(row, strict=False) for row in budgeted):
         return "Failed."
     if not result["passed"]:

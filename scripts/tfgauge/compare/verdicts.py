@@ -95,9 +95,8 @@ def judge_pair(timing: PairedTiming, budget: Budget | None) -> MetricRow:
 def fails(row: MetricRow, strict: bool) -> bool:
     if not row["budget"]:
         return False
-    if strict:
-        return row["verdict"] != OK
-    return row["verdict"] in (OVER_BUDGET, NOT_COMPARABLE)
+    is_open = row["verdict"] == INCONCLUSIVE and not strict
+    return row["verdict"] != OK and not is_open
 
 
 def _steady_times(timing: Samples) -> list[float]:

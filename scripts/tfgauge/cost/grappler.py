@@ -16,6 +16,7 @@ from tfgauge.graph.job import Job
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import (
+    GraphDef,
     Nodes,
     by_name,
     functions_of,
@@ -155,6 +156,20 @@ def _skip_idle_passes(rewriter: RewriterConfig, job: Job, nodes: Nodes) -> None:
         rewriter.memory_optimization = rewriter.NO_MEM_OPT
 
 
+def _name_onednn_ops(graph: GraphDef) -> None:
+    """With oneDNN, Grappler fuses ops in dtypes that the fused op lacks.
+    A session would go on to put oneDNN's own op in its place."""
+    for node in graph.node:
+        if not node.op.startswith("_Fused") or "T" not in node.attr:
+            continue
+        (dtype,) = [each for each in op_def(node.op).attr if each.name == "T"]
+        allowed = dtype.allowed_values.list.type
+        own_op = "_MklNative" + node.op.removeprefix("_")
+        if allowed and node.attr["T"].type not in allowed and op_def(own_op):
+            node.op = own_op
+            node.attr["_kernel"].s = b"MklNameChangeOp"
+
+
 def optimize(
     job: Job, rewriter: RewriterConfig, session_config: ConfigProto
 ) -> Job:
@@ -176,6 +191,7 @@ def optimize(
             cluster=cluster,
             verbose=False,
         )
+    _name_onednn_ops(graph)
     return dataclasses.replace(
         job,
         model=dataclasses.replace(job.model, graph=graph),

@@ -9,6 +9,7 @@ from tfgauge.base.shapes import byte_size, element_count, is_known
 from tfgauge.count import (
     dilation,
     lookups,
+    packing,
     params,
     pricing,
     recount,
@@ -54,8 +55,9 @@ def _drop_shape_only_work(table: Table, inferred: Inference) -> None:
 # What the model's file says.
 
 
-def _add_params(table: Table, job: Job) -> None:
-    for name, param in params.find_params(job).items():
+def _add_params(table: Table, inferred: Inference) -> None:
+    unpacking = packing.Unpacking(inferred)
+    for name, param in params.find_params(inferred.job).items():
         if name not in table.records:  # the graph has only its values
             table.records[name] = Record(name, "VarHandleOp", [])
         record = table.records[name]
@@ -66,6 +68,10 @@ def _add_params(table: Table, job: Job) -> None:
             record.param_bytes = byte_size(param.dtype, param.shape)
         else:
             record.uncounted = "the shape of this variable is unknown"
+        if packing.could_be_packed(param.dtype):
+            unpacked = unpacking.weights_in(name, record.params)
+            record.params = unpacked or record.params
+            table.lacks_params |= unpacked is None
 
 
 def _add_stand_ins(table: Table, job: Job) -> None:
@@ -142,7 +148,7 @@ def count(
         _drop_shape_only_work(table, inferred)
     dilation.undo_padding(table)
     xla_modules.open_all(table, inferred, as_one_op=as_it_runs)
-    _add_params(table, job)
+    _add_params(table, inferred)
     _add_stand_ins(table, job)
     _add_what_views_show(table, job.model)
     return table

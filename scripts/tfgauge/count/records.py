@@ -53,7 +53,7 @@ class Table:
     counted_from: str = "shapes"
     untimed: list[str] = field(default_factory=list)  # ops that a trace missed
     stand_ins: dict[str, str] = field(default_factory=dict)  # records' layers
-    lacks_params: bool = False  # an op that is left out may hold weights
+    lacks_params: bool = False  # there may be weights that cannot be seen
 
     @property
     def needed(self) -> list[Record]:

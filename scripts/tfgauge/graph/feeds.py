@@ -319,6 +319,7 @@ def attach(
     placeholders = inputs.cut(nodes, tensors, signature.shapes, given_shapes)
     job.fetches = [placeholders.get(tensor, tensor) for tensor in job.fetches]
     job.nodes = walk.prune(nodes, job.fetches)
+    walk.check_edges(job.nodes)
 
     used = {}
     unused = []

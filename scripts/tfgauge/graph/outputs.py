@@ -246,6 +246,7 @@ def choose(
         if not ops:
             raise UserError("The recorded run has no op of this graph.")
         return Choice(ops, "what the recorded run computed")
+    walk.check_edges(nodes)  # or a piece of it would pass for the whole
     if predictions := likely(nodes):
         return Choice(predictions, "picked from the graph; -o picks others")
     raise UserError("No output stands out in this graph. Name one with -o.")

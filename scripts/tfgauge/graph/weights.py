@@ -129,6 +129,9 @@ def _take_from_store(job: Job, store: Store, variables: list[Node]) -> None:
     """Fill job.weights from the checkpoint, and say what does not match."""
     keys = _keys_by_name(store)
     saved_places = _saved_places(job.model)
+    # Any two checkpoints may share a count of steps or a learning rate.
+    wanted = [each.name for each in variables if declared_shape(each) != ()]
+    fitting = set()
     misfits = []
     for variable in variables:
         place = saved_places.get(variable.name)
@@ -140,6 +143,7 @@ def _take_from_store(job: Job, store: Store, variables: list[Node]) -> None:
         if misfit := _misfit(variable, store, place):
             misfits.append(misfit)
         else:
+            fitting.add(variable.name)
             job.weights[variable.name] = functools.partial(_read, store, place)
 
     if not job.model.store_given:
@@ -147,6 +151,11 @@ def _take_from_store(job: Job, store: Store, variables: list[Node]) -> None:
         return
     if misfits:
         raise UserError(f"--model does not fit: {name_a_few(misfits, 2)}.")
+    if wanted and fitting.isdisjoint(wanted):
+        raise UserError(
+            f"--model does not fit: {store.path} has none of the model's "
+            f"weights, such as {name_a_few(wanted, 2)}."
+        )
     names = {place.key for place in saved_places.values()}
     names |= {node.name for node in job.model.graph.node}
     _warn_of_unused(job, store, {keys[name] for name in names if name in keys})

@@ -10,13 +10,14 @@ from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError
 from tfgauge.base.reach import reach
 from tfgauge.graphdef import op_types
-from tfgauge.graphdef.names import canonical, node_of
+from tfgauge.graphdef.names import canonical, node_of, split_tensor
 from tfgauge.graphdef.nodes import (
     Node,
     Nodes,
     all_inputs,
     constant_array,
     data_inputs,
+    output_dtypes,
 )
 
 
@@ -69,6 +70,23 @@ def prune(nodes: Nodes, roots: Iterable[str]) -> Nodes:
 
     needed = reach(map(node_of, roots), sources)
     return {name: node for name, node in nodes.items() if name in needed}
+
+
+def check_edges(nodes: Nodes) -> None:
+    """Refuse an input that is no output of any of these nodes. It would pass
+    for the dead side of a branch, and what follows it would not be counted."""
+    for node in nodes.values():
+        for tensor in all_inputs(node):
+            name, slot = split_tensor(tensor)
+            source = nodes.get(name)
+            if source is not None and (
+                slot < 1 or not op_types.op_def(source.op)
+            ):
+                continue
+            if source is None or slot >= len(output_dtypes(source)):
+                raise UserError(
+                    f"The graph is broken: it uses {tensor} but lacks it."
+                )
 
 
 def find_users(nodes: Nodes) -> Users:

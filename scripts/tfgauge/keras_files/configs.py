@@ -156,6 +156,10 @@ class ConfigReader:
             if "dim_ordering" in entry
         ]
         self.ordering = orderings[0] if orderings else "th"
+        self.data_format = "channels_last"
+        for entry in values.dicts_in(config):
+            if entry.get("data_format") == "channels_first":
+                self.data_format = "channels_first"
 
     def layer(self, entry: Settings) -> LayerSpec:
         """A layer or a model, from its entry as it is stored."""

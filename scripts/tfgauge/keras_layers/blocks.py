@@ -13,6 +13,8 @@ from typing import Any
 from tfgauge.keras_files.network import Call, LayerSpec
 from tfgauge.keras_layers.recorder import Recorder
 
+MOST_CALLS = 50_000  # of layers in one model, each of which takes milliseconds
+
 
 class Unreadable(Exception):
     """A layer cannot be made. The message says why, as in 'it is a Lambda'."""
@@ -52,6 +54,7 @@ class Block:
         self.left_out = ""  # why some or all of its work is not counted
         self.call_number = 0  # of the call under way, in its own network
         self.is_called = False
+        self.call_count = 1  # of the layers in it, in one call of its own
 
     def call(self, call: Call, context: Context) -> Any:
         import tensorflow as tf
@@ -118,6 +121,7 @@ class TimeDistributedBlock(Block):
     def __init__(self, spec: LayerSpec, inner: Block) -> None:
         super().__init__(spec)
         self.inner = inner
+        self.call_count = inner.call_count
 
     def inner_blocks(self) -> list[Block]:
         return [self.inner]

@@ -141,13 +141,20 @@ class Builder:
 
     # Layers.
 
+    def _inner_block(self, entry: Settings) -> Block:
+        """What a wrapper holds may be elsewhere in the model too."""
+        spec = self.reader.layer(entry)
+        block = self._shared_block(spec) or self._make(spec)
+        self._made[spec.name, spec.type] = block
+        return block
+
     def _inner_layer(self, stored: Any) -> Any:
         """The Keras layer, or the list of them, in another's settings."""
         if isinstance(stored, list | tuple):
             return [self._inner_layer(entry) for entry in stored]
         if not is_entry(stored):
             return stored
-        block = self._make(self.reader.layer(stored))
+        block = self._inner_block(stored)
         if not isinstance(block, KerasBlock):
             raise Unreadable(f"it cannot hold its {block.spec.type} here")
         return block.layer
@@ -212,7 +219,7 @@ class Builder:
     def _time_distributed(self, spec: LayerSpec) -> Block:
         import keras
 
-        inner = self._make(self.reader.layer(spec.settings["layer"]))
+        inner = self._inner_block(spec.settings["layer"])
         if type(inner) is KerasBlock and spec.era >= 3 and blocks.is_keras_3():
             name = blocks.scope_name(spec.name)  # as the live model does it
             layer = keras.layers.TimeDistributed(inner.layer, name=name)
@@ -239,7 +246,7 @@ class Builder:
             return self._lambda(spec)
         if spec.kind == "TimeDistributed":
             return self._time_distributed(spec)
-        if function := op_layers.function_of(spec):
+        if function := op_layers.function_of(spec, self.reader.data_format):
             return blocks.FunctionBlock(spec, function)
         if layer_class := _keras_class(spec):
             return self._built_in(layer_class, spec)

@@ -12,6 +12,7 @@ from tfgauge.keras_files.network import (
     replace_refs,
 )
 from tfgauge.keras_layers.blocks import (
+    MOST_CALLS,
     Block,
     Context,
     scope_name,
@@ -65,6 +66,13 @@ class NetworkBlock(Block):
         self.network = network
         self.blocks = blocks  # by name, in the config's order
         self.steps = _steps_in_order(spec.name, network)
+        # Models that each call the next one twice make few entries many calls.
+        self.call_count = sum(blocks[name].call_count for name, _ in self.steps)
+        if self.call_count > MOST_CALLS:
+            raise UserError(
+                f"{spec.name} calls its layers {self.call_count:,} times, and "
+                f"the limit is {MOST_CALLS:,}."
+            )
 
     def inner_blocks(self) -> list[Block]:
         return list(self.blocks.values())

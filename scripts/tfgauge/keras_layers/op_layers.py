@@ -5,6 +5,7 @@ up. They do nothing but add ops to the graph, and every op still has to pass
 the safety check before anything runs.
 """
 
+import contextlib
 import functools
 import inspect
 import re
@@ -12,7 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tfgauge.keras_files.network import LayerSpec, Settings
+from tfgauge.keras_files.network import LayerSpec, Ref, Settings, replace_refs
 from tfgauge.keras_layers import keras_3_ops
 from tfgauge.keras_layers.blocks import Unreadable, is_keras_3
 
@@ -148,7 +149,31 @@ def _operation_class(spec: LayerSpec) -> Any:
     return None
 
 
-def _keras_3_op(spec: LayerSpec) -> Function | None:
+def _data_format(
+    operation: Callable[..., Any], spec: LayerSpec, usual: str
+) -> str:
+    """An operation stores none if its author's keras.json decided. The shapes
+    that the file records of its input and output then show which it was."""
+    import keras
+
+    recorded = spec.recorded.get((0, 0))
+    if recorded is None or not spec.calls:
+        return usual
+
+    def symbolic(ref: Ref) -> Any:
+        return ref.recorded and keras.KerasTensor(ref.recorded.shape)
+
+    call = replace_refs(spec.calls[0], symbolic)
+    for data_format in usual, "channels_last", "channels_first":
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
+            made = operation(data_format=data_format)
+            output = made.compute_output_spec(*call.args, **call.kwargs)
+            if output.shape == recorded.shape:
+                return data_format
+    return usual
+
+
+def _keras_3_op(spec: LayerSpec, data_format: str) -> Function | None:
     settings = {k: v for k, v in spec.settings.items() if k != "name"}
     if not is_keras_3():
         function = keras_3_ops.by_class(spec.kind)
@@ -158,6 +183,10 @@ def _keras_3_op(spec: LayerSpec) -> Function | None:
     operation_class = _operation_class(spec)
     if operation_class is None:
         return None
+    taken = inspect.signature(operation_class.__init__).parameters
+    if "data_format" in taken and not settings.get("data_format"):
+        operation = functools.partial(operation_class, **settings)
+        settings["data_format"] = _data_format(operation, spec, data_format)
     try:
         call: Function = operation_class(**settings).call
     except TypeError:
@@ -165,8 +194,9 @@ def _keras_3_op(spec: LayerSpec) -> Function | None:
     return call
 
 
-def function_of(spec: LayerSpec) -> Function | None:
-    """What an op layer calls; None if the layer is of another kind."""
+def function_of(spec: LayerSpec, data_format: str) -> Function | None:
+    """What an op layer calls; None if the layer is of another kind.
+    `data_format` is that of the file's other layers."""
     if spec.kind == "TFOpLambda":
         return _op_lambda(spec)
     if spec.kind == "SlicingOpLambda":
@@ -174,7 +204,7 @@ def function_of(spec: LayerSpec) -> Function | None:
     if spec.kind == "TensorFlowOpLayer":
         return _single_op(spec)
     if _KERAS_3_OPS.fullmatch(spec.module):
-        if function := _keras_3_op(spec):
+        if function := _keras_3_op(spec, data_format):
             return function
         raise Unreadable(f"this Keras lacks the operation {spec.kind}")
     # An .h5 file names no modules. Of `Add` the layer and `Add` the operation,
@@ -182,5 +212,5 @@ def function_of(spec: LayerSpec) -> Function | None:
     keys = spec.settings.keys()
     is_bare = "name" in keys and "trainable" not in keys
     if spec.era >= 3 and not spec.module and is_bare:
-        return _keras_3_op(spec)
+        return _keras_3_op(spec, data_format)
     return None

@@ -14,6 +14,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import field
 from typing import Any
 
+from tfgauge.base.errors import UserError
+
+_MOST_UNROLLED_STEPS = 10_000
 # The names of the graphs in which Keras calls a layer to learn its shapes.
 _SCRATCH_GRAPH = re.compile("scratch_graph|^build_graph")
 
@@ -26,11 +29,24 @@ class RecordedCall:
     inner: list[RecordedCall] = field(default_factory=list)
 
 
+def _steps_to_unroll(layer: Any, args: tuple[Any, ...]) -> int:
+    """Keras 3 unrolls a TimeDistributed too, if its length is fixed."""
+    is_of_keras_3 = hasattr(layer, "stateless_call")
+    is_distributed = is_of_keras_3 and type(layer).__name__ == "TimeDistributed"
+    if not is_distributed and getattr(layer, "unroll", False) is not True:
+        return 0
+    shape: Any = getattr(args[0], "shape", None) if args else None
+    rank = getattr(shape, "rank", None) or 0  # a KerasTensor's shape has none
+    return (shape[1] or 0) if rank > 2 else 0
+
+
 class Recorder:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
         self.top = RecordedCall(None)
         self._under_way = [self.top]
+        self._unrolled_steps = 0
+        self._refusal: UserError | None = None
 
     def _is_in_scratch_graph(self) -> bool:
         """Do new ops go elsewhere than to the traced graph or its functions?"""
@@ -64,6 +80,18 @@ class Recorder:
             self._under_way[-1].inner.append(recorded)
         return result
 
+    def _limit_unrolling(self, layer: Any, args: tuple[Any, ...]) -> None:
+        """Before the call, since each step takes Keras tens of milliseconds."""
+        steps = self._unrolled_steps + _steps_to_unroll(layer, args)
+        if steps > _MOST_UNROLLED_STEPS:
+            self._refusal = UserError(
+                f"With {layer.name}, Keras would unroll {steps:,} steps of "
+                f"this model, and the limit is {_MOST_UNROLLED_STEPS:,}."
+            )
+            raise self._refusal
+        if steps > self._unrolled_steps and not self._is_in_scratch_graph():
+            self._unrolled_steps = steps
+
     @contextlib.contextmanager
     def watching(self, base_class: Any) -> Iterator[None]:
         """Record the calls of every instance of a class of Keras."""
@@ -72,6 +100,7 @@ class Recorder:
         # With Keras's module as its own, AutoGraph leaves it alone.
         @functools.wraps(original)
         def watched(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            self._limit_unrolling(layer, args)
             function = functools.partial(original, layer, *args, **kwargs)
             return self.call(layer, function)
 
@@ -80,3 +109,5 @@ class Recorder:
             yield
         finally:
             base_class.__call__ = original
+            if self._refusal:  # as it was before Keras added to its message
+                raise self._refusal

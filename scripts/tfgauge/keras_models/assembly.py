@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfgauge.base.data_types import Array
-from tfgauge.base.errors import name_a_few
 from tfgauge.formats import python_models
 from tfgauge.formats.model import Layer, Model, ReadWeight
 from tfgauge.formats.python_models import KnownWeight
@@ -153,23 +152,6 @@ def _warn_of_empty_lookups(model: Model, root: Block) -> None:
         )
 
 
-def _warn_of_packed_weights(model: Model, layers: dict[Block, Layer]) -> None:
-    packed = [
-        row.name
-        for block, row in layers.items()
-        if not row.is_model
-        and any(
-            getattr(layer, "quantization_mode", None) in ("int4", "gptq", "awq")
-            for layer in _inner_layers(block)
-        )
-    ]
-    if packed:
-        model.warnings.append(
-            "Params counts as Keras does, so two 4-bit weights that are packed "
-            f"in a byte count as one, in {name_a_few(packed, 3)}."
-        )
-
-
 def _add_aliases(model: Model, trace: Trace) -> None:
     """-o takes a layer's name, and an output's number as an export has it."""
     (signature,) = model.signatures.values()
@@ -237,5 +219,4 @@ def assemble(
         model.inner_layers = list(inner_layers.values())
     _add_aliases(model, trace)
     _warn_of_empty_lookups(model, trace.root)
-    _warn_of_packed_weights(model, layers)
     return model, layers

@@ -99,7 +99,19 @@ def _trace_file(make_root: Callable[[], Block], options: Options) -> Trace:
     return tracing.trace(make_root, given, options.train, hollow=False)
 
 
+def _check_backend() -> None:
+    import keras
+
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise UserError(
+            f"This program's Keras runs on {backend}, and a Keras file is "
+            "traced with TensorFlow.\nSet KERAS_BACKEND=tensorflow before "
+            "Keras is imported, or run the script, which does that."
+        )
+
+
 def from_file(path: str, kind: FileKind, options: Options) -> Model:
+    _check_backend()
     file = containers.open_model(path, kind)
     if options.weights:
         weights = weight_sources.given(options.weights)

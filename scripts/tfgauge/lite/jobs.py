@@ -150,7 +150,8 @@ def _check_shapes(feeds: list[Feed]) -> None:
             f"Only you can supply this: {'; '.join(reasons)}.\nPass -i {words}"
         )
     for feed in feeds:
-        if element_count(feed.shape) >= MOST_ELEMENTS:
+        is_too_long = max(feed.shape or [0]) >= 2**31  # sizes are int32
+        if is_too_long or element_count(feed.shape) >= MOST_ELEMENTS:
             raise UserError(f"{feed.name} is larger than any tensor can be.")
 
 
@@ -213,8 +214,7 @@ def prepare(
             fixed = show_shape(tensor.signature)
             job.warnings.append(
                 f"The file fixes {feed.name} at {fixed}. It is resized, but "
-                "sizes that are built in, such as a loop's turns, stay as "
-                "they are, and an interpreter may refuse it."
+                "an interpreter may refuse that."
             )
     if request.batch_size and not any(feed.batched for feed in job.feeds):
         job.warnings.append(

@@ -17,6 +17,7 @@ from tfgauge.lite_files import schema, values, weights
 from tfgauge.lite_files.contents import LiteFile, Operator, Subgraph, Tensor
 
 _MOST_SETTINGS_BYTES = 1024  # a custom op that has more may hold weights
+_OLD_SIZE = "it is made for the size that the file fixes, not the one given"
 
 
 def tensor_bytes(tensor: Tensor, shape: Shape) -> int:
@@ -75,6 +76,7 @@ class Builder:
         self._stored: dict[object, Record] = {}  # by data, which may be shared
         self._added: set[int] = set()
         self._read_variables = _variables_read(self.file, walk.first)
+        self._of_old_size = following.with_old_sizes(job, walk)
 
         sources = {}
         for feed in job.feeds:
@@ -93,7 +95,7 @@ class Builder:
 
     def _constant(self, tensor: Tensor, is_weight: bool, user: str) -> Record:
         """A weight is named after the op that first takes it."""
-        key = tensor.data if tensor.data.size else tensor
+        key = tensor.data if tensor.data.size else tensor.external or tensor
         size = tensor.data.size or tensor_bytes(tensor, tensor.shape)
         if key not in self._stored:
             kind = "weights" if is_weight else "constant"
@@ -180,6 +182,8 @@ class Builder:
         if is_decoder and behind.keys() & operator.inputs:
             return  # the interpreter does that once, when it loads
         _price(record, Call(self.file, operator, visit.inputs), subgraph, visit)
+        if operator in self._of_old_size:
+            record.uncounted = _OLD_SIZE
         if record.macs:
             self._note_operands(record, operator, subgraph, behind)
         blobs = [operator.custom_options]

@@ -35,7 +35,7 @@ def check_subgraph(subgraph: Subgraph) -> None:
         to_be_made.difference_update(operator.outputs)
 
 
-def _check_calls(file: LiteFile) -> None:
+def check_calls(file: LiteFile) -> None:
     """Find cycles, by removing in rounds the subgraphs that call no other."""
     left = {
         number: {called for op in each.operators for called in op.subgraphs}
@@ -51,16 +51,3 @@ def _check_calls(file: LiteFile) -> None:
         }
     if left:
         raise Damaged("its subgraphs call each other without end")
-
-
-def check_file(file: LiteFile) -> None:
-    _check_calls(file)
-    for signature in file.signatures.values():
-        if signature.subgraph >= len(file.subgraphs):
-            raise Damaged("a signature has no subgraph")
-        subgraph = file.subgraphs[signature.subgraph]
-        outputs = signature.outputs.values()
-        if not set(signature.inputs.values()) <= set(subgraph.inputs):
-            raise Damaged("a signature's inputs are not its subgraph's")
-        if max(outputs, default=-1) >= len(subgraph.tensors):
-            raise Damaged("a signature names a tensor that it does not have")

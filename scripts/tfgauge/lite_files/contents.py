@@ -51,6 +51,7 @@ class Tensor:
     has_rank: bool  # older files never say
     is_variable: bool  # the state of a fused recurrent op
     data: Span = NOTHING
+    external: tuple[int, ...] | None = None  # its data's place in another file
     quantization: Quantization | None = None
     sparsity: Sparsity | None = None
     is_constant: bool = False  # even if the file has been stripped of its data

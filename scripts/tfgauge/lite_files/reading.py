@@ -25,7 +25,8 @@ from tfgauge.lite_files.flatbuffer import NOTHING, FlatBuffer, Span, Table
 
 T = TypeVar("T")
 
-_BLOCKWISE = 2  # a kind of quantization
+_BLOCKWISE = 2  # these are kinds of quantization
+_MULTI_AXIS = 3
 _INDEX_TYPES = {1: ("int32", 4), 2: ("uint16", 2), 3: ("uint8", 1)}
 _ZIP_START = b"PK\x03\x04"
 _MOST_PADDING = 64
@@ -68,6 +69,15 @@ class _Reader:
             self._bytes(table, slot=0, offset_slot=1)
             for table in self.model.tables(4)
         ]
+        # By id: the file, the offset and the length of data that is elsewhere.
+        self.external_buffers = {
+            table.number(0, "I"): (
+                table.number(1, "I"),
+                table.number(2, "Q"),
+                table.number(3, "Q"),
+            )
+            for table in self.model.tables(9)
+        }
 
     def _bytes(self, table: Table, slot: int, offset_slot: int) -> Span:
         """A vector of bytes. In a file of over 2 GiB it lies after the
@@ -89,7 +99,6 @@ class _Reader:
             NOTHING,
             block_size=details.number(2, "i"),
             scale_dtype=_dtype(scales),
-            is_known=not details.numbers(3),  # blocks of several dimensions
         )
         if (number := details.number(1, "i")) >= 0:
             zero_points = _item(tensors, number, "tensor")
@@ -103,8 +112,10 @@ class _Reader:
         self, table: Table, tensors: list[Table]
     ) -> Quantization | None:
         details = table.table(5)
-        if details and table.number(4, "B") == _BLOCKWISE:
+        kind = table.number(4, "B")
+        if details and kind in (_BLOCKWISE, _MULTI_AXIS):
             found = self._blockwise(details, tensors)
+            found = found._replace(is_known=kind == _BLOCKWISE)
         else:
             found = Quantization(
                 scales=table.span(2, width=4),
@@ -137,8 +148,10 @@ class _Reader:
 
     def _tensor(self, table: Table, tensors: list[Table]) -> Tensor:
         shape = table.numbers(0)
-        signature = table.numbers(7) or shape
-        if len(shape) > _MOST_DIMENSIONS or len(signature) != len(shape):
+        signature = table.numbers(7)
+        if len(signature) != len(shape):  # absent, or left from an earlier form
+            signature = shape
+        if len(shape) > _MOST_DIMENSIONS:
             raise Damaged("a tensor has no valid shape")
         tensor = Tensor(
             name=table.text(3),
@@ -148,6 +161,7 @@ class _Reader:
             has_rank=bool(shape or table.number(8, "B")),
             is_variable=bool(table.number(5, "B")),
             data=self._data(table),
+            external=self.external_buffers.get(table.number(10, "I") or -1),
         )
         if quantization := table.table(4):
             tensor.quantization = self._quantization(quantization, tensors)
@@ -189,20 +203,23 @@ class _Reader:
         _mark_constants(subgraph)
         return subgraph
 
-    def signatures(self) -> dict[str, Signature]:
+    def signatures(self, subgraphs: list[Subgraph]) -> dict[str, Signature]:
         def tensor_map(tables: list[Table]) -> dict[str, int]:
             return {each.text(0): each.number(1, "I") for each in tables}
 
-        found = [
-            Signature(
+        found = {}
+        for table in self.model.tables(7):
+            number = table.number(4, "I")
+            subgraph = _item(subgraphs, number, "subgraph")
+            inputs = tensor_map(table.tables(0))
+            outputs = tensor_map(table.tables(1))
+            found[table.text(2)] = Signature(
                 key=table.text(2),
-                subgraph=table.number(4, "I"),
-                inputs=tensor_map(table.tables(0)),
-                outputs=tensor_map(table.tables(1)),
+                subgraph=number,
+                inputs=_up_to_date(inputs, subgraph, subgraph.inputs),
+                outputs=_up_to_date(outputs, subgraph, subgraph.outputs),
             )
-            for table in self.model.tables(7)
-        ]
-        return {signature.key: signature for signature in found}
+        return found
 
     def add_metadata(self) -> None:
         numbers = [table.number(1, "I") for table in self.model.tables(6)]
@@ -242,19 +259,41 @@ def _mark_constants(subgraph: Subgraph) -> None:
             tensor.is_constant = bool(tensor.data.size) or index in taken
 
 
+def _by_own_names(
+    subgraph: Subgraph, indexes: tuple[int, ...]
+) -> dict[str, int]:
+    named: dict[str, int] = {}
+    for index in indexes:
+        name = subgraph.tensors[index].name
+        if not name or name in named:
+            name = f"{name or 'tensor'}_{index}"
+        named[name] = index
+    return named
+
+
+def _up_to_date(
+    keys: dict[str, int], subgraph: Subgraph, ends: tuple[int, ...]
+) -> dict[str, int]:
+    """A signature's tensors, among the subgraph's inputs or outputs. Tools that
+    change a model's input or output type add an op there, and may leave the
+    signature pointing to the wrong side of it, or nowhere."""
+    if set(keys.values()) <= set(ends):
+        return keys
+    moved = {end: end for end in ends}
+    for operator in subgraph.operators:
+        if operator.builtin in ("QUANTIZE", "DEQUANTIZE", "CAST"):
+            sides = {*operator.inputs, *operator.outputs}
+            for end in sides.intersection(ends):
+                moved = dict.fromkeys(sides, end) | moved
+    if set(keys.values()) <= moved.keys():
+        return {key: moved[index] for key, index in keys.items()}
+    return _by_own_names(subgraph, ends)
+
+
 def _unnamed_signature(subgraph: Subgraph) -> Signature:
     """What a file with no signatures runs: its first subgraph."""
-
-    def by_name(indexes: tuple[int, ...]) -> dict[str, int]:
-        named: dict[str, int] = {}
-        for index in indexes:
-            name = subgraph.tensors[index].name
-            if not name or name in named:
-                name = f"{name or 'tensor'}_{index}"
-            named[name] = index
-        return named
-
-    return Signature("", 0, by_name(subgraph.inputs), by_name(subgraph.outputs))
+    inputs = _by_own_names(subgraph, subgraph.inputs)
+    return Signature("", 0, inputs, _by_own_names(subgraph, subgraph.outputs))
 
 
 def _parse(data: memoryview, path: str) -> LiteFile:
@@ -263,7 +302,7 @@ def _parse(data: memoryview, path: str) -> LiteFile:
     reader = _Reader(data)
     subgraphs = [reader.subgraph(table) for table in reader.model.tables(2)]
     first = _item(subgraphs, 0, "subgraph")
-    signatures = reader.signatures() or {"": _unnamed_signature(first)}
+    signatures = reader.signatures(subgraphs) or {"": _unnamed_signature(first)}
     reader.add_metadata()
     reader.add_attached_files(path)
 
@@ -271,7 +310,7 @@ def _parse(data: memoryview, path: str) -> LiteFile:
     unused = set(reader.buffers).difference(used, *reader.parts.values())
     reader.parts["unused buffers"] = unused
     file = LiteFile(path, data, subgraphs, signatures, dict(reader.parts))
-    checks.check_file(file)
+    checks.check_calls(file)
     return file
 
 

@@ -147,7 +147,7 @@ def _add_params(table: Table, job: Job) -> None:
         if not record.params:
             continue
         values = None if record.inside else masks.values_of(job, record.name)
-        if values is None:
+        if values is None or values.size != record.params:  # or packed
             unread.append(record.name)
             continue
         is_nonzero = values != 0

@@ -44,7 +44,7 @@ class ScopeRow(TypedDict):
 class CheckedFile(TypedDict):
     path: str
     problems: list[str]
-    not_checked: NotRequired[list[str]]  # tensors of an unknown dtype
+    not_checked: NotRequired[list[str]]  # tensors that cannot be decoded
     not_read: NotRequired[bool]  # the problem is no fault of the file's
 
 

@@ -20,6 +20,8 @@ NodeExecStats = Any
 MAX_RECORDS = 2**20  # TensorFlow silently drops what comes after
 COPY = "Memcpy"  # stands for the op type of a copy between devices
 
+# TensorFlow 1 writes MEMCPYHtoD, and TensorFlow 2 MemcpyH2D.
+_COPY_ENDS = re.compile(r"(?i:memcpy) ?([HDP])(?:to|2)([HDP])")
 _FEED_NAMES = (
     re.compile(r"_arg_(?P<node>.*)_(?P<slot>\d+)_\d+"),
     re.compile(r"_recv_(?P<node>.*)_(?P<slot>\d+)"),
@@ -196,10 +198,11 @@ def _add_copies(usages: dict[str, Usage], run_meta: RunMetadata) -> None:
         if not listing.device.endswith("/memcpy"):
             continue
         for stats in listing.node_stats:
-            direction = re.search(
-                "[HDP]to[HDP]", stats.node_name + stats.timeline_label
+            ends = _COPY_ENDS.search(
+                f"{stats.node_name} {stats.timeline_label}"
             )
-            usage = usages[f"memcpy/{direction[0] if direction else 'other'}"]
+            direction = f"{ends[1]}to{ends[2]}" if ends else "other"
+            usage = usages[f"memcpy/{direction}"]
             usage.type = COPY
             usage.device = listing.device.removesuffix("/memcpy").lower()
             usage.runs += 1

@@ -67,6 +67,7 @@ class Inference:
         self._feeds = {feed.node: feed for feed in job.feeds}
         self._lists = ListTracker(self.value)
         self._trip_counts: dict[str, int | None] = {}  # by loop
+        self._has_huge_tensors = False
 
         # What is on a branch that is not taken is dead, and in neither map.
         self._tensors: dict[str, SymbolicTensor] = {}  # by tensor
@@ -215,6 +216,8 @@ class Inference:
             return [self._scratch.fed(self._feeds[node.name])]
         if node.op == "Const" and element_count(declared_shape(node)) > SMALL:
             return [unknown_tensor(dtypes[0], declared_shape(node))]
+        if self._overflows(node, inputs):
+            return [unknown_tensor(dtypes[0])]
         if constants := shape_values.of_op(node, inputs, self.value):
             return [self._scratch.constant(c, dtypes[0]) for c in constants]
         if node.op == compiling.OP_TYPE:
@@ -232,6 +235,15 @@ class Inference:
                 if is_sure_to_run and not self.job.request.whole_graph:
                     self._refuse_if_shapes_clash(node, inputs, error)
         return [unknown_tensor(dtype) for dtype in dtypes]
+
+    def _overflows(self, node: Node, inputs: list[SymbolicTensor]) -> bool:
+        """Graphs compute sizes in int32, which wraps around without a word."""
+        if node.op in op_types.SHAPE_ONLY:
+            sizes = [element_count(known_shape(t) or ()) for t in inputs]
+            self._has_huge_tensors |= max(sizes) > shape_values.LARGEST_INT32
+        return self._has_huge_tensors and shape_values.overflows(
+            node, inputs, self.value
+        )
 
     def _finds_rows_to_update(self, node: Node) -> bool:
         """An optimizer adds up the gradients of equal ids of an embedding. The

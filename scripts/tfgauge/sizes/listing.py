@@ -172,10 +172,13 @@ def check(listing: Listing) -> CheckedFile:
     ]
     checked: CheckedFile = {"path": listing.store.path, "problems": problems}
     unknown = [
-        row for row in listing.rows if row["dtype"] not in data_types.WIDTHS
+        title_of(row)
+        for row in listing.rows
+        if row["dtype"] not in data_types.WIDTHS
     ]
+    unknown += sorted(listing.store.not_decoded.difference(unknown))
     if unknown:
-        checked["not_checked"] = [title_of(row) for row in unknown]
+        checked["not_checked"] = unknown
     return checked
 
 

@@ -39,6 +39,8 @@ class Reading:
 
 
 def _read_in_order(source: Store, tensor: Tensor) -> Moments | None:
+    if tensor.name in source.not_decoded:
+        return None
     if tensor.dtype not in data_types.NUMERIC:
         if isinstance(source, BundleStore):
             source.check_opaque(tensor.name)

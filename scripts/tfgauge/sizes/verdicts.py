@@ -44,7 +44,9 @@ def of_check(checked: list[CheckedFile], top: int | None) -> list[str]:
     lines += indented(newest["problems"], top)
     if unknown := newest.get("not_checked"):
         names = name_a_few(unknown, min(top or 3, 3))
-        lines.append(f"  Of an unknown dtype, and not checked: {names}")
+        lines.append(
+            f"  Not checked, since their values cannot be decoded: {names}"
+        )
     if failed := [entry for entry in older if has_failed(entry)]:
         lines.append(
             f"{len(failed)} earlier checkpoint(s) failed too, back to "

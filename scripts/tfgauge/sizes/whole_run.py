@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tfgauge.base import files, isolation
-from tfgauge.base.errors import Damaged, UserError
+from tfgauge.base.errors import Damaged, NotRead, UserError
 from tfgauge.checkpoints import locate, run_folders, steps
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.sizes_keys import (
@@ -177,9 +177,10 @@ def _rows(
     rows = []
     for (path, step), outcome in zip(cases, outcomes, strict=True):
         if isinstance(outcome, isolation.Crash):
+            error = NotRead if outcome.was_killed else UserError
+            crashed = error(f"The reader of {path} {outcome.verb}.")
             rows.append(_new_row(path, step))
-            problem = f"its reader {outcome.verb} on it"
-            _add_failure(rows[-1], {"path": path, "problems": [problem]})
+            _add_failure(rows[-1], listing.unopened(path, crashed))
         else:
             rows.append(outcome)
     return rows
