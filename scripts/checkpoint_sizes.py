@@ -291,7 +291,7 @@ def save_inference(path: str) -> int:
     if damage := listing.damage_in(listed):
         raise UserError(f"{source} was not copied: {damage[0]}.")
     result = make_result(listed, path, notes + as_warnings(problems))
-    result["saved"] = copying.save(listed.store, target, result["warnings"])
+    result["saved"] = copying.save(listed.store, target)
     lines = sizes_report.source_lines(result)
     lines += copy_report.lines(listed.store, result["saved"], FLAGS.top)
     json_files.emit(result, tables.paragraph(lines, FLAGS.format), FLAGS.json)

@@ -197,9 +197,12 @@ def find_device(request: Request, notes: list[str]) -> Device | None:
     if FLAGS.device:
         device = device_choice.from_file(FLAGS.device, notes)
     is_calibrated = FLAGS.estimator == "calibrated"
-    if FLAGS.save_device or FLAGS.recalibrate or (is_calibrated and not device):
+    is_to_keep = bool(FLAGS.save_device or FLAGS.recalibrate)
+    if is_to_keep or (is_calibrated and not device):
         config = calibration_config(request)
-        own = calibration.this_machine(config, FLAGS.recalibrate, notes)
+        own = calibration.this_machine(
+            config, FLAGS.recalibrate, is_to_keep, notes
+        )
         if FLAGS.save_device:
             device_files.save(own, FLAGS.save_device)
         device = device or own

@@ -42,15 +42,11 @@ try:
     from tfgauge.results import json_files
     from tfgauge.results.threads_keys import ThreadsResult
     from tfgauge.run.session import ConfigProto
-    from tfgauge.threads import (
-        sweeps,
-        thread_report,
-        worker_process,
-        workers,
-    )
+    from tfgauge.threads import thread_report, worker_process, workers
     from tfgauge.threads.axes import Axes
     from tfgauge.threads.messages import Environment, Plan, Setting
-    from tfgauge.threads.sweeps import Allowance, Trial
+    from tfgauge.threads.ranking import Goal
+    from tfgauge.threads.sweeps import Allowance, Sweeper, Trial
     from tfgauge.threads.threads_result import Trials, make_result
     from tfgauge.threads.tuning import Tuner
 except ImportError as missing:
@@ -112,7 +108,8 @@ flags.DEFINE_bool(
 flags.DEFINE_integer(
     "steps",
     200,
-    "Timed runs for each setting and client.",
+    "Timed runs for each setting and client. Unless given, a close call gets "
+    "more.",
     lower_bound=1,
     flag_values=FLAGS,
 )
@@ -142,7 +139,7 @@ flags.DEFINE_float(
 flags.DEFINE_float(
     "budget",
     120,
-    "Seconds that --tune aims to stay within.",
+    "Seconds that --tune may take.",
     lower_bound=1,
     flag_values=FLAGS,
 )
@@ -251,11 +248,25 @@ def start_worker(parent: Connection, plan: Plan, setting: Setting) -> None:
     worker_process.work(parent, plan, setting, load)
 
 
-def sweep(plan: Plan, axes: Axes, trials: Trials) -> None:
+def compare(
+    sweeper: Sweeper, trials: list[Trial], goal: Goal, seconds: float = math.inf
+) -> None:
+    """Time each for up to `seconds`, and go on while the answer is open,
+    unless the user said how long to measure."""
+    is_fixed = FLAGS["steps"].present or FLAGS.seconds
+    cores = machine.usable_cores(sweeper.plan.pinned_cores)
+    sweeper.compare(
+        trials,
+        allowance(seconds),
+        wants_more=lambda: not is_fixed and goal.is_open(trials, cores),
+    )
+
+
+def sweep(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
     if axes.setting_count() > MOST_SETTINGS:
         raise UserError(f"That is over {MOST_SETTINGS:,} settings. Use --tune.")
     trials.compared = [Trial(setting) for setting in axes.settings()]
-    sweeps.compare(plan, trials.compared, allowance())
+    compare(Sweeper(plan), trials.compared, goal)
 
 
 def widen_for_search(axes: Axes, cores: int, has_free_batch: bool) -> None:
@@ -270,33 +281,24 @@ def widen_for_search(axes: Axes, cores: int, has_free_batch: bool) -> None:
             setattr(axes, axis, list(range(1, most + 1)))
 
 
-def tune(plan: Plan, axes: Axes, trials: Trials) -> None:
-    """Search, then measure the winner against TensorFlow's default afresh."""
-    tuner = Tuner(plan, trials.searched, FLAGS.budget, FLAGS.max_p99_ms)
+def tune(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
+    """Search, then measure the best settings against the default afresh."""
+    tuner = Tuner(plan, trials.searched, FLAGS.budget)
     scout = tuner.scout(axes)
     cores = math.ceil(machine.usable_cores(plan.pinned_cores))
     widen_for_search(axes, cores, scout.has_free_batch)
     if plan.is_lite:
         axes.inter_op_threads = [1]
-    winner = tuner.search(axes)
-    if plan.is_lite:
-        default = dataclasses.replace(
-            winner, inter_op_threads=1, intra_op_threads=1
-        )
-    else:
-        default = dataclasses.replace(
-            winner, inter_op_threads=0, intra_op_threads=0, xla=False
-        )
-    trials.compared = [Trial(winner)]
-    if default != winner:
-        trials.compared.append(Trial(default))
-    sweeps.compare(plan, trials.compared, allowance(FLAGS.budget / 20))
+    trials.compared = tuner.finalists(axes, goal)
+    # The rest of the time is for starting workers, and for more rounds.
+    seconds = tuner.sweeper.seconds_left / len(trials.compared) / 3
+    compare(tuner.sweeper, trials.compared, goal, seconds)
 
 
 def setting_to_trace(trials: Trials, result: ThreadsResult) -> Setting:
     """The best one; if none is, the first that could be measured."""
     for trial, row in zip(trials.compared, result["results"], strict=False):
-        if row is result["best"]:
+        if row is result["best"] and not row.get("searched"):
             return trial.setting
     return trials.measured()[0].setting
 
@@ -322,13 +324,15 @@ def bench(paths: list[str]) -> int:
         outputs.check(TIMELINE, outputs.TIMELINE)
         outputs.check_apart([TIMELINE, FLAGS.json])
 
+    by_throughput = bool(FLAGS.max_p99_ms) or axes.varies_workload()
+    goal = Goal(by_throughput, FLAGS.max_p99_ms)
     trials = Trials()
     interrupted = False
     try:
         if FLAGS.tune:
-            tune(plan, axes, trials)
+            tune(plan, axes, goal, trials)
         else:
-            sweep(plan, axes, trials)
+            sweep(plan, axes, goal, trials)
     except KeyboardInterrupt:
         if not trials.measured():
             raise
@@ -339,7 +343,7 @@ def bench(paths: list[str]) -> int:
         )
     ready = trials.measured()[0].workers[0]
 
-    result = make_result(plan, trials, FLAGS.tune, FLAGS.max_p99_ms)
+    result = make_result(plan, trials, goal)
     if interrupted:
         result["warnings"].append("Interrupted: the figures are partial.")
     elif FLAGS.dump_timeline:

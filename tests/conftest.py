@@ -14,3 +14,12 @@ import pytest  # noqa: E402
 def in_tmp_path(tmp_path, monkeypatch):
     """Every test runs in an empty folder of its own."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def quiet_machine(request, monkeypatch):
+    """Tests run side by side, and are not to wait for each other."""
+    if "real_load" not in request.keywords:
+        monkeypatch.setattr(
+            "tfgauge.base.load.Window.was_busy", lambda *arguments: False
+        )

@@ -76,6 +76,7 @@ def test_thread_bench(monkeypatch):
             cpu_seconds=seconds * runs * threads,
             probe_ms=1,
             rss=None,
+            process_seconds=0,
         )
 
     monkeypatch.setattr(workers.Worker, "time_slice", time_slice)

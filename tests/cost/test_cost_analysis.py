@@ -219,6 +219,7 @@ def test_a_convolution_that_only_onednn_fuses():
     )
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
-    assert not found["partial"] and found["measured_ms"] > 0
+    assert found["measured_ms"] > 0
+    assert not any("not known" in each for each in found["warnings"])
     outputs = 6 * 6 * 4
     assert found["rewrite"]["after"]["flops"] == outputs * (2 * 27 + 2)

@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 from support.builders import flat_device, graph_file, placeholder, variable
-from support.tools import cost_result, result, run
+from support.tools import cost_result, error, result, run
 from tfgauge import common
+from tfgauge.base import load
 from tfgauge.cost import advice
 from tfgauge.graph.job import Request
 from tfgauge.kernels import calibration, device_files, kernel_timing
@@ -61,12 +62,10 @@ def test_a_slow_dtype_is_priced_and_blamed():
     assert found["wins"][0]["advice"] == "use float32 on this CPU"
     report = run("cost_analysis", path, "--static", *flags).out
     assert "float16 makes it slow" in report and "4.0 times" in report
-    (warning,) = [
-        each
-        for each in predicted(path, "--device", device())["warnings"]
-        if "float16" in each
-    ]
-    assert "priced as float32" in warning
+    assert not found["partial"]
+    found = predicted(path, "--device", device())
+    (warning,) = [each for each in found["warnings"] if "float16" in each]
+    assert found["partial"] and "priced as float32" in warning
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -99,9 +98,11 @@ def machine(monkeypatch):
     class Machine:
         probe_us = 1000
         run_us = 100
+        is_busy = False
         calibrations = 0
 
-    def measure(config):
+    def measure(timer):
+        timer.was_busy = Machine.is_busy
         Machine.calibrations += 1
         changes = {"probe_us": Machine.probe_us, "run_us": Machine.run_us}
         return device_files.load(device("measured.json", **changes))
@@ -139,10 +140,28 @@ def test_a_stale_or_bad_calibration_is_made_again(machine):
         assert machine.calibrations == count + 1
 
 
-def test_a_calibration_under_load_is_not_cached(machine):
-    machine.run_us = 8000
+@pytest.mark.parametrize(
+    ("sign", "value", "attempts"), [("run_us", 8000, 2), ("is_busy", True, 1)]
+)
+def test_a_calibration_under_load_is_not_kept(machine, sign, value, attempts):
+    setattr(machine, sign, value)
     assert "not cached" in " ".join(predicted(products())["warnings"])
-    assert not Path("cache").exists()
+    assert machine.calibrations == attempts
+    assert "was busy" in error("cost_analysis", "--save_device", "here.json")
+    assert "was busy" in error("cost_analysis", products(), "--recalibrate")
+    assert not Path("cache").exists() and not Path("here.json").exists()
+
+
+def test_a_disturbed_timing_is_taken_again(monkeypatch):
+    verdicts = iter([True, True, False])
+    monkeypatch.setattr(load.Window, "was_busy", lambda *_: next(verdicts))
+    timer = kernel_timing.Timer(config=None, needed_cores=2)
+    assert timer.when_quiet(iter([900, 800, 100]).__next__) == 100
+    assert not timer.was_busy
+
+    verdicts = iter([True])
+    timer.patience = load.Patience(seconds=0)
+    assert timer.when_quiet(lambda: 900) == 900 and timer.was_busy
 
 
 def test_the_bounds_are_those_of_the_manual():

@@ -279,6 +279,7 @@ def test_refusals():
         ("model.keras", "exported", "exists"),
         ("model.keras", "no/such/folder.keras", "does not exist"),
         ("model.keras", "", "needs the path"),
+        ("model.keras", "small", "ends in .keras"),
         ("model.keras", "small.h5", "ends in .keras"),
         ("model.keras", "small.weights.h5", "ends in .keras"),
         ("model", "model", "exists"),
@@ -306,7 +307,8 @@ def test_a_damaged_source_is_refused():
     flip("model.keras", os.path.getsize("model.keras") // 2)
     before = everything_here()
     for source in "model", "model.keras":
-        said = error("checkpoint_sizes", source, "--save_inference", "small")
+        target = f"small_{source}"
+        said = error("checkpoint_sizes", source, "--save_inference", target)
         assert "damaged" in said
     assert everything_here() == before
 

@@ -6,33 +6,119 @@ import pytest
 
 from tfgauge.base import machine
 from tfgauge.graph.job import Request
-from tfgauge.threads import grid_search, ranking, sweeps, thread_report
+from tfgauge.page.of_threads import of_threads
+from tfgauge.threads import grid_search, sweeps, thread_report
 from tfgauge.threads.messages import Plan, Ready, Setting, Slice
+from tfgauge.threads.ranking import Goal
 from tfgauge.threads.threads_result import Trials, make_result
 
 
-def row(intra, medians, p99=1):
-    return {
-        "inter_op_threads": 1,
-        "intra_op_threads": intra,
-        "clients": 1,
-        "xla": False,
-        "error": None,
-        "tie": False,
-        "median_ms": sorted(medians)[2],
-        "worker_median_ms": medians,
-        "p99_ms": p99,
-    }
+def trial(intra, times_ms, is_disturbed=False):
+    """A setting that ran once in each round, and took these times."""
+    ready = Ready(
+        model_path="model",
+        computation={},
+        heading="",
+        warnings=[],
+        batch_size=1,
+        has_free_batch=False,
+        machine=machine.describe(),
+        pools=None,
+        affinity=[0],
+        load_ms=1,
+        first_run_ms=1,
+        run_ms=1,
+        rss=None,
+        process_seconds=0,
+    )
+    rounds = [
+        [Slice([ms], ms / 1000, ms / 1000, 1, None, 0, is_disturbed)]
+        for ms in times_ms
+    ]
+    return sweeps.Trial(Setting(1, intra), [ready], rounds)
 
 
-def test_ties_go_to_fewer_threads():
-    slow = row(1, [20, 21, 19, 22, 20])
-    near = row(2, [10.5, 9.5, 11, 10.2, 9.9])
-    fast = row(4, [10, 10, 10, 9.8, 10], p99=50)
-    assert ranking.choose_best([slow, near, fast], False, None, 4) is near
-    assert [r["tie"] for r in (slow, near, fast)] == [False, True, True]
-    assert ranking.choose_best([slow, fast], False, None, 4) is fast
-    assert ranking.choose_best([slow, fast], False, 10, 4) is slow
+def result_of(*compared, searched=(), **goal):
+    trials = Trials(list(compared), list(searched))
+    return make_result(Plan(None, Request()), trials, Goal(**goal))
+
+
+def report(found):
+    return thread_report.report("", found, "text")
+
+
+STEADY = [10, 10, 10, 10, 10]
+WITHIN_3_PERCENT = [10.2, 10.3, 10.2, 10.1, 10.3]
+NOISY = [9, 12.5, 16, 8, 15]
+
+
+@pytest.mark.parametrize("by_throughput", [False, True])
+@pytest.mark.parametrize(
+    ("simpler", "best", "note"),
+    [
+        (WITHIN_3_PERCENT, 1, "tie"),
+        ([10.6, 10.7, 10.6, 10.7, 10.6], 2, None),  # steadily 6% slower
+        (NOISY, 2, "undecided"),
+        ([9, 11.5, 10.1, 9.2, 11], 2, "undecided"),  # close, but not shown so
+        ([10.1], 2, "undecided"),  # one round shows nothing
+    ],
+)
+def test_a_tie_must_be_shown(simpler, best, note, by_throughput):
+    found = result_of(
+        trial(1, simpler), trial(2, STEADY), by_throughput=by_throughput
+    )
+    assert found["best"]["intra_op_threads"] == best
+    row = found["results"][0]
+    assert (row["tie"], row["undecided"]) == (
+        note == "tie",
+        note == "undecided",
+    )
+    assert ("too close" in report(found)) == (note == "undecided")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_does_not_make_a_slow_setting_the_best(seed):
+    rng = random.Random(seed)
+    for _ in range(20):
+        slow = [15 * rng.lognormvariate(0, 0.2) for _ in range(5)]
+        fast = [10 * rng.lognormvariate(0, 0.2) for _ in range(5)]
+        found = result_of(trial(1, slow), trial(2, fast))
+        fastest_ms = min(row["median_ms"] for row in found["results"])
+        assert found["best"]["median_ms"] <= 1.05 * fastest_ms
+
+
+def test_a_setting_over_the_limit_is_not_chosen():
+    rows = trial(1, [20] * 5), trial(2, [10, 10, 10, 10, 50])
+    assert result_of(*rows)["best"]["intra_op_threads"] == 2
+    assert result_of(*rows, max_p99_ms=30)["best"]["intra_op_threads"] == 1
+    assert result_of(*rows, max_p99_ms=5)["best"] is None
+
+
+@pytest.mark.parametrize(
+    ("other", "is_open"),
+    [
+        (trial(1, NOISY), True),
+        (trial(4, NOISY), True),  # it may be much faster
+        (trial(1, [10.1, 10.9, 10, 10.6, 10.2]), True),  # it may tie
+        (trial(4, [10.1, 10.9, 10, 10.6, 10.2]), False),  # it would still lose
+        (trial(1, WITHIN_3_PERCENT), False),
+        (trial(1, [20, 21, 19, 22, 20]), False),
+        (trial(1, NOISY, is_disturbed=True), False),
+    ],
+)
+def test_whether_more_rounds_could_change_the_advice(other, is_open):
+    assert Goal().is_open([other, trial(2, STEADY)], cores=4) == is_open
+
+
+def test_a_busy_machine_has_no_winner_in_the_report_or_on_the_page():
+    found = result_of(trial(1, [20] * 5, True), trial(2, STEADY, True))
+    assert found["busy"]
+    text = report(found)
+    assert "no reliable winner" in text
+    assert "best" not in text.lower() and "export" not in text
+    section = of_threads(found)
+    assert "no reliable winner" in " ".join(section["answer"])
+    assert not any(row["best"] for row in section["data"]["rows"])
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -72,60 +158,33 @@ def test_runs_are_dealt_out_to_the_rounds():
     assert sweeps.runs_by_round(2, 5) == [1, 1]
 
 
-def trial(intra, times_ms):
-    """A setting that ran once in each round, and took these times."""
-    ready = Ready(
-        model_path="model",
-        computation={},
-        heading="",
-        warnings=[],
-        batch_size=1,
-        has_free_batch=False,
-        machine=machine.describe(),
-        pools=None,
-        affinity=[0],
-        load_ms=1,
-        first_run_ms=1,
-        run_ms=1,
-        rss=None,
-    )
-    rounds = [[Slice([ms], ms / 1000, ms / 1000, 1, None)] for ms in times_ms]
-    return sweeps.Trial(Setting(1, intra), [ready], rounds)
+@pytest.mark.parametrize("most_that_fits", [1, 5, 40, 256])
+def test_the_batch_grows_from_below(most_that_fits):
+    tried = []
+
+    def measure(points):
+        tried.extend(batch for _, batch in points)
+        return [
+            1 / (threads * batch) if batch <= most_that_fits else 1e9 * batch
+            for threads, batch in points
+        ]
+
+    axes = [[1, 2], range(1, 257)]
+    threads, batch = grid_search.search(axes, measure, lambda: True, [1])
+    assert threads == 2 and 0.9 * most_that_fits <= batch <= most_that_fits
+    assert 2 in tried and max(tried) <= 2 * most_that_fits
 
 
-def result_of(trials, is_tuned=False, max_p99_ms=None):
-    return make_result(Plan(None, Request()), trials, is_tuned, max_p99_ms)
+def test_what_tuning_claims_against_the_default():
+    def said(*compared):
+        return report(result_of(*compared, searched=[trial(1, STEADY)]))
 
-
-@pytest.mark.parametrize(
-    ("max_p99_ms", "figures"),
-    [
-        (None, "12.500 ms, against 10.000 ms"),
-        (99, "80.00 samples/s, against 100.00 samples/s"),
-    ],
-)
-def test_a_tie_with_a_much_slower_setting_is_warned_of(max_p99_ms, figures):
-    trials = Trials([trial(1, [9, 12.5, 16]), trial(2, [10, 10, 10])])
-    found = result_of(trials, max_p99_ms=max_p99_ms)
-    assert found["best"]["intra_op_threads"] == 1
-    (warning,) = [each for each in found["warnings"] if "tie" in each]
-    assert figures in warning
-    assert "Raise --steps or --seconds" in warning
-
-
-def test_a_close_tie_is_not_warned_of():
-    found = result_of(Trials([trial(1, [9, 10.9, 16]), trial(2, [10] * 3)]))
-    assert found["best"]["intra_op_threads"] == 1
-    assert not any("tie" in each for each in found["warnings"])
-
-
-def test_a_default_that_was_not_measured_is_not_said_to_be_unbeaten():
-    def report(trials):
-        return thread_report.report("", result_of(trials, True), "text")
-
-    winner = trial(1, [10, 10])
-    default = trial(0, [10, 10])
-    assert "nothing beat" in report(Trials([winner, default]))
-    assert "nothing beat" not in report(Trials(searched=[winner]))  # Ctrl-C
-    default.error = "it ended with SIGKILL"
-    assert "nothing beat" not in report(Trials([winner, default]))
+    winner = trial(1, STEADY)
+    assert "1.50 times as fast" in said(winner, trial(0, [15] * 5))
+    assert "nothing beat" in said(winner, trial(0, STEADY))
+    assert "nothing beat" in said(winner, trial(0, NOISY))
+    assert "ended before" in said()
+    assert "ended before" in said(winner, trial(0, []))
+    failed = trial(0, STEADY)
+    failed.error = "it ended with SIGKILL"
+    assert "failed to run" in said(winner, failed)

@@ -14,8 +14,8 @@ import pytest
 
 from support.builders import checkpoint, dense, graph_file
 from support.tools import command, error, result, run
-from tfgauge.base import machine
-from tfgauge.threads import thread_report, workers
+from tfgauge.base import load, machine
+from tfgauge.threads import ranking, thread_report, workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -104,7 +104,7 @@ def test_tune_ends_with_lines_to_paste():
         checkpoint(dense),
         "--tune",
         "--budget",
-        4,
+        30,
         "--max_p99_ms",
         5000,
         "--steps",
@@ -223,3 +223,63 @@ def test_the_lines_to_paste_have_the_batch_size_and_xla():
     lines = "\n".join(thread_report._lines_to_paste(best, is_lite=False))
     assert "batches of 32, from 4 client" in lines
     assert "--xla_cpu_compilation_enabled=true" in lines
+
+
+def test_only_an_open_number_of_steps_is_added_to(monkeypatch):
+    answers = iter([True, True, False])
+    monkeypatch.setattr(ranking.Goal, "is_open", lambda *_: next(answers))
+    args = "thread_bench", graph_file(dense), "--intra_op_threads", "1,2"
+
+    def rounds(*flags):
+        rows = result(*args, *flags)["results"]
+        return [len(row["worker_median_ms"]) for row in rows]
+
+    assert rounds("--steps", 2) == [2, 2]
+    assert rounds() == [7, 7]
+
+
+@pytest.mark.parametrize(("busy_windows", "is_busy"), [(2, False), (999, True)])
+def test_disturbed_runs_are_measured_again(monkeypatch, busy_windows, is_busy):
+    windows = []
+
+    def was_busy(*_):
+        windows.append(len(windows) < busy_windows)
+        return windows[-1]
+
+    def patient_three_times(patience, window, was_busy):
+        return was_busy and len(windows) <= 3
+
+    monkeypatch.setattr(load.Window, "was_busy", was_busy)
+    monkeypatch.setattr(load.Patience, "wants_again", patient_three_times)
+    found = result("thread_bench", graph_file(dense), "--steps", 8)
+    assert len(windows) >= 3 and len(found["best"]["samples_ms"]) == 8
+    assert found["busy"] == is_busy
+    assert any("busy" in each for each in found["warnings"]) == is_busy
+
+
+@pytest.mark.real_load
+def test_other_work_on_the_same_core_is_noticed(monkeypatch):
+    core = machine.affinity()[-1]
+    spin = f"import os; os.sched_setaffinity(0, [{core}])\nwhile True: pass"
+    monkeypatch.setattr(load.Patience, "wants_again", lambda *_: False)
+    with subprocess.Popen([sys.executable, "-c", spin]) as other_work:
+        try:
+            flags = "--cpus", core, "--seconds", 1
+            assert result("thread_bench", graph_file(dense), *flags)["busy"]
+        finally:
+            other_work.kill()
+
+
+def test_no_run_is_awaited_beyond_the_budget(monkeypatch):
+    """Every worker after the first is stopped, as by a run that takes hours."""
+    ask = workers.Worker.time_slice
+
+    def stalled(worker, count):
+        if worker.setting.intra_op_threads:
+            os.kill(worker.process.pid, signal.SIGSTOP)
+        return ask(worker, count)
+
+    monkeypatch.setattr(workers.Worker, "time_slice", stalled)
+    found = result("thread_bench", graph_file(dense), "--tune", "--budget", 1)
+    (scout,) = found["results"]  # none waited for --timeout, and failed
+    assert scout["searched"] and scout["intra_op_threads"] == 0

@@ -129,8 +129,8 @@ def _warnings_about_dtypes(table: Table, predicted: Prediction) -> list[str]:
     if not unpriced:
         return []
     return [
-        f"The calibration has no times for {name_a_few(sorted(unpriced), 3)}, "
-        "so those are priced as float32."
+        "The prediction is partial: the calibration has no times for "
+        f"{name_a_few(sorted(unpriced), 3)}, so those are priced as float32."
     ]
 
 
@@ -153,6 +153,7 @@ def analyse(
         unknown += _beyond_grappler(table, predicted)
         estimator = "Grappler's analytical model"
     why_partial = _warnings_if_partial(table, unknown)
+    why_partial += _warnings_about_dtypes(table, predicted)
     job.warnings += why_partial
 
     ops = [
@@ -167,7 +168,6 @@ def analyse(
         if not sharing.is_view(table.records[op["name"]], job.nodes)
     ]
     slow_dtypes = advice.slow_dtypes(predicted)
-    job.warnings += _warnings_about_dtypes(table, predicted)
     latency_ms = measured_ms or predicted.latency_ms
     call_ms = min(device["run_us"] / 1000, latency_ms / 2) if device else 0
     types = _by_type(ops)

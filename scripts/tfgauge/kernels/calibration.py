@@ -13,15 +13,16 @@ from typing import Any
 from tfgauge.base import console, devices, machine
 from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
-from tfgauge.kernels import device_files, kernel_families, kernel_timing
+from tfgauge.kernels import device_files, kernel_families
 from tfgauge.kernels.device_files import Device, KernelTime
 from tfgauge.kernels.kernel_families import Kernel, Sizes
-from tfgauge.kernels.kernel_timing import Benchmark, Probe
+from tfgauge.kernels.kernel_timing import Benchmark, Probe, Timer
 from tfgauge.results.common_keys import FORMAT_VERSION
 from tfgauge.run import timing
 from tfgauge.run.session import ConfigProto
 
 MOST_DRIFT = 2  # a greater change in speed makes a calibration unreliable
+_ATTEMPTS = 2
 # The variables that change how fast kernels are.
 _ENVIRONMENT = (
     "TF_ENABLE_ONEDNN_OPTS",
@@ -60,7 +61,7 @@ def _machine(config: ConfigProto) -> Machine:
     return machine.describe(devices.chosen(cpu_only))
 
 
-def _run_us(config: ConfigProto, probe_us: float) -> float:
+def _run_us(timer: Timer, probe_us: float) -> float:
     """What session.run itself takes, with a feed and a fetch. It is timed after
     the probe, since a model leaves the caches cold and the caller asleep."""
     import tensorflow as tf
@@ -68,14 +69,20 @@ def _run_us(config: ConfigProto, probe_us: float) -> float:
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [])
         y = -x
-    probe = Probe(config)
-    times_ms = []
-    with tf.compat.v1.Session(graph=graph, config=config) as session:
-        run = functools.partial(session.run, [y], {x.name: 1})
+    session = tf.compat.v1.Session(graph=graph, config=timer.config)
+    run = functools.partial(session.run, [y], {x.name: 1})
+    probe = Probe(timer.config)
+
+    def time_calls() -> float:
+        probe.samples_us.clear()
+        times_ms = []
         for _ in range(40):
             probe.sample()
             times_ms.append(timing.milliseconds(run))
-    return 1000 * statistics.median(times_ms) * probe_us / probe.median_us
+        return 1000 * statistics.median(times_ms) * probe_us / probe.median_us
+
+    with session:
+        return timer.when_quiet(time_calls)
 
 
 def _by_family(
@@ -106,9 +113,11 @@ def _narrow_waste(narrow_us: float, wide_us: float) -> float:
     return round(min(1, max(0, 1 - exponent)), 3)
 
 
-def measure(config: ConfigProto) -> Device:
-    """Time every family at each of its sizes, under this config."""
+def measure(timer: Timer) -> Device:
+    """Time every family at each of its sizes, under the timer's config."""
     from tfgauge.kernels import kernel_benchmarks as graphs
+
+    config = timer.config
 
     def overhead(build: Callable[[], Any], op_count: int) -> list[Benchmark]:
         """Timed at several moments, since every op has it."""
@@ -129,7 +138,7 @@ def measure(config: ConfigProto) -> Device:
     every = [*calls, *ops, *views, *loops, *narrow, *wide]
     for benchmarks in by_dtype.values():
         every += benchmarks.values()
-    probe_us = kernel_timing.time_all(every, config)
+    probe_us = timer.time_all(every)
 
     call_us = _median_us(calls, call_us=0)
     timed = {
@@ -148,7 +157,7 @@ def measure(config: ConfigProto) -> Device:
         "dtypes": timed,
         "probe_us": round(probe_us, 3),
         "narrow_waste": _narrow_waste(narrow_us, wide_us),
-        "run_us": round(_run_us(config, probe_us), 3),
+        "run_us": round(_run_us(timer, probe_us), 3),
         "op_us": _median_us(ops, call_us),
         "view_us": _median_us(views, call_us),
         "flow_us": _median_us(loops, call_us),
@@ -193,14 +202,46 @@ def _cached(path: str, config: ConfigProto) -> Device | None:
     return device
 
 
-def this_machine(config: ConfigProto, afresh: bool, notes: list[str]) -> Device:
-    """The cached calibration; a new one if that is missing, bad or stale."""
+def _needed_cores(config: ConfigProto) -> float:
+    if devices.is_gpu(machine.device_of(_machine(config))):
+        return 0
+    usable = machine.usable_cores()
+    return min(usable, config.intra_op_parallelism_threads or usable)
+
+
+def _calibrate(config: ConfigProto) -> tuple[Device, str]:
+    """A new calibration, and what shows that it was made under load, if
+    anything does."""
+    for _ in range(_ATTEMPTS):
+        timer = Timer(config, _needed_cores(config))
+        device = measure(timer)
+        if timer.was_busy:  # it has waited for long enough
+            return device, "other work kept taking its cores"
+        sign = device_files.sign_of_load(device)
+        if not sign:
+            break
+    return device, sign
+
+
+def this_machine(
+    config: ConfigProto, afresh: bool, is_to_keep: bool, notes: list[str]
+) -> Device:
+    """The cached calibration; a new one if that is missing, bad or stale.
+
+    One that was made under load serves for this run only, so it is an error if
+    the user asked for one to keep.
+    """
     path = cache_path(config)
     if not afresh and (device := _cached(path, config)):
         return device
     console.note("Calibrating this machine's kernels, which is done once...")
-    device = measure(config)
-    if sign := device_files.sign_of_load(device):
+    device, sign = _calibrate(config)
+    if sign and is_to_keep:
+        raise UserError(
+            f"The machine was busy while it was calibrated: {sign}. Nothing "
+            "was saved. Try again when it is quiet."
+        )
+    if sign:
         notes.append(
             f"The machine was busy while it was calibrated: {sign}. The "
             "prediction is unreliable, and the calibration is not cached."

@@ -1,16 +1,20 @@
-"""Time many small graphs on a machine whose speed drifts meanwhile."""
+"""Time many small graphs on a machine whose speed drifts meanwhile, and which
+may have other work."""
 
 import dataclasses
+import itertools
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import field
-from typing import Any
+from typing import Any, TypeVar
 
-from tfgauge.base import console
+from tfgauge.base import console, load, machine
 from tfgauge.run import timing
 from tfgauge.run.session import ConfigProto
+
+T = TypeVar("T")
 
 _ROUNDS = 3
 _MOST_SECONDS = 25  # after which each graph gets a single round
@@ -94,41 +98,69 @@ def _groups(benchmarks: list[Benchmark]) -> Iterator[list[Benchmark]]:
     yield group
 
 
-def _time_group(
-    group: list[Benchmark], config: ConfigProto, probe: Probe, rounds: int
-) -> None:
-    import tensorflow as tf
+class Timer:
+    """Takes measurements again until other work leaves them undisturbed.
 
-    started = []
-    for benchmark in group:
-        try:
-            started.append((benchmark, _start(benchmark.build, config)))
-        except (tf.errors.OpError, TypeError, ValueError):
-            if not benchmark.is_optional:
-                raise
-    probe.sample()
-    for _ in range(rounds):
-        for benchmark, run in started:
-            benchmark.round_us.append(typical_us(run))
-        probe.sample()
+    Where that does not happen, `was_busy` is true.
+    """
 
+    def __init__(self, config: ConfigProto, needed_cores: float) -> None:
+        self.config = config
+        self.needed_cores = needed_cores
+        self.patience = load.Patience()
+        self.was_busy = False
 
-def time_all(benchmarks: list[Benchmark], config: ConfigProto) -> float:
-    """Fill in their times, as they would be at one steady speed of the machine.
-    Returns the probe's microseconds at that speed."""
-    probe = Probe(config)
-    end = time.monotonic() + _MOST_SECONDS
-    probe_us_by_group = []
-    groups = list(_groups(benchmarks))
-    with console.progress("Calibrating", len(groups)) as advance:
-        for group in groups:
-            rounds = _ROUNDS if time.monotonic() < end else 1
-            _time_group(group, config, probe, rounds)
-            beside_it = probe.samples_us[-rounds - 1 :]
-            probe_us_by_group.append(statistics.median(beside_it))
-            advance(1)
-    for group, probe_us in zip(groups, probe_us_by_group, strict=True):
+    def when_quiet(self, measure: Callable[[], T]) -> T:
+        while True:
+            window = load.Window(time.process_time(), machine.affinity())
+            figures = measure()
+            was_busy = window.was_busy(time.process_time(), self.needed_cores)
+            if not self.patience.wants_again(window, was_busy):
+                self.was_busy |= was_busy
+                return figures
+
+    def _time_group(
+        self, group: list[Benchmark], probe: Probe, rounds: int
+    ) -> list[float]:
+        """Fill in their times, and return the probe's beside them."""
+        import tensorflow as tf
+
+        started = []
         for benchmark in group:
-            factor = probe.median_us / probe_us
-            benchmark.round_us = [us * factor for us in benchmark.round_us]
-    return probe.median_us
+            try:
+                run = _start(benchmark.build, self.config)
+                started.append((benchmark, run))
+            except (tf.errors.OpError, TypeError, ValueError):
+                if not benchmark.is_optional:
+                    raise
+
+        def time_rounds() -> list[float]:
+            for benchmark, _ in started:
+                benchmark.round_us = []
+            probe.sample()
+            for _ in range(rounds):
+                for benchmark, run in started:
+                    benchmark.round_us.append(typical_us(run))
+                probe.sample()
+            return probe.samples_us[-rounds - 1 :]
+
+        return self.when_quiet(time_rounds)
+
+    def time_all(self, benchmarks: list[Benchmark]) -> float:
+        """Fill in their times, as they would be at one steady speed of the
+        machine. Returns the probe's microseconds at that speed."""
+        probe = Probe(self.config)
+        end = time.monotonic() + _MOST_SECONDS
+        probes_by_group = []
+        groups = list(_groups(benchmarks))
+        with console.progress("Calibrating", len(groups)) as advance:
+            for group in groups:
+                rounds = _ROUNDS if time.monotonic() < end else 1
+                probes_by_group.append(self._time_group(group, probe, rounds))
+                advance(1)
+        steady_us = statistics.median(itertools.chain(*probes_by_group))
+        for group, probes_us in zip(groups, probes_by_group, strict=True):
+            factor = steady_us / statistics.median(probes_us)
+            for benchmark in group:
+                benchmark.round_us = [us * factor for us in benchmark.round_us]
+        return steady_us

@@ -1,10 +1,12 @@
 """The section for a result of thread_bench."""
 
 from tfgauge.page.section import Item, Section, figure, new_section, show_ms
+from tfgauge.results import threads_keys
 from tfgauge.results.threads_keys import (
     SettingRow,
     ThreadsResult,
     conditions_label,
+    misses_limit,
     setting_label,
 )
 
@@ -17,11 +19,6 @@ def _conditions(row: SettingRow) -> str:
     return ", ".join(filter(None, words))
 
 
-def _is_too_slow(row: SettingRow, result: ThreadsResult) -> bool:
-    limit = result.get("max_p99_ms")
-    return bool(limit and (row.get("p99_ms") or 0) > limit)
-
-
 def _label(row: SettingRow, result: ThreadsResult) -> str:
     if "runtime" not in result:
         return setting_label(row)
@@ -31,6 +28,7 @@ def _label(row: SettingRow, result: ThreadsResult) -> str:
 
 
 def _item(row: SettingRow, result: ThreadsResult) -> Item:
+    is_ranked = not threads_keys.has_no_winner(result)
     return {
         "inter": row["inter_op_threads"],
         "intra": row["intra_op_threads"],
@@ -41,10 +39,10 @@ def _item(row: SettingRow, result: ThreadsResult) -> Item:
         "median_ms": row.get("median_ms"),
         "p99_ms": row.get("p99_ms"),
         "throughput": row.get("throughput"),
-        "tie": row.get("tie"),
+        "tie": is_ranked and row.get("tie"),
         "error": row.get("error"),
-        "best": row == result["best"],
-        "tooSlow": _is_too_slow(row, result),
+        "best": is_ranked and row == result["best"],
+        "tooSlow": misses_limit(row, result),
     }
 
 
@@ -68,13 +66,6 @@ def _why_none(result: ThreadsResult) -> str:
     )
 
 
-def _compared(result: ThreadsResult) -> list[SettingRow]:
-    """The rows that the best was chosen from: those of the search, if tuning
-    ended before its final comparison."""
-    rows = result["results"]
-    return [row for row in rows if not row.get("searched")] or rows
-
-
 def _about_ties(
     result: ThreadsResult, best: SettingRow, ties: list[SettingRow]
 ) -> str:
@@ -85,8 +76,8 @@ def _about_ties(
         fastest = min(ties, key=lambda row: row["median_ms"] or 0)
         speed = show_ms(fastest["median_ms"] or 0)
     sentence = (
-        f"It ties with {len(ties) - 1} other(s) within the noise, and has the "
-        "fewest threads of them."
+        f"It ties with {len(ties) - 1} other(s), and has the fewest threads of "
+        "them."
     )
     if fastest != best:
         sentence += f" The fastest gave {speed} ({_label(fastest, result)})."
@@ -99,15 +90,19 @@ def _why_it_won(result: ThreadsResult, best: SettingRow) -> list[str]:
         f"second at {show_ms(best['median_ms'] or 0)} a batch, measured in a "
         "process of its own."
     ]
-    compared = _compared(result)
+    compared = threads_keys.compared_rows(result)
     ran = [row for row in compared if not row.get("error")]
-    rivals = [row for row in ran if not _is_too_slow(row, result)]
+    rivals = [row for row in ran if not misses_limit(row, result)]
     if failed := len(compared) - len(ran):
         sentences.append(f"{failed} setting(s) failed to run.")
     if too_slow := len(ran) - len(rivals):
         sentences.append(f"{too_slow} setting(s) missed the limit.")
-    if ties := [row for row in compared if row.get("tie")]:
-        sentences.append(_about_ties(result, best, ties))
+    ties = [row for row in compared if row.get("tie")]
+    undecided = threads_keys.what_is_undecided(result)
+    if ties:
+        sentences += [_about_ties(result, best, ties), *undecided]
+    elif undecided:
+        sentences += undecided
     elif len(rivals) > 1:
         sentences.append("It beat the rest by more than the noise.")
     elif len(compared) > 1:
@@ -117,27 +112,18 @@ def _why_it_won(result: ThreadsResult, best: SettingRow) -> list[str]:
     return sentences
 
 
-def _what_tuning_found(result: ThreadsResult) -> str:
-    if gain := result.get("gain_over_default"):
-        return f"Tuning made it {gain:.2f} times as fast as the default."
-    compared = _compared(result)
-    if compared[0].get("searched"):
-        return "Tuning ended before it could compare this with the default."
-    default = compared[-1]
-    if default.get("error"):
-        return "The default setting failed to run."
-    if _is_too_slow(default, result):
-        return "The default setting misses the limit."
-    return "Tuning found nothing that beats the default by more than the noise."
-
-
 def of_threads(result: ThreadsResult) -> Section:
     section = new_section(result, "threads", "Thread settings")
     section["answer"] = [_goal(result)]
-    if best := result["best"]:
+    if threads_keys.has_no_winner(result):
+        section["answer"].append(threads_keys.NO_WINNER)
+        section["figures"] = [
+            figure("Best threads", "unknown", threads_keys.NO_WINNER)
+        ]
+    elif best := result["best"]:
         section["answer"] += _why_it_won(result, best)
         if result.get("tuned"):
-            section["answer"].append(_what_tuning_found(result))
+            section["answer"].append(threads_keys.what_tuning_found(result))
         if result.get("stand_ins"):
             section["answer"].append(
                 "These times are partial: the real model is slower."

@@ -72,7 +72,7 @@ def check_target(
         if os.path.lexists(path):
             raise UserError(f"{path} exists, and will not be overwritten.")
     needed = _suffix_of_copy(source) if is_keras else ""
-    if needed and _suffix(target) not in ("", needed):
+    if needed and _suffix(target) != needed:
         raise UserError(
             f"The copy has the format of {source}, so Keras could not load it "
             f"as {target}. Give it a name that ends in {needed}."
@@ -149,7 +149,7 @@ def _write(store: Store, dropped: set[str], path: str, target: str) -> None:
         keras_writer.write(store, dropped, path, target)
 
 
-def save(store: Store, target: str, warnings: list[str]) -> SavedCopy:
+def save(store: Store, target: str) -> SavedCopy:
     """Write the copy. The caller has checked the store's data for damage."""
     paths = _paths_of(store.path, target)
     try:
@@ -165,9 +165,6 @@ def save(store: Store, target: str, warnings: list[str]) -> SavedCopy:
     except (Damaged, OSError) as error:
         why = getattr(error, "strerror", None) or first_line(error)
         raise UserError(f"{target} was not written: {why}.") from None
-    needed = _suffix_of_copy(store.path)
-    if len(paths) == 1 and needed and not _suffix(target):
-        warnings.append(f"Keras loads it only if its name ends in {needed}.")
     size = sum(map(os.path.getsize, paths))
     return {
         "path": target,

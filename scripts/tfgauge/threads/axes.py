@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from tfgauge.threads.grid_search import Point
 from tfgauge.threads.messages import Environment, Setting
 
+WORKLOAD_AXES = (2, 3)  # where as_grid() has the batch size and the clients
+
 
 @dataclasses.dataclass
 class Axes:
@@ -21,6 +23,9 @@ class Axes:
     def setting_count(self) -> int:
         values = dataclasses.astuple(self)
         return math.prod(max(1, len(axis)) for axis in values)
+
+    def varies_workload(self) -> bool:
+        return len(set(self.batch_size)) > 1 or len(set(self.clients)) > 1
 
     def settings(self) -> list[Setting]:
         """Every combination."""

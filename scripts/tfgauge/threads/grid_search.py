@@ -3,6 +3,9 @@
 First a coarse grid, then ever smaller steps around the best so far. Every
 comparison is a race, in which clear losers are not measured again. A look is
 one short measurement of a point.
+
+Along a growing axis, such as the batch size, a large value makes even one look
+slow. Such an axis is left out of the coarse grid, and is doubled from below.
 """
 
 import itertools
@@ -58,6 +61,26 @@ def _coarse_points(axes: Sequence[Axis]) -> list[Point]:
     return points[:_MOST_COARSE_POINTS]
 
 
+def _grown(
+    point: Point,
+    index: int,
+    axis: Axis,
+    measure: Measure,
+    has_time: Callable[[], bool],
+) -> Point:
+    """The best point that doubling one value finds, before it gets clearly
+    worse."""
+    log_costs: dict[Point, float] = {}
+    while point not in log_costs and has_time():
+        log_costs[point] = math.log(measure([point])[0])
+        if log_costs[point] > min(log_costs.values()) + _CLEARLY_WORSE:
+            break
+        doubled = [value for value in axis if value >= 2 * point[index]]
+        value = min(doubled, default=max(axis))
+        point = (*point[:index], value, *point[index + 1 :])
+    return min(log_costs, key=lambda each: log_costs[each], default=point)
+
+
 def _neighbourhood(
     point: Point, axes: Sequence[Axis], step: float
 ) -> list[Point]:
@@ -76,11 +99,22 @@ def _neighbourhood(
 
 
 def search(
-    axes: Sequence[Axis], measure: Measure, has_time: Callable[[], bool]
+    axes: Sequence[Axis],
+    measure: Measure,
+    has_time: Callable[[], bool],
+    growing: Sequence[int] = (),
 ) -> Point:
-    """The best point that is found before has_time() turns false."""
-    points = _coarse_points(axes)
+    """The best point that is found before has_time() turns false. `growing`
+    has the positions of the growing axes."""
+    first_axes = [
+        [min(axis)] if index in growing else axis
+        for index, axis in enumerate(axes)
+    ]
+    points = _coarse_points(first_axes)
     best = _race(points, measure, has_time)
+    for index in growing:
+        if len(axes[index]) > 1:
+            best = _grown(best, index, axes[index], measure, has_time)
     races = [set(points)]
     for step in _STEPS:
         for _ in range(_MOST_MOVES):

@@ -20,6 +20,12 @@ class Setting:
     xla: bool = False
     env: Environment = ()
 
+    def most_cores(self, usable: float) -> float:
+        """How many of the usable cores it could keep at work."""
+        inter = self.inter_op_threads or usable
+        intra = self.intra_op_threads or usable
+        return min(usable, max(inter, self.clients) * intra)
+
 
 @dataclasses.dataclass
 class Plan:
@@ -51,6 +57,7 @@ class Ready:
     first_run_ms: float
     run_ms: float  # the shortest so far
     rss: int | None
+    process_seconds: float  # the worker's CPU time so far
 
 
 @dataclasses.dataclass
@@ -69,6 +76,8 @@ class Slice:
     cpu_seconds: float
     probe_ms: float
     rss: int | None
+    process_seconds: float  # the worker's CPU time so far
+    is_disturbed: bool = False  # by other work, which only the parent can tell
 
 
 class TraceOneRun:
@@ -77,3 +86,7 @@ class TraceOneRun:
 
 class Failed(Exception):
     """This worker is gone, and the message says why."""
+
+
+class OutOfTime(Exception):
+    """The deadline passed before a worker answered."""

@@ -1,21 +1,29 @@
 """From what was measured to a row for each setting, and to the best of them."""
 
+import enum
 import itertools
 import math
 import statistics
 from typing import NamedTuple
 
-from tfgauge.base.statistics import estimate_ratio, summarize
+from tfgauge.base import load
+from tfgauge.base.statistics import mean_ratio, summarize
 from tfgauge.results.threads_keys import SettingRow
+from tfgauge.threads import sweeps
 from tfgauge.threads.messages import Ready, Slice
 from tfgauge.threads.sweeps import Trial
 
-_LEAST_GAIN = 1.02  # a smaller difference is a tie, however steady
+_WIDEST_TIE = 1.05
+_LEAST_LOSS = 1.02  # a smaller one does not matter, however steady
+_CONFIDENCE = 0.9  # so each end of the interval is a 95% bound
 
 
-class Slowdown(NamedTuple):
-    factor: float
-    is_tie: bool
+class Standing(enum.Enum):
+    """What the rounds show of a setting, against a faster one."""
+
+    TIE = enum.auto()
+    SLOWER = enum.auto()
+    UNDECIDED = enum.auto()
 
 
 def _samples_ms(slices: list[Slice]) -> list[float]:
@@ -76,6 +84,7 @@ def row_of(trial: Trial) -> SettingRow:
         "cpu_per_wall": None,
         "error": None,
         "tie": False,
+        "undecided": False,
     }
     if trial.workers:
         row["batch_size"] = trial.workers[0].batch_size
@@ -87,72 +96,89 @@ def row_of(trial: Trial) -> SettingRow:
     return row
 
 
-def cost_of(row: SettingRow, by_throughput: bool) -> float:
-    """The time of a sample or of a run: the lower, the better."""
-    if by_throughput:
-        return 1 / row["throughput"] if row["throughput"] else math.inf
-    return row["median_ms"] or math.inf
+def _complexity(row: SettingRow, cores: float) -> tuple[float, bool]:
+    inter = row["inter_op_threads"] or cores
+    intra = row["intra_op_threads"] or cores
+    return inter + intra + row["clients"], row["xla"]
 
 
-def meets_limit(row: SettingRow, max_p99_ms: float | None) -> bool:
-    """Was it measured, and within the limit if there is one?"""
-    p99_ms = row["p99_ms"]
-    return p99_ms is not None and p99_ms <= (max_p99_ms or math.inf)
+class Goal(NamedTuple):
+    """What makes a setting better than another."""
 
+    by_throughput: bool = False  # or else by the median latency
+    max_p99_ms: float | None = None
 
-def slowdown(
-    row: SettingRow, other: SettingRow, by_throughput: bool
-) -> Slowdown:
-    """How many times slower a row is than another, going round by round."""
-    if by_throughput:
+    def cost(self, row: SettingRow) -> float:
+        """The time of a sample or of a run: the lower, the better."""
+        if self.by_throughput:
+            return 1 / row["throughput"] if row["throughput"] else math.inf
+        return row["median_ms"] or math.inf
+
+    def is_met(self, row: SettingRow) -> bool:
+        """Was it measured, and within the limit if there is one?"""
+        p99_ms = row["p99_ms"]
+        return p99_ms is not None and p99_ms <= (self.max_p99_ms or math.inf)
+
+    def _cost_by_round(self, row: SettingRow) -> list[float]:
+        if self.by_throughput:
+            return [1 / speed for speed in row["worker_throughput"]]
+        return row["worker_median_ms"]
+
+    def slowdowns(self, row: SettingRow, other: SettingRow) -> list[float]:
+        """How many times slower a row was than another, in each round."""
         pairs = zip(
-            other["worker_throughput"], row["worker_throughput"], strict=False
+            self._cost_by_round(row), self._cost_by_round(other), strict=False
         )
-    else:
-        pairs = zip(
-            row["worker_median_ms"], other["worker_median_ms"], strict=False
+        return [cost / other_cost for cost, other_cost in pairs]
+
+    def standing(self, row: SettingRow, faster: SettingRow) -> Standing:
+        slowdowns = self.slowdowns(row, faster)
+        if len(slowdowns) < 2:
+            return Standing.UNDECIDED
+        factor, noise = mean_ratio(slowdowns, _CONFIDENCE)
+        in_the_table = self.cost(row) / self.cost(faster)
+        if max(factor * noise, in_the_table) <= _WIDEST_TIE:
+            return Standing.TIE
+        if factor / noise >= _LEAST_LOSS:
+            return Standing.SLOWER
+        return Standing.UNDECIDED
+
+    def choose_best(
+        self, rows: list[SettingRow], cores: float
+    ) -> SettingRow | None:
+        """The row with the fewest threads among the fastest and those that are
+        shown to tie with it. Each row is marked with its standing."""
+        candidates = [row for row in rows if self.is_met(row)]
+        if not candidates:
+            return None
+        fastest, *others = sorted(candidates, key=self.cost)
+        ties = [fastest]
+        for row in others:
+            standing = self.standing(row, fastest)
+            row["undecided"] = standing is Standing.UNDECIDED
+            if standing is Standing.TIE:
+                ties.append(row)
+        for row in ties:
+            row["tie"] = len(ties) > 1
+        return min(ties, key=lambda row: _complexity(row, cores))
+
+    def _may_be_much_faster(self, row: SettingRow, best: SettingRow) -> bool:
+        slowdowns = self.slowdowns(row, best)
+        if len(slowdowns) < 2:
+            return True
+        factor, noise = mean_ratio(slowdowns, _CONFIDENCE)
+        return noise / factor > _WIDEST_TIE
+
+    def is_open(self, trials: list[Trial], cores: float) -> bool:
+        """Could more rounds change the advice? On a busy machine there will be
+        none."""
+        rows = [row_of(trial) for trial in trials]
+        best = self.choose_best(rows, cores)
+        if not best or sweeps.disturbed_share(trials) > load.BUSY_SHARE:
+            return False
+        return any(
+            _complexity(row, cores) <= _complexity(best, cores)
+            or self._may_be_much_faster(row, best)
+            for row in rows
+            if row["undecided"]
         )
-    ratios = [top / bottom for top, bottom in pairs]
-    exactly_one = [1, 1]  # two samples, so that its variance is defined
-    factor, noise = estimate_ratio(ratios, exactly_one)
-    is_tie = max(factor, 1 / factor) <= max(noise, _LEAST_GAIN)
-    return Slowdown(factor, is_tie)
-
-
-def fastest_row(
-    rows: list[SettingRow], by_throughput: bool, max_p99_ms: float | None
-) -> SettingRow | None:
-    """The fastest of the rows that meet the limit, if any does."""
-    candidates = [row for row in rows if meets_limit(row, max_p99_ms)]
-    if not candidates:
-        return None
-    return min(candidates, key=lambda row: cost_of(row, by_throughput))
-
-
-def choose_best(
-    rows: list[SettingRow],
-    by_throughput: bool,
-    max_p99_ms: float | None,
-    cores: float,
-) -> SettingRow | None:
-    """Mark the rows that tie with the fastest, and return the one of them
-    with the fewest threads."""
-    fastest = fastest_row(rows, by_throughput, max_p99_ms)
-    if fastest is None:
-        return None
-    ties = [
-        row
-        for row in rows
-        if meets_limit(row, max_p99_ms)
-        and slowdown(row, fastest, by_throughput).is_tie
-    ]
-    for row in ties:
-        row["tie"] = len(ties) > 1
-
-    def simplest_first(row: SettingRow) -> tuple[float, bool, float]:
-        inter = row["inter_op_threads"] or cores
-        intra = row["intra_op_threads"] or cores
-        threads = inter + intra + row["clients"]
-        return threads, row["xla"], cost_of(row, by_throughput)
-
-    return min(ties, key=simplest_first)

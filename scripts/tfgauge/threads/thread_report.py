@@ -6,6 +6,7 @@ from typing import cast
 from tfgauge.base import tables
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_known_size
+from tfgauge.results import threads_keys
 from tfgauge.results.threads_keys import (
     SettingRow,
     ThreadsResult,
@@ -44,10 +45,13 @@ def _original_lines(result: ThreadsResult) -> str:
 
 def _note(row: SettingRow, result: ThreadsResult) -> str:
     words = []
-    if row is result["best"] and len(result["results"]) > 1:
-        words.append("best")
-    if row["tie"]:
-        words.append("tie")
+    if len(result["results"]) > 1 and not result["busy"]:
+        if row is result["best"]:
+            words.append("best")
+        if row["tie"]:
+            words.append("tie")
+        if row["undecided"]:
+            words.append("undecided")
     if row.get("searched"):
         words.append("searched")
     if row["error"]:
@@ -118,41 +122,30 @@ def _lines_to_paste(best: SettingRow, is_lite: bool) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _was_measured_again(compared: list[SettingRow]) -> bool:
-    """Ctrl-C or a failed worker can leave --tune with no final comparison."""
-    return bool(compared) and not any(row["error"] for row in compared)
-
-
 def _verdict(result: ThreadsResult) -> list[str]:
+    if threads_keys.has_no_winner(result):
+        return [threads_keys.NO_WINNER]
     best = result["best"]
     if best is None:
         if result["max_p99_ms"]:
             return [f"No setting has a p99 within {result['max_p99_ms']:g} ms."]
         return []
-    compared = [row for row in result["results"] if not row.get("searched")]
-    if len(compared) == 1 and not result["tuned"]:
+    if len(result["results"]) == 1 and not result["tuned"]:
         return [
             f"Load {best['load_ms']:.0f} ms, first run "
             f"{best['first_run_ms']:.1f} ms, peak RSS "
             f"{show_known_size(best['peak_rss_bytes'])}."
         ]
     lines = [f"Best for {result['objective']}: {setting_label(best)}."]
-    if ties := [row for row in compared if row["tie"]]:
+    if ties := sum(row["tie"] for row in result["results"]):
         lines.append(
-            f"It is a tie among {len(ties)} settings; this one has the fewest "
-            "threads."
+            f"It is a tie among {ties} settings, within 5%; this one has the "
+            "fewest threads."
         )
-    is_lite = "runtime" in result
-    default = "the interpreter's default" if is_lite else "TensorFlow's default"
-    if gain := result.get("gain_over_default"):
-        lines.append(
-            f"Measured again, it is {gain:.2f} times as fast as {default}."
-        )
-    elif result["tuned"] and _was_measured_again(compared):
-        lines.append(
-            f"Measured again, nothing beat {default} by more than noise."
-        )
-    return [*lines, "", *_lines_to_paste(best, is_lite)]
+    lines += threads_keys.what_is_undecided(result)
+    if result["tuned"]:
+        lines.append(threads_keys.what_tuning_found(result))
+    return [*lines, "", *_lines_to_paste(best, is_lite="runtime" in result)]
 
 
 def report(heading: str, result: ThreadsResult, form: str) -> str:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
+import statistics
 from dataclasses import field
 
-from tfgauge.base import machine
+from tfgauge.base import load, machine
 from tfgauge.base.errors import without_advice
 from tfgauge.results.common_keys import new_result
 from tfgauge.results.threads_keys import (
@@ -14,9 +15,8 @@ from tfgauge.results.threads_keys import (
 )
 from tfgauge.threads import ranking, sweeps, tuning
 from tfgauge.threads.messages import Plan
+from tfgauge.threads.ranking import Goal, Standing
 from tfgauge.threads.sweeps import Trial
-
-_NOTABLY_SLOWER = 1.1  # a tie with a wider gap than this gets a warning
 
 
 @dataclasses.dataclass
@@ -28,9 +28,7 @@ class Trials:
 
     def measured(self) -> list[Trial]:
         every = self.compared + self.searched
-        return [
-            trial for trial in every if any(trial.rounds) and not trial.error
-        ]
+        return [trial for trial in every if trial.slices and not trial.error]
 
 
 def _warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
@@ -51,66 +49,37 @@ def _warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
     return found
 
 
-def _speed_of(row: SettingRow, by_throughput: bool) -> str:
-    if by_throughput:
-        return f"{row['throughput']:,.2f} samples/s"
-    return f"{row['median_ms']:.3f} ms"
-
-
-def _warnings_about_tie(
-    best: SettingRow, fastest: SettingRow, by_throughput: bool, is_tuned: bool
-) -> list[str]:
-    """Few or noisy runs can make a much slower setting tie with the fastest."""
-    best_cost = ranking.cost_of(best, by_throughput)
-    if best_cost <= _NOTABLY_SLOWER * ranking.cost_of(fastest, by_throughput):
-        return []
-    remedy = "Raise --steps or --seconds"
-    if is_tuned:  # whose budget limits the final comparison too
-        remedy += ", and --budget"
-    return [
-        f"The recommended setting ({setting_label(best)}) measured "
-        f"{_speed_of(best, by_throughput)}, against "
-        f"{_speed_of(fastest, by_throughput)} for the fastest "
-        f"({setting_label(fastest)}). They tie only because the runs are too "
-        f"few or too noisy to tell them apart. {remedy}."
-    ]
-
-
 def _gain_over_default(
-    winner: SettingRow, default: SettingRow, by_throughput: bool
+    best: SettingRow, default: SettingRow, goal: Goal
 ) -> float | None:
-    """How many times as fast the winner is; None if that is only noise."""
-    slowdown = ranking.slowdown(default, winner, by_throughput)
-    if slowdown.is_tie or slowdown.factor <= 1:
+    """How many times as fast the best is; None if that is not shown."""
+    if default["error"] or goal.standing(default, best) is not Standing.SLOWER:
         return None
-    return slowdown.factor
+    return statistics.geometric_mean(goal.slowdowns(default, best))
 
 
-def _searched_rows(
-    trials: Trials, max_p99_ms: float | None
-) -> list[SettingRow]:
+def _searched_rows(trials: Trials, goal: Goal) -> list[SettingRow]:
     """One for each setting that the search looked at, best first."""
-    rows = [ranking.row_of(trial) for trial in sweeps.merged(trials.searched)]
+    rows = [
+        ranking.row_of(trial)
+        for trial in sweeps.merged(trials.searched)
+        if trial.slices or trial.error
+    ]
     for row in rows:
         row["searched"] = True
-    return sorted(rows, key=lambda row: tuning.search_cost(row, max_p99_ms))
+    return sorted(rows, key=lambda row: tuning.search_cost(row, goal))
 
 
-def make_result(
-    plan: Plan, trials: Trials, is_tuned: bool, max_p99_ms: float | None
-) -> ThreadsResult:
+def make_result(plan: Plan, trials: Trials, goal: Goal) -> ThreadsResult:
     """The result, from whatever has been measured."""
+    searched = _searched_rows(trials, goal)
     compared = [ranking.row_of(trial) for trial in trials.compared]
-    searched = _searched_rows(trials, max_p99_ms)
-    candidates = compared or searched  # the search may have been interrupted
-    workloads = {
-        (row["batch_size"], row["clients"])
-        for row in compared
-        if not row["error"]
-    }
-    by_throughput = bool(max_p99_ms) or len(workloads) > 1
+    is_whole = all(trial.slices or trial.error for trial in trials.compared)
+    if searched and not is_whole:  # the budget or Ctrl-C cut it short
+        compared = []
+    candidates = compared or searched
     cores = machine.usable_cores(plan.pinned_cores)
-    best = ranking.choose_best(candidates, by_throughput, max_p99_ms, cores)
+    best = goal.choose_best(candidates, cores)
 
     answers = [
         ready
@@ -119,24 +88,29 @@ def make_result(
     ]
     notes = [warning for ready in answers for warning in ready.warnings]
     notes += _warnings_about(candidates, cores)
-    fastest = ranking.fastest_row(candidates, by_throughput, max_p99_ms)
-    if best and fastest:
-        notes += _warnings_about_tie(best, fastest, by_throughput, is_tuned)
+    disturbed = max(
+        sweeps.disturbed_share(trials.compared),
+        sweeps.disturbed_share(trials.searched),
+    )
+    is_busy = disturbed > load.BUSY_SHARE
+    if is_busy:
+        notes.append(
+            f"The machine was busy: other work disturbed {disturbed:.0%} of "
+            "the measurements, so the times are too high."
+        )
     result: ThreadsResult = {
         **new_result("thread_bench", answers[0].model_path, notes),
         **answers[0].computation,
         "machine": answers[0].machine,  # as a worker saw it
         "cpu_num": plan.cpu_devices,
-        "tuned": is_tuned,
-        "max_p99_ms": max_p99_ms,
-        "objective": "throughput" if by_throughput else "latency",
+        "tuned": bool(searched),
+        "max_p99_ms": goal.max_p99_ms,
+        "objective": "throughput" if goal.by_throughput else "latency",
+        "busy": is_busy,
         "best": best,
         "results": compared + searched,
     }
-    if is_tuned and len(compared) == 2:
-        winner, default = compared
-        if best is winner and not default["error"]:
-            result["gain_over_default"] = _gain_over_default(
-                winner, default, by_throughput
-            )
+    if best and searched and compared and not is_busy:
+        default = compared[-1]
+        result["gain_over_default"] = _gain_over_default(best, default, goal)
     return result

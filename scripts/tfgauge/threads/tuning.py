@@ -1,54 +1,58 @@
 """--tune: search for the best setting within a budget of time."""
 
+import dataclasses
 import functools
 import math
 import time
 
-from tfgauge.base import console
+from tfgauge.base import console, load
 from tfgauge.base.console import Advance
 from tfgauge.base.errors import UserError
 from tfgauge.results.threads_keys import SettingRow
 from tfgauge.run import timing
 from tfgauge.threads import grid_search, ranking, sweeps
-from tfgauge.threads.axes import Axes
+from tfgauge.threads.axes import WORKLOAD_AXES, Axes
 from tfgauge.threads.grid_search import Point
 from tfgauge.threads.messages import Plan, Ready, Setting
-from tfgauge.threads.sweeps import Allowance, Trial
+from tfgauge.threads.ranking import Goal
+from tfgauge.threads.sweeps import Allowance, Sweeper, Trial
 
 _SCOUTING = Allowance(runs=3, seconds=0.1)
 _ONE_LOOK = Allowance(runs=100, seconds=0.3)
+_MEASURING_SHARE = 0.95  # of the budget; the command must also start and end
+_SEARCH_SHARE = 0.6  # of the time that is left after scouting
+_SHORTEST_SECONDS = 3  # to search and compare in, if scouting used the budget
+# A look has too few runs to show the p99, so the winner may yet miss the limit.
+# Its reserve is a setting that kept within this share of the limit.
+_SAFE_SHARE = 0.7
 
 
-def search_cost(row: SettingRow, max_p99_ms: float | None) -> float:
+def search_cost(row: SettingRow, goal: Goal) -> float:
     """What the search lowers. Over the limit costs more than any within it."""
-    if max_p99_ms and not ranking.meets_limit(row, max_p99_ms):
+    if goal.max_p99_ms and not goal.is_met(row):
         return 1e9 * (row["p99_ms"] or math.inf)
-    return ranking.cost_of(row, by_throughput=bool(max_p99_ms))
+    return goal.cost(row)
 
 
 class Tuner:
     """Each trial joins `searched` before it runs, so Ctrl-C loses none."""
 
     def __init__(
-        self,
-        plan: Plan,
-        searched: list[Trial],
-        budget_seconds: float,
-        max_p99_ms: float | None,
+        self, plan: Plan, searched: list[Trial], budget_seconds: float
     ) -> None:
-        self.plan = plan
+        self.sweeper = Sweeper(plan)
         self.searched = searched
-        self.max_p99_ms = max_p99_ms
-        self.budget_seconds = budget_seconds
-        self.start = time.monotonic()
+        self.end = time.monotonic() + _MEASURING_SHARE * budget_seconds
         self.look_seconds = 0.0  # what one look at one setting takes
 
     def scout(self, axes: Axes) -> Ready:
-        """Run the model a little, with TensorFlow's own choice of threads."""
-        batch_size = axes.batch_size[0] if axes.batch_size else None
+        """Run the model a little, with TensorFlow's own choice of threads.
+        Without this there is no result, so it has no deadline."""
+        batch_size = min(axes.batch_size, default=None)
         trial = Trial(Setting(batch_size=batch_size, env=axes.env[0]))
         self.searched.append(trial)
-        sweeps.one_round(self.plan, [trial], _SCOUTING)
+        scout = Sweeper(self.sweeper.plan, patience=load.Patience(seconds=0))
+        scout.one_round([trial], _SCOUTING)
         if trial.error:
             raise UserError(trial.error)
         ready = trial.workers[0]
@@ -59,36 +63,56 @@ class Tuner:
         self.look_seconds = (
             start_seconds + _ONE_LOOK.seconds + working_ms / 1000
         )
+        self.end = max(self.end, time.monotonic() + _SHORTEST_SECONDS)
         return ready
 
     def _look_at(
-        self, axes: Axes, end: float, advance: Advance, points: list[Point]
+        self, axes: Axes, goal: Goal, advance: Advance, points: list[Point]
     ) -> list[float]:
         """Each point's cost; infinity where no time is left to measure it."""
-        count = max(2, int((end - time.monotonic()) / self.look_seconds))
+        count = max(2, int(self.sweeper.seconds_left / self.look_seconds))
         trials = [Trial(axes.setting_at(point)) for point in points[:count]]
         self.searched += trials
-        sweeps.one_round(
-            self.plan,
-            trials,
-            _ONE_LOOK,
-            lambda looks: advance(looks * self.look_seconds),
+        self.sweeper.one_round(
+            trials, _ONE_LOOK, lambda looks: advance(looks * self.look_seconds)
         )
-        rows = [ranking.row_of(trial) for trial in trials]
-        costs = [search_cost(row, self.max_p99_ms) for row in rows]
+        costs = [search_cost(ranking.row_of(trial), goal) for trial in trials]
         return costs + [math.inf] * (len(points) - len(trials))
 
-    def search(self, axes: Axes) -> Setting:
-        """The best setting. Time is left to compare it with the default."""
-        final_comparison = 2 * sweeps.ROUNDS * self.look_seconds
-        seconds = max(
-            self.budget_seconds / 2,
-            0.9 * self.budget_seconds - final_comparison,
-        )
-        end = self.start + seconds
+    def _search(self, axes: Axes, goal: Goal) -> Setting:
+        seconds = _SEARCH_SHARE * (self.end - time.monotonic())
+        self.sweeper.deadline = time.monotonic() + seconds
         with console.progress("Searching", seconds) as advance:
-            measure = functools.partial(self._look_at, axes, end, advance)
             best = grid_search.search(
-                axes.as_grid(), measure, lambda: time.monotonic() < end
+                axes.as_grid(),
+                measure=functools.partial(self._look_at, axes, goal, advance),
+                has_time=lambda: self.sweeper.seconds_left > 0,
+                growing=WORKLOAD_AXES,
             )
+        self.sweeper.deadline = self.end
         return axes.setting_at(best)
+
+    def _reserve(self, winner: Setting, goal: Goal) -> Setting:
+        """The best setting besides the winner, safely within any limit."""
+        if goal.max_p99_ms:
+            goal = goal._replace(max_p99_ms=_SAFE_SHARE * goal.max_p99_ms)
+        costs = {
+            trial.setting: search_cost(ranking.row_of(trial), goal)
+            for trial in sweeps.merged(self.searched[1:])  # not the scout
+            if trial.setting != winner and trial.slices
+        }
+        return min(costs, key=lambda setting: costs[setting], default=winner)
+
+    def finalists(self, axes: Axes, goal: Goal) -> list[Trial]:
+        """The search's winner, its reserve, and last the default threads."""
+        winner = self._search(axes, goal)
+        threads = 1 if self.sweeper.plan.is_lite else 0
+        default = dataclasses.replace(
+            winner,
+            inter_op_threads=threads,
+            intra_op_threads=threads,
+            xla=False,
+        )
+        rivals = dict.fromkeys([winner, self._reserve(winner, goal)])
+        rivals.pop(default, None)
+        return [Trial(setting) for setting in [*rivals, default]]

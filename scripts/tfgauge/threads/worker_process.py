@@ -147,6 +147,7 @@ class _Bench:
             cpu_seconds=cpu_seconds,
             probe_ms=self.probe.milliseconds(),
             rss=machine.peak_rss(),
+            process_seconds=time.process_time(),
         )
 
 
@@ -212,6 +213,7 @@ def _serve(
         first_run_ms=first_run_ms,
         run_ms=run_ms,
         rss=machine.peak_rss(),
+        process_seconds=time.process_time(),
     )
     parent.send(ready)
     _answer_requests(parent, bench, run_ms)

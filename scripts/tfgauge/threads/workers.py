@@ -7,10 +7,12 @@ them.
 """
 
 import contextlib
+import math
 import multiprocessing
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from multiprocessing import forkserver, resource_tracker
 from typing import TypeVar
@@ -21,6 +23,7 @@ from tfgauge.run import timing
 from tfgauge.threads.messages import (
     Environment,
     Failed,
+    OutOfTime,
     Plan,
     Ready,
     RunSlice,
@@ -86,11 +89,19 @@ def stop_server() -> None:
 
 
 class Worker:
-    """The parent's end of one worker. If that is lost, Failed is raised."""
+    """The parent's end of one worker. If that is lost, Failed is raised.
 
-    ready: Ready  # after wait_until_ready()
+    No answer is awaited beyond `deadline`, which is by time.monotonic().
+    """
 
-    def __init__(self, plan: Plan, setting: Setting) -> None:
+    # These two are set by wait_until_ready().
+    ready: Ready
+    process_seconds: float  # its CPU time, as of its last answer
+
+    def __init__(
+        self, plan: Plan, setting: Setting, deadline: float = math.inf
+    ) -> None:
+        self.deadline = deadline
         self.plan = plan
         self.setting = setting
         self.timeout = plan.request.timeout
@@ -120,11 +131,15 @@ class Worker:
         return f"it ended with {name}{hint}"
 
     def _receive(self, seconds: float) -> object:
+        seconds_left = self.deadline - time.monotonic()
+        wait = min(seconds, seconds_left, _LONGEST_WAIT_SECONDS)
         try:
-            if self.pipe.poll(min(seconds, _LONGEST_WAIT_SECONDS)):
+            if wait > 0 and self.pipe.poll(wait):
                 return self.pipe.recv()
         except (EOFError, OSError):
             return Failed(self._how_it_ended())
+        if seconds_left < seconds:
+            return OutOfTime()
         return Failed(f"it hung, and was ended after {seconds:.0f} s")
 
     def _answer(self, expected: type[T], seconds: float) -> T:
@@ -145,13 +160,16 @@ class Worker:
     def wait_until_ready(self) -> Ready:
         runs = 1 + (self.plan.warmup or timing.USUAL_WARMUP)
         self.ready = self._answer(Ready, _LOAD_SECONDS + runs * self.timeout)
+        self.process_seconds = self.ready.process_seconds
         return self.ready
 
     def time_slice(self, runs: int) -> Slice:
         """This many timed runs by each client."""
         self._send(RunSlice(runs))
         expected_seconds = runs * self.ready.run_ms / 1000
-        return self._answer(Slice, self.timeout + 5 + 10 * expected_seconds)
+        answer = self._answer(Slice, self.timeout + 5 + 10 * expected_seconds)
+        self.process_seconds = answer.process_seconds
+        return answer
 
     def trace(self) -> str:
         self._send(TraceOneRun())
