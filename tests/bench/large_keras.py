@@ -1,4 +1,4 @@
-"""model_prof: counting a .keras file of 1 GiB, against one of 1 MiB."""
+"""Counting and listing a .keras file of 1 GiB, against one of 1 MiB."""
 
 import subprocess
 import sys
@@ -34,3 +34,17 @@ print(
 harness.target("memory in MB", large[1], at_most=900)
 harness.target("memory over the small file's", large[1] / small[1], at_most=1.1)
 harness.target("time over the small file's", large[0] / small[0], at_most=1.25)
+
+compiled = harness.with_cached_bytecode()
+large, small = harness.side_by_side(
+    harness.script("checkpoint_sizes", keras_file(8192), root=compiled),
+    harness.script("checkpoint_sizes", keras_file(256), root=compiled),
+    rounds=11,
+)
+print(
+    "listing 1 GiB {:.2f} s, {:.0f} MB; 1 MiB {:.2f} s, {:.0f} MB".format(
+        *large, *small
+    )
+)
+harness.target("listing, memory", large[1] / small[1], at_most=1.1)
+harness.target("listing, time", large[0] / small[0], at_most=1.25)

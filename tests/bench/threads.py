@@ -1,6 +1,9 @@
-"""thread_bench: the cost of a sweep, the truth of its median, and its ties."""
+"""thread_bench: the cost of a sweep, the truth of its median, its ties, and
+its advice under load."""
 
+import contextlib
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -29,6 +32,19 @@ for line in sys.stdin:
     print(1000 * (time.perf_counter() - start), flush=True)
 """
 
+# Work and rest, each for up to 2 s. The same seed keeps all cores in step.
+BURSTS = """
+import random, time
+chance = random.Random(0)
+end = time.time()
+while True:
+    end += chance.uniform(0.1, 2)
+    while time.time() < end:
+        pass
+    end += chance.uniform(0.1, 2)
+    time.sleep(max(0, end - time.time()))
+"""
+
 
 def sweep_cost(path):
     axes = "--inter_op_threads", "--intra_op_threads", "--batch_size"
@@ -36,7 +52,7 @@ def sweep_cost(path):
     def seconds(values):
         args = itertools.chain(*zip(axes, values, strict=True))
         return harness.seconds(
-            lambda: harness.result("thread_bench", path, *args)
+            lambda: harness.result("thread_bench", path, "--steps", 200, *args)
         )
 
     together = seconds(["1,2"] * 3)
@@ -102,6 +118,52 @@ def ties(path):
     )
 
 
+@contextlib.contextmanager
+def bursts_of_load():
+    command = [sys.executable, "-c", BURSTS]
+    others = [subprocess.Popen(command) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for process in others:
+            process.kill()
+            process.wait()
+
+
+def advice_under_load(path):
+    """The truth is a long sweep on the quiet machine. Each run under load is as
+    short as that of `make demo`."""
+    import thread_bench
+
+    grid = path, "--inter_op_threads", "1,2", "--intra_op_threads", "1,2"
+
+    def threads(row):
+        return row["inter_op_threads"], row["intra_op_threads"]
+
+    quiet = harness.in_process(thread_bench, *grid, "--steps", 1000)
+    true_ms = {threads(row): row["median_ms"] for row in quiet["results"]}
+    fastest_ms = min(true_ms.values())
+    gain = true_ms[1, 1] / fastest_ms
+    harness.target("what two threads gain", gain, at_least=1.3)
+    with bursts_of_load():
+        runs = [
+            harness.in_process(thread_bench, *grid, "--steps", 25)
+            for _ in range(20)
+        ]
+    advised = [threads(each["best"]) for each in runs if not each["busy"]]
+    print(f"{20 - len(advised)} runs named no winner, which counts as wrong")
+    harness.target(
+        "advice within 10% of the truth under bursts of load, in 20",
+        sum(true_ms[each] <= 1.1 * fastest_ms for each in advised),
+        at_least=19,
+    )
+
+
+def convolutions():
+    layers = [networks.layers.Conv2D(48, 3, padding="same") for _ in range(4)]
+    return networks.stack((64, 64, 16), *layers)
+
+
 if __name__ == "__main__":
     small = harness.saved_model("GRU", networks.FAMILIES["GRU"])
     sweep_cost(
@@ -116,3 +178,4 @@ if __name__ == "__main__":
         harness.saved_model("ResNet50", networks.FAMILIES["ResNet50"])
     )
     ties(small)
+    advice_under_load(harness.saved_model("Convolutions", convolutions))
