@@ -15,7 +15,9 @@ from tfgauge.threads.sweeps import Trial
 
 _WIDEST_TIE = 1.05
 _LEAST_LOSS = 1.02  # a smaller one does not matter, however steady
-_CONFIDENCE = 0.9  # so each end of the interval is a 95% bound
+# These are of two-sided intervals, so their ends are 95% and 99% bounds.
+_CONFIDENCE = 0.9
+_CONFIDENCE_OF_A_LOSS = 0.98
 
 
 class Standing(enum.Enum):
@@ -139,6 +141,7 @@ class Goal(NamedTuple):
         in_the_table = self.cost(row) / self.cost(faster)
         if max(factor * noise, in_the_table) <= _WIDEST_TIE:
             return Standing.TIE
+        factor, noise = mean_ratio(slowdowns, _CONFIDENCE_OF_A_LOSS)
         if factor / noise >= _LEAST_LOSS:
             return Standing.SLOWER
         return Standing.UNDECIDED
