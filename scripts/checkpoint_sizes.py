@@ -283,7 +283,7 @@ def save_inference(path: str) -> int:
     target = files.tidy(FLAGS.save_inference)
     notes: list[str] = []
     if locate.is_folder(path):  # no older checkpoint may stand in for this one
-        run_folders.find_weights(run_folders.newest(path), [])
+        run_folders.find_weights(run_folders.undisputed_newest(path), [])
     source = run_folders.find_weights(path, notes)
     copying.check_target(source, path, target, FLAGS.json)
     listed = list_tensors(source, path)

@@ -138,6 +138,8 @@ def why_not_gate_timings(old: Figures, new: Figures) -> str | None:
         return "different runtimes"
     if old.threads != new.threads:
         return "different thread settings"
+    if old.was_busy or new.was_busy:
+        return "a busy machine"
     return None
 
 

@@ -290,6 +290,7 @@ def tune(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
     if plan.is_lite:
         axes.inter_op_threads = [1]
     trials.compared = tuner.finalists(axes, goal)
+    trials.is_cut_short = tuner.is_cut_short
     # The rest of the time is for starting workers, and for more rounds.
     seconds = tuner.sweeper.seconds_left / len(trials.compared) / 3
     compare(tuner.sweeper, trials.compared, goal, seconds)

@@ -20,6 +20,10 @@ from support.trained import classifier
         "--batch_size=4 --static\n",
         "-i 'x=[4, 3]' \\\n--static",
         "--batch_size\n4\n",
+        '--feed="x=4,3"',
+        "--batch_size=4  # samples",
+        "--batch_size 4  #samples",
+        "--batch_size=4 -i x=1,3",
     ],
 )
 def test_a_flag_file(text, encoding):
@@ -35,6 +39,10 @@ def test_spaces_and_backslashes_in_a_flag_file():
     assert run("model_prof", "--flagfile=flags").status == 0
     assert os.path.exists("a\\b c.json")
     assert totals("--flagfile=absl").macs == 15
+    graph_file(dense, "g.pb")
+    for line in '"my graph.pb" --batch_size 4', "--batch_size=4 g.pb":
+        Path("flags").write_text(line)
+        assert totals("--flagfile=flags").macs == 4 * 15
 
 
 @pytest.mark.parametrize(

@@ -158,3 +158,12 @@ def test_partial_params_fail_only_the_budgets_of_weights():
         done = gate(old, new, budget)
         assert done.status == 1 and "not comparable" in done.out
     assert gate(old, new, "macs=0").status == 0
+
+
+def test_timings_of_a_busy_machine_are_not_gated():
+    Path("busy.json").write_text(
+        json.dumps(stored("thread_bench") | {"busy": True})
+    )
+    budget = "--max_increase", "latency=50%"
+    done = run("compare_runs", "busy.json", "busy.json", *budget)
+    assert done.status == 1 and "not gated: a busy machine" in done.out

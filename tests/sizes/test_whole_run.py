@@ -8,12 +8,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
 from support.builders import SHARD, export, save_tensors
 from support.tools import error, result, run, sizes_result
-from support.trained import classifier, fitted, flip, with_endless_heap
+from support.trained import classifier, fitted, flip, tf1_run, with_endless_heap
 from tfgauge.checkpoints import hdf5_contents, run_folders
 from tfgauge.sizes import tensor_stats
 
@@ -303,3 +304,67 @@ def test_what_is_not_read_is_neither_clean_nor_damaged():
         assert "m-2.npz is being written" in report
     np.savez("m-2.npz", w=np.array([{}], object))
     assert statuses() == (2, [False, False])
+
+
+def test_a_copy_is_not_made_of_a_disputed_newest():
+    for name in "warmup-4", "warmup-5", "finetune-1":
+        classifier().save(f"{name}.keras")
+    aged("warmup-4.keras", "warmup-5.keras", "finetune-1.keras")
+    said = error("checkpoint_sizes", ".", "--save_inference", "small.keras")
+    assert "finetune-1.keras was written later" in said
+
+
+def test_the_last_clean_one_is_of_the_run_that_broke():
+    for name in "pretrained", "epoch-1", "epoch-2":
+        classifier().save(f"{name}.keras")
+    os.truncate("epoch-2.keras", 999)
+    aged("pretrained.keras", "epoch-1.keras", "epoch-2.keras")
+    assert check() == (1, ["epoch-2.keras", "epoch-1.keras"])
+
+
+def test_a_history_or_a_data_set_is_not_the_newest():
+    classifier().save("model.keras")
+    np.savez("history.npz", loss=[np.nan])
+    with h5py.File("data.h5", "w") as file:
+        file["x"] = [np.nan]
+    aged("model.keras", "history.npz", "data.h5")
+    assert sizes_result(".")["model"] == "./model.keras"
+    assert check() == (0, ["model.keras"])
+
+
+def test_a_save_that_was_interrupted_fails():
+    model = fitted(classifier())
+    for epoch in 1, 2:
+        model.save_weights(f"epoch-{epoch}.weights.h5")
+    with h5py.File("epoch-2.weights.h5", "a") as file:
+        del file["optimizer"]
+    assert check() == (0, ["epoch-2.weights.h5"])
+    with h5py.File("epoch-2.weights.h5", "a") as file:
+        del file["layers/dense_1"]
+    assert check() == (1, ["epoch-2.weights.h5", "epoch-1.weights.h5"])
+
+
+@pytest.mark.parametrize("part", ["config", "layer"])
+def test_an_archive_that_keras_could_not_load_fails(part):
+    classifier().save("whole.keras")
+    shutil.unpack_archive("whole.keras", "parts", "zip")
+    if part == "config":
+        os.truncate("parts/config.json", 99)
+    else:
+        with h5py.File("parts/model.weights.h5", "a") as file:
+            del file["layers/dense_1"]
+    os.rename(shutil.make_archive("rezipped", "zip", "parts"), "m.keras")
+    for path in "parts", "m.keras":
+        assert run("checkpoint_sizes", path, "--check").status == 1
+
+
+def test_a_cut_off_graph_fails():
+    export(classifier(), "served")
+    tf1_run("./model")
+    for path, graph in (
+        ("served", "served/saved_model.pb"),
+        ("model", "model.meta"),
+    ):
+        assert run("checkpoint_sizes", path, "--check").status == 0
+        os.truncate(graph, os.path.getsize(graph) // 2)
+        assert run("checkpoint_sizes", path, "--check").status == 1

@@ -146,7 +146,7 @@ def test_search_on_a_noisy_64_core_surface(seed):
         ]
 
     axis = range(1, 65)
-    found = grid_search.search([axis, axis], measure, lambda: True)
+    found, _ = grid_search.search([axis, axis], measure, lambda: True)
     assert latency(*found) <= 1.05 * min(
         latency(a, b) for a in axis for b in axis
     )
@@ -170,7 +170,9 @@ def test_the_batch_grows_from_below(most_that_fits):
         ]
 
     axes = [[1, 2], range(1, 257)]
-    threads, batch = grid_search.search(axes, measure, lambda: True, [1])
+    found = grid_search.search(axes, measure, lambda: True, [1], (2, 1))
+    threads, batch = found.best
+    assert not found.is_cut_short
     assert threads == 2 and 0.9 * most_that_fits <= batch <= most_that_fits
     assert 2 in tried and max(tried) <= 2 * most_that_fits
 
@@ -188,3 +190,20 @@ def test_what_tuning_claims_against_the_default():
     failed = trial(0, STEADY)
     failed.error = "it ended with SIGKILL"
     assert "failed to run" in said(winner, failed)
+
+
+def test_a_search_that_ends_while_the_batch_grows_says_so():
+    looks = []
+
+    def measure(points):
+        looks.extend(points)
+        return [1 / batch for _, batch in points]
+
+    axes = [[1, 2], range(1, 257)]
+    found = grid_search.search(
+        axes, measure, lambda: len(looks) < 3, [1], (2, 1)
+    )
+    assert found == ((2, 4), True)
+    trials = Trials([], [trial(1, STEADY)], is_cut_short=True)
+    text = report(make_result(Plan(None, Request()), trials, Goal()))
+    assert "Best of those tried" in text and "Raise --budget" in text

@@ -22,22 +22,34 @@ _PATH_FLAGS = ("--name=", "--meta=", "--input=")  # each in place of PATH
 _FLAG = re.compile(r"--?[a-zA-Z]")
 
 
+def _is_one_word(line: str) -> bool:
+    """As in absl, a path or a --name=value may have spaces and no quotes."""
+    _, *others = line.split()
+    if re.match(r"--?[\w-]+=[^\"']", line):
+        return not any(map(_FLAG.match, others)) and not _is_path(others[-1:])
+    return _is_path([line])
+
+
+def _is_path(words: list[str]) -> bool:
+    """Of a file, or the prefix of a checkpoint's files."""
+    return any(
+        os.path.exists(path) or os.path.exists(path + ".index")
+        for path in map(files.tidy, words)
+    )
+
+
 def _words_of_line(line: str) -> list[str]:
-    """As absl has it, a line is a path or a --name=value, spaces and all. Any
-    other is split as a shell would, but with Windows's backslashes kept."""
+    """As a shell would split it, but with Windows's backslashes kept."""
     line = line.strip().removesuffix(" \\").rstrip()
     if not line or line.startswith(("#", "//")):
         return []
-    has_one_flag = not re.search(r"\s--[a-z]", line)
-    if not line.startswith("-") or (
-        re.match(r"[\w-]+=", line) and has_one_flag
-    ):
-        return [line]
+    if _is_one_word(bare := re.sub(r"\s+#.*", "", line)):
+        return [bare]
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split = True
     lexer.commenters = ""
     lexer.escape = ""
-    return list(itertools.takewhile(lambda word: word != "#", lexer))
+    return list(itertools.takewhile(lambda word: word[:1] != "#", lexer))
 
 
 def with_flagfiles(

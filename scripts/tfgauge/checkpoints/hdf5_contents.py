@@ -49,6 +49,11 @@ class Contents:
     groups: dict[str, Attributes] = field(default_factory=dict)
     damage: list[str] = field(default_factory=list)
 
+    @property
+    def is_of_keras(self) -> bool:
+        marks = {"vars", "layers", "layer_names", "model_weights", "nb_layers"}
+        return not marks.isdisjoint([*self.groups, *self.groups.get("", {})])
+
 
 def listed(attributes: Attributes, key: str) -> list[str]:
     """A long list of names is cut into attributes that are numbered from 0."""

@@ -30,6 +30,7 @@ class H5Store(Store):
         contents = hdf5_contents.read(path, self._member)
         self.groups = contents.groups
         self.damage = contents.damage
+        self.is_of_keras = contents.is_of_keras
         for name, dataset in contents.arrays.items():
             self.add(name, dataset.dtype, dataset.shape, dataset.bytes)
         # Keras 3 has a group for each object. This is the user's name for it.

@@ -101,6 +101,16 @@ def whole_of(path: str) -> str:
         return index  # whose damage is then reported
 
 
+def missing_index_of(path: str) -> str | None:
+    """Keras writes the index of sharded weights last. Whole files may be named
+    like shards too, so this takes a folder whose other saves have an index."""
+    index = _KERAS_SHARD_SUFFIX.sub(".weights.json", path)
+    if index == path or files.is_file(index):
+        return None
+    others = files_ending(os.path.dirname(path), (".weights.json",))
+    return index if others else None
+
+
 def array_files_in(folder: str) -> list[str]:
     """A folder's Keras and numpy files."""
     backups = tuple(suffix + BACKUP_SUFFIX for suffix in _WEIGHT_SUFFIXES)

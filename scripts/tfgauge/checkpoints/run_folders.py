@@ -10,6 +10,7 @@ import functools
 import math
 import os
 import re
+from collections.abc import Container
 
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError
@@ -149,6 +150,24 @@ def _stored_steps(paths: list[str]) -> dict[str, int | None]:
     }
 
 
+def _holds_bare_arrays(path: str) -> bool:
+    """Is it an .npz, or an HDF5 file that Keras did not write?"""
+    if not path.lower().endswith((".h5", ".hdf5")):
+        return path.lower().endswith(".npz")
+    from tfgauge.checkpoints import hdf5_contents  # which imports h5py
+
+    with contextlib.suppress(UserError, Damaged, OSError):
+        return not hdf5_contents.read(path).is_of_keras
+    return False
+
+
+def _not_checkpoints(paths: list[str], named: Container[str]) -> set[str]:
+    """Bare arrays beside a model's files, such as a history or a data set."""
+    bare = {p for p in paths if p not in named and _holds_bare_arrays(p)}
+    others = [p for p in paths if p not in bare and not p.endswith(".npz")]
+    return bare if others else set()
+
+
 def _written_at(path: str) -> float:
     for own in path + ".index", path:
         with contextlib.suppress(OSError):
@@ -159,7 +178,8 @@ def _written_at(path: str) -> float:
 def in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
     """The paths in order, with their steps. Those with no step in their name
     come last, by the step that they store and then by their age. A backup
-    comes just before the file that replaced it."""
+    comes just before the file that replaced it, and what is no checkpoint
+    first of all."""
     backups = {
         path: original
         for path in paths
@@ -168,9 +188,12 @@ def in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
     }
     named = steps.by_name(folder, [p for p in paths if p not in backups])
     stored = _stored_steps([path for path in paths if path not in named])
+    others = _not_checkpoints(paths, named)
 
     def rank(path: str) -> tuple[bool, float, float, list[str]]:
         name = locate.by_number(path)
+        if path in others:
+            return False, -math.inf, 0, name
         if path in named:
             return False, named[path], 0, name
         step = stored[path]
@@ -180,6 +203,20 @@ def in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
     ordered.sort(key=lambda path: rank(backups.get(path) or path))
     every = {**stored, **named}
     return {path: every[path] for path in ordered}
+
+
+def predecessor(path: str) -> str | None:
+    """The file before this one in its series, going by their names."""
+    folder = os.path.dirname(path)
+    series = steps.series_of(path, folder)
+    alike = [
+        each
+        for each in locate.array_files_in(folder)
+        if steps.series_of(each, folder) == series
+    ]
+    step_of = steps.by_name(folder, alike)
+    earlier = [p for p in step_of if step_of[p] < step_of.get(path, 0)]
+    return max(earlier, key=lambda each: step_of[each], default=None)
 
 
 def _last_of(folder: str, paths: list[str]) -> str:
@@ -212,13 +249,35 @@ def rivals(folder: str, first: str, ordered: list[str]) -> list[str]:
     """Others that may be where the run really stands: the last in order, and
     the last to be written, unless its name shows it to be an earlier step."""
     series = steps.series_of(first, folder)
-    unrelated = [p for p in ordered if steps.series_of(p, folder) != series]
+    others = _not_checkpoints(ordered, steps.by_name(folder, ordered))
+    unrelated = [
+        path
+        for path in ordered
+        if steps.series_of(path, folder) != series and path not in others
+    ]
     found = ordered[-1:]
     if unrelated:
         youngest = max(unrelated, key=_written_at)
         if _written_at(youngest) > _written_at(first):
             found.append(youngest)
     return [path for path in dict.fromkeys(found) if path != first]
+
+
+def undisputed_newest(folder: str) -> str:
+    """The newest, unless a checkpoint of another series was written after it.
+    An export is none, since it is made from a checkpoint."""
+    first = newest(folder)
+    paths = members(folder)
+    if first not in paths:
+        return first
+    for rival in rivals(folder, first, list(in_order(folder, paths))):
+        is_later = _written_at(rival) > _written_at(first)
+        if is_later and not locate.is_folder(rival):
+            raise UserError(
+                f"In {folder}, {first} comes last by its name or step, but "
+                f"{rival} was written later.\nName the one that you mean."
+            )
+    return first
 
 
 # From a path to its weights.
@@ -289,4 +348,7 @@ def find_weights(path: str, notes: list[str]) -> str:
         raise UserError(f"{path} names a checkpoint that is not there.")
     if os.path.basename(path) in locate.SAVED_MODEL_NAMES:
         return locate.saved_model_weights(path) or path
+    if index := locate.missing_index_of(path):
+        with Watch([path, index]):
+            raise UserError(f"{path} is one shard, and {index} is missing.")
     return locate.whole_of(path)

@@ -68,6 +68,8 @@ class Store:
     """What every format offers. Reading damaged data raises Damaged."""
 
     def __init__(self, path: str, form: str, own_files: list[str]) -> None:
+        # That of a SavedModel or an unzipped .keras file, if it was asked for.
+        self.model_folder: str | None = None
         self.path = path
         self.format = form
         self.tensors: dict[str, Tensor] = {}

@@ -53,6 +53,7 @@ class Figures:
     output_count: int = 0
     optimizer: str = ""  # of a training step
     threads: list[int] | None = None
+    was_busy: bool = False  # the machine, while it was timed
     is_lite: bool = False
     runtime: str = "TensorFlow"
     macs_by_dtype: dict[str, int] = field(default_factory=dict)
@@ -138,6 +139,7 @@ def _add_sizes(figures: Figures, result: SizesResult) -> None:
 def _add_threads(figures: Figures, result: ThreadsResult) -> None:
     _add_computation(figures, result)
     figures.batch_is_a_setting = True
+    figures.was_busy = result.get("busy", False)
     figures.is_partial = bool(result.get("stand_ins"))
     for row in result["results"]:
         if row.get("samples_ms") and not row.get("searched"):

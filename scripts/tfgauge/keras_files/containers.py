@@ -23,7 +23,6 @@ from tfgauge.keras_files.stored import StoredWeights, array_in
 MODEL_KINDS = (FileKind.KERAS_ZIP, FileKind.HDF5, FileKind.KERAS_JSON)
 WEIGHT_KINDS = (*MODEL_KINDS, FileKind.KERAS_SHARDS)
 
-_MARKS_OF_WEIGHTS = {"vars", "layer_names", "model_weights", "nb_layers"}
 _VOCABULARY = "vocabulary.txt"
 _INDEX_SUFFIXES = (".weights.json",)  # of sharded weights
 _HDF5_SUFFIXES = (".weights.h5", ".h5", ".hdf5")
@@ -95,7 +94,7 @@ def _config_of_hdf5(path: str) -> _Stored:
             str(attributes.get("keras_version", "")),
             attributes.get("training_config", ""),
         )
-    if not _MARKS_OF_WEIGHTS.isdisjoint([*store.groups, *attributes]):
+    if store.is_of_keras:
         raise _weights_alone(path)
     raise UserError(
         f"{path} is an HDF5 file with no Keras model. If it holds weights, "

@@ -57,6 +57,7 @@ class ThreadsResult(Result, Computation):
     objective: str
     gain_over_default: NotRequired[float | None]
     busy: NotRequired[bool]  # other work disturbed it, so `best` is unreliable
+    cut_short: NotRequired[bool]  # so `best` is only the best of those tried
     best: SettingRow | None
     results: list[SettingRow]
 
@@ -110,6 +111,11 @@ def what_is_undecided(result: ThreadsResult) -> list[str]:
 
 
 def what_tuning_found(result: ThreadsResult) -> str:
+    if result.get("cut_short"):
+        return (
+            "The budget ended the search early, so a larger batch or other "
+            "threads may be much faster. Raise --budget."
+        )
     if gain := result.get("gain_over_default"):
         return f"Measured again, it is {gain:.2f} times as fast as the default."
     default = compared_rows(result)[-1]

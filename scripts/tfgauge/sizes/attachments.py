@@ -27,6 +27,7 @@ def _sort_in(store: Store, sizes: dict[str, int]) -> None:
 
 def add_folder(store: Store, folder: str) -> None:
     """Add the other files of a SavedModel or an unzipped .keras file."""
+    store.model_folder = folder
     own = {os.path.normpath(path) for path in store.own_files}
     sizes = {
         os.path.relpath(path, folder or "."): files.size(path)

@@ -53,7 +53,8 @@ def _where_it_stands(
                 continue
             is_busy = isinstance(other.error, BeingWritten)
             if has_failed(other.checked) or is_busy:
-                return other, [path for path in ordered if path != rival]
+                place = ordered.index(rival)
+                return other, ordered[place + 1 :] + ordered[:place]
     return outcome, ordered[: ordered.index(newest)]
 
 

@@ -6,6 +6,7 @@ the layer's class.
 """
 
 import contextlib
+import json
 import re
 from collections import Counter, defaultdict
 
@@ -69,6 +70,28 @@ def _settings_by_group(config: Settings) -> dict[str, Settings]:
     ):
         _add_layers(config["config"], "", found)
     return found
+
+
+def layers_without_weights(store: Store, config: Settings) -> list[str]:
+    """The products and embeddings of a plain model that the file lacks. One
+    whose name occurs twice may be shared, and stored in its other place."""
+    stored = {_plain(key.rpartition("/vars/")[0]) for key in store.tensors}
+    if not any(group.startswith("layers/") for group in stored):
+        return []
+    if config.get("class_name") not in ("Functional", "Sequential"):
+        return []
+    settings = {
+        group: each
+        for group, each in _settings_by_group(config).items()
+        if re.fullmatch(r"layers/(dense|embedding|conv[123]d)\d*", group)
+    }
+    names = [
+        str(each.get("name"))
+        for group, each in settings.items()
+        if group not in stored
+    ]
+    text = json.dumps(config) if names else ""
+    return [n for n in names if text.count(f'{{"name": {json.dumps(n)}') == 1]
 
 
 def _by_shapes(tensors: list[Tensor], hints: str) -> list[str]:

@@ -17,7 +17,7 @@ from tfgauge.results.sizes_keys import (
     TensorRow,
     title_of,
 )
-from tfgauge.sizes import attachments, saved_graph
+from tfgauge.sizes import attachments, saved_graph, unfinished
 
 KERAS_FORMATS = ("Keras archive", "HDF5", "sharded HDF5")
 
@@ -125,7 +125,8 @@ def list_tensors(
         raise UserError(f"Cannot read the data: {store.why_absent}.")
     with store.watch:
         _add_readings(store, tensors, rows)
-        listed = Listing(store, rows, store.find_damage())
+        other_damage = store.find_damage() or unfinished.signs(store)
+        listed = Listing(store, rows, other_damage)
     store.watch.check(seems_damaged=bool(damage_in(listed)))
     return listed
 

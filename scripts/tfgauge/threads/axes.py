@@ -52,6 +52,11 @@ class Axes:
             list(range(1, len(self.env) + 1)),
         ]
 
+    def first_point(self) -> Point:
+        """The smallest workload, with all threads at work on each op."""
+        inter, intra, *others = self.as_grid()
+        return (min(inter), max(intra), *map(min, others))
+
     def setting_at(self, point: Point) -> Setting:
         """The setting at a point of as_grid()."""
         inter, intra, batch_size, clients, xla_position, env_position = point

@@ -5,13 +5,14 @@ comparison is a race, in which clear losers are not measured again. A look is
 one short measurement of a point.
 
 Along a growing axis, such as the batch size, a large value makes even one look
-slow. Such an axis is left out of the coarse grid, and is doubled from below.
+slow. Such an axis is doubled from below, before the coarse grid of the others.
 """
 
 import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 Point = tuple[int, ...]
 Axis = Sequence[int]
@@ -98,23 +99,30 @@ def _neighbourhood(
     return list(dict.fromkeys(points))
 
 
+class Found(NamedTuple):
+    best: Point
+    is_cut_short: bool  # before even the coarse grid had been covered
+
+
 def search(
     axes: Sequence[Axis],
     measure: Measure,
     has_time: Callable[[], bool],
     growing: Sequence[int] = (),
-) -> Point:
+    start: Point = (),
+) -> Found:
     """The best point that is found before has_time() turns false. `growing`
-    has the positions of the growing axes."""
-    first_axes = [
-        [min(axis)] if index in growing else axis
-        for index, axis in enumerate(axes)
-    ]
-    points = _coarse_points(first_axes)
-    best = _race(points, measure, has_time)
+    has the positions of the growing axes, which come first, from `start`."""
+    best = start
     for index in growing:
         if len(axes[index]) > 1:
             best = _grown(best, index, axes[index], measure, has_time)
+    points = _coarse_points(
+        [[best[i]] if i in growing else axis for i, axis in enumerate(axes)]
+    )
+    if growing and not has_time():
+        return Found(best, is_cut_short=True)
+    best = _race(points, measure, has_time)
     races = [set(points)]
     for step in _STEPS:
         for _ in range(_MOST_MOVES):
@@ -123,4 +131,4 @@ def search(
                 break
             races.append(set(points))
             best = _race(points, measure, has_time)
-    return best
+    return Found(best, is_cut_short=False)

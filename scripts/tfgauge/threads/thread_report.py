@@ -136,7 +136,8 @@ def _verdict(result: ThreadsResult) -> list[str]:
             f"{best['first_run_ms']:.1f} ms, peak RSS "
             f"{show_known_size(best['peak_rss_bytes'])}."
         ]
-    lines = [f"Best for {result['objective']}: {setting_label(best)}."]
+    title = "Best of those tried" if result.get("cut_short") else "Best"
+    lines = [f"{title} for {result['objective']}: {setting_label(best)}."]
     if ties := sum(row["tie"] for row in result["results"]):
         lines.append(
             f"It is a tie among {ties} settings, within 5%; this one has the "

@@ -25,6 +25,7 @@ class Trials:
 
     compared: list[Trial] = field(default_factory=list)
     searched: list[Trial] = field(default_factory=list)  # by --tune
+    is_cut_short: bool = False  # that search, while the workload still grew
 
     def measured(self) -> list[Trial]:
         every = self.compared + self.searched
@@ -110,6 +111,8 @@ def make_result(plan: Plan, trials: Trials, goal: Goal) -> ThreadsResult:
         "best": best,
         "results": compared + searched,
     }
+    if trials.is_cut_short:
+        result["cut_short"] = True
     if best and searched and compared and not is_busy:
         default = compared[-1]
         result["gain_over_default"] = _gain_over_default(best, default, goal)

@@ -43,6 +43,7 @@ class Tuner:
         self.sweeper = Sweeper(plan)
         self.searched = searched
         self.end = time.monotonic() + _MEASURING_SHARE * budget_seconds
+        self.is_cut_short = False  # the search is, by the budget
         self.look_seconds = 0.0  # what one look at one setting takes
 
     def scout(self, axes: Axes) -> Ready:
@@ -83,11 +84,12 @@ class Tuner:
         seconds = _SEARCH_SHARE * (self.end - time.monotonic())
         self.sweeper.deadline = time.monotonic() + seconds
         with console.progress("Searching", seconds) as advance:
-            best = grid_search.search(
+            best, self.is_cut_short = grid_search.search(
                 axes.as_grid(),
                 measure=functools.partial(self._look_at, axes, goal, advance),
                 has_time=lambda: self.sweeper.seconds_left > 0,
                 growing=WORKLOAD_AXES,
+                start=axes.first_point(),
             )
         self.sweeper.deadline = self.end
         return axes.setting_at(best)
