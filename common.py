@@ -16,40 +16,76 @@ common.py of your own.
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfgauge.base import devices, files, tf_logs
 from tfgauge.base.errors import BeingWritten, UserError, first_line
-from tfgauge.calls import arguments
+from tfgauge.base.wording import worded
 from tfgauge.checkpoints import locate, run_folders
 from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
+from tfgauge.core.backend import Backend, Job
+from tfgauge.core.request import ParsedRequest, Purpose, Request
+from tfgauge.core.timing import ConfigProto
 from tfgauge.formats import locate_graph
-from tfgauge.formats.model import Model, Signature
-from tfgauge.graph import (
-    description,
-    endpoints,
-    feeds,
-    given_inputs,
-    outputs,
-    table_init,
-    unknown_ops,
-    weights,
-)
-from tfgauge.graph.job import Job, Request
-from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import has_variables
-from tfgauge.lite import jobs as lite_jobs
+from tfgauge.lite.backend import LiteBackend
 from tfgauge.lite_files import reading as lite_reading
-from tfgauge.run.session import ConfigProto
 
-# The code for graph files, Keras and training is imported where it is used, so
-# that a TFLite model is counted sooner.
+# The code for graphs, Keras and training is imported where it is used, so that
+# a TFLite model is counted sooner.
 if TYPE_CHECKING:
-    from tfgauge.keras_models.loading import Options
+    from tfgauge.formats.model import GraphModel
+
+
+def parse_feeds(specs: Sequence[str], flag: str) -> dict[str, str]:
+    """['a=1,2', 'b=3'] as {'a': '1,2', 'b': '3'}. `flag` is for errors."""
+    parsed: dict[str, str] = {}
+    for spec in specs:
+        name, equals, text = spec.partition("=")
+        name = name.strip()
+        text = text.strip()
+        if not name or not equals:
+            example = "NAME=1,224,224,3" if flag == "-i" else "NAME=VALUE"
+            raise UserError(f"{flag} {spec}: write it as {example}.")
+        if parsed.get(name, text) != text:
+            raise UserError(f"{flag} gives {name} twice.")
+        parsed[name] = text
+    return parsed
+
+
+def parse(request: Request, purpose: Purpose) -> ParsedRequest:
+    """A copy that cannot change, with its NAME=VALUE lists taken apart."""
+    if request.optimizer is not None and not request.train:
+        raise UserError(worded("{--optimizer} is only for {--train}."))
+    return ParsedRequest(
+        request=request,
+        purpose=purpose,
+        path=request.path,
+        weights=request.weights,
+        shapes=parse_feeds(request.feeds, "-i"),
+        values=parse_feeds(request.values, "--set"),
+        outputs=tuple(request.outputs),
+        batch_size=request.batch_size,
+        signature=request.signature,
+        tags=None if request.tags is None else tuple(request.tags),
+        op_libraries=tuple(request.op_libraries),
+        allow_side_effects=request.allow_side_effects,
+        inter_op_threads=request.inter_op_threads,
+        intra_op_threads=request.intra_op_threads,
+        seed=request.seed,
+        timeout=request.timeout,
+        cpu_only=request.cpu_only,
+        imports=tuple(request.imports),
+        allow_code=request.allow_code,
+        layer_outputs=parse_feeds(request.layer_outputs, "--layer_output"),
+        train=request.train,
+        optimizer=request.optimizer,
+    )
 
 
 def session_config(
-    request: Request, rewrite: bool = True, cpus: int = 1
+    request: Request | ParsedRequest, rewrite: bool = True, cpus: int = 1
 ) -> ConfigProto:
     """Soft placement, GPU memory growth, and the request's threads and timeout.
 
@@ -76,29 +112,31 @@ def session_config(
     return config
 
 
-def _start_tensorflow(request: Request) -> None:
+def _start_tensorflow(asked: ParsedRequest) -> None:
     """Fix the thread pools before Keras can, and load custom ops."""
-    if request.cpu_only:
+    if asked.cpu_only:
         devices.hide_gpus()
     tf_logs.import_tensorflow()
     import tensorflow as tf
 
     pools = tf.config.threading
     try:
-        if request.inter_op_threads:
-            pools.set_inter_op_parallelism_threads(request.inter_op_threads)
-        if request.intra_op_threads:
-            pools.set_intra_op_parallelism_threads(request.intra_op_threads)
+        if asked.inter_op_threads:
+            pools.set_inter_op_parallelism_threads(asked.inter_op_threads)
+        if asked.intra_op_threads:
+            pools.set_intra_op_parallelism_threads(asked.intra_op_threads)
     except RuntimeError:
         raise UserError("This process has fixed its thread pools.") from None
-    for path in request.op_libraries:
+    for path in asked.op_libraries:
         try:
             tf.load_op_library(os.path.abspath(files.tidy(path)))
         except tf.errors.OpError as error:
-            raise UserError(f"--op_library: {first_line(error)}.") from None
+            raise UserError(
+                worded("{--op_library}: {why}.", why=first_line(error))
+            ) from None
 
 
-def _weights_beside(model: Model, notes: list[str]) -> str | None:
+def _weights_beside(model: GraphModel, notes: list[str]) -> str | None:
     """The checkpoint that comes with the model, if it needs one and has one."""
     has_weights = bool(model.layers or model.live_weights)
     if has_weights or not has_variables(model.graph.node):
@@ -109,7 +147,7 @@ def _weights_beside(model: Model, notes: list[str]) -> str | None:
 
 
 def _add_weights(
-    model: Model, request: Request, path: str | None, notes: list[str]
+    model: GraphModel, asked: ParsedRequest, path: str | None, notes: list[str]
 ) -> None:
     """Set model.store. Weights that can't be read are made up, with a warning,
     unless the user named a file that is there and is bad."""
@@ -121,7 +159,7 @@ def _add_weights(
         return
     if model.layers and weight_sources.reads_weights(path):
         return  # it has been read already
-    model.store_given = bool(request.weights)
+    model.store_given = bool(asked.weights)
     try:
         model.store = open_store(path)
         model.store.refuse_damage()
@@ -132,156 +170,92 @@ def _add_weights(
         notes.append(str(error))
 
 
-def _keras_options(request: Request, weights_path: str | None) -> Options:
-    from tfgauge.keras_layers import user_code
-    from tfgauge.keras_models.loading import Options
-
-    return Options(
-        user_code.load(request.imports, request.allow_code),
-        weights_path,
-        parse_feeds(request.feeds, "-i"),
-        parse_feeds(request.layer_outputs, "--layer_output"),
-        request.batch_size,
-        request.train,
-        request.examples,
-        request.keeps_batch,
-    )
-
-
-def _read_graph(
-    request: Request, path: str, kind: FileKind | None, weights_path: str | None
-) -> Model:
-    """With no `kind`, the path names an object in the user's code."""
+def _load_graph(
+    asked: ParsedRequest,
+    thing: object,
+    kind: FileKind | None = None,
+    weights_path: str | None = None,
+) -> GraphModel:
+    """With a `kind`, `thing` is the path of such a file. Without, it is
+    FILE.py:NAME if the request has a path, and else an object."""
     from tfgauge.formats import graph_files
     from tfgauge.keras_files.containers import MODEL_KINDS
+    from tfgauge.keras_layers import user_code
     from tfgauge.keras_models import loading, objects
 
     if kind and kind is not FileKind.PROTO and kind not in MODEL_KINDS:
         raise UserError(
-            f"{path} holds weights but no graph. Pass it as --model."
+            worded(
+                "{thing} holds weights but no graph. Pass it as {--model}.",
+                thing=thing,
+            )
         )
-    if request.layer_outputs and kind in (None, FileKind.PROTO):
+    if asked.path and asked.layer_outputs and kind in (None, FileKind.PROTO):
         raise UserError(
-            "--layer_output is only for the layers of a Keras file."
+            worded("{--layer_output} is only for the layers of a Keras file.")
         )
-    _start_tensorflow(request)
-    options = _keras_options(request, weights_path)
-    if kind is None:
-        return objects.from_code(path, options)
+    _start_tensorflow(asked)
+    code = user_code.load(asked.imports, asked.allow_code)
+    options = loading.Options(asked, code, weights_path)
     if kind is FileKind.PROTO:
-        return graph_files.load(path, request.tags, request.train)
-    return loading.from_file(path, kind, options)
+        return graph_files.load(str(thing), asked.tags, asked.train)
+    if kind:
+        return loading.from_file(str(thing), kind, options)
+    if asked.path:
+        return objects.from_code(str(thing), options)
+    return objects.from_object(thing, options)
 
 
-def load_model(request: Request) -> Model:
-    """Read request.path, in any format, and find its weights."""
+def _as_backend(model: GraphModel) -> Backend:
+    from tfgauge.graph.backend import GraphBackend
+
+    return GraphBackend.of(model, session_config)
+
+
+def _load_path(asked: ParsedRequest) -> Backend:
     notes: list[str] = []
-    path = files.tidy(request.path)
+    path = files.tidy(asked.path)
     kind = None
     weights_path = None
     if not locate_graph.names_an_object(path):
         path, weights_path = locate_graph.find_graph(path, notes)
         kind = kind_of(path)
     if kind is FileKind.TFLITE:
-        model = lite_jobs.as_model(lite_reading.read(path))
-    else:
-        if request.weights:
-            weights_path = run_folders.find_weights(
-                files.tidy(request.weights), notes
-            )
-        model = _read_graph(request, path, kind, weights_path)
-        _add_weights(model, request, weights_path, notes)
+        return LiteBackend.of(lite_reading.read(path))
+    if asked.weights:
+        weights_path = run_folders.find_weights(
+            files.tidy(asked.weights), notes
+        )
+    model = _load_graph(asked, path, kind, weights_path)
+    _add_weights(model, asked, weights_path, notes)
     model.warnings += notes
-    return model
+    return _as_backend(model)
 
 
-def load_for_call(thing: object, request: Request) -> Model:
-    """request.path, or else a Keras model, a tf.Module, a function, a tf.Graph
-    or a TFLite model in memory."""
-    if request.path:
-        model = load_model(request)
-    elif isinstance(thing, bytes | bytearray):
-        model = lite_jobs.as_model(lite_reading.parse(bytes(thing)))
-    else:
-        from tfgauge.keras_models import objects
-
-        _start_tensorflow(request)
-        model = objects.from_object(thing, _keras_options(request, None))
-    if not model.lite:
-        arguments.keep_thread_pools(request)
-    return model
+def load(asked: ParsedRequest, thing: object = None) -> Backend:
+    """The model at asked.path. With no path it is `thing`: a Keras model, a
+    tf.Module, a function, a tf.Graph, or the bytes of a TFLite model."""
+    if asked.path:
+        return _load_path(asked)
+    if isinstance(thing, bytes | bytearray):
+        return LiteBackend.of(lite_reading.parse(bytes(thing)))
+    return _as_backend(_load_graph(asked, thing))
 
 
-def parse_feeds(specs: list[str], flag: str) -> dict[str, str]:
-    """['a=1,2', 'b=3'] as {'a': '1,2', 'b': '3'}. `flag` is for errors."""
-    parsed: dict[str, str] = {}
-    for spec in specs:
-        name, equals, text = spec.partition("=")
-        name = name.strip()
-        text = text.strip()
-        if not name or not equals:
-            example = "NAME=1,224,224,3" if flag == "-i" else "NAME=VALUE"
-            raise UserError(f"{flag} {spec}: write it as {example}.")
-        if parsed.get(name, text) != text:
-            raise UserError(f"{flag} gives {name} twice.")
-        parsed[name] = text
-    return parsed
+def backend_for(path: str) -> type[Backend]:
+    """What load() will give, for a process that must not load it itself."""
+    if locate_graph.kind_of_model(path) is FileKind.TFLITE:
+        return LiteBackend
+    from tfgauge.graph.backend import GraphBackend
+
+    return GraphBackend
 
 
-def plan(model: Model, request: Request) -> Job:
-    """As prepare(), but with no training step built on the outputs."""
-    shapes = parse_feeds(request.feeds, "-i")
-    values = parse_feeds(request.values, "--set")
-    if model.lite:
-        return lite_jobs.prepare(model, request, shapes, values)
-    key = endpoints.choose_signature(model, request)
-    signature = model.signatures[key] if key else Signature({}, {})
-    if model.training_signature and request.train and not request.signature:
-        signature = model.training_signature
-    flat = endpoints.flatten(model, request, signature)
-    chosen = outputs.choose(model, request, key, signature, flat)
-    job = Job(
-        model,
-        request,
-        nodes={},
-        feeds=[],
-        outputs=chosen.names,
-        fetches=endpoints.resolve_outputs(chosen.names, signature, flat),
-        call_paths=flat.call_paths,
-        moved=flat.moved,
-        signature=signature,
-        outputs_note=chosen.note,
-        device=devices.chosen(request.cpu_only),
-        warnings=list(model.warnings),
-    )
-    given = given_inputs.collect(
-        shapes,
-        values,
-        given_inputs.with_names(request.examples, model, signature),
-        given_inputs.find_in_graph(signature, flat),
-    )
-    feeds.attach(job, flat, signature, given)
-    if model.layers:
-        job.is_whole = endpoints.are_whole(job, signature, flat)
-        job.warnings += description.stand_in_advice(job)
-    if request.must_be_runnable:
-        unknown_ops.refuse(job)
-    job.compiled = any(
-        inline.FROM_XLA in node.attr for node in job.nodes.values()
-    )
-    outputs.warn_of_unused_weights(job)
-    table_init.attach(job, flat.nodes)
-    weights.attach(job)
-    return job
+def load_model(request: Request) -> Backend:
+    """Read request.path, in any format, and find its weights."""
+    return _load_path(parse(request, Purpose.COUNTING))
 
 
-def prepare(model: Model, request: Request) -> Job:
+def prepare(model: Backend, request: Request) -> Job:
     """Choose the outputs, inputs and weights of one computation."""
-    if request.optimizer is not None and not request.train:
-        raise UserError("--optimizer is only for --train.")
-    job = plan(model, request)
-    if not request.train:
-        return job
-    from tfgauge.training import steps
-
-    return steps.training_step(job)
+    return model.plan(parse(request, Purpose.COUNTING))

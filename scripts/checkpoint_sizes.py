@@ -20,7 +20,6 @@ Examples:
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Sequence
 
 from absl import flags
@@ -29,16 +28,14 @@ try:
     from tfgauge.base import cli, console, files, shared_flags, tables, tf_logs
     from tfgauge.base.errors import UserError
     from tfgauge.checkpoints import locate, run_folders
-    from tfgauge.checkpoints.store import Store
     from tfgauge.results import json_files
-    from tfgauge.results.common_keys import new_result
     from tfgauge.results.sizes_keys import (
         CheckedFile,
         CheckpointRow,
         SizesResult,
         has_failed,
     )
-    from tfgauge.sizes import listing, sizes_report
+    from tfgauge.sizes import listing, sizes_report, sizes_result
     from tfgauge.sizes.listing import Listing, Selection
 except ImportError as missing:
     if __name__ != "__main__":
@@ -53,7 +50,6 @@ except ImportError as missing:
 # The code for --all, --diff and --save_inference is imported where it is used,
 # since a plain listing spends most of its time on imports.
 
-MOST_PROBLEMS_AS_WARNINGS = 5
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -121,79 +117,12 @@ def list_tensors(source: str, given: str) -> Listing:
     return listing.list_tensors(store, selection(), reads_data)
 
 
-def make_result(listed: Listing, given: str, notes: list[str]) -> SizesResult:
-    """The sums by role and dtype are always of the whole file."""
-    store = listed.store
-    by_role = listing.bytes_by_role(store)
-    by_dtype: Counter[str] = Counter()
-    for tensor in store.tensors.values():
-        by_dtype[tensor.dtype] += tensor.bytes
-    warnings = notes + listing.warnings_about(store)
-    result: SizesResult = {
-        **new_result("checkpoint_sizes", store.path, warnings),
-        "model_format": store.format,
-        "tensor_count": len(store.tensors),
-        "total_bytes": sum(row["bytes"] for row in listed.rows),
-        "disk_bytes": store.disk_bytes if listing.is_whole(store) else None,
-        "inference_bytes": listing.inference_bytes(by_role),
-        "roles_from": store.roles_from,
-        "bytes_by_role": by_role,
-        "bytes_by_dtype": dict(by_dtype.most_common()),
-        "tensors": listed.rows,
-    }
-    if store.other_parts and listing.is_whole(store):
-        result["overhead_by_kind"] = listing.overhead_by_kind(
-            store, by_role["overhead"]
-        )
-    if store.attachments:
-        largest_first = sorted(store.attachments, key=lambda each: -each.bytes)
-        result["attachments"] = [
-            {"name": name, "role": role, "bytes": size}
-            for name, role, size in largest_first
-        ]
-    folder, others = run_folders.others_beside(store.path, given)
-    if others:
-        result["folder"] = folder
-        result["others_in_folder"] = others
-    if FLAGS.stats or FLAGS.check:
-        weights = [row for row in listed.rows if row["role"] == "weights"]
-        result["zero_share"] = listing.zero_share(listed.rows)
-        result["weights_zero_share"] = listing.zero_share(weights)
-    if FLAGS.depth:
-        scopes = listing.sum_by_scope(listed, FLAGS.depth)
-        result["scopes"] = scopes[: FLAGS.top]
-    else:
-        result["tensors"] = listed.rows[: FLAGS.top]
-    return result
-
-
-def add_diff(result: SizesResult, old: Store, new: Store) -> None:
-    from tfgauge.sizes import pairing, tensor_diff
-
-    old_keys = [tensor.name for tensor in selection().of(old)]
-    new_keys = [tensor.name for tensor in selection().of(new)]
-    pairs = pairing.pair_up(old, new, old_keys, new_keys)
-    if not any(before and after for before, after in pairs):
-        result["warnings"].append(
-            "The two have no name in common. Formats name their tensors "
-            "differently, so compare files of one format."
-        )
-    result["other"] = new.path
-    with old.watch, new.watch:
-        for store in old, new:
-            if damage := store.find_damage():
-                raise UserError(f"In {store.path}: {damage[0]}.")
-        result["diff"] = tensor_diff.diff(old, new, pairs)
-
-
-def as_warnings(problems: list[str]) -> list[str]:
-    most = MOST_PROBLEMS_AS_WARNINGS
-    if FLAGS.top:
-        most = min(most, FLAGS.top)
-    warnings = [f"{text}." for text in problems[:most]]
-    if len(problems) > most:
-        warnings.append(f"{len(problems) - most:,} more tensors are broken.")
-    return warnings
+def make_result(
+    listed: Listing, given: str, notes: list[str], problems: list[str]
+) -> SizesResult:
+    notes = notes + sizes_result.as_warnings(problems, FLAGS.top)
+    view = sizes_result.View(FLAGS.depth, FLAGS.top, FLAGS.stats or FLAGS.check)
+    return sizes_result.make_result(listed, given, notes, view)
 
 
 def status_of_check(checked: Sequence[CheckedFile | CheckpointRow]) -> int:
@@ -221,12 +150,12 @@ def examine(path: str) -> tuple[SizesResult, int]:
             checked = [listing.check(listed)]
     problems = checked[0]["problems"] if checked else []
 
-    result = make_result(listed, path, notes + as_warnings(problems))
+    result = make_result(listed, path, notes, problems)
     if FLAGS.check:
         result["checked"] = checked
     if other:
         new = listing.open_whole(other, files.tidy(FLAGS.diff))
-        add_diff(result, listed.store, new)
+        sizes_result.add_diff(result, listed.store, new, selection())
     if FLAGS.check:
         return result, status_of_check(checked[:1])
     return result, cli.BAD_INPUT if listing.damage_in(listed) else cli.DONE
@@ -290,7 +219,7 @@ def save_inference(path: str) -> int:
     problems = listing.check(listed)["problems"]
     if damage := listing.damage_in(listed):
         raise UserError(f"{source} was not copied: {damage[0]}.")
-    result = make_result(listed, path, notes + as_warnings(problems))
+    result = make_result(listed, path, notes, problems)
     result["saved"] = copying.save(listed.store, target)
     lines = sizes_report.source_lines(result)
     lines += copy_report.lines(listed.store, result["saved"], FLAGS.top)

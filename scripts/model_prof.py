@@ -24,35 +24,19 @@ Examples:
   model_prof.py saved_model/ --cmd scope --max_depth 3 --select params,float_ops
 """
 
-import copy
-import dataclasses
-import itertools
 import math
-import runpy
 import sys
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from absl import flags
 
 try:
     from tfgauge import common, model_analysis, profiling
-    from tfgauge.base import (
-        cli,
-        console,
-        files,
-        flag_syntax,
-        outputs,
-        shared_flags,
-    )
-    from tfgauge.base.errors import UserError, first_line
-    from tfgauge.count import op_times
-    from tfgauge.count.records import Table
-    from tfgauge.formats.model import Model
-    from tfgauge.formulas import rules
-    from tfgauge.graph import description, model_flags
-    from tfgauge.graph.job import Job, Request
-    from tfgauge.lite import jobs as lite_jobs
+    from tfgauge.base import cli, console, flag_syntax, outputs, shared_flags
+    from tfgauge.base.errors import UserError
+    from tfgauge.core import description
+    from tfgauge.core.request import ParsedRequest, Purpose
+    from tfgauge.graph import model_flags
     from tfgauge.model_analysis import (
         print_model_analysis as print_model_analysis,
     )
@@ -63,22 +47,12 @@ try:
         profile_report,
         variations,
     )
-    from tfgauge.profile.models_table import Row
-    from tfgauge.profile.variations import Sizes
-    from tfgauge.profiling import Counted, Settings
     from tfgauge.profiling import profile_model as profile_model
     from tfgauge.results import json_files
+    from tfgauge.results.common_keys import Result
+    from tfgauge.results.completeness import Completeness
     from tfgauge.results.profile_keys import ProfileResult
-    from tfgauge.run import traces
-    from tfgauge.run.traces import RunMetadata
-    from tfgauge.tfprof import (
-        recorded_runs,
-        view_flags,
-        view_options,
-        view_text,
-        views,
-    )
-    from tfgauge.tfprof.view_options import Options
+    from tfgauge.tfprof import recorded_runs, view_flags
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -90,7 +64,7 @@ except ImportError as missing:
     sys.exit(2)
 
 TRAINABLE_VARS_PARAMS_STAT_OPTIONS = model_analysis.DEFAULT_OPTIONS
-FLOAT_OPS_OPTIONS = copy.deepcopy(view_options.FLOAT_OPS)
+FLOAT_OPS_OPTIONS = model_analysis.FLOAT_OPS_OPTIONS
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -152,9 +126,6 @@ outputs.define(
     FLAGS, "timeline", outputs.TIMELINE, "Write a Chrome trace to this file."
 )
 flags.DEFINE_string(
-    "rules", None, "A Python file that registers op rules.", flag_values=FLAGS
-)
-flags.DEFINE_string(
     "run_meta", None, "Analyse this recorded run.", flag_values=FLAGS
 )
 flags.DEFINE_string(
@@ -173,53 +144,8 @@ flag_syntax.define_alias(FLAGS, "input", "feed")
 view_flags.define(FLAGS)
 
 
-# One model.
-
-
-class AskedView(NamedTuple):
-    kind: str
-    options: Options
-
-
-def asked_views() -> list[AskedView]:
-    """The option flags apply to --cmd's view, or else to each --print view."""
-    given = view_flags.read_options(FLAGS)
-    presets = []
-    if FLAGS.print_flops:
-        presets.append(("op", view_options.FLOAT_OPS))
-    if FLAGS.print_params:
-        presets.append(("scope", view_options.PARAMS))
-    if FLAGS.print_timing:
-        presets.append(("scope", view_options.TIMING))
-
-    if FLAGS.cmd:
-        chosen = [*presets, (FLAGS.cmd, given)]
-    elif presets:
-        chosen = [(kind, preset | given) for kind, preset in presets]
-    elif given or FLAGS.dump_to_file:
-        chosen = [("scope", given)]
-    else:
-        chosen = []
-    return [AskedView(kind, view_options.check(each)) for kind, each in chosen]
-
-
-def wants_timing(asked: list[AskedView]) -> bool:
-    if FLAGS.timeline or FLAGS.save_run_meta or FLAGS.steps:
-        return True
-    return any(view.options.needs_run for view in asked)
-
-
-def load_rules(path: str) -> None:
-    try:
-        runpy.run_path(files.tidy(path))
-    except (Exception, SystemExit) as error:
-        raise UserError(
-            f"--rules {path} failed: {first_line(error)}."
-        ) from None
-
-
-def settings() -> Settings:
-    return Settings(
+def settings() -> profiling.Settings:
+    return profiling.Settings(
         static=FLAGS.static,
         sparsity=FLAGS.sparsity,
         depth=FLAGS.depth,
@@ -229,120 +155,60 @@ def settings() -> Settings:
     )
 
 
-def view_texts(table: Table, asked: list[AskedView]) -> list[str]:
-    is_frozen = not table.totals()["trainable_params"]
-    texts = []
-    for kind, options in asked:
-        if is_frozen and options == view_options.check(view_options.PARAMS):
-            options = view_options.check(view_options.FROZEN_PARAMS)
-        root = views.build(table, kind, options)
-        texts.append(view_text.as_text(table, root, kind, options))
-    return texts
+def wants_timing() -> bool:
+    shows_a_run = any(
+        v.options.needs_run for v in view_flags.asked_views(FLAGS)
+    )
+    return bool(
+        shows_a_run or FLAGS.timeline or FLAGS.save_run_meta or FLAGS.steps
+    )
 
 
-def write_trace(run_meta: RunMetadata) -> None:
-    if FLAGS.timeline:
-        trace = traces.chrome_trace(run_meta)
-        outputs.write(FLAGS.timeline, outputs.TIMELINE, trace)
-    if FLAGS.save_run_meta:
-        recorded = run_meta.SerializeToString()
-        outputs.write(FLAGS.save_run_meta, outputs.RECORDED_RUN, recorded)
+def status_of(*results: Result) -> int:
+    is_complete = all(Completeness.of(result).counts for result in results)
+    return cli.CHECK_FAILED if FLAGS.strict and not is_complete else cli.DONE
 
 
-def report(job: Job, result: ProfileResult, texts: list[str]) -> None:
-    """Print the views and the summary, and write what was asked for."""
+def report(
+    counted: profiling.Counted, result: ProfileResult, views: list[str]
+) -> None:
+    """Print tfprof's views and the summary."""
     is_timed = "latency_ms" in result or bool(FLAGS.run_meta)
-    heading = description.heading(job, with_device=is_timed)
+    heading = description.heading(counted.job, with_device=is_timed)
     blocks = [profile_report.summary(heading, result, FLAGS.format, FLAGS.top)]
     if FLAGS.dump_to_file:
-        dump = "\n\n".join(texts) + "\n"
+        dump = "\n\n".join(views) + "\n"
         outputs.write(FLAGS.dump_to_file, outputs.VIEWS, dump)
     elif FLAGS.format == "text" or FLAGS.cmd:  # a table to paste comes alone
-        blocks = texts + blocks
+        blocks = views + blocks
     json_files.emit(result, "\n\n".join(blocks), FLAGS.json)
 
 
-def views_of_lite_model(asked: list[AskedView]) -> list[AskedView]:
-    """--print-timing gives its latency, but there is no trace to view."""
-    why = "its interpreter gives no times by op"
-    flags_of_traces = ["timeline", "run_meta", "save_run_meta", "op_log"]
-    lite_jobs.refuse_given(FLAGS, dict.fromkeys(flags_of_traces, why))
-    without_run = [view for view in asked if not view.options.needs_run]
-    droppable = 1 if FLAGS.print_timing else 0
-    if len(asked) - len(without_run) > droppable:
-        raise lite_jobs.refuse("A view of time, memory or occurrence", why)
-    return without_run
-
-
-def analyse(model: Model, request: Request, asked: list[AskedView]) -> int:
-    is_timed = wants_timing(asked)
-    if model.lite:
-        asked = views_of_lite_model(asked)
-    run_meta = None
+def profile_one(asked: ParsedRequest) -> int:
+    model = common.load(asked)
+    if FLAGS.list_io:
+        listing = list_io.make_result(model)
+        json_files.emit(listing, list_io.report(listing), FLAGS.json)
+        return cli.DONE
+    model.refuse(cli.flags_given(FLAGS))
+    views = view_flags.asked_views(FLAGS)
+    views = view_flags.possible_for(model, views, FLAGS.print_timing)
     if FLAGS.run_meta:
-        run_meta = recorded_runs.read_run_meta(FLAGS.run_meta)
-        request = recorded_runs.as_recorded(request, model, run_meta)
-    job = common.prepare(model, request)
-    if run_meta is not None:
-        job.device = recorded_runs.device_of(run_meta)
-    counted = profiling.count(job, settings(), run_meta)
-    table = counted.table
+        asked = recorded_runs.with_run_of(FLAGS.run_meta, asked)
 
-    if run_meta is not None:
-        op_times.charge(table, job, traces.usage_by_op(run_meta))
-    elif is_timed:
+    counted = profiling.count(model.plan(asked), settings())
+    if wants_timing() and not FLAGS.run_meta:
         profiling.measure(counted, settings())
     if FLAGS.op_log:
         op_log = recorded_runs.read_op_log(FLAGS.op_log)
-        job.warnings += recorded_runs.apply_op_log(table, op_log)
+        counted.job.warnings += recorded_runs.apply_op_log(
+            counted.table, op_log
+        )
 
     result = profiling.result_of(counted, settings())
-    if counted.measurement:
-        run_meta = counted.measurement.run_meta
-    write_trace(run_meta)
-    report(job, result, view_texts(table, asked))
-    return cli.CHECK_FAILED if FLAGS.strict and table.uncounted else cli.DONE
-
-
-# Several models, or several sizes.
-
-
-def load_for_every_size(request: Request, sizes: list[Sizes]) -> Model | None:
-    """None if it needs its sizes to load, as when weights depend on them."""
-    try:
-        free = dict.fromkeys(sizes[0], "?")
-        return common.load_model(variations.at_sizes(request, free))
-    except UserError:
-        if not sizes[0]:
-            raise
-    return None
-
-
-def count_sizes(
-    request: Request,
-    sizes: list[Sizes],
-    is_alone: bool,
-    timer: profiling.Timer | None,
-) -> Iterator[Counted | str]:
-    """One model at each size; an error's message where it fails."""
-    try:
-        shared = load_for_every_size(request, sizes)
-    except Exception as error:
-        yield from [cli.message_of(error, FLAGS)] * len(sizes)
-        return
-    for each in sizes:
-        try:
-            sized = variations.at_sizes(request, each)
-            model = shared or common.load_model(sized)
-            if not is_alone:
-                sized = variations.for_one_of_several(sized, model)
-            counted = profiling.count(common.prepare(model, sized), settings())
-            if timer:
-                timer.add(counted)
-        except Exception as error:
-            yield cli.message_of(error, FLAGS)
-        else:
-            yield counted
+    recorded_runs.write(counted.run_meta, FLAGS.timeline, FLAGS.save_run_meta)
+    report(counted, result, view_flags.texts(counted.table, views))
+    return status_of(result)
 
 
 def refuse_flags_of_one_model(paths: list[str]) -> None:
@@ -359,66 +225,43 @@ def refuse_flags_of_one_model(paths: list[str]) -> None:
             raise UserError(f"--{name} is for one model at one size.")
 
 
-def tabulate(paths: list[str], request: Request, is_timed: bool) -> int:
+def tabulate(paths: list[str], asked: ParsedRequest) -> int:
+    """A row for each model and size."""
     refuse_flags_of_one_model(paths)
-    sizes = variations.parse(FLAGS.vary, request)
-    found: list[Counted | str] = []
-    with profiling.Timer(settings()) as timer:
-        for path in paths:
-            own = dataclasses.replace(request, path=path)
-            found += count_sizes(
-                own, sizes, len(paths) == 1, timer if is_timed else None
-            )
-        timer.measure()
-
-    rows = []
-    cases = itertools.product(paths, sizes)
-    for (path, size), counted in zip(cases, found, strict=True):
-        if isinstance(counted, str):
-            rows.append(Row(path, size, models_table.failed(path, counted)))
-        else:
-            own_result = profiling.result_of(counted, settings())
-            rows.append(Row(path, size, own_result))
+    rows = variations.count_all(
+        asked,
+        paths,
+        variations.parse(FLAGS.vary, asked),
+        settings(),
+        wants_timing(),
+        describe=lambda error: cli.message_of(error, FLAGS),
+    )
     result = models_table.make_result(rows)
     json_files.emit(result, models_table.report(rows, FLAGS.format), FLAGS.json)
-
     if failures := [row for row in rows if row.error]:
         for row in failures:
             console.error(f"{row.label}: {row.error}")
         return cli.BAD_INPUT
-    is_partial = any(row.profile["uncounted"] for row in rows)
-    return cli.CHECK_FAILED if FLAGS.strict and is_partial else cli.DONE
+    return status_of(*result["results"])
 
 
 def profile(paths: list[str]) -> int:
     paths = list(dict.fromkeys(filter(None, [*paths, FLAGS.meta])))
     request = model_flags.read_request(FLAGS, paths[:1])
-    model_flags.read_run_settings(FLAGS, request)
-    request.keeps_batch = True
     groups.check(FLAGS.group)
-    asked = asked_views()
-    if FLAGS.static and wants_timing(asked) and not FLAGS.run_meta:
+    if wants_timing() and FLAGS.static and not FLAGS.run_meta:
         raise UserError(
             "--static never runs, so it has no time or memory to show."
         )
-    if FLAGS.rules:
-        load_rules(FLAGS.rules)
+    asked = common.parse(request, Purpose.COUNTING)
     if len(paths) > 1 or FLAGS.vary:
-        return tabulate(paths or [request.path], request, wants_timing(asked))
-    model = common.load_model(request)
-    if FLAGS.list_io:
-        listing = list_io.make_result(model)
-        json_files.emit(listing, list_io.report(listing), FLAGS.json)
-        return cli.DONE
-    return analyse(model, request, asked)
+        return tabulate(paths or [asked.path], asked)
+    return profile_one(asked)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, and return its exit status."""
-    with rules.temporary():
-        return cli.run(
-            profile, FLAGS, __doc__, argv, guard=True, most_paths=math.inf
-        )
+    return model_flags.run_command(profile, FLAGS, __doc__, argv, math.inf)
 
 
 if __name__ == "__main__":

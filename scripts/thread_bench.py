@@ -19,12 +19,8 @@ Examples:
 """
 
 import dataclasses
-import itertools
 import math
-import os
-import re
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
@@ -34,17 +30,19 @@ try:
     from tfgauge import common
     from tfgauge.base import cli, machine, outputs, shared_flags
     from tfgauge.base.errors import UserError
-    from tfgauge.formats import locate_graph
+    from tfgauge.core.request import Purpose
     from tfgauge.graph import model_flags
-    from tfgauge.graph.job import Job, Request
     from tfgauge.graph.model_flags import MOST_THREADS
-    from tfgauge.lite import jobs as lite_jobs
     from tfgauge.results import json_files
     from tfgauge.results.threads_keys import ThreadsResult
-    from tfgauge.run.session import ConfigProto
-    from tfgauge.threads import thread_report, worker_process, workers
+    from tfgauge.threads import (
+        axis_flags,
+        thread_report,
+        worker_process,
+        workers,
+    )
     from tfgauge.threads.axes import Axes
-    from tfgauge.threads.messages import Environment, Plan, Setting
+    from tfgauge.threads.messages import Plan, Setting
     from tfgauge.threads.ranking import Goal
     from tfgauge.threads.sweeps import Allowance, Sweeper, Trial
     from tfgauge.threads.threads_result import Trials, make_result
@@ -60,20 +58,7 @@ except ImportError as missing:
     sys.exit(2)
 
 TIMELINE = "timeline.json"
-LARGEST_NUMBER = 2**16  # of a batch size or a core
-LARGEST_TUNED_BATCH = 256
 MOST_SETTINGS = 10_000
-POOL_VARIABLES = {
-    "TF_NUM_INTEROP_THREADS": "inter_op_threads",
-    "TF_NUM_INTRAOP_THREADS": "intra_op_threads",
-}
-NOT_FOR_LITE = {
-    "inter_op_threads": "its ops run one at a time; "
-    "--intra_op_threads sets its threads",
-    "cpu_num": "it has no devices",
-    "xla": "XLA does not compile it",
-    "dump_timeline": "its interpreter gives no times by op",
-}
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_integer(
@@ -148,86 +133,11 @@ shared_flags.define_json(FLAGS)
 model_flags.define(FLAGS)
 
 
-# What the flags ask for.
-
-
-def numbers(flag: str, least: int, most: int) -> list[int]:
-    """A flag's '1,2,4' or '1-8' as a list; empty if it has no value."""
-    text = getattr(FLAGS, flag)
-    if text is None:
-        return []
-    bad_list = UserError(
-        f"--{flag} {text}: write numbers from {least} to {most} as 4, 1,2,4 "
-        "or 1-8."
-    )
-    found: list[int] = []
-    for part in text.split(","):
-        ends = re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", part.strip())
-        if not ends:
-            raise bad_list
-        first = int(ends[1])
-        last = int(ends[2] or first)
-        if not least <= first <= last <= most:
-            raise bad_list
-        found += range(first, last + 1)
-    return found
-
-
-def environments() -> list[Environment]:
-    """Each combination of the values that --env gives its variables.
-
-    One that sizes a pool sets that pool's flag, since a session's config would
-    override it.
-    """
-    choices = defaultdict(list)
-    for spec in FLAGS.env:
-        name, equals, value = spec.partition("=")
-        if not equals or not name.isidentifier():
-            raise UserError(f"--env {spec}: write it as NAME=VALUE.")
-        choices[name].append((name, value))
-    for name, flag in POOL_VARIABLES.items():
-        if name not in choices:
-            continue
-        if FLAGS[flag].present:
-            raise UserError(f"Pass --{flag} or --env {name}, not both.")
-        values = [value for _, value in choices.pop(name)]
-        FLAGS[flag].parse(",".join(values))
-    return list(itertools.product(*choices.values()))
-
-
-def asked_axes() -> Axes:
-    env = environments()  # first, since it may set the thread flags
-    return Axes(
-        inter_op_threads=numbers("inter_op_threads", 0, MOST_THREADS),
-        intra_op_threads=numbers("intra_op_threads", 0, MOST_THREADS),
-        batch_size=numbers("batch_size", 1, LARGEST_NUMBER),
-        clients=numbers("clients", 1, MOST_THREADS),
-        xla=[False, True] if FLAGS.xla else [False],
-        env=env,
-    )
-
-
-def pinned_cores() -> list[int] | None:
-    if FLAGS.cpus is None:
-        return None
-    cores = set(numbers("cpus", 0, LARGEST_NUMBER))
-    allowed = machine.affinity()
-    if not hasattr(os, "sched_setaffinity") or not cores.issubset(allowed):
-        raise UserError(
-            f"--cpus {FLAGS.cpus}: this process can be pinned to {allowed} "
-            "only."
-        )
-    return sorted(cores)
-
-
 def allowance(most_seconds: float = math.inf) -> Allowance:
     runs = FLAGS.steps
     if FLAGS.seconds and not FLAGS["steps"].present:
         runs = 10**9  # only the time counts
     return Allowance(runs, min(most_seconds, FLAGS.seconds or math.inf))
-
-
-# Measuring.
 
 
 def start_worker(parent: Connection, plan: Plan, setting: Setting) -> None:
@@ -236,16 +146,7 @@ def start_worker(parent: Connection, plan: Plan, setting: Setting) -> None:
     It must be in this script. The worker then imports the script before all
     else, and a script that is a single file has tfgauge inside it.
     """
-
-    def load(request: Request) -> tuple[Job, ConfigProto | None]:
-        if plan.is_lite:  # an interpreter has no inter-op pool
-            request = dataclasses.replace(request, inter_op_threads=0)
-        job = common.prepare(common.load_model(request), request)
-        if plan.is_lite:
-            return job, None
-        return job, common.session_config(request, cpus=plan.cpu_devices)
-
-    worker_process.work(parent, plan, setting, load)
+    worker_process.work(parent, plan, setting)
 
 
 def compare(
@@ -269,25 +170,13 @@ def sweep(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
     compare(Sweeper(plan), trials.compared, goal)
 
 
-def widen_for_search(axes: Axes, cores: int, has_free_batch: bool) -> None:
-    """--tune searches the lists that were given, and else all that fits."""
-    largest = {"inter_op_threads": cores, "intra_op_threads": cores}
-    if FLAGS.max_p99_ms:
-        largest["clients"] = 2 * cores
-        if has_free_batch:
-            largest["batch_size"] = LARGEST_TUNED_BATCH
-    for axis, most in largest.items():
-        if not FLAGS[axis].present:
-            setattr(axes, axis, list(range(1, most + 1)))
-
-
 def tune(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
     """Search, then measure the best settings against the default afresh."""
     tuner = Tuner(plan, trials.searched, FLAGS.budget)
     scout = tuner.scout(axes)
     cores = math.ceil(machine.usable_cores(plan.pinned_cores))
-    widen_for_search(axes, cores, scout.has_free_batch)
-    if plan.is_lite:
+    axis_flags.widen_for_search(FLAGS, axes, cores, scout.has_free_batch)
+    if not plan.has_two_pools:
         axes.inter_op_threads = [1]
     trials.compared = tuner.finalists(axes, goal)
     trials.is_cut_short = tuner.is_cut_short
@@ -304,23 +193,25 @@ def setting_to_trace(trials: Trials, result: ThreadsResult) -> Setting:
     return trials.measured()[0].setting
 
 
-def bench(paths: list[str]) -> int:
+def make_plan(paths: list[str]) -> Plan:
     request = model_flags.read_request(FLAGS, paths)
     request.cpu_only = True
-    request.ones = True
-    request.keep_compiled = True
-    axes = asked_axes()
-    plan = Plan(
+    asked = common.parse(request, Purpose.SERVING)
+    backend = common.backend_for(request.path)
+    backend.refuse(cli.flags_given(FLAGS))
+    return Plan(
         entry=start_worker,
-        request=request,
-        cpu_devices=FLAGS.cpu_num,
-        pinned_cores=pinned_cores(),
+        asked=dataclasses.replace(asked, cpu_devices=FLAGS.cpu_num),
+        backend=backend,
+        pinned_cores=axis_flags.pinned_cores(FLAGS),
         warmup=FLAGS.warmup,
         tf_logs=FLAGS.tf_logs,
-        is_lite=locate_graph.is_lite_model(request.path),
     )
-    if plan.is_lite:
-        lite_jobs.refuse_given(FLAGS, NOT_FOR_LITE)
+
+
+def bench(paths: list[str]) -> int:
+    axes = axis_flags.read(FLAGS)
+    plan = make_plan(paths)
     if FLAGS.dump_timeline:
         outputs.check(TIMELINE, outputs.TIMELINE)
         outputs.check_apart([TIMELINE, FLAGS.json])

@@ -4,7 +4,9 @@ A Request says what to compute. `common.load_model` reads its file into a
 Model, and `common.prepare` makes a Job of the two.
 """
 
-from tfgauge.formats.model import Model, Signature
-from tfgauge.graph.job import Feed, Job, Request
+from tfgauge.core.backend import Backend as Model
+from tfgauge.core.backend import Job, Signature
+from tfgauge.core.feed_plans import Feed
+from tfgauge.core.request import Request
 
 __all__ = ["Feed", "Job", "Model", "Request", "Signature"]

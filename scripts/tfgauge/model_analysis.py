@@ -1,19 +1,17 @@
 """print_model_analysis(): tfprof's views from Python, as TensorFlow 1 had."""
 
 import copy
+import dataclasses
 import os
 import warnings
 from typing import Any
 
-from tfgauge import common, profiling
+from tfgauge import common
 from tfgauge.base import console, outputs
 from tfgauge.base.errors import UserError
-from tfgauge.count import op_times
-from tfgauge.graph.job import Request
-from tfgauge.lite import jobs as lite_jobs
-from tfgauge.profiling import Settings
+from tfgauge.core.request import Purpose, Request
+from tfgauge.core.timing import RunMetadata
 from tfgauge.run import traces
-from tfgauge.run.traces import RunMetadata
 from tfgauge.tfprof import (
     recorded_runs,
     view_options,
@@ -26,6 +24,7 @@ from tfgauge.tfprof.view_options import GivenOptions, Options
 from tfgauge.tfprof.view_protos import ViewProto
 
 DEFAULT_OPTIONS = copy.deepcopy(view_options.PARAMS)
+FLOAT_OPS_OPTIONS = copy.deepcopy(view_options.FLOAT_OPS)
 
 
 def _check_outputs(options: Options) -> None:
@@ -69,8 +68,6 @@ def print_model_analysis(
     """
     import tensorflow as tf
 
-    from tfgauge.keras_models import objects
-
     try:
         view_options.one_of("tfprof_cmd", tfprof_cmd, view_options.VIEWS)
     except UserError as error:
@@ -78,30 +75,20 @@ def print_model_analysis(
     options = view_options.check(tfprof_options)
     _check_outputs(options)
 
-    request = Request(whole_graph=True)
-    if isinstance(graph, str | os.PathLike):
-        request.path = os.fspath(graph)
-        model = common.load_model(request)
-    else:
-        model = objects.from_object(graph)
     if run_meta is not None and not run_meta.step_stats.dev_stats:
         run_meta = None
-    if model.lite and run_meta is not None:
-        raise lite_jobs.refuse("run_meta", "no session runs it")
-    if run_meta is not None:
-        request = recorded_runs.as_recorded(request, model, run_meta)
-    elif options.output == "timeline":
+    if run_meta is None and options.output == "timeline":
         raise UserError("A timeline needs the run_meta of a traced run.")
-
-    job = common.prepare(model, request)
-    table = profiling.count(job, Settings(static=True), run_meta).table
-    # Only what the trace and the op log add is passed on, since nothing runs.
-    earlier_warnings = len(job.warnings)
-    if run_meta is not None:
-        op_times.charge(table, job, traces.usage_by_op(run_meta))
+    path = os.fspath(graph) if isinstance(graph, str | os.PathLike) else ""
+    asked = dataclasses.replace(
+        common.parse(Request(path), Purpose.VIEWS), run_meta=run_meta
+    )
+    table = common.load(asked, graph).plan(asked).count(static=True)
+    overruled = []
     if op_log is not None:
-        job.warnings += recorded_runs.apply_op_log(table, op_log)
-    for warning in table.warnings() + job.warnings[earlier_warnings:]:
+        overruled = recorded_runs.apply_op_log(table, op_log)
+    # The job's own warnings are of running it, and nothing runs.
+    for warning in table.warnings() + table.gaps_in_times + overruled:
         warnings.warn(warning, stacklevel=2)
 
     root = views.build(table, tfprof_cmd, options)

@@ -2,27 +2,21 @@
 
 import contextlib
 import dataclasses
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tfgauge import common
 from tfgauge.base.errors import UserError
+from tfgauge.base.wording import in_python, worded
 from tfgauge.calls import arguments, host
-from tfgauge.count import counting, op_times
-from tfgauge.count.records import Table
-from tfgauge.graph import description
-from tfgauge.graph.job import Job
-from tfgauge.lite import table as lite_table
-from tfgauge.lite.interpreter import LiteRunner
-from tfgauge.profile import groups, profile_result, sparsity
+from tfgauge.core import description, timing
+from tfgauge.core.backend import Job
+from tfgauge.core.table import Table
+from tfgauge.core.timing import RunMetadata, Runnable
+from tfgauge.profile import groups, profile_result
 from tfgauge.profile.profile_object import Profile
 from tfgauge.results.common_keys import Timing
 from tfgauge.results.profile_keys import ProfileResult
-from tfgauge.run import session, timing
-from tfgauge.run.session import Runner
-from tfgauge.run.traces import RunMetadata
 
 
 @dataclasses.dataclass
@@ -39,7 +33,7 @@ class Settings:
 
 class Measurement(NamedTuple):
     latency: Timing
-    # A TFLite model has no trace.
+    # These two if its runtime can trace a run.
     tracing_overhead: float | None = None
     run_meta: RunMetadata | None = None  # of a typical run
 
@@ -50,21 +44,16 @@ class Counted:
     table: Table
     measurement: Measurement | None = None
 
+    @property
+    def run_meta(self) -> RunMetadata | None:
+        """The trace that its times are from."""
+        if self.measurement:
+            return self.measurement.run_meta
+        return self.job.asked.run_meta
 
-def count(
-    job: Job, settings: Settings, run_meta: RunMetadata | None = None
-) -> Counted:
-    if job.model.lite:
-        table = lite_table.count(job, settings.static, settings.sparsity)
-        return Counted(job, table)
-    config = common.session_config(job.request, rewrite=False)
-    tracer = None
-    if not settings.static:
-        tracer = functools.partial(session.trace_turn_by_turn, job, config)
-    table = counting.count(job, tracer, run_meta)
-    if settings.sparsity:
-        sparsity.add_to(table, job, config)
-    return Counted(job, table)
+
+def count(job: Job, settings: Settings) -> Counted:
+    return Counted(job, job.count(settings.static, settings.sparsity))
 
 
 class Timer:
@@ -73,7 +62,7 @@ class Timer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._sessions = contextlib.ExitStack()
-        self._added: list[tuple[Counted, Runner | LiteRunner]] = []
+        self._added: list[tuple[Counted, Runnable]] = []
 
     def __enter__(self) -> "Timer":
         return self
@@ -81,56 +70,44 @@ class Timer:
     def __exit__(self, *error: object) -> None:
         self._sessions.close()
 
-    def _start(self, job: Job) -> Runner:
-        runner = Runner(job, common.session_config(job.request))
-        return self._sessions.enter_context(runner)
-
     def add(self, counted: Counted) -> None:
         """Load it and run it once, so that one that cannot run fails here."""
-        job = counted.job
-        runner = LiteRunner(job) if job.model.lite else self._start(job)
+        runner = self._sessions.enter_context(counted.job.start())
         runner.run()
         self._added.append((counted, runner))
 
-    def _with_xla(self, job: Job) -> Runner:
-        """A runner for the latency alone: no trace can see inside XLA."""
-        job.warnings.append(
-            "Part of this model is compiled by XLA. The latency is with XLA; "
-            "the times of layers and ops are without it."
-        )
-        request = dataclasses.replace(job.request, keep_compiled=True)
-        return self._start(common.prepare(job.model, request))
+    def _compiled_runners(self) -> dict[int, Runnable]:
+        """For the latency alone, since no trace can see inside XLA. They go by
+        the place of their job."""
+        runners = {}
+        for place, (counted, _) in enumerate(self._added):
+            if compiled := counted.job.compiled():
+                counted.job.warnings.append(
+                    "Part of this model is compiled by XLA. The latency is "
+                    "with XLA; the times of layers and ops are without it."
+                )
+                runners[place] = self._sessions.enter_context(compiled.start())
+        return runners
 
     def measure(self) -> None:
         """Set each one's measurement, and charge op times to its table."""
         if not self._added:
             return
+        compiled = self._compiled_runners()
         runners = [runner for _, runner in self._added]
-        for counted, _ in self._added:
-            if counted.job.compiled:
-                runners.append(self._with_xla(counted.job))
-        config = None
-        if any(isinstance(runner, Runner) for runner in runners):
-            config = common.session_config(runners[0].job.request)
         steps = self._settings.steps
-        latencies = timing.latencies_in_turns(
-            runners, config, self._settings.warmup, steps
+        latencies = timing.latencies(
+            [*runners, *compiled.values()], self._settings.warmup, steps
         )
-        without_xla = latencies[: len(self._added)]
-        with_xla = iter(latencies[len(self._added) :])
-        pairs = zip(self._added, without_xla, strict=True)
-        for (counted, runner), latency in pairs:
-            if isinstance(runner, LiteRunner):
-                counted.measurement = Measurement(latency)
-                continue
-            traced = timing.trace_runs(runner, steps)
-            op_times.charge(counted.table, counted.job, traced.usages)
-            overhead = traced.median_ms / latency["median"] - 1
-            if counted.job.compiled:
-                latency = next(with_xla)
-            counted.measurement = Measurement(
-                latency, overhead, traced.median_run
-            )
+        with_xla = dict(zip(compiled, latencies[len(runners) :], strict=True))
+        for place, (counted, runner) in enumerate(self._added):
+            latency = with_xla.get(place, latencies[place])
+            counted.measurement = Measurement(latency)
+            if traced := runner.time_ops(counted.table, steps):
+                overhead = traced.milliseconds / latencies[place]["median"] - 1
+                counted.measurement = Measurement(
+                    latency, overhead, traced.run_meta
+                )
 
 
 def measure(counted: Counted, settings: Settings) -> None:
@@ -156,7 +133,9 @@ def _check(settings: Settings, timed: bool) -> None:
     arguments.whole_number("warmup", settings.warmup, least=0)
     groups.check(settings.group)
     if settings.static and timed:
-        raise UserError("--static never runs, so it has no time to show.")
+        raise UserError(
+            worded("{--static} never runs, so it has no time to show.")
+        )
 
 
 def profile_model(
@@ -191,10 +170,6 @@ def profile_model(
     options: batch_size, outputs, signature and more; see docs/python.md.
     """
     with host.visiting():
-        request = arguments.make_request(model, inputs, options)
-        request.keeps_batch = True
-        request.train = train
-        request.optimizer = optimizer
         settings = Settings(
             static=static,
             sparsity=sparsity,
@@ -205,11 +180,12 @@ def profile_model(
         )
         timed = timed or steps is not None
         _check(settings, timed)
-        loaded = common.load_for_call(model, request)
-        counted = count(common.prepare(loaded, request), settings)
+        examples = arguments.read_inputs(inputs)
+        job = arguments.plan_job(model, examples, train, optimizer, options)
+        counted = count(job, settings)
         if timed:
             measure(counted, settings)
-        heading = description.heading(counted.job, with_device=timed)
+        heading = description.heading(job, with_device=timed, say=in_python)
         profile = Profile(heading, result_of(counted, settings))
     for warning in counted.table.warnings():  # a total alone would not show it
         warnings.warn(warning, stacklevel=2)

@@ -13,14 +13,15 @@ import harness
 from support.held_out_networks import HELD_OUT
 from support.networks import FAMILIES
 from support.tuning_networks import TUNED_ON
-from tfgauge import batch_sizes, common
+from tfgauge import common
 from tfgauge.base import tables
-from tfgauge.cost import grappler, prediction
-from tfgauge.graph.job import Request
+from tfgauge.core import timing
+from tfgauge.core.request import Request
+from tfgauge.cost import prediction
 from tfgauge.kernels import device_files
 from tfgauge.kernels.kernel_timing import Probe
 from tfgauge.memory import simulation
-from tfgauge.run import timing, traces
+from tfgauge.run import traces
 from tfgauge.run.session import Runner
 
 CONFIG = common.session_config(Request(), rewrite=False)
@@ -48,30 +49,31 @@ def calibrate():
 
 
 def try_case(name, model, batch, device):
-    request = Request(model.path, batch_size=batch)
-    job = batch_sizes.rewritten(common.prepare(model, request), "")
-    table = batch_sizes.count(job, as_it_runs=True, static=False)
+    job = common.prepare(model, Request(batch_size=batch)).as_it_runs()
+    table = job.count_as_it_runs(static=False)
     probe = Probe(CONFIG)
     samples_ms = []
     with Runner(job, CONFIG) as runner:
 
         def take_samples():
-            latency = timing.latency(
-                runner, CONFIG, 1, 5, probe.sample_now_and_then
+            (latency,) = timing.latencies(
+                [runner], 1, 5, probe.sample_now_and_then
             )
             samples_ms.extend(latency["samples_ms"])
 
         timing.repeat(take_samples, None, usual=1000, seconds=SECONDS)
-        traced = timing.trace_runs(runner, None).all_runs
+        traced = [run.run_meta for run in runner.trace_several(None)]
     measured = statistics.median(samples_ms)
     now = device_files.slowed_by(device, probe.median_us / device["probe_us"])
-    simulated = simulation.find_peak(job, table)["peak_by_kind"]["activations"]
+    simulated = simulation.buffers(job, table).peak()["peak_by_kind"][
+        "activations"
+    ]
     return Case(
         name,
         batch,
         measured,
         prediction.predict(table, job.nodes, now).latency_ms / measured,
-        grappler.predict(job).latency_ms / measured,
+        prediction.by_grappler(job).latency_ms / measured,
         simulated / max(map(traces.allocator_peak, traced)),
     )
 

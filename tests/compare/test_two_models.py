@@ -14,7 +14,7 @@ from support.networks import stack
 from support.tools import error, result, run, stored
 from tfgauge.compare import interleaving, verdicts
 from tfgauge.compare.budgets import parse_budgets
-from tfgauge.run import timing
+from tfgauge.core import timing
 
 
 def dense_model(path, width):
@@ -100,6 +100,7 @@ class Machine:
 def test_it_measures_until_the_budget_is_decided(
     new_ms, spread, verdict, takes_longer, monkeypatch
 ):
+    monkeypatch.setattr(timing, "rewarm", lambda runner: runner.run())
     monkeypatch.setattr(timing, "milliseconds", lambda action: action())
     budget = parse_budgets(["latency=5%"])["latency"]
     machine = Machine(spread)

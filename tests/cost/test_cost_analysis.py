@@ -37,7 +37,7 @@ from support.tools import (
     run,
 )
 from tfgauge import common
-from tfgauge.graph.job import Request
+from tfgauge.core.request import Request
 from tfgauge.kernels import calibration, device_files, kernel_families, rates
 
 

@@ -10,8 +10,8 @@ from support.builders import flat_device, graph_file, placeholder, variable
 from support.tools import cost_result, error, result, run
 from tfgauge import common
 from tfgauge.base import load
+from tfgauge.core.request import Request
 from tfgauge.cost import advice
-from tfgauge.graph.job import Request
 from tfgauge.kernels import calibration, device_files, kernel_timing
 
 PRODUCT_US = 128 * 256 * 256 / 1000  # on a flat device

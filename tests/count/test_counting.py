@@ -16,11 +16,10 @@ from support.builders import (
     saved_function,
     v1,
 )
-from support.tools import result, totals
+from support.tools import job_of, result, totals
 from tfgauge import common
+from tfgauge.core.request import Request
 from tfgauge.count import counting
-from tfgauge.formats import python_models
-from tfgauge.graph.job import Request
 from tfgauge.run import traces
 from tfgauge.run.session import Runner, trace_turn_by_turn
 
@@ -90,7 +89,7 @@ def test_shapes_and_trace_agree_and_flattening_keeps_the_values(seed):
                 rng, tf.ensure_shape(y, graph.get_tensor_by_name("x:0").shape)
             )
     request = Request(outputs=[y.name], batch_size=rng.randint(1, 4))
-    job = common.prepare(python_models.from_graph(graph), request)
+    job = job_of(graph, request)
     config = common.session_config(request, rewrite=False)
     static = counting.count(job)
     traced = counting.count(

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from support.builders import flat_device, graph_file, placeholder
 from support.tools import result, totals
-from tfgauge.cost import grappler
+from tfgauge.graph import grappler
 
 
 def test_a_long_chain_of_predicates_is_followed():

@@ -3,12 +3,12 @@
 import pytest
 from keras import layers as kl
 
-import cost_analysis
 from support.builders import KERAS_3, flat_device
 from support.networks import stack
 from support.tools import cost_result, cost_text, run
 from tfgauge import largest_batch
 from tfgauge.base import machine
+from tfgauge.memory import confirming
 from tfgauge.run.session import Runner
 
 WEIGHT_BYTES = 4 * 3 * 256 * 256
@@ -110,13 +110,13 @@ def test_static_runs_nothing_even_with_an_embedding(monkeypatch):
 
 @pytest.mark.slow
 def test_the_answer_comes_before_the_confirming_run(monkeypatch):
-    start_pool = cost_analysis.ProcessPoolExecutor
+    start_pool = confirming.ProcessPoolExecutor
 
     def announce(*args):
         print("(the run starts)")
         return start_pool(*args)
 
-    monkeypatch.setattr(cost_analysis, "ProcessPoolExecutor", announce)
+    monkeypatch.setattr(confirming, "ProcessPoolExecutor", announce)
     done = run(
         *("cost_analysis", mlp(), "--train", "--memory_limit", "32MiB"),
         *("--device", flat_device(), "--steps", 1),

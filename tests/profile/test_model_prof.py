@@ -19,7 +19,8 @@ from support.builders import (
     variable,
 )
 from support.tools import error, result, run, totals
-from tfgauge.run import timing, traces
+from tfgauge.core import timing
+from tfgauge.run import traces
 
 
 def test_the_originals_command():
@@ -147,8 +148,8 @@ def test_compiled_model_is_timed_with_xla(monkeypatch):
         pairs = zip(runners, in_turns(runners, *args), strict=True)
         return [each | {"min": tanh_kernels(runner)} for runner, each in pairs]
 
-    in_turns = timing.latencies_in_turns
-    monkeypatch.setattr(timing, "latencies_in_turns", count_in_turns)
+    in_turns = timing.latencies
+    monkeypatch.setattr(timing, "latencies", count_in_turns)
     for compiled, kernels in [(False, 1), (True, 0)]:
         path = saved_tanh(compiled)
         found = result("model_prof", path, "--steps", 1)

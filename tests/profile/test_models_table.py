@@ -32,13 +32,13 @@ SIZES = "-i", "x=1,N,1000", "--vary", "N=10,20"
 
 def test_rows_go_by_model_and_then_by_size(monkeypatch):
     loaded = []
-    load = common.load_model
+    load = common.load
 
     def note_and_load(request):
         loaded.append(request.path)
         return load(request)
 
-    monkeypatch.setattr(common, "load_model", note_and_load)
+    monkeypatch.setattr(common, "load", note_and_load)
     found = result("model_prof", *two_models(), *SIZES)["results"]
     assert [(r["vary"], r["totals"]["macs"]) for r in found] == [
         ({"N": 10}, 1_000_000),

@@ -7,11 +7,10 @@ import pytest
 import tensorflow as tf
 
 from support.random_models import Program, seeds, write
-from support.tools import result, totals
+from support.tools import job_of, result, totals
 from tfgauge import common
+from tfgauge.core.request import Request
 from tfgauge.count import counting
-from tfgauge.formats import python_models
-from tfgauge.graph.job import Request
 from tfgauge.run import session
 
 
@@ -28,8 +27,7 @@ def hides_a_body(run_meta):
 def test_live_function_and_saved_model(seed):
     program = Program(seed)
     request = Request(values=[f"n={program.n}"])
-    model = python_models.from_object(program.call.get_concrete_function())
-    job = common.prepare(model, request)
+    job = job_of(program.call.get_concrete_function(), request)
     config = common.session_config(request, rewrite=False)
     table = counting.count(
         job, functools.partial(session.trace_turn_by_turn, job, config)

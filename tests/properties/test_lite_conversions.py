@@ -9,9 +9,9 @@ import tensorflow as tf
 import model_prof
 from support import lite_models
 from support.random_models import seeds
-from tfgauge.graph.job import Request
-from tfgauge.lite import following, jobs
-from tfgauge.lite_files import reading
+from tfgauge import common
+from tfgauge.core.request import Request
+from tfgauge.lite import following
 
 layers = keras.layers
 
@@ -61,8 +61,8 @@ def random_model(seed):
 
 def check_shapes(path, batch_size):
     """Each tensor's shape, against what the interpreter makes."""
-    model = jobs.as_model(reading.read(path))
-    job = jobs.prepare(model, Request(batch_size=batch_size), {}, {})
+    request = Request(path, batch_size=batch_size)
+    job = common.prepare(common.load_model(request), request)
     inferred = following.from_shapes(job).tensors[0]
     interpreter = tf.lite.Interpreter(
         path,

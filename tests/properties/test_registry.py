@@ -6,7 +6,6 @@ import pytest
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
 
-from tfgauge.count import pricing  # noqa: F401
 from tfgauge.formulas import (
     free_ops,
     rules,

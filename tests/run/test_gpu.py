@@ -11,8 +11,8 @@ from support.builders import dense, flat_device, graph_file, v1
 from support.random_models import write
 from support.tools import cost_result, error, process, result, run
 from tfgauge import common
+from tfgauge.core.request import Request
 from tfgauge.cost import prediction
-from tfgauge.graph.job import Request
 from tfgauge.kernels import calibration
 from tfgauge.run import traces
 

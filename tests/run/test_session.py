@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from support.builders import graph_file, placeholder, v1
-from support.tools import computed, error
+from support.tools import computed, error, with_ones
 from tfgauge import common
-from tfgauge.graph.job import Request
+from tfgauge.core.request import Request
 from tfgauge.run.session import Runner
 
 
@@ -136,8 +136,8 @@ def test_a_failed_init_op_is_named_when_the_run_fails():
 
 
 def test_feeds_are_aligned_so_that_no_run_copies_them():
-    request = Request(graph_file(lambda: placeholder([300, 7]) + 1), ones=True)
-    job = common.prepare(common.load_model(request), request)
+    request = Request(graph_file(lambda: placeholder([300, 7]) + 1))
+    job = with_ones(request)
     for _ in range(8):
         with Runner(job, common.session_config(request)) as runner:
             (fed,) = runner.feed.values()

@@ -14,7 +14,7 @@ import numpy as np
 
 from support.builders import flat_device
 from tfgauge import common
-from tfgauge.graph.job import Request
+from tfgauge.core.request import Purpose, Request
 from tfgauge.run.session import Runner
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -78,10 +78,22 @@ def capped(commands):
     return [SimpleNamespace(**each) for each in json.loads(done.stdout)]
 
 
+def with_ones(request):
+    """Its job, whose made-up floats are all 1."""
+    asked = common.parse(request, Purpose.SERVING)
+    return common.load(asked).plan(asked)
+
+
+def job_of(thing, request):
+    """Of a graph or a function in memory."""
+    asked = common.parse(request, Purpose.COUNTING)
+    return common.load(asked, thing).plan(asked)
+
+
 def computed(path, **options):
     """What the model computes from all-ones inputs, and the job."""
-    request = Request(str(path), ones=True, **options)
-    job = common.prepare(common.load_model(request), request)
+    request = Request(str(path), **options)
+    job = with_ones(request)
     with Runner(job, common.session_config(request)) as runner:
         return runner.run(), job
 

@@ -4,13 +4,17 @@ import random
 
 import pytest
 
+from tfgauge import common
 from tfgauge.base import machine
-from tfgauge.graph.job import Request
+from tfgauge.core.backend import Backend
+from tfgauge.core.request import Purpose, Request
 from tfgauge.page.of_threads import of_threads
 from tfgauge.threads import grid_search, sweeps, thread_report
 from tfgauge.threads.messages import Plan, Ready, Setting, Slice
 from tfgauge.threads.ranking import Goal
 from tfgauge.threads.threads_result import Trials, make_result
+
+PLAN = Plan(None, common.parse(Request(), Purpose.SERVING), Backend)
 
 
 def trial(intra, times_ms, is_disturbed=False):
@@ -40,7 +44,7 @@ def trial(intra, times_ms, is_disturbed=False):
 
 def result_of(*compared, searched=(), **goal):
     trials = Trials(list(compared), list(searched))
-    return make_result(Plan(None, Request()), trials, Goal(**goal))
+    return make_result(PLAN, trials, Goal(**goal))
 
 
 def report(found):
@@ -205,5 +209,5 @@ def test_a_search_that_ends_while_the_batch_grows_says_so():
     )
     assert found == ((2, 4), True)
     trials = Trials([], [trial(1, STEADY)], is_cut_short=True)
-    text = report(make_result(Plan(None, Request()), trials, Goal()))
+    text = report(make_result(PLAN, trials, Goal()))
     assert "Best of those tried" in text and "Raise --budget" in text

@@ -20,7 +20,7 @@ from support.builders import (
     variable,
 )
 from support.networks import stack
-from support.tools import error, result, run
+from support.tools import error, result, run, with_ones
 from tfgauge import common, profile_model
 from tfgauge.errors import UserError
 from tfgauge.model import Request
@@ -87,8 +87,8 @@ def test_a_step_trains():
     """With labels in [0, 1), the loss of y = 100 w comes down from 10,000."""
     layer = kl.Dense(1, use_bias=False, kernel_initializer="ones")
     path = saved(stack((100,), layer), "model.keras")
-    request = Request(path, train=True, optimizer="adam", ones=True)
-    job = common.prepare(common.load_model(request), request)
+    request = Request(path, train=True, optimizer="adam")
+    job = with_ones(request)
     with Runner(job, common.session_config(request)) as runner:
         losses = [runner.run()[0] for _ in range(101)]
     # Adam moves each weight by its learning rate of 0.001, so y falls by 0.1.

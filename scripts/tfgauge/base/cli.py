@@ -72,7 +72,7 @@ def _unexpected(error: Exception, defined: flags.FlagValues) -> str:
     if "tf_logs" not in defined:
         return message
     if defined["tf_logs"].value:
-        traceback.print_exc()
+        traceback.print_exception(error)
         return message
     return f"{message} --tf_logs shows where it failed."
 
@@ -140,3 +140,13 @@ def run(
     # thresholds, the garbage collector would take a third of the time.
     gc.set_threshold(100_000, 20, 100)
     return _status_of(lambda: processes.run_as_main(work, guard), defined)
+
+
+def flags_given(defined: flags.FlagValues) -> list[str]:
+    """Those that were set to something other than their default."""
+    return [
+        f"--{name}"
+        for name in defined
+        if defined[name].present
+        and defined[name].value != defined[name].default
+    ]

@@ -8,7 +8,18 @@ _MOST_NAMES_COMPARED = 20_000  # difflib is slow
 
 
 class UserError(ValueError):
-    """Bad usage or bad input: a few lines, no traceback, exit status 2."""
+    """Bad usage or bad input: a few lines, no traceback, exit status 2.
+
+    It reads as its cause, and then its advice on a line of its own.
+    """
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(cause, advice)
+        self.cause = cause
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.cause, self.advice]))
 
 
 class NotRead(UserError):
@@ -17,6 +28,10 @@ class NotRead(UserError):
 
 class BeingWritten(NotRead):
     """A file changed while it was read, or its writer has not finished."""
+
+
+class CannotRunError(UserError):
+    """A runtime does not take this model. It can still be counted."""
 
 
 class Damaged(Exception):

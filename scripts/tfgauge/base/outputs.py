@@ -117,8 +117,8 @@ def check(path: str, kind: Kind) -> None:
         return
     if os.path.getsize(real) and not kind.describes(real):
         raise UserError(
-            f"{path} is not {kind.name}, and will not be overwritten.\n"
-            "If it is an input, the flag before it needs a file to write."
+            f"{path} is not {kind.name}, and will not be overwritten.",
+            "If it is an input, the flag before it needs a file to write.",
         )
     # The system lets root write to anything, so the mode is looked at too.
     has_write_bit = os.stat(real).st_mode & stat.S_IWUSR

@@ -106,9 +106,10 @@ def _wait_for(child: int) -> int:
     if status < 0:
         cause = signal.Signals(-status).name
         raise UserError(
-            f"TensorFlow's native code ended with {cause} on this input, which "
-            "may be damaged or too large for memory.\n--tf_logs may say why. "
-            "For a graph, try --static, smaller inputs or other outputs."
+            f"TensorFlow's native code ended with {cause} on this input, "
+            "which may be damaged or too large for memory.",
+            "--tf_logs may say why. For a graph, try --static, smaller "
+            "inputs or other outputs.",
         )
     return status
 

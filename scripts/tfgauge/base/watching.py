@@ -55,7 +55,7 @@ class Watch:
         busy += [p for p, before in self._stamps.items() if stamp(p) != before]
         if busy:
             raise BeingWritten(
-                f"{busy[0]} is being written.\nTry again when it is complete."
+                f"{busy[0]} is being written.", "Try again when it is complete."
             ) from None
 
     def __enter__(self) -> "Watch":

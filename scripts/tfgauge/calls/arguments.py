@@ -1,13 +1,16 @@
-"""From the arguments of profile_model() and largest_batch() to a Request."""
+"""From the arguments of profile_model() and largest_batch() to a Job."""
 
+import dataclasses
 import numbers
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from tfgauge import common
 from tfgauge.base.errors import UserError, did_you_mean
 from tfgauge.base.shapes import FREE, Shape
-from tfgauge.graph.job import Example, Request
+from tfgauge.core.backend import Job
+from tfgauge.core.request import Example, Purpose, Request
 
 # The fields of a Request that are arguments, too, by what they hold.
 _LISTS = ("outputs", "tags", "imports", "layer_outputs", "op_libraries")
@@ -124,11 +127,9 @@ def _layer_outputs(value: Any) -> list[str]:
     return [f"{name}={list(shape)}" for name, shape in value.items()]
 
 
-def make_request(
-    model: Any, inputs: Any, options: Mapping[str, Any]
-) -> Request:
+def _make_request(model: Any, options: Mapping[str, Any]) -> Request:
     """The request's path is empty if the model is an object."""
-    request = Request(examples=read_inputs(inputs))
+    request = Request()
     if isinstance(model, str | os.PathLike):
         request.path = os.fspath(model)
         if not request.path:
@@ -155,10 +156,28 @@ def make_request(
     return request
 
 
-def keep_thread_pools(request: Request) -> None:
-    """A process has one set of pools, so a session takes the program's."""
-    import tensorflow as tf
+def plan_job(
+    model: Any,
+    examples: list[Example],
+    train: bool,
+    optimizer: Any,
+    options: Mapping[str, Any],
+) -> Job:
+    request = _make_request(model, options)
+    request.train = train
+    request.optimizer = optimizer
+    asked = dataclasses.replace(
+        common.parse(request, Purpose.COUNTING), examples=tuple(examples)
+    )
+    backend = common.load(asked, model)
+    if "--inter_op_threads" not in backend.cannot_honour:
+        import tensorflow as tf
 
-    pools = tf.config.threading
-    request.inter_op_threads = pools.get_inter_op_parallelism_threads()
-    request.intra_op_threads = pools.get_intra_op_parallelism_threads()
+        # A process has one set of pools, so a session takes the program's.
+        pools = tf.config.threading
+        asked = dataclasses.replace(
+            asked,
+            inter_op_threads=pools.get_inter_op_parallelism_threads(),
+            intra_op_threads=pools.get_intra_op_parallelism_threads(),
+        )
+    return backend.plan(asked)

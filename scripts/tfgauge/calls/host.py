@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tfgauge.base import tf_logs
 from tfgauge.base.errors import UserError
-from tfgauge.calls import wording
+from tfgauge.base.wording import in_python
 
 
 @contextlib.contextmanager
@@ -48,4 +48,6 @@ def visiting() -> Iterator[None]:
             tf_logs.silence_python()
             yield
     except UserError as error:
-        raise UserError(wording.in_terms_of_arguments(str(error))) from None
+        raise UserError(
+            in_python(error.cause), in_python(error.advice)
+        ) from None

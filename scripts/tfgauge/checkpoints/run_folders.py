@@ -275,7 +275,8 @@ def undisputed_newest(folder: str) -> str:
         if is_later and not locate.is_folder(rival):
             raise UserError(
                 f"In {folder}, {first} comes last by its name or step, but "
-                f"{rival} was written later.\nName the one that you mean."
+                f"{rival} was written later.",
+                "Name the one that you mean.",
             )
     return first
 

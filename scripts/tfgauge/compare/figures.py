@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 from tfgauge.base import machine
 from tfgauge.base.shapes import Shape
 from tfgauge.results.common_keys import Computation, Result, optimizer_name
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.cost_keys import CostResult
 from tfgauge.results.profile_keys import ProfileResult
 from tfgauge.results.sizes_keys import SizesResult
@@ -43,11 +44,10 @@ class Samples(NamedTuple):
 class Figures:
     model: str
     hardware: dict[str, object]
+    complete: Completeness
     counts: dict[str, int] = field(default_factory=dict)  # by metric
     timings: dict[str, Samples] = field(default_factory=dict)  # by title
     parts: list[Part] = field(default_factory=list)
-    is_partial: bool = False
-    has_partial_params: bool = False  # even if its FLOPs are complete
     inputs: dict[str, Shape] = field(default_factory=dict)
     batch_is_a_setting: bool = False  # so the inputs' first sizes do not matter
     output_count: int = 0
@@ -109,8 +109,6 @@ def _add_profile(figures: Figures, result: ProfileResult) -> None:
         figures.counts["nonzero_params"] = totals["nonzero_params"]
         metrics += ["nonzero_macs", "nonzero_params"]
     figures.parts = _parts(rows, metrics)
-    figures.is_partial = bool(result.get("uncounted"))
-    figures.has_partial_params = bool(result.get("params_partial"))
 
 
 def _add_cost(figures: Figures, result: CostResult) -> None:
@@ -120,7 +118,6 @@ def _add_cost(figures: Figures, result: CostResult) -> None:
     if "peak_bytes" in result:
         figures.counts["bytes"] = result["peak_bytes"]
     figures.parts = _parts(result.get("ops", []), ["flops", "bytes"])
-    figures.is_partial = bool(result.get("partial") or result.get("unsized"))
 
 
 def _add_sizes(figures: Figures, result: SizesResult) -> None:
@@ -140,7 +137,6 @@ def _add_threads(figures: Figures, result: ThreadsResult) -> None:
     _add_computation(figures, result)
     figures.batch_is_a_setting = True
     figures.was_busy = result.get("busy", False)
-    figures.is_partial = bool(result.get("stand_ins"))
     for row in result["results"]:
         if row.get("samples_ms") and not row.get("searched"):
             title = f"latency ({setting_label(row)})"
@@ -154,7 +150,7 @@ def figures_of(result: Result) -> Figures:
         if key not in ("python", "tensorflow")
     }
     hardware["device"] = machine.device_of(result["machine"])
-    figures = Figures(result["model"], hardware)
+    figures = Figures(result["model"], hardware, Completeness.of(result))
     figures.is_lite = result.get("model_format") == "TFLite"
     if result["tool"] == "model_prof":
         _add_profile(figures, cast(ProfileResult, result))

@@ -7,14 +7,14 @@ interval comes from how much the rounds differ.
 
 import contextlib
 import statistics
+import sys
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from tfgauge.base.statistics import Ratio, mean_ratio
-from tfgauge.run import timing
-from tfgauge.run.timing import Runnable
+from tfgauge.core import timing
+from tfgauge.core.timing import Runnable
 
 CONFIDENCE = 0.99  # high, since the interval is looked at after every round
 FEWEST_ROUNDS = 5
@@ -23,7 +23,7 @@ _MOST_ROUNDS = 60
 _ROUND_SECONDS = 0.6
 _FEWEST_PAIRS = 4  # of runs in a round
 
-Starter = Callable[[], AbstractContextManager[Runnable]]
+Starter = Callable[[], Runnable]
 
 
 class Schedule(NamedTuple):
@@ -38,20 +38,6 @@ class PairedTiming(NamedTuple):
     rounds: int
 
 
-def _one_run_ms(runner: Runnable, is_short: bool) -> float:
-    """A short run is timed after an untimed one, which refills the caches that
-    the other model has used."""
-    if is_short:
-        runner.run()
-    return timing.milliseconds(runner.run)
-
-
-def _is_round_over(pair_count: int, schedule: Schedule, end: float) -> bool:
-    if schedule.steps:
-        return pair_count >= schedule.steps
-    return pair_count >= _FEWEST_PAIRS and time.monotonic() >= end
-
-
 def _one_round(
     starters: list[Starter], schedule: Schedule
 ) -> list[list[float]]:
@@ -61,15 +47,13 @@ def _one_round(
         for runner in runners:
             runner.run()
             timing.repeat(runner.run, schedule.warmup, usual=2)
-        shortest_ms = min(timing.milliseconds(each.run) for each in runners)
-        is_short = shortest_ms < timing.SHORT_MS
-        samples: list[list[float]] = [[], []]
-        end = time.monotonic() + _ROUND_SECONDS
-        while not _is_round_over(len(samples[0]), schedule, end):
-            order = [1, 0] if len(samples[0]) % 2 else [0, 1]
-            for side in order:
-                samples[side].append(_one_run_ms(runners[side], is_short))
-    return samples
+        return timing.in_turns(
+            runners,
+            schedule.steps,
+            usual=sys.maxsize,
+            seconds=_ROUND_SECONDS,
+            fewest=_FEWEST_PAIRS,
+        )
 
 
 def time_both(
@@ -87,10 +71,7 @@ def time_both(
             new_ms, old_ms = _one_round([new, old], schedule)
         else:
             old_ms, new_ms = _one_round([old, new], schedule)
-        pairs = zip(old_ms, new_ms, strict=True)
-        ratios.append(
-            statistics.median(after / before for before, after in pairs)
-        )
+        ratios.append(timing.median_ratio(new_ms, old_ms))
         medians_ms.append(statistics.median(old_ms))
         if len(ratios) < FEWEST_ROUNDS:
             continue

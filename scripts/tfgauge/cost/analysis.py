@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from tfgauge.base import devices, machine
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.machine import Machine
-from tfgauge.cost import advice, grappler, prediction
+from tfgauge.core.table import Record, Table
+from tfgauge.cost import advice, prediction
 from tfgauge.cost.prediction import Estimate, Prediction
-from tfgauge.count.records import Record, Table
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef.nodes import Nodes
 from tfgauge.kernels.device_files import Device
 from tfgauge.memory import sharing
@@ -135,9 +135,13 @@ def _warnings_about_dtypes(table: Table, predicted: Prediction) -> list[str]:
 
 
 def analyse(
-    job: Job, table: Table, device: Device | None, measured_ms: float | None
-) -> Analysis:
-    """Predict from the device file, or without one by Grappler's model."""
+    job: GraphJob,
+    table: Table,
+    device: Device | None,
+    measured_ms: float | None,
+) -> tuple[Analysis, list[str]]:
+    """Predict from the device file, or without one by Grappler's model. With
+    the figures come the reasons, if any, that they are partial."""
     unknown = [
         op.name
         for op in table.needed
@@ -149,12 +153,11 @@ def analyse(
         roofline = prediction.roofline(device)
         estimator = f"kernels calibrated on {_hardware(device['machine'])}"
     else:
-        predicted = grappler.predict(job)
+        predicted = prediction.by_grappler(job)
         unknown += _beyond_grappler(table, predicted)
         estimator = "Grappler's analytical model"
     why_partial = _warnings_if_partial(table, unknown)
     why_partial += _warnings_about_dtypes(table, predicted)
-    job.warnings += why_partial
 
     ops = [
         _op_cost(op, job.nodes, predicted.estimates.get(op.name, Estimate()))
@@ -189,4 +192,4 @@ def analyse(
         ),
         "op_types": types,
         "ops": ops,
-    }
+    }, why_partial

@@ -10,6 +10,7 @@ from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_known_size, show_share, show_size
 from tfgauge.cost.advice import best_known_us
 from tfgauge.graphdef.nodes import Nodes, dtype_of
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.cost_keys import (
     BatchSearch,
     CostResult,
@@ -58,12 +59,13 @@ def _padded(cells: Iterable[str], columns: dict[str, int]) -> str:
 
 def _time_line(result: CostResult) -> str:
     line = f"Predicted latency: {result['predicted_ms']:.3f} ms"
-    if result["partial"]:
+    complete = Completeness.of(result)
+    if not complete.prediction:
         line += PARTIAL
     if measured := result["measured_ms"]:
         error = result["predicted_ms"] / measured - 1
         line += f"; measured {measured:.3f} ms ({error:+.0%})"
-        if result.get("stand_ins"):
+        if not complete.time:
             line += ", also partial"
     return line
 
@@ -99,7 +101,7 @@ def answer(result: CostResult, memory: PeakMemory | None) -> str:
     """Time, bound and peak, in a few lines that come before the tables."""
     lines = [_time_line(result), *_bound_lines(result)]
     if memory:
-        is_partial = memory["unsized"] or result.get("stand_ins")
+        is_partial = not Completeness.of({**result, **memory}).memory
         weights = show_size(memory["peak_by_kind"]["weights"])
         lines.append(
             f"Peak memory: {show_size(memory['peak_bytes'])}"
@@ -244,7 +246,7 @@ def peak(result: CostResult, top: int | None) -> str:
         f"{kind.replace('_', ' ')} {show_size(size)}"
         for kind, size in result["peak_by_kind"].items()
     )
-    partial = PARTIAL if result["unsized"] or result.get("stand_ins") else ""
+    partial = "" if Completeness.of(result).memory else PARTIAL
     lines += ["", f"The peak is {show_size(peak_bytes)}{partial}: {kinds}."]
     allocated = result["allocator_peak_bytes"]
     made = "activations"

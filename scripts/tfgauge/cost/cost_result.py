@@ -4,10 +4,10 @@ import dataclasses
 
 from tfgauge.base import devices, machine
 from tfgauge.base.errors import name_a_few
+from tfgauge.core import description
+from tfgauge.core.table import Table
 from tfgauge.cost import analysis
-from tfgauge.count.records import Table
-from tfgauge.graph import description
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.kernels.device_files import Device
 from tfgauge.memory import simulation
 from tfgauge.results.common_keys import Timing, new_result
@@ -28,7 +28,9 @@ class Measurement:
         return self.latency["median"] if self.latency else None
 
 
-def _graph_cost(job: Job, table: Table, latency_ms: float | None) -> GraphCost:
+def _graph_cost(
+    job: GraphJob, table: Table, latency_ms: float | None
+) -> GraphCost:
     return {
         "nodes": len(job.nodes),
         "flops": table.totals()["flops"],
@@ -38,19 +40,20 @@ def _graph_cost(job: Job, table: Table, latency_ms: float | None) -> GraphCost:
 
 
 def make_result(
-    original: Job,
+    original: GraphJob,
     original_table: Table,
-    job: Job,
+    job: GraphJob,
     table: Table,
     device: Device | None,
     measured: Measurement,
 ) -> CostResult:
     """`job` is `original` as Grappler rewrote it."""
+    figures, gaps = analysis.analyse(job, table, device, measured.rewritten_ms)
     return {
-        **new_result("cost_analysis", job.model.path, [], job.device),
+        **new_result("cost_analysis", job.model.path, gaps, job.device),
         **description.computation(job),
         **description.run_settings(job),
-        **analysis.analyse(job, table, device, measured.rewritten_ms),
+        **figures,
         "measured_ms": measured.rewritten_ms,
         "latency_ms": measured.latency,
         "rewrite": {
@@ -65,7 +68,7 @@ def make_result(
 def add_peak(
     result: CostResult,
     peak: PeakMemory,
-    job: Job,
+    job: GraphJob,
     table: Table,
     measured: Measurement,
 ) -> None:
@@ -74,22 +77,22 @@ def add_peak(
     if measured.allocator_peak is not None:
         result["allocator_peak_by_device"] = measured.peak_by_device
         if note := simulation.disagreement(peak, measured.allocator_peak):
-            job.warnings.append(note)
+            result["warnings"].append(note)
     if note := simulation.backlog_warning(job, table, peak):
-        job.warnings.append(note)
+        result["warnings"].append(note)
     if result["unsized"]:
-        job.warnings.append(
+        result["warnings"].append(
             "The peak is partial: no size is known for "
             f"{name_a_few(result['unsized'], 3)}."
         )
 
 
-def add_caveats(job: Job, device: Device | None) -> None:
-    if job.compiled:
-        job.warnings.append(
-            "The model asks for XLA; this is its graph without it."
-        )
+def caveats(job: GraphJob, device: Device | None) -> list[str]:
+    found = []
+    if job.uses_xla:
+        found.append("The model asks for XLA; this is its graph without it.")
     if device and devices.is_gpu(machine.device_of(device["machine"])):
-        job.warnings.append(
+        found.append(
             "The estimator is made for CPUs. Its accuracy on a GPU is unknown."
         )
+    return found

@@ -1,106 +1,93 @@
 """cost_analysis of a TFLite model: its arena and latency, and no prediction."""
 
-import bisect
-from collections.abc import Callable
-
 from tfgauge.base.console import printable
-from tfgauge.base.errors import name_a_few
+from tfgauge.base.errors import CannotRunError, name_a_few
 from tfgauge.base.units import show_size
+from tfgauge.core import batch_search, description, timing
+from tfgauge.core.backend import Job
 from tfgauge.cost.cost_report import PARTIAL
-from tfgauge.graph import description
-from tfgauge.graph.job import Job
-from tfgauge.lite import following
-from tfgauge.lite.table import Builder
-from tfgauge.memory import lite_memory
-from tfgauge.memory.batch_search import MAX_BATCH
+from tfgauge.cost.graph_analysis import CostSettings
 from tfgauge.results.common_keys import Timing, new_result
-from tfgauge.results.cost_keys import BatchSearch, LiteCostResult, PeakMemory
+from tfgauge.results.completeness import Completeness
+from tfgauge.results.cost_keys import LiteCostResult
 
 _NO_PREDICTION = (
     "No latency is predicted: the calibrated kernels are TensorFlow's, and "
     "TFLite has its own."
 )
-_OF_PREDICTING = "no latency is predicted for it"
-_OF_OP_TIMES = "its interpreter gives no times by op; model_prof counts each op"
-MEANINGLESS_FLAGS = {
-    "rewriter_config": "Grappler does not rewrite it",
-    "per_node_report": _OF_OP_TIMES,
-    "verbose": _OF_OP_TIMES,
-    "estimator": _OF_PREDICTING,
-    "recalibrate": _OF_PREDICTING,
-    "save_device": _OF_PREDICTING,
-    "device": _OF_PREDICTING,
-}
 
 
-def peak_of(job: Job, static: bool) -> PeakMemory:
-    walk = following.from_shapes(job)
-    tensors = walk.tensors[walk.first].values()
-    if not static and any(tensor.shape is None for tensor in tensors):
-        walk = following.from_a_run(job) or walk
-    return lite_memory.find_peak(Builder(job, walk))
+def _latency(
+    job: Job, settings: CostSettings, may_fail: bool, notes: list[str]
+) -> Timing | None:
+    """A model for a microcontroller may not run here, and still has a peak."""
+    try:
+        if may_fail:
+            job.check_can_run()
+        with job.start() as runner:
+            return timing.latencies([runner], settings.warmup, settings.steps)[
+                0
+            ]
+    except CannotRunError as error:
+        if not may_fail:
+            raise
+        notes.append(f"No latency was measured. {error.cause}")
+    return None
 
 
-def make_result(
-    job: Job, peak: PeakMemory, latency: Timing | None
+def _add_batch(
+    result: LiteCostResult, job: Job, limit: int, static: bool
+) -> None:
+    fit = batch_search.largest_batch(job, limit, static, has_room=False)
+    result["max_batch_size"] = fit.batch_size
+    result["batch_search"] = {
+        "limit_bytes": limit,
+        "purpose": "inference",
+        "fixed_bytes": fit.fixed_bytes,
+        "bytes_per_sample": fit.bytes_per_sample,
+        "confirmation": None,
+        "not_confirmed": "an interpreter does not tell what it holds",
+        "is_upper_bound": not fit.is_checked,
+    }
+
+
+def analyse(
+    job: Job, settings: CostSettings, limit: int | None
 ) -> LiteCostResult:
+    """The limit is on the arena."""
+    buffers = job.buffers(settings.static)
+    peak = buffers.peak()
+    notes: list[str] = []
+    latency = None
+    if not settings.static:
+        asks_for_memory = settings.memory_report or limit is not None
+        latency = _latency(job, settings, asks_for_memory, notes)
     if peak["unsized"]:
-        job.warnings.append(
+        notes.append(
             "The peak is partial: no size is known for the tensors of "
             f"{name_a_few(peak['unsized'], 3)}."
         )
-    return {
-        **new_result("cost_analysis", job.model.path, job.warnings),
+    result: LiteCostResult = {
+        **new_result("cost_analysis", job.backend.path, job.warnings + notes),
         **description.computation(job),
         **description.run_settings(job),
         **peak,
-        "arena_bytes": lite_memory.arena_bytes(peak),
+        "arena_bytes": peak["peak_bytes"] - buffers.mapped_bytes,
         "predicted_ms": None,
         "estimator": None,
         "measured_ms": latency["median"] if latency else None,
         "latency_ms": latency,
     }
-
-
-def largest_batch(
-    job: Job, peak: PeakMemory, limit: int, at_batch: Callable[[int], Job]
-) -> tuple[int, BatchSearch]:
-    """The limit is on the arena. A fixed batch either fits or does not."""
-
-    def arena(batch_size: int) -> int:
-        return lite_memory.arena_bytes(
-            peak_of(at_batch(batch_size), static=True)
-        )
-
-    search: BatchSearch = {
-        "limit_bytes": limit,
-        "purpose": "inference",
-        "fixed_bytes": lite_memory.arena_bytes(peak),
-        "bytes_per_sample": 0,
-        "confirmation": None,
-        "not_confirmed": "an interpreter does not tell what it holds",
-        "is_upper_bound": bool(peak["unsized"]),
-    }
-    largest = job.batch_size if search["fixed_bytes"] <= limit else 0
-    if any(feed.batched for feed in job.feeds):
-        too_large = 1
-        while too_large <= MAX_BATCH and arena(too_large) <= limit:
-            too_large *= 2
-        largest = bisect.bisect_right(range(1, too_large), limit, key=arena)
-        next_arena = arena(largest + 1)
-        per_sample = arena(largest + 2) - next_arena
-        search["bytes_per_sample"] = per_sample
-        search["fixed_bytes"] = next_arena - (largest + 1) * per_sample
-        if peak_of(at_batch(1), static=True)["unsized"]:
-            search["is_upper_bound"] = True
-    return largest, search
+    if limit is not None:
+        _add_batch(result, job, limit, settings.static)
+    return result
 
 
 def _memory_lines(result: LiteCostResult) -> list[str]:
     by_kind = dict(result["peak_by_kind"])
     weights = by_kind.pop("weights")
     arena = result["arena_bytes"]
-    partial = PARTIAL if result["unsized"] else ""
+    partial = "" if Completeness.of(result).memory else PARTIAL
     kinds = [
         f"{kind} {show_size(size)}" for kind, size in by_kind.items() if size
     ]

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from tfgauge.base import devices, machine
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.shapes import byte_size
-from tfgauge.count.records import Record, Table
+from tfgauge.core.table import Record, Table
+from tfgauge.graph import grappler
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Nodes, input_dtypes, output_dtypes
@@ -196,3 +198,12 @@ def roofline(device: Device) -> Roofline:
         "bandwidth_gbps": bytes_per_us / 1000,
         "cache_gbps": rates.peak_bytes_per_us / 1000,
     }
+
+
+def by_grappler(job: GraphJob) -> Prediction:
+    costs, seconds = grappler.op_costs(job)
+    estimates = {
+        cost.node: Estimate(cost.compute_time / 1000, cost.memory_time / 1000)
+        for cost in costs
+    }
+    return Prediction(estimates, latency_ms=1000 * seconds)

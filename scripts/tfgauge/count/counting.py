@@ -6,22 +6,22 @@ from collections.abc import Callable
 
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import byte_size, element_count, is_known
+from tfgauge.core import dilation
+from tfgauge.core.table import Executions, Record, Table
 from tfgauge.count import (
-    dilation,
     lookups,
+    node_costs,
     packing,
     params,
-    pricing,
     recount,
     xla_modules,
 )
-from tfgauge.count.records import Record, Table
-from tfgauge.formats.model import Model
-from tfgauge.graph.job import Job
+from tfgauge.formats.model import GraphModel
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import all_inputs
-from tfgauge.run.traces import Executions, RunMetadata, TracedRun
+from tfgauge.run.traces import TracedRun
 from tfgauge.shapes import inference
 from tfgauge.shapes.inference import Inference
 
@@ -74,9 +74,9 @@ def _add_params(table: Table, inferred: Inference) -> None:
             table.lacks_params |= unpacked is None
 
 
-def _add_stand_ins(table: Table, job: Job) -> None:
+def _add_stand_ins(table: Table, job: GraphJob) -> None:
     """A record under the layer's own name, for the work that is not seen."""
-    for layer in job.stand_ins:
+    for layer in job.left_out_layers:
         name = layer.name
         while name in table.records:
             name += "_layer"
@@ -84,9 +84,10 @@ def _add_stand_ins(table: Table, job: Job) -> None:
             name, layer.type, [], runs=layer.calls, uncounted=layer.left_out
         )
         table.stand_ins[name] = layer.name
+        table.lacks_params |= layer.lacks_weights
 
 
-def _add_what_views_show(table: Table, model: Model) -> None:
+def _add_what_views_show(table: Table, model: GraphModel) -> None:
     """The nodes that are not needed, and each node's stack and device."""
     for node in model.graph.node:
         if node.name not in table.records:
@@ -99,18 +100,18 @@ def _add_what_views_show(table: Table, model: Model) -> None:
 
 
 def count(
-    job: Job,
+    job: GraphJob,
     tracer: Tracer | None = None,
-    run_meta: RunMetadata | None = None,
     as_it_runs: bool = False,
     trace_all: bool = False,
 ) -> Table:
     """Count from shapes; what they leave open, from a traced run.
 
-    That run is `run_meta`, or else one from `tracer`; with neither, nothing
-    runs. `as_it_runs` is for time and memory: it asks for the shapes of free
-    ops too, and keeps work whose result is not used. `trace_all` takes every
-    run count from the trace, to check the one way by the other.
+    That run is the job's recorded one, or else one from `tracer`; with neither,
+    nothing runs.
+    `as_it_runs` is for time and memory: it asks for the shapes of free ops
+    too, and keeps work whose result is not used. `trace_all` takes every run
+    count from the trace, to check the one way by the other.
     """
     inferred = inference.infer(job)
     job.warnings += lookups.warnings_about(inferred)
@@ -126,7 +127,7 @@ def count(
             name, node.op, all_inputs(node), runs=runs, executions=executions
         )
         table.records[name] = record
-        needs_trace |= pricing.price(
+        needs_trace |= node_costs.price(
             record, job.nodes, executions, inferred.value
         )
         if xla_modules.is_module(node) and runs != 0:
@@ -134,6 +135,7 @@ def count(
         if as_it_runs and runs != 0:
             needs_trace |= runs is None or None in shapes.outputs
 
+    run_meta = job.asked.run_meta
     if needs_trace and run_meta is not None:
         table.counted_from = "the recorded run"
         recount.recount(table, inferred, TracedRun(run_meta, values={}))
@@ -150,5 +152,8 @@ def count(
     xla_modules.open_all(table, inferred, as_one_op=as_it_runs)
     _add_params(table, inferred)
     _add_stand_ins(table, job)
+    if job.step:
+        for record in table.needed:
+            record.phase = job.step.phase_of(record.name)
     _add_what_views_show(table, job.model)
     return table

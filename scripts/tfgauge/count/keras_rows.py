@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.shapes import FREE, Shape, byte_size, is_known
-from tfgauge.count import layers
-from tfgauge.count.records import Record, Table
+from tfgauge.core import layers
+from tfgauge.core.table import Record, Table
 from tfgauge.formats.model import Layer
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef.names import node_of, split_tensor
 from tfgauge.graphdef.nodes import dtype_of
 from tfgauge.results.profile_keys import LayerRow
@@ -17,7 +17,7 @@ class _Owners:
     """Tracing noted the layer of each node. The nodes of loops and functions,
     and those that the runtime adds, are named after such a node."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GraphJob) -> None:
         self.job = job
         self.top = job.model.layers[-1]
         self.of_node: dict[str, Layer] = {}
@@ -56,13 +56,13 @@ class _Owners:
         return inner or layer
 
 
-def layer_names(table: Table, job: Job) -> dict[str, str]:
+def layer_names(table: Table, job: GraphJob) -> dict[str, str]:
     """Each op's layer."""
     owners = _Owners(job)
     layer_of = {op.name: owners.of(op.name) for op in table.needed}
     costly = [op for op in table.needed if op.params or op.flops]
     has_row = {layer_of[op.name].name for op in costly}
-    has_row.update(layer.name for layer in job.stand_ins)
+    has_row.update(layer.name for layer in job.left_out_layers)
     has_row.update(layer.name for layer in job.layers if not layer.is_model)
 
     # A model that only hands its layers' outputs on gets no row of its own.
@@ -84,7 +84,7 @@ def _shape_of(tensor: str, table: Table) -> Shape:
     return shapes[slot] if slot < len(shapes) else None
 
 
-def _output_shape(layer: Layer, table: Table, job: Job) -> Shape:
+def _output_shape(layer: Layer, table: Table, job: GraphJob) -> Shape:
     """That of its first output, at the job's sizes as far as they are known."""
     first = layer.outputs[:1]
     for tensor in job.computed(first):
@@ -95,28 +95,28 @@ def _output_shape(layer: Layer, table: Table, job: Job) -> Shape:
     return layer.shape
 
 
-def _output_bytes(layer: Layer, table: Table, job: Job) -> int:
+def _output_bytes(layer: Layer, table: Table, job: GraphJob) -> int:
     return sum(
         byte_size(dtype_of(job.nodes, tensor), _shape_of(tensor, table))
         for tensor in job.computed(layer.outputs)
     )
 
 
-def roll_up(table: Table, job: Job, names: dict[str, str]) -> list[LayerRow]:
+def roll_up(
+    table: Table, job: GraphJob, names: dict[str, str]
+) -> list[LayerRow]:
     """A row for each layer. A model has one only for what it does itself."""
     members: dict[str, list[Record]] = defaultdict(list)
     for record in table.needed:
         members[names[record.name]].append(record)
     stored = layers.stored_values(table.needed)
-    is_timed = any(record.usage for record in table.needed)
+    nothing = table.blank_row()
     needed = {id(layer) for layer in job.layers}
 
     rows = []
     for layer in job.model.layers:
         records = members.pop(layer.name, [])
-        row = layers.summed_row(layer.name, records, stored)
-        if is_timed:
-            row.setdefault("time_us", 0)
+        row = nothing | layers.summed_row(layer.name, records, stored)
         if layer.is_model and not records:
             continue
         if id(layer) not in needed and not row["params"]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.nodes import Node, Nodes, constant_array, declared_shape
 
@@ -34,7 +34,7 @@ def stored_behind(nodes: Nodes, tensor: str) -> str:
         tensor = control_flow.loop_entry(nodes, node).name
 
 
-def values_of(job: Job, name: str) -> Array | None:
+def values_of(job: GraphJob, name: str) -> Array | None:
     """Those of a variable or a constant; None if the model has none for it."""
     node = job.nodes.get(name)
     if node is not None and node.op == "Const":
@@ -59,7 +59,7 @@ def _pairs_in(nodes: Nodes, node: Node) -> list[tuple[str, str]]:
     return [(condition, kernel)]
 
 
-def _applied(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
+def _applied(job: GraphJob, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
     for node in job.nodes.values():
         for mask, kernel in _pairs_in(job.nodes, node):
             is_stored = job.nodes[mask].op in ("Const", *op_types.VARIABLES)
@@ -68,7 +68,9 @@ def _applied(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
                 yield Masking(mask, kernel, is_applied=True)
 
 
-def _side_by_side(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
+def _side_by_side(
+    job: GraphJob, shapes: Mapping[str, Shape]
+) -> Iterator[Masking]:
     for layer in job.model.inner_layers or job.model.layers:
         names = [n for n in layer.weights if len(shapes.get(n) or ()) > 1]
         for mask in reversed(names):
@@ -78,12 +80,12 @@ def _side_by_side(job: Job, shapes: Mapping[str, Shape]) -> Iterator[Masking]:
 
 
 def _is_mask(
-    job: Job, found: Masking, shapes: Mapping[str, Shape], is_trained: bool
+    job: GraphJob, found: Masking, shapes: Mapping[str, Shape], is_trained: bool
 ) -> bool:
     shape = shapes.get(found.mask) or declared_shape(job.nodes[found.mask])
     has_same_shape = shape == shapes[found.kernel]
     # A stand-in's weights are in no graph, so only their values can tell.
-    is_of_stand_in = found.mask not in job.nodes and bool(job.stand_ins)
+    is_of_stand_in = found.mask not in job.nodes and bool(job.left_out_layers)
     if not shape or (is_trained and not is_of_stand_in):
         return False
     values = values_of(job, found.mask)
@@ -103,7 +105,7 @@ def _is_mask(
 
 
 def find(
-    job: Job, shapes: Mapping[str, Shape], trainable: set[str]
+    job: GraphJob, shapes: Mapping[str, Shape], trainable: set[str]
 ) -> list[Masking]:
     """The masks on these weights. Only their candidates' values are read."""
     found: dict[str, Masking] = {}

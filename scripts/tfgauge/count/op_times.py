@@ -4,15 +4,16 @@ from collections.abc import Container
 
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.reach import reach
+from tfgauge.core.table import Record, Table, Usage
+from tfgauge.core.timing import RunMetadata
 from tfgauge.count import masks
-from tfgauge.count.records import Record, Table
 from tfgauge.formulas import free_ops
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import is_control, node_of
 from tfgauge.graphdef.nodes import by_name
 from tfgauge.graphdef.trace_names import TraceNames
-from tfgauge.run.traces import Usage
+from tfgauge.run import traces
 
 
 def _product_fused_into(
@@ -35,7 +36,7 @@ def _product_fused_into(
     return max(parts, key=lambda record: record.macs)
 
 
-def _untimed_products(table: Table, job: Job) -> list[str]:
+def _untimed_products(table: Table, job: GraphJob) -> list[str]:
     """Products that must have run, and have no time.
 
     A product of constants alone is left out, since it is folded before the run.
@@ -66,31 +67,34 @@ def _untimed_products(table: Table, job: Job) -> list[str]:
     return [r.name for r in products if signature(r) not in timed]
 
 
-def _report_gaps(table: Table, job: Job, unmatched: list[str]) -> None:
-    """Warn of what has no time, and add XLA's products to table.untimed."""
+def _add_gaps(table: Table, unmatched: list[str]) -> None:
+    """Say what has no time, and add XLA's products to table.untimed."""
+    gaps = []
     if table.untimed:
-        job.warnings.append(
-            "Per-op times are partial. The trace has no time for "
-            f"{name_a_few(table.untimed, 3)}, which must have run."
+        gaps.append(
+            f"The trace has no time for {name_a_few(table.untimed, 3)}, which "
+            "must have run."
         )
     if modules := {record.inside for record in table.needed if record.inside}:
         table.untimed += [r.name for r in table.needed if r.inside and r.macs]
-        job.warnings.append(
-            "Per-op times are partial. XLA runs a module as one op, so its "
-            f"layers' time is in {name_a_few(sorted(modules), 3)}."
+        gaps.append(
+            "XLA runs a module as one op, so its layers' time is in "
+            f"{name_a_few(sorted(modules), 3)}."
         )
     if unmatched:
-        job.warnings.append(
-            "Per-op times are partial. The trace has work that is no op of "
-            f"this computation: {name_a_few(unmatched, 3)}."
+        gaps.append(
+            "The trace has work that is no op of this computation: "
+            f"{name_a_few(unmatched, 3)}."
         )
+    table.gaps_in_times += [f"Per-op times are partial. {gap}" for gap in gaps]
 
 
-def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
-    """Set each record's usage, and table.untimed.
+def charge(table: Table, job: GraphJob, runs: list[RunMetadata]) -> None:
+    """Set each record's usage to its median in these runs, and table.untimed.
 
     What no op accounts for gets a record of its own, so that no time is lost.
     """
+    usages = traces.median_usages(runs)
     file_nodes = by_name(job.model.graph)
     names = TraceNames(file_nodes | job.nodes, job.call_paths)
     ran = {names.node_named(traced) for traced in usages}
@@ -104,6 +108,7 @@ def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
         is_work = usage.type not in free_ops.FREE
         if owner is None or (is_work and owner.type == "NoOp"):
             owner = Record(traced, usage.type or "?", [], runs=usage.runs)
+            owner.phase = job.step.phase_of(traced) if job.step else ""
             if traced in table.records:  # a call that ran as one op
                 owner = table.records[traced]
             else:
@@ -116,4 +121,8 @@ def charge(table: Table, job: Job, usages: dict[str, Usage]) -> None:
         owner.device = usage.device
     table.untimed = _untimed_products(table, job)
     table.records |= added
-    _report_gaps(table, job, unmatched)
+    _add_gaps(table, unmatched)
+    if traces.is_cut_off(runs[0]):
+        table.gaps_in_times.append(
+            "Per-op times are partial: TensorFlow cut the trace off."
+        )

@@ -14,9 +14,10 @@ from tfgauge.base.errors import name_a_few
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints.graph_constants import is_weight_type, weight_constants
+from tfgauge.core.request import Purpose
 from tfgauge.count import masks
 from tfgauge.count.masks import Masking
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import inline, op_types, walk
 from tfgauge.graphdef.names import is_control, node_of
 from tfgauge.graphdef.nodes import (
@@ -50,7 +51,7 @@ def _param_of(node: Node, trainable: bool) -> Param:
 class _Roles:
     """What the job's graph does with each of its variables."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GraphJob) -> None:
         self.nodes = job.nodes
         self.users = walk.find_users(job.nodes)
         self.writes = walk.variable_writes(job.nodes)
@@ -156,7 +157,9 @@ class _Roles:
         return is_trainable or self.is_statistic(name)
 
 
-def _guess_trainable(job: Job, roles: _Roles, names: list[str]) -> set[str]:
+def _guess_trainable(
+    job: GraphJob, roles: _Roles, names: list[str]
+) -> set[str]:
     """For a file that does not say: all that the graph leaves alone or that an
     optimizer updates, less batch norm's statistics."""
     whole = by_name(job.model.graph)
@@ -187,7 +190,7 @@ def _guess_trainable(job: Job, roles: _Roles, names: list[str]) -> set[str]:
     return trainable
 
 
-def _variable_params(job: Job) -> dict[str, Param]:
+def _variable_params(job: GraphJob) -> dict[str, Param]:
     names = [
         name
         for name, node in job.nodes.items()
@@ -205,7 +208,7 @@ def _variable_params(job: Job) -> dict[str, Param]:
     for name in names:
         node = job.nodes[name]
         handle = attr(node, "shared_name") or name
-        is_used = job.request.whole_graph or roles.is_read(name)
+        is_used = job.asked.purpose is Purpose.VIEWS or roles.is_read(name)
         if not is_used or handle in handles:
             continue
         if roles.is_param(name, name in trainable):
@@ -214,7 +217,7 @@ def _variable_params(job: Job) -> dict[str, Param]:
     return params
 
 
-def _constant_params(job: Job) -> dict[str, Param]:
+def _constant_params(job: GraphJob) -> dict[str, Param]:
     """A function that is called twice has its constants once."""
     if job.model.lists_its_weights and has_variables(job.model.graph.node):
         return {}
@@ -231,7 +234,7 @@ def _constant_params(job: Job) -> dict[str, Param]:
     return params
 
 
-def _baked_params(job: Job) -> dict[str, Param]:
+def _baked_params(job: GraphJob) -> dict[str, Param]:
     """The weights of the job's layers that its graph has only as constants."""
     if not job.model.baked_weights:
         return {}
@@ -250,7 +253,7 @@ def _baked_params(job: Job) -> dict[str, Param]:
     return params
 
 
-def _listed_params(job: Job) -> dict[str, Param]:
+def _listed_params(job: GraphJob) -> dict[str, Param]:
     """A Keras model lists its weights, so no constant of its graph is one, and
     each is one whether the graph reads it or not."""
     trainable = job.model.trainable or set()
@@ -265,27 +268,27 @@ def _listed_params(job: Job) -> dict[str, Param]:
     return params
 
 
-def _weights(job: Job) -> dict[str, Param]:
+def _weights(job: GraphJob) -> dict[str, Param]:
     if job.model.layers:
         return _listed_params(job)
     return _constant_params(job) | _variable_params(job) | _baked_params(job)
 
 
-def _masks_among(job: Job, weights: dict[str, Param]) -> list[Masking]:
+def _masks_among(job: GraphJob, weights: dict[str, Param]) -> list[Masking]:
     shapes = {name: weight.shape for name, weight in weights.items()}
     trainable = {name for name, weight in weights.items() if weight.trainable}
     return masks.find(job, shapes, trainable)
 
 
-def find_masks(job: Job) -> list[Masking]:
+def find_masks(job: GraphJob) -> list[Masking]:
     return _masks_among(job, _weights(job))
 
 
-def _pruning_state(job: Job, weights: dict[str, Param]) -> set[str]:
+def _pruning_state(job: GraphJob, weights: dict[str, Param]) -> set[str]:
     """The masks, and the thresholds and step counters in Keras layers of their
     class. A wrapper has a counter even where it has nothing to mask."""
     found = {each.mask for each in _masks_among(job, weights)} & weights.keys()
-    stand_ins = {id(layer) for layer in job.stand_ins}
+    stand_ins = {id(layer) for layer in job.left_out_layers}
     classes = {
         layer.type
         for layer in job.model.layers
@@ -302,7 +305,7 @@ def _pruning_state(job: Job, weights: dict[str, Param]) -> set[str]:
     return found
 
 
-def find_params(job: Job) -> dict[str, Param]:
+def find_params(job: GraphJob) -> dict[str, Param]:
     """The weights that the outputs depend on, by name."""
     forward = job.step.forward if job.step and job.step.forward else job
     weights = _weights(forward)

@@ -13,8 +13,9 @@ from tfgauge.base.data_types import Array
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
-from tfgauge.count import pricing
-from tfgauge.count.records import Table
+from tfgauge.core import feed_plans
+from tfgauge.core.table import Executions, OpShapes, Table
+from tfgauge.count import node_costs
 from tfgauge.formulas import free_ops, rules
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import node_of
@@ -22,7 +23,7 @@ from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors
 from tfgauge.graphdef.op_types import any_of
 from tfgauge.graphdef.trace_names import TraceNames
 from tfgauge.run import traces
-from tfgauge.run.traces import Executions, OpShapes, TracedRun
+from tfgauge.run.traces import TracedRun
 from tfgauge.shapes.inference import Inference
 from tfgauge.shapes.trip_counts import Conditions
 
@@ -118,7 +119,7 @@ def recount(table: Table, inference: Inference, traced: TracedRun) -> None:
         if record.runs and record.runs > executions.total():
             executions[inferred] += record.runs - executions.total()
 
-        pricing.price(record, nodes, executions, value_of)
+        node_costs.price(record, nodes, executions, value_of)
         if record.runs is None and record.uncounted and why_unknown:
             record.uncounted = why_unknown
         if is_cut_off and not has_known_runs and record.flops:
@@ -150,13 +151,7 @@ def warnings_about(inference: Inference) -> list[str]:
         return [node_of(tensor) for tensor in data_inputs(nodes[name])]
 
     deciding = reach(map(node_of, _deciding_tensors(inference)), value_sources)
-    warnings = []
-    made_up = [feed.name for feed in inference.job.feeds if not feed.fixed]
-    if made_up:
-        warnings.append(
-            "The counts may depend on the made-up values of "
-            f"{name_a_few(made_up, 3)}. --set or -i NAME=@FILE gives real ones."
-        )
+    warnings = feed_plans.made_up_warning(inference.job.feeds)
     random_ops = sorted(
         n for n in deciding if _RANDOM_OP.fullmatch(nodes[n].op)
     )

@@ -5,13 +5,12 @@ from collections import Counter
 
 from tfgauge.base.shapes import Shape, byte_size, element_count
 from tfgauge.checkpoints.graph_constants import is_weight_type
-from tfgauge.count.records import Record, Table
+from tfgauge.core import pricing
+from tfgauge.core.table import Executions, OpShapes, Record, Table
 from tfgauge.formulas import hlo_rules, rules
-from tfgauge.formulas.rules import Unknown
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef.names import UniqueNames
 from tfgauge.graphdef.nodes import Node, data_inputs, has_variables
-from tfgauge.run.traces import OpShapes
 from tfgauge.shapes.inference import Inference
 from tfgauge.xla import compiling, inlining
 from tfgauge.xla.compiling import CannotCompile
@@ -37,25 +36,18 @@ def _known_integers(node: Node, inferred: Inference) -> list[int | None]:
 def _price(record: Record, step: Step, module: Inlined, times: int) -> None:
     """`times` is how often the module runs."""
     made = compiling.arrays_of(step.instruction.shape)
-    record.output_shapes = tuple(shape for _, shape in made)
-    record.input_shapes = tuple(
-        compiling.arrays_of(operand.shape)[0][1] for operand in step.operands
+    shapes = OpShapes(
+        tuple(compiling.arrays_of(each.shape)[0][1] for each in step.operands),
+        tuple(shape for _, shape in made),
     )
     record.runs = None if step.runs is None else times * step.runs
-    runs = record.runs or 0
-    shapes = OpShapes(record.input_shapes, record.output_shapes)
-    record.executions[shapes] = runs
-    record.output_bytes = runs * sum(byte_size(*array) for array in made)
-    if hlo_rules.is_free(step, module.computations):
-        return
-    try:
-        cost = hlo_rules.cost_of(step)
-    except Unknown as reason:
-        record.uncounted = str(reason)
-        return
-    record.macs = runs * cost.macs
-    record.flops = runs * cost.flops
-    if record.runs is None:
+    size = sum(byte_size(*array) for array in made)
+    executions = Executions({shapes: record.runs or 0})
+    pricing.set_executions(record, executions, lambda _: size)
+    pricing.price(
+        record, lambda: hlo_rules.formula_for(step, module.computations)
+    )
+    if record.uncounted == rules.UNKNOWN_RUNS:
         record.uncounted = "how often it runs does not follow from constants"
 
 
@@ -163,7 +155,7 @@ class _Opener:
         return found
 
 
-def _add_to_step(job: Job, caller: Record, inner: list[Record]) -> None:
+def _add_to_step(job: GraphJob, caller: Record, inner: list[Record]) -> None:
     """In a training step, a module's instructions are in its own phase."""
     if job.step and caller.name in job.step.phases:
         origin = job.step.origins.get(caller.name, "")

@@ -9,8 +9,10 @@ from tfgauge.base.data_types import dtype_name
 from tfgauge.base.errors import UserError
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import shape_of
+from tfgauge.base.wording import joined, option, worded
+from tfgauge.core.backend import Signature
 from tfgauge.formats import input_order, repair, saved_training
-from tfgauge.formats.model import Model, Signature
+from tfgauge.formats.model import GraphModel
 from tfgauge.graphdef import proto_files
 from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import data_inputs, make_constant, make_node
@@ -22,17 +24,21 @@ _TRAIN_KEY = "__saved_model_train_op"
 
 
 def _choose_by_tags(
-    metas: list[MetaGraphDef], tags: list[str] | None
+    metas: list[MetaGraphDef], tags: Sequence[str] | None
 ) -> MetaGraphDef:
     if tags is None and len(metas) == 1:
         return metas[0]
     offered = {frozenset(meta.meta_info_def.tags): meta for meta in metas}
     wanted = frozenset(["serve"] if tags is None else tags)
     if wanted not in offered:
-        choices = [f"--tags {','.join(sorted(choice))}" for choice in offered]
+        choices = [
+            option(f"--tags {','.join(sorted(choice))}") for choice in offered
+        ]
         raise UserError(
-            "This model's graphs go by other tags. Pass "
-            f"{' or '.join(choices)}."
+            worded(
+                "This model's graphs go by other tags. Pass {choices}.",
+                choices=joined(" or ", choices),
+            )
         )
     return offered[wanted]
 
@@ -137,7 +143,7 @@ def _trainable(meta: MetaGraphDef) -> set[str] | None:
     return None
 
 
-def _note_keras_weights(model: Model, meta: MetaGraphDef) -> None:
+def _note_keras_weights(model: GraphModel, meta: MetaGraphDef) -> None:
     """Find the weights in Keras's list that no function of the model reads."""
     objects = meta.object_graph_def.nodes
     if not objects:
@@ -181,14 +187,16 @@ def _point_at_assets(meta: MetaGraphDef, folder: str) -> None:
             node.CopyFrom(make_constant(node.name, os.fsencode(path)))
 
 
-def load(path: str, tags: list[str] | None, train: bool = False) -> Model:
+def load(
+    path: str, tags: Sequence[str] | None, train: bool = False
+) -> GraphModel:
     """The file's graph. `tags` choose among those of a SavedModel."""
     parsed = proto_files.parse(path)
     is_saved_model = parsed.kind == "SavedModel"
     meta = _choose_by_tags(parsed.meta_graphs, tags if is_saved_model else None)
     _point_at_assets(meta, os.path.dirname(path))
 
-    model = Model(path, parsed.format, meta.graph_def, is_saved_model)
+    model = GraphModel(path, parsed.format, meta.graph_def, is_saved_model)
     model.trainable = _trainable(meta)
     _note_keras_weights(model, meta)
     for key, definition in sorted(meta.signature_def.items()):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError, name_a_few
+from tfgauge.base.wording import worded
 from tfgauge.checkpoints import locate, run_folders
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 from tfgauge.checkpoints.locate import MODEL_SUFFIXES
@@ -77,8 +78,12 @@ def _graph_of_checkpoint(
         if locate.files_ending(folder, suffixes):
             return Location(locate.only_file(folder, suffixes, "graph"), prefix)
     raise UserError(
-        f"{given} holds weights but no graph. Pass the .meta, SavedModel or "
-        "Keras file, and these weights as --model; checkpoint_sizes lists them."
+        worded(
+            "{given} holds weights but no graph. Pass the .meta, "
+            "SavedModel or Keras file, and these weights as {--model}; "
+            "checkpoint_sizes lists them.",
+            given=given,
+        )
     )
 
 
@@ -112,10 +117,9 @@ def find_graph(path: str, notes: list[str]) -> Location:
     return _graph_of_checkpoint(path, folder, prefix)
 
 
-def is_lite_model(path: str) -> bool:
-    """Any fault of the path is left for loading to report."""
+def kind_of_model(path: str) -> FileKind | None:
+    """None if the path has a fault, which is left for loading to report."""
     try:
-        found = find_graph(files.tidy(path), notes=[]).graph
-        return kind_of(found) is FileKind.TFLITE
+        return kind_of(find_graph(files.tidy(path), notes=[]).graph)
     except UserError:
-        return False
+        return None

@@ -1,39 +1,18 @@
-"""A Model is what every format is read as."""
+"""What every format but TFLite is read as: a graph, and what is known of it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
 from tfgauge.checkpoints.store import Store
+from tfgauge.core.backend import Signature
+from tfgauge.core.table import Stack
 from tfgauge.graphdef.nodes import GraphDef, Nodes
-from tfgauge.lite_files.contents import LiteFile
 
 ReadWeight = Callable[[], Array]
-
-
-class Frame(NamedTuple):
-    """A frame of the Python stack on which an op was made."""
-
-    file: str
-    line: int
-    function: str
-
-
-Stack = tuple[Frame, ...]  # outermost first
-
-
-@dataclasses.dataclass
-class Signature:
-    inputs: dict[str, str]  # the tensor of each key
-    outputs: dict[str, str]
-    shapes: dict[str, Shape] = field(default_factory=dict)  # by tensor
-    aliases: dict[str, str] = field(default_factory=dict)  # more keys, for -o
-    # A saved signature's inputs have no order. This gives the args and kwargs
-    # of the model's functions, from which input_order.find() may recover it.
-    functions: Callable[[], Iterable[Any]] | None = None
 
 
 @dataclasses.dataclass
@@ -83,7 +62,7 @@ class FitSettings:
 
 
 @dataclasses.dataclass
-class Model:
+class GraphModel:
     """A graph as its file has it, and what the file says about it."""
 
     path: str
@@ -95,7 +74,9 @@ class Model:
     train_ops: list[str] = field(default_factory=list)
     init_ops: list[str] = field(default_factory=list)
     restore_op: str = ""
-    lite: LiteFile | None = None  # a TFLite model has this, and no graph
+    # Python code may branch on a shape, so its graph holds only for the shapes
+    # that it was traced at. Given others, by input, this traces it again.
+    at_shapes: Callable[[Mapping[str, Shape]], "GraphModel"] | None = None
 
     # Its weights are in a file of tensors, or else in live variables.
     store: Store | None = None

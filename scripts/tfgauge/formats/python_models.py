@@ -4,8 +4,10 @@ import dataclasses
 from typing import Any
 
 from tfgauge.base.errors import UserError
+from tfgauge.core.backend import Signature
+from tfgauge.core.table import Frame, Stack
 from tfgauge.formats import live_tables, repair
-from tfgauge.formats.model import Frame, Model, ReadWeight, Signature, Stack
+from tfgauge.formats.model import GraphModel, ReadWeight
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Node, by_name, make_constant, make_node
 
@@ -53,9 +55,9 @@ def _stacks(graph: Any) -> dict[str, Stack]:
     return stacks
 
 
-def from_graph(graph: Any) -> Model:
+def from_graph(graph: Any) -> GraphModel:
     """A tf.Graph. It is copied, and never changed."""
-    model = Model("tf.Graph", "tf.Graph", graph.as_graph_def())
+    model = GraphModel("tf.Graph", "tf.Graph", graph.as_graph_def())
     trainable = graph.get_collection("trainable_variables")
     if trainable or graph.get_collection("variables"):
         model.trainable = {node_of(variable.name) for variable in trainable}
@@ -67,7 +69,7 @@ def from_graph(graph: Any) -> Model:
 # Functions.
 
 
-def _name_weights(model: Model, weights: list[KnownWeight]) -> None:
+def _name_weights(model: GraphModel, weights: list[KnownWeight]) -> None:
     taken = {node.name for node in model.graph.node}
     model.trainable = set()
     for weight in weights:
@@ -88,7 +90,7 @@ def _name_weights(model: Model, weights: list[KnownWeight]) -> None:
 
 
 def _bind_captures(
-    model: Model,
+    model: GraphModel,
     function_graph: Any,
     captured: list[Any],
     weights: list[KnownWeight],
@@ -141,13 +143,13 @@ def from_function(
     function_graph: Any,
     captured: list[Any],
     weights: list[KnownWeight] | None = None,
-) -> Model:
+) -> GraphModel:
     """A function's graph, and the tensors that it captured. Without `weights`,
     the graph's own variables are used."""
     if weights is None:
         weights = [known_weight(each) for each in function_graph.variables]
     graph = function_graph.as_graph_def(add_shapes=True)
-    model = Model(function_graph.name, "tf.function", graph)
+    model = GraphModel(function_graph.name, "tf.function", graph)
     _name_weights(model, weights)
     _bind_captures(model, function_graph, captured, weights)
     model.signatures["call"] = _function_signature(
@@ -158,7 +160,7 @@ def from_function(
     return model
 
 
-def from_object(thing: Any) -> Model:
+def from_object(thing: Any) -> GraphModel:
     """A tf.Graph or a function; None is the default graph."""
     import tensorflow as tf
 

@@ -3,7 +3,7 @@
 import itertools
 
 from tfgauge.base.errors import UserError
-from tfgauge.formats.model import Model
+from tfgauge.formats.model import GraphModel
 from tfgauge.graphdef import walk
 from tfgauge.graphdef.nodes import GraphDef, Node, Nodes, by_name
 
@@ -45,7 +45,7 @@ def _finish_freezing(nodes: Nodes, node: Node) -> None:
         node.attr.pop("use_locking", None)
 
 
-def repair(model: Model) -> None:
+def repair(model: GraphModel) -> None:
     """Change the model's graph in place. Its pins go to model.devices."""
     graph = model.graph
     nodes = by_name(graph)

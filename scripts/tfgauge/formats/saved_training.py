@@ -13,8 +13,9 @@ from typing import Any
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged
 from tfgauge.checkpoints import encoding
+from tfgauge.core.backend import Signature
 from tfgauge.formats import input_order
-from tfgauge.formats.model import Model, Signature
+from tfgauge.formats.model import GraphModel
 from tfgauge.graphdef.names import tensor_name
 from tfgauge.graphdef.nodes import attr, data_inputs, make_node
 from tfgauge.graphdef.proto_files import MetaGraphDef
@@ -34,7 +35,7 @@ def _output_names(output_layers: Any) -> list[str]:
     return [layer_name for layer_name, *_ in output_layers]
 
 
-def _read_fit_settings(model: Model) -> None:
+def _read_fit_settings(model: GraphModel) -> None:
     path = os.path.join(os.path.dirname(model.path), "keras_metadata.pb")
     if not files.is_file(path):
         return
@@ -113,7 +114,9 @@ def _arguments(saved: Any, signature: Signature) -> list[str] | None:
     return [signature.inputs[name] for name in names]
 
 
-def _output_keys(saved: Any, model: Model, signature: Signature) -> list[str]:
+def _output_keys(
+    saved: Any, model: GraphModel, signature: Signature
+) -> list[str]:
     returned = input_order.decoded(saved.output_signature)
     if isinstance(returned, dict):
         return sorted(returned)
@@ -122,7 +125,9 @@ def _output_keys(saved: Any, model: Model, signature: Signature) -> list[str]:
     return list(signature.outputs)
 
 
-def _call_in_training_mode(model: Model, meta: MetaGraphDef, name: str) -> bool:
+def _call_in_training_mode(
+    model: GraphModel, meta: MetaGraphDef, name: str
+) -> bool:
     """Point the signature's outputs at a call of this function, if it fits."""
     signature = model.signatures[_USUAL_SIGNATURE]
     saved = meta.object_graph_def.concrete_functions[name]
@@ -152,7 +157,7 @@ def _call_in_training_mode(model: Model, meta: MetaGraphDef, name: str) -> bool:
     return True
 
 
-def add_to(model: Model, meta: MetaGraphDef) -> None:
+def add_to(model: GraphModel, meta: MetaGraphDef) -> None:
     _read_fit_settings(model)
     if _USUAL_SIGNATURE not in model.signatures:
         return

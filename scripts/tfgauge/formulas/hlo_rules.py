@@ -1,12 +1,18 @@
 """What XLA's instructions cost, by the rules of equivalent TensorFlow ops."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tfgauge.base.data_types import is_float_or_complex
 from tfgauge.base.shapes import Shape
 from tfgauge.formulas import rules
-from tfgauge.formulas.rules import Cost, Unknown
+from tfgauge.formulas.product_rules import (
+    as_convolution,
+    as_general_product,
+    as_transposed_convolution,
+)
+from tfgauge.formulas.rules import Cost, NeedsRun, Unknown
 from tfgauge.xla.compiling import arrays_of
 from tfgauge.xla.inlining import Step
 
@@ -83,7 +89,7 @@ def _sizes(instruction: Any) -> tuple[int, ...]:
     """Of its result, or of the first one."""
     _, shape = arrays_of(instruction.shape)[0]
     if shape is None:
-        raise Unknown(rules.UNKNOWN_SHAPE)
+        raise NeedsRun(rules.UNKNOWN_SHAPE)
     return shape
 
 
@@ -95,9 +101,13 @@ def _like(
 
 
 def _dot(step: Step) -> Cost:
-    axes = step.instruction.dot_dimension_numbers.lhs_contracting_dimensions
-    inner = math.prod(_sizes(step.operands[0])[axis] for axis in axes)
-    return _like("MatMul", step, [(inner,)])
+    axes = step.instruction.dot_dimension_numbers
+    return as_general_product(
+        _sizes(step.operands[0]),
+        math.prod(_sizes(step.instruction)),
+        axes.lhs_batch_dimensions,
+        axes.lhs_contracting_dimensions,
+    )
 
 
 def _is_transposed_at_stride_1(step: Step) -> bool:
@@ -127,22 +137,32 @@ def _convolution(step: Step) -> Cost:
     inputs = [image[axis] for axis in axes.input_spatial_dimensions]
     outputs = [made[axis] for axis in axes.output_spatial_dimensions]
     taps = [side.size for side in sides]
-    channels = math.prod(kernel) // max(1, math.prod(taps))
-    # The MACs for one position and one tap of the kernel.
-    macs_per_tap = made[axes.output_batch_dimension] * channels
-
-    if any(side.base_dilation > 1 for side in sides):
-        # A kernel's gradient has an image in the place of the kernel.
-        is_kernel_gradient = any(
-            output <= (size - 1) * side.base_dilation < side.size
-            for size, output, side in zip(inputs, outputs, sides, strict=True)
+    batch = made[axes.output_batch_dimension]
+    taken = kernel[axes.kernel_input_feature_dimension]
+    filters = kernel[axes.kernel_output_feature_dimension]
+    is_dilated = any(side.base_dilation > 1 for side in sides)
+    is_transposed = is_dilated or (
+        _is_transposed_at_stride_1(step)
+        and math.prod(inputs) < math.prod(outputs)
+    )
+    if not is_transposed:
+        groups = instruction.feature_group_count or 1
+        return as_convolution(
+            (batch, *inputs, groups * taken),
+            (*taps, taken, filters),
+            (batch, *outputs, filters),
+            is_depthwise=groups > 1 and taken == 1,
         )
-        others = outputs if is_kernel_gradient else taps
-        return Cost(macs=macs_per_tap * math.prod(inputs) * math.prod(others))
-    positions = math.prod(outputs)
-    if _is_transposed_at_stride_1(step):
-        positions = min(positions, math.prod(inputs))
-    return Cost(macs=macs_per_tap * positions * math.prod(taps))
+    # A kernel's gradient has an image in the place of the kernel.
+    is_kernel_gradient = is_dilated and any(
+        output <= (size - 1) * side.base_dilation < side.size
+        for size, output, side in zip(inputs, outputs, sides, strict=True)
+    )
+    return as_transposed_convolution(
+        (batch, *inputs, taken),
+        (*(outputs if is_kernel_gradient else taps), filters, taken),
+        (batch, *(taps if is_kernel_gradient else outputs), filters),
+    )
 
 
 def _reduce_window(step: Step) -> Cost:
@@ -158,8 +178,9 @@ def _reduce_window(step: Step) -> Cost:
         for side, size in long_sides
     )
     if is_running:
-        return _like("Cumsum", step, [])
-    return _like("MaxPool", step, [], ksize=[side.size for side in sides])
+        return _like("Cumsum", step, [_sizes(step.operands[0])])
+    window = [side.size for side in sides]
+    return _like("MaxPool", step, [_sizes(step.operands[0])], ksize=window)
 
 
 def _fft(step: Step) -> Cost:
@@ -167,7 +188,7 @@ def _fft(step: Step) -> Cost:
     transforms = math.prod(_sizes(step.instruction)[: -len(lengths)])
     is_real = step.instruction.fft_type >= 2  # RFFT or IRFFT
     shape = (transforms, math.prod(lengths))
-    return rules.cost_as("IRFFT" if is_real else "FFT", (), (shape,), {})
+    return rules.cost_as("IRFFT" if is_real else "FFT", (shape,), (shape,), {})
 
 
 def _sort(step: Step) -> Cost:
@@ -200,28 +221,43 @@ def is_free(step: Step, computations: dict[int, Any]) -> bool:
     return op_type in _FREE or (is_on_integers and not is_custom)
 
 
-def cost_of(step: Step) -> Cost:
-    """Of one execution of an instruction that is not free."""
+def _operands(step: Step) -> list[Shape]:
+    return [_sizes(operand) for operand in step.operands]
+
+
+def _scatter(step: Step) -> Cost:
+    operands = _operands(step)
+    return _like("TensorScatterAdd", step, [*operands[:2], operands[-1]])
+
+
+def _pool_gradient(step: Step) -> Cost:
+    window = [side.size for side in step.instruction.window.dimensions]
+    return _like("MaxPoolGrad", step, _operands(step), ksize=window)
+
+
+_FORMULAS: dict[str, Callable[[Step], Cost]] = {
+    "dot": _dot,
+    "convolution": _convolution,
+    "reduce": lambda step: _like("Sum", step, _operands(step)),
+    "reduce-window": _reduce_window,
+    "scatter": _scatter,
+    "select-and-scatter": _pool_gradient,
+    "fft": _fft,
+    "sort": _sort,
+}
+
+
+def formula_for(
+    step: Step, computations: dict[int, Any]
+) -> Callable[[object], Cost] | None:
+    """None if the instruction is free. Raises Unknown if it has no rule."""
+    if is_free(step, computations):
+        return None
     op_type = type_of(step.instruction)
-    inputs: list[Shape] = [_sizes(operand) for operand in step.operands]
     if op_type in _SAME_AS:
-        return _like(_SAME_AS[op_type], step, inputs)
-    if op_type == "reduce":
-        return _like("Sum", step, inputs)
-    if op_type == "scatter":
-        return _like("TensorScatterAdd", step, [None, None, inputs[-1]])
-    if op_type == "select-and-scatter":
-        window = [side.size for side in step.instruction.window.dimensions]
-        return _like("MaxPoolGrad", step, inputs, ksize=window)
-    formulas = {
-        "dot": _dot,
-        "convolution": _convolution,
-        "reduce-window": _reduce_window,
-        "fft": _fft,
-        "sort": _sort,
-    }
-    if op_type in formulas:
-        return formulas[op_type](step)
+        return lambda shapes: _like(_SAME_AS[op_type], step, _operands(step))
+    if op_type in _FORMULAS:
+        return lambda shapes: _FORMULAS[op_type](step)
     if step.opcode == "custom-call":
         raise Unknown("it runs code that is not in the module")
     raise Unknown("there is no rule for this op")

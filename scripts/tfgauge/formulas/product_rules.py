@@ -4,9 +4,10 @@ import itertools
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from tfgauge.formulas import op_lists
-from tfgauge.formulas.rules import Cost, Op, Unknown, rule
+from tfgauge.formulas.rules import Cost, Op, Unknown, cost_as, rule
 
 _FUSED_STEP_FLOPS = op_lists.ELEMENTWISE | {"FusedBatchNorm": 2}
 
@@ -234,3 +235,64 @@ def cudnn_rnn(op: Op) -> Cost:
         macs=first.macs + (layer_count - 1) * later.macs,
         other=first.other + (layer_count - 1) * later.other,
     )
+
+
+# Another format's products, put as TensorFlow's ops would have them. A user's
+# rule for one of those then sees the shapes that it expects.
+
+Sizes = tuple[int, ...]
+
+
+def as_matmul(batch: Sizes, rows: int, inner: int, columns: int) -> Cost:
+    inputs = ((*batch, rows, inner), (*batch, inner, columns))
+    outputs = ((*batch, rows, columns),)
+    return cost_as("BatchMatMulV2" if batch else "MatMul", inputs, outputs, {})
+
+
+def as_general_product(
+    first: Sizes,
+    made: int,
+    batch_axes: Iterable[int],
+    summed_axes: Iterable[int],
+) -> Cost:
+    """XLA's product, of which the first operand has these axes. It makes so
+    many elements."""
+    batch = tuple(first[axis] for axis in batch_axes)
+    inner = math.prod(first[axis] for axis in summed_axes)
+    rows = math.prod(first) // max(1, math.prod(batch) * inner)
+    columns = made // max(1, math.prod(batch) * rows)
+    return as_matmul(batch, rows, inner, columns)
+
+
+def _in_two_dimensions(shape: Sizes, at: int) -> Sizes:
+    """TensorFlow does a convolution in one dimension at a height of 1."""
+    ones = (1,) * max(0, 4 - len(shape))
+    return (*shape[:at], *ones, *shape[at:])
+
+
+def as_convolution(
+    image: Sizes, kernel: Sizes, made: Sizes, is_depthwise: bool = False
+) -> Cost:
+    """Channels come last, and a kernel ends with those that it takes and makes.
+    A depthwise one takes 1."""
+    image = _in_two_dimensions(image, at=1)
+    kernel = _in_two_dimensions(kernel, at=0)
+    op_type = "Conv2D" if len(image) == 4 else "Conv3D"
+    if is_depthwise and op_type == "Conv2D":
+        op_type = "DepthwiseConv2dNative"
+        kernel = (*kernel[:-2], image[-1], made[-1] // image[-1])
+    outputs = (_in_two_dimensions(made, at=1),)
+    return cost_as(op_type, (image, kernel), outputs, {})
+
+
+def as_transposed_convolution(image: Sizes, kernel: Sizes, made: Sizes) -> Cost:
+    """Its kernel ends with the channels that it makes and those it takes."""
+    made = _in_two_dimensions(made, at=1)
+    inputs = (
+        (len(made),),
+        _in_two_dimensions(kernel, at=0),
+        _in_two_dimensions(image, at=1),
+    )
+    is_2d = len(made) == 4
+    op_type = "Conv2DBackpropInput" if is_2d else "Conv3DBackpropInputV2"
+    return cost_as(op_type, inputs, (made,), {})

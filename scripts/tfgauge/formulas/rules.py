@@ -5,11 +5,10 @@ tfgauge's own are in the files that end in _rules.py.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfgauge.base.data_types import (
@@ -37,7 +36,10 @@ class Unknown(Exception):
     """A rule needs something that is not known. The message says what."""
 
 
-# Why an op is uncounted, in the two cases that a run can resolve.
+class NeedsRun(Unknown):
+    """What is not known is something that a run would show."""
+
+
 UNKNOWN_SHAPE = "a shape is known only at run time"
 UNKNOWN_RUNS = "how often it runs is known only at run time"
 
@@ -45,7 +47,7 @@ UNKNOWN_RUNS = "how often it runs is known only at run time"
 def _known(shapes: tuple[Shape, ...], index: int) -> tuple[int, ...]:
     shape = shapes[index] if index < len(shapes) else None
     if shape is None:
-        raise Unknown(UNKNOWN_SHAPE)
+        raise NeedsRun(UNKNOWN_SHAPE)
     return shape
 
 
@@ -90,7 +92,7 @@ class Op:
         """The values of a small input. Name it as `reads` in @rule."""
         value = self._value(index)
         if value is None:
-            raise Unknown("its cost depends on the value of an input")
+            raise NeedsRun("its cost depends on the value of an input")
         return value
 
 
@@ -155,17 +157,6 @@ def cost_as(
 ) -> Cost:
     """What TensorFlow's op of this type would cost."""
     return RULES[op_type].formula(PlainOp(op_type, inputs, outputs, attrs.get))
-
-
-@contextlib.contextmanager
-def temporary() -> Iterator[None]:
-    """Rules that are registered in this block end with it."""
-    before = dict(RULES)
-    try:
-        yield
-    finally:
-        RULES.clear()
-        RULES.update(before)
 
 
 def _is_arithmetic_type(dtype: int) -> bool:

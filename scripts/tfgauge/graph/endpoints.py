@@ -1,54 +1,33 @@
 """From the names that a user gives to a signature and to a graph's tensors."""
 
+import re
+
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
-from tfgauge.formats.model import Model, Signature
+from tfgauge.base.wording import Message, worded
+from tfgauge.core.backend import Signature
+from tfgauge.core.feed_plans import Feed
+from tfgauge.core.request import ParsedRequest, Purpose
+from tfgauge.formats import input_order
+from tfgauge.formats.model import GraphModel
 from tfgauge.graph import table_init
-from tfgauge.graph.job import Job, Request
 from tfgauge.graphdef import inline, walk
 from tfgauge.graphdef.inline import FlatGraph
 from tfgauge.graphdef.names import canonical, node_of, split_tensor
 from tfgauge.graphdef.nodes import by_name, output_dtypes
 from tfgauge.graphdef.op_types import op_def
 
-_USUAL_SIGNATURES = ("serving_default", "predict", "serve", "default")
-
-
-def choose_signature(model: Model, request: Request) -> str | None:
-    """The key of the signature asked for, or of the one sensible choice."""
-    keys = list(model.signatures)
-    if request.signature in keys:
-        return request.signature
-    if model.layers and request.signature in _USUAL_SIGNATURES:
-        return keys[0]  # which is what an export of it would have
-    if request.signature is not None:
-        offer = f"It has {name_a_few(keys, 20)}." if keys else "It has none."
-        raise UserError(
-            f"{model.path} has no signature {request.signature}. {offer}"
-        )
-    for key in _USUAL_SIGNATURES:
-        if key in keys:
-            return key
-    if len(keys) > 1 and not request.outputs:
-        raise UserError(
-            f"{model.path} has several signatures and no default. Pass "
-            f"--signature with one of {name_a_few(keys, 20)}."
-        )
-    return keys[0] if len(keys) == 1 else None
-
 
 def flatten(
-    model: Model,
-    request: Request,
+    model: GraphModel,
+    asked: ParsedRequest,
     signature: Signature,
     keep_flow: bool = False,
 ) -> FlatGraph:
     """The model's graph with its calls inlined, less its other signatures."""
     nodes = by_name(model.graph)
     if signature.outputs:
-        named = [*request.outputs, *model.train_ops]
-        for spec in request.feeds + request.values:
-            named.append(spec.partition("=")[0])
-        named += [example.name for example in request.examples]
+        named = [*asked.outputs, *model.train_ops, *asked.shapes, *asked.values]
+        named += [example.name for example in asked.examples]
         roots = [
             *signature.outputs.values(),
             *signature.inputs.values(),
@@ -58,7 +37,8 @@ def flatten(
             *table_init.possible_roots(nodes, model.init_ops),
         ]
         nodes = walk.prune(nodes, roots)
-    keep_compiled = request.keep_compiled and not request.train
+    is_timed_whole = asked.purpose in (Purpose.LATENCY, Purpose.SERVING)
+    keep_compiled = is_timed_whole and not asked.train
     return inline.flatten(model.graph, nodes, keep_compiled, keep_flow)
 
 
@@ -75,8 +55,11 @@ def resolve(name: str, keys: dict[str, str], flat: FlatGraph) -> str:
     if node_name not in flat.nodes:
         hint = did_you_mean(node_name, [*keys, *flat.nodes])
         raise UserError(
-            f"The graph has no tensor or op named {name}."
-            f"{hint or ' Try --list_io.'}"
+            worded(
+                "The graph has no tensor or op named {name}.{hint}",
+                name=name,
+                hint=hint or Message(" Try --list_io.", with_arguments=""),
+            )
         )
     node = flat.nodes[node_name]
     count = len(output_dtypes(node))
@@ -100,10 +83,35 @@ def resolve_outputs(
     return list(dict.fromkeys(fetches))
 
 
-def are_whole(job: Job, signature: Signature, flat: FlatGraph) -> bool:
-    """Does the job compute all the signature's outputs, from its inputs?"""
+def are_whole(
+    fetches: list[str], feeds: list[Feed], signature: Signature, flat: FlatGraph
+) -> bool:
+    """Are those all the signature's outputs, and these among its inputs?"""
     outputs = resolve_outputs(list(signature.outputs), signature, flat)
     inputs = {node_of(tensor) for tensor in signature.inputs.values()}
-    return set(outputs) <= set(job.fetches) and all(
-        feed.node in inputs for feed in job.feeds
+    return set(outputs) <= set(fetches) and all(
+        feed.node in inputs for feed in feeds
     )
+
+
+def _in_natural_order(name: str) -> list[tuple[int, str]]:
+    """So that input_2 comes before input_10."""
+    parts = re.split(r"(\d+)", name)
+    return [
+        (int(part), "") if part.isdecimal() else (-1, part) for part in parts
+    ]
+
+
+def in_order_of_a_list(signature: Signature, names: list[str]) -> list[str]:
+    if signature.functions is None or len(names) == 1:
+        return names
+    if order := input_order.find(names, signature.functions()):
+        return order
+    numbered = sorted(names, key=_in_natural_order)
+    stems = {re.sub(r"[\d_]", "", name) for name in names}
+    if len(stems) > 1:
+        raise UserError(
+            "This model's inputs have names and no order. Give them as a "
+            f"dictionary: {name_a_few(numbered, 8)}."
+        )
+    return numbered

@@ -1,12 +1,11 @@
 """Values for an input that the user left open, made up to suit their use."""
 
 import re
-from typing import NamedTuple
 
 from tfgauge.base import data_types
-from tfgauge.base.data_types import dtype_name, is_float, is_float_or_complex
+from tfgauge.base.data_types import dtype_name, is_float
 from tfgauge.base.shapes import element_count, shape_of
-from tfgauge.graph.job import Draw, Feed
+from tfgauge.core.feed_plans import Feed, MadeUp, always
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import (
     Node,
@@ -30,16 +29,6 @@ MOVES = {
 
 # Keras 3 wraps negative ids around with a select.
 _KEEP_IDS = MOVES | {"Select", "SelectV2"}
-
-
-class MadeUp(NamedTuple):
-    note: str  # for the report
-    draw: Draw
-
-
-def always(value: object) -> Draw:
-    """A Draw of a fixed value."""
-    return lambda rng: value
 
 
 # Training switches and dropout.
@@ -161,15 +150,16 @@ def _example(nodes: Nodes, parser: Node) -> bytes:
     return bytes(example.SerializeToString(deterministic=True))
 
 
-def _strings(nodes: Nodes, uses: list[Use]) -> MadeUp:
+def _examples(nodes: Nodes, uses: list[Use]) -> MadeUp | None:
     examples = [
         _example(nodes, user)
         for user, _ in uses
         if re.match("Parse(Single)?Example", user.op)
     ]
-    if examples:  # serialized messages merge when they are joined
-        return MadeUp("made-up tf.Examples", always(b"".join(examples)))
-    return MadeUp("all '1'", always(b"1"))
+    if not examples:
+        return None
+    # Serialized messages merge when they are joined.
+    return MadeUp("made-up tf.Examples", always(b"".join(examples)))
 
 
 # Numbers.
@@ -207,33 +197,12 @@ def _ids(feed: Feed, vocabulary_size: int) -> MadeUp:
     )
 
 
-def _whole_number(feed: Feed, sequence_length: int) -> int:
-    if re.search(r"len(gth)?s?\b|length", feed.name, re.I):
-        return sequence_length
-    return 0 if feed.shape else 1
-
-
-def make_up(
-    nodes: Nodes, users: Users, feed: Feed, ones: bool, sequence_length: int
-) -> MadeUp:
-    """Values that fit the input. With `ones`, floats are 1 and not random."""
-    uses = walk.final_uses(users, feed.node, MOVES)
+def to_suit_its_use(nodes: Nodes, users: Users, feed: Feed) -> MadeUp | None:
+    """tf.Examples or ids, if that is what the graph takes this input for."""
     if feed.dtype == data_types.STRING:
-        return _strings(nodes, uses)
+        return _examples(nodes, walk.final_uses(users, feed.node, MOVES))
     if feed.dtype == data_types.BOOL:
-        is_mask = bool(feed.shape)  # and else a switch
-        return MadeUp("all true" if is_mask else "all false", always(is_mask))
+        return None
     lookups = walk.final_uses(users, feed.node, _KEEP_IDS)
-    if vocabulary_size := _vocabulary_size(nodes, lookups):
-        return _ids(feed, vocabulary_size)
-    is_real = is_float_or_complex(feed.dtype)
-    if "mask" in feed.name.lower() or (is_real and ones):
-        return MadeUp("all 1", always(1))
-    if is_real:
-        return MadeUp("random", lambda rng: rng.random(feed.shape, "float32"))
-    if dtype_name(feed.dtype) == "uint8":  # an image
-        return MadeUp(
-            "random", lambda rng: rng.integers(0, 256, feed.shape, "uint8")
-        )
-    value = _whole_number(feed, sequence_length)
-    return MadeUp(f"all {value}", always(value))
+    vocabulary_size = _vocabulary_size(nodes, lookups)
+    return _ids(feed, vocabulary_size) if vocabulary_size else None

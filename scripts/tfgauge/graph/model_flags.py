@@ -1,12 +1,14 @@
 """The flags that mean the same in every script that runs a graph."""
 
-from collections.abc import Iterable
+import runpy
+from collections.abc import Iterable, Sequence
 
 from absl import flags
 
-from tfgauge.base import flag_syntax, shared_flags, tf_logs
-from tfgauge.base.errors import UserError, name_a_few
-from tfgauge.graph.job import Request
+from tfgauge.base import cli, files, flag_syntax, shared_flags, tf_logs
+from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.core import pricing
+from tfgauge.core.request import Request
 
 MOST_THREADS = 4096
 INTER_OP_HELP = "Ops that run at once; 0 is TensorFlow's choice."
@@ -131,7 +133,8 @@ def define(into: flags.FlagValues) -> None:
 
 
 def define_run_settings(into: flags.FlagValues) -> None:
-    """For a script that runs its graph in one way. thread_bench takes lists."""
+    """For a script that counts a model, and runs it in one way. thread_bench
+    takes lists."""
     flags.DEFINE_integer(
         "batch_size",
         None,
@@ -151,6 +154,12 @@ def define_run_settings(into: flags.FlagValues) -> None:
             upper_bound=MOST_THREADS,
             flag_values=into,
         )
+    flags.DEFINE_string(
+        "rules",
+        None,
+        "A Python file that registers op rules.",
+        flag_values=into,
+    )
     flags.DEFINE_bool(
         "cpu",
         False,
@@ -181,10 +190,19 @@ def _model_path(
     raise UserError("Pass a model's path. See --help.")
 
 
+def _load_rules(path: str) -> None:
+    try:
+        runpy.run_path(files.tidy(path))
+    except (Exception, SystemExit) as error:
+        raise UserError(
+            f"--rules {path} failed: {first_line(error)}."
+        ) from None
+
+
 def read_request(
     given: flags.FlagValues, paths: Iterable[str | None], optional: bool = False
 ) -> Request:
-    """What the flags of define() ask for.
+    """What these flags ask for. Those for logs and rules take effect now.
 
     `paths` are the places that may name the model. If it is `optional` and
     none does, the request's path is empty.
@@ -192,7 +210,7 @@ def read_request(
     path = _model_path(paths, given.model, optional)
     if not given.tf_logs:
         tf_logs.silence()
-    return Request(
+    request = Request(
         path=path,
         weights=None if given.model == path else given.model,
         feeds=given.feed,
@@ -211,10 +229,25 @@ def read_request(
         optimizer=given.optimizer,
     )
 
+    if "cpu" in given:  # they are those of define_run_settings()
+        request.cpu_only = given.cpu
+        request.batch_size = given.batch_size
+        request.inter_op_threads = given.inter_op_threads
+        request.intra_op_threads = given.intra_op_threads
+        if given.rules:
+            _load_rules(given.rules)
+    return request
 
-def read_run_settings(given: flags.FlagValues, request: Request) -> None:
-    """Add what the flags of define_run_settings() ask for."""
-    request.cpu_only = given.cpu
-    request.batch_size = given.batch_size
-    request.inter_op_threads = given.inter_op_threads
-    request.intra_op_threads = given.intra_op_threads
+
+def run_command(
+    command: cli.Command,
+    defined: flags.FlagValues,
+    docstring: str,
+    argv: Sequence[str] | None,
+    most_paths: float = 1,
+) -> int:
+    """cli.run(), for a script with these flags. Its --rules end with it."""
+    with pricing.temporary_rules():
+        return cli.run(
+            command, defined, docstring, argv, guard=True, most_paths=most_paths
+        )

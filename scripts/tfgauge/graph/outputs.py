@@ -12,11 +12,14 @@ from typing import NamedTuple
 
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.base.reach import reach
+from tfgauge.base.wording import worded
 from tfgauge.checkpoints.graph_constants import is_weight_type
-from tfgauge.formats.model import Model, Signature
+from tfgauge.core.backend import Signature
+from tfgauge.core.request import ParsedRequest, Purpose
+from tfgauge.formats.model import GraphModel
 from tfgauge.graph import inputs
 from tfgauge.graph.data_flow import Flow
-from tfgauge.graph.job import Job, Request
+from tfgauge.graph.job import GraphJob
 from tfgauge.graph.stages import Stages, is_all_model
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.inline import FlatGraph
@@ -32,6 +35,7 @@ from tfgauge.graphdef.nodes import (
     declared_shape,
 )
 from tfgauge.graphdef.trace_names import TraceNames
+from tfgauge.run import traces
 
 _STORED = {"Const", "ReadVariableOp", *op_types.VARIABLES}
 _SAVER_OP = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
@@ -212,44 +216,51 @@ def _ends_of_training(nodes: Nodes) -> list[str]:
 
 
 def choose(
-    model: Model,
-    request: Request,
+    model: GraphModel,
+    asked: ParsedRequest,
     signature_key: str | None,
     signature: Signature,
     flat: FlatGraph,
 ) -> Choice:
     """The outputs that were asked for, or else the most sensible ones."""
     nodes = flat.nodes
-    if request.outputs:
-        return Choice(request.outputs, "")
+    if asked.outputs:
+        return Choice(list(asked.outputs), "")
     declared = list(signature.outputs)
     train_ops = [name for name in model.train_ops if name in nodes]
-    if request.train and not train_ops and not declared:
+    if asked.train and not train_ops and not declared:
         train_ops = _ends_of_training(nodes)
         if train_ops:
-            return Choice(train_ops, "the graph's updates; -o picks others")
-    if (request.train_op or request.train) and train_ops:
-        note = "the train_op collection; --fetch picks others"
+            return Choice(
+                train_ops, worded("the graph's updates; {-o} picks others")
+            )
+    if (asked.purpose is Purpose.COST_ANALYSIS or asked.train) and train_ops:
+        note = worded("the train_op collection; {--fetch} picks others")
         return Choice(train_ops + declared, note)
     if declared:
         is_one_of_several = len(model.signatures) > 1
         note = f"signature {signature_key}" if is_one_of_several else ""
         return Choice(declared, note)
-    if request.whole_graph:
+    if asked.purpose is Purpose.VIEWS:
         chores = housekeeping(nodes)
         ops = ["^" + name for name in nodes if name not in chores]
         return Choice(ops, "the whole graph")
-    if request.recorded is not None:
+    if asked.run_meta is not None:
         names = TraceNames(nodes, flat.call_paths)
-        ran = {names.node_named(traced) for traced in request.recorded}
+        executions = traces.executions(asked.run_meta)
+        ran = {names.node_named(node_of(each.name)) for each in executions}
         ops = ["^" + name for name in nodes if name in ran]
         if not ops:
             raise UserError("The recorded run has no op of this graph.")
         return Choice(ops, "what the recorded run computed")
     walk.check_edges(nodes)  # or a piece of it would pass for the whole
     if predictions := likely(nodes):
-        return Choice(predictions, "picked from the graph; -o picks others")
-    raise UserError("No output stands out in this graph. Name one with -o.")
+        return Choice(
+            predictions, worded("picked from the graph; {-o} picks others")
+        )
+    raise UserError(
+        worded("No output stands out in this graph. Name one with {-o}.")
+    )
 
 
 def _behind_layers(nodes: Nodes) -> set[str]:
@@ -267,11 +278,11 @@ def _behind_layers(nodes: Nodes) -> set[str]:
     return reach(layers, sources)
 
 
-def warn_of_unused_weights(job: Job) -> None:
-    """Outputs that were chosen for the user may leave part of the model out."""
+def unused_weights(job: GraphJob) -> list[str]:
+    """A warning, if outputs that we chose leave part of the model out."""
     trainable = job.model.trainable
-    if job.request.outputs or not trainable:
-        return
+    if job.asked.outputs or not trainable:
+        return []
     handles = {
         attr(node, "shared_name")
         for node in job.nodes.values()
@@ -288,8 +299,13 @@ def warn_of_unused_weights(job: Job) -> None:
         and is_weight_type(declared_dtype(node))
         and declared_shape(node)  # a scalar is a step or a learning rate
     ]
-    if unused:
-        job.warnings.append(
-            f"These outputs leave {len(unused)} trainable weight(s) unused, "
-            f"and so uncounted: {name_a_few(unused, 3)}. -o picks others."
+    if not unused:
+        return []
+    return [
+        worded(
+            "These outputs leave {count} trainable weight(s) unused, and "
+            "so uncounted: {names}. {-o} picks others.",
+            count=len(unused),
+            names=name_a_few(unused, 3),
         )
+    ]

@@ -2,10 +2,10 @@
 
 import os
 import re
+from typing import NamedTuple
 
 from tfgauge.base import data_types, files
-from tfgauge.formats.model import Model
-from tfgauge.graph.job import Job
+from tfgauge.formats.model import GraphModel
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor, tensor_name
 from tfgauge.graphdef.nodes import (
@@ -35,7 +35,7 @@ def _table_fillers(nodes: Nodes) -> list[Node]:
 
 
 def possible_roots(nodes: Nodes, init_ops: list[str]) -> list[str]:
-    """The nodes of a model's graph that attach() may need."""
+    """The nodes of a model's graph that setup_for() may need."""
     roots = [name for name in init_ops if name in nodes]
     return roots + [filler.name for filler in _table_fillers(nodes)]
 
@@ -59,7 +59,7 @@ def _fill_with_nothing(nodes: Nodes, filler: Node) -> list[Node]:
     return [*entry, replacement]
 
 
-def _find_vocabulary(model: Model, written: str) -> str | None:
+def _find_vocabulary(model: GraphModel, written: str) -> str | None:
     """A table's file: where the graph says, or else beside the model."""
     folder = os.path.dirname(model.path)
     name = re.split(r"[\\/]", written)[-1]
@@ -69,21 +69,21 @@ def _find_vocabulary(model: Model, written: str) -> str | None:
     return next(filter(files.is_file, places), None)
 
 
-def _fill_from_here(job: Job, nodes: Nodes, filler: Node) -> list[Node]:
+def _fill_from_here(
+    model: GraphModel, nodes: Nodes, filler: Node, notes: list[str]
+) -> list[Node]:
     """Nodes to take the place of a filler that reads its author's disk."""
     value = walk.const_value(nodes, filler.input[1])
     if value is None:
         return []
     written = os.fsdecode(value.item())
-    if found := _find_vocabulary(job.model, written):
+    if found := _find_vocabulary(model, written):
         path = make_constant(f"{filler.name}/path", os.fsencode(found))
         inputs = [filler.input[0], path.name, *filler.input[2:]]
         return [path, rewired(filler, inputs)]
     if files.is_remote(written):
         return []  # the safety check names it
-    job.warnings.append(
-        f"The vocabulary {written} is missing; its table is empty."
-    )
+    notes.append(f"The vocabulary {written} is missing; its table is empty.")
     return _fill_with_nothing(nodes, filler)
 
 
@@ -97,8 +97,14 @@ def _can_run(nodes: Nodes, root: str) -> bool:
     )
 
 
-def _choose_fillers(job: Job, nodes: Nodes, init_ops: list[str]) -> list[str]:
-    """One filler for each of the job's tables; the model's own init ops are
+def _choose_fillers(
+    model: GraphModel,
+    own: Nodes,
+    nodes: Nodes,
+    init_ops: list[str],
+    notes: list[str],
+) -> list[str]:
+    """One filler for each table in the job's `own` nodes. The init ops' are
     preferred. Those that read a file are rewritten in `nodes`."""
     in_init_ops = walk.prune(nodes, init_ops)
     fillers = _table_fillers(nodes)
@@ -106,23 +112,30 @@ def _choose_fillers(job: Job, nodes: Nodes, init_ops: list[str]) -> list[str]:
     chosen: dict[str, str] = {}  # by table
     for filler in fillers:
         table = node_of(walk.origin(nodes, filler.input[0]))
-        is_wanted = table in job.nodes and filler.name not in job.nodes
+        is_wanted = table in own and filler.name not in own
         is_first = is_wanted and table not in chosen
         if filler.name not in in_init_ops and not is_first:
             continue
         if "TextFile" in filler.op:
-            for node in _fill_from_here(job, nodes, filler):
+            for node in _fill_from_here(model, nodes, filler, notes):
                 nodes[node.name] = node
         if is_wanted and _can_run(nodes, filler.name):
             chosen[table] = filler.name
     return list(chosen.values())
 
 
-def attach(job: Job, whole_graph: Nodes) -> None:
-    """Set job.setup and job.setup_ops."""
+class Setup(NamedTuple):
+    nodes: Nodes
+    ops: list[str]
+    warnings: list[str]
+
+
+def setup_for(model: GraphModel, own: Nodes, whole_graph: Nodes) -> Setup:
+    """What must run before a job with its `own` nodes."""
+    notes: list[str] = []
     nodes = dict(whole_graph)
-    init_ops = [op for op in dict.fromkeys(job.model.init_ops) if op in nodes]
-    fillers = _choose_fillers(job, nodes, init_ops)
+    init_ops = [op for op in dict.fromkeys(model.init_ops) if op in nodes]
+    fillers = _choose_fillers(model, own, nodes, init_ops, notes)
     roots = [name for name in init_ops if _can_run(nodes, name)]
     covered = walk.prune(nodes, roots)
     roots += [name for name in fillers if name not in covered]
@@ -136,8 +149,9 @@ def attach(job: Job, whole_graph: Nodes) -> None:
         name, slot = split_tensor(tensor)
         return tensor if name in shared else tensor_name(_PREFIX + name, slot)
 
+    copies = {}
     for name, node in needed.items():
         duplicate = rewired(node, map(renamed, node.input))
         duplicate.name = renamed(name)
-        job.setup[duplicate.name] = duplicate
-    job.setup_ops = [renamed(root) for root in roots]
+        copies[duplicate.name] = duplicate
+    return Setup(copies, [renamed(root) for root in roots], notes)

@@ -9,9 +9,10 @@ from tfgauge.base import data_types
 from tfgauge.base.data_types import Array, dtype_name, is_float, numpy_dtype
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.base.shapes import is_known, show_shape
+from tfgauge.base.wording import worded
 from tfgauge.checkpoints.store import Store
-from tfgauge.formats.model import Model, ReadWeight
-from tfgauge.graph.job import Job
+from tfgauge.core.request import ParsedRequest
+from tfgauge.formats.model import GraphModel, ReadWeight
 from tfgauge.graphdef import inline, op_types, walk
 from tfgauge.graphdef.names import node_of, split_tensor
 from tfgauge.graphdef.nodes import (
@@ -64,7 +65,7 @@ def _restored_from(nodes: Nodes, assign: Node) -> _Place | None:
     return _Place(key)
 
 
-def _saved_places(model: Model) -> dict[str, _Place]:
+def _saved_places(model: GraphModel) -> dict[str, _Place]:
     """Each variable's place, read off the graph's own restore ops."""
     nodes = by_name(model.graph)
     if model.restore_op in nodes:
@@ -113,25 +114,27 @@ def _keys_by_name(store: Store) -> dict[str, str]:
     return keys
 
 
-def _warn_of_unused(job: Job, store: Store, used_keys: set[str]) -> None:
+def _unused_in(store: Store, used_keys: set[str]) -> list[str]:
+    """A warning, if it has weights that the graph lacks."""
     unused = [
         key
         for key, tensor in store.tensors.items()
         if key not in used_keys and tensor.role == "weights"
     ]
-    if unused:
-        job.warnings.append(
-            f"In {store.path} but not in the graph: {name_a_few(unused)}."
-        )
+    if not unused:
+        return []
+    return [f"In {store.path} but not in the graph: {name_a_few(unused)}."]
 
 
-def _take_from_store(job: Job, store: Store, variables: list[Node]) -> None:
-    """Fill job.weights from the checkpoint, and say what does not match."""
+def _from_store(
+    model: GraphModel, store: Store, variables: list[Node]
+) -> tuple[dict[str, ReadWeight], list[str]]:
+    """Readers from the checkpoint, and warnings of what does not match."""
     keys = _keys_by_name(store)
-    saved_places = _saved_places(job.model)
+    saved_places = _saved_places(model)
     # Any two checkpoints may share a count of steps or a learning rate.
     wanted = [each.name for each in variables if declared_shape(each) != ()]
-    fitting = set()
+    fitting: dict[str, ReadWeight] = {}
     misfits = []
     for variable in variables:
         place = saved_places.get(variable.name)
@@ -143,22 +146,29 @@ def _take_from_store(job: Job, store: Store, variables: list[Node]) -> None:
         if misfit := _misfit(variable, store, place):
             misfits.append(misfit)
         else:
-            fitting.add(variable.name)
-            job.weights[variable.name] = functools.partial(_read, store, place)
+            fitting[variable.name] = functools.partial(_read, store, place)
 
-    if not job.model.store_given:
-        job.warnings += [f"{misfit}." for misfit in misfits[:3]]
-        return
+    if not model.store_given:
+        return fitting, [f"{misfit}." for misfit in misfits[:3]]
     if misfits:
-        raise UserError(f"--model does not fit: {name_a_few(misfits, 2)}.")
-    if wanted and fitting.isdisjoint(wanted):
         raise UserError(
-            f"--model does not fit: {store.path} has none of the model's "
-            f"weights, such as {name_a_few(wanted, 2)}."
+            worded(
+                "{--model} does not fit: {names}.", names=name_a_few(misfits, 2)
+            )
+        )
+    if wanted and fitting.keys().isdisjoint(wanted):
+        raise UserError(
+            worded(
+                "{--model} does not fit: {path} has none of the model's "
+                "weights, such as {names}.",
+                path=store.path,
+                names=name_a_few(wanted, 2),
+            )
         )
     names = {place.key for place in saved_places.values()}
-    names |= {node.name for node in job.model.graph.node}
-    _warn_of_unused(job, store, {keys[name] for name in names if name in keys})
+    names |= {node.name for node in model.graph.node}
+    used_keys = {keys[name] for name in names if name in keys}
+    return fitting, _unused_in(store, used_keys)
 
 
 def _random_weight(variable: Node, seed: int) -> Array:
@@ -168,7 +178,11 @@ def _random_weight(variable: Node, seed: int) -> Array:
     shape = declared_shape(variable)
     dtype = declared_dtype(variable)
     if shape is None or not is_known(shape):
-        raise UserError(f"{variable.name} has no known shape. Pass --model.")
+        raise UserError(
+            worded(
+                "{name} has no known shape. Pass {--model}.", name=variable.name
+            )
+        )
     if dtype == data_types.STRING:
         return np.full(shape, b"", object)
     element_type = numpy_dtype(dtype_name(dtype))
@@ -183,7 +197,7 @@ def _random_weight(variable: Node, seed: int) -> Array:
     return np.asarray((uniform - 0.5) * width, element_type)
 
 
-def _stand_in(nodes: Nodes, variable: Node, seed: int) -> ReadWeight:
+def _made_up(nodes: Nodes, variable: Node, seed: int) -> ReadWeight:
     """The variable's initial value if that is a constant, or else a random one.
 
     No other initializer is run: it might read its author's disk.
@@ -196,14 +210,18 @@ def _stand_in(nodes: Nodes, variable: Node, seed: int) -> ReadWeight:
     return functools.partial(_random_weight, variable, seed)
 
 
-def _listed(model: Model) -> list[str]:
+def _listed(model: GraphModel) -> list[str]:
     """The names of the weights of a Keras model's layers."""
     return [name for layer in model.layers for name in layer.weights]
 
 
-def _note_source(job: Job, has_variables: bool, made_up: list[str]) -> None:
-    """Set job.weights_note, and warn of made-up weights."""
-    model = job.model
+def _source(
+    model: GraphModel,
+    given: str | None,
+    has_variables: bool,
+    made_up: list[str],
+) -> tuple[str, list[str]]:
+    """Where the weights come from, and a warning if any are made up."""
     store = model.store
     source = ""
     if store and not store.why_absent:
@@ -211,48 +229,54 @@ def _note_source(job: Job, has_variables: bool, made_up: list[str]) -> None:
     elif made_up and not model.live_weights.keys().isdisjoint(_listed(model)):
         source = model.weights_from or model.path
 
+    if source and made_up:
+        missing = f"Missing from {source}, so made up: {name_a_few(made_up)}."
+        return f"{source} ({len(made_up)} made up)", [missing]
     if source:
-        job.weights_note = source
-        if made_up:
-            job.weights_note += f" ({len(made_up)} made up)"
-            job.warnings.append(
-                f"Missing from {source}, so made up: {name_a_few(made_up)}."
-            )
-    elif made_up:
-        why = model.why_no_weights or "none were found; --model names them"
+        return source, []
+    if made_up:
+        why = model.why_no_weights or worded(
+            "none were found; {--model} names them"
+        )
         if store:
             why = store.why_absent
-        job.weights_note = "made up"
-        job.warnings.append(f"The weights are made up: {why}.")
-    elif _listed(model) and not has_variables:
-        job.weights_note = "none are used"
-    elif has_variables:
-        job.weights_note = (
-            job.request.weights or model.weights_from or "in the model"
-        )
-    else:
-        job.weights_note = "constants in the graph"
+        return "made up", [worded("The weights are made up: {why}.", why=why)]
+    if has_variables:
+        return given or model.weights_from or "in the model", []
+    return "none are used" if _listed(model) else "constants in the graph", []
 
 
-def attach(job: Job) -> None:
-    """Set job.weights to a reader for each variable. Nothing is read yet."""
-    model = job.model
-    nodes = job.setup | job.nodes
-    variables = [n for n in nodes.values() if n.op in op_types.VARIABLES]
-    for variable in variables:
-        if variable.name in model.live_weights:
-            job.weights[variable.name] = model.live_weights[variable.name]
+class BoundWeights(NamedTuple):
+    readers: dict[str, ReadWeight]  # by variable
+    made_up: list[str]
+    note: str  # where they come from, for the report
+    warnings: list[str]
+
+
+def bind(
+    model: GraphModel, nodes: Nodes, setup: Nodes, asked: ParsedRequest
+) -> BoundWeights:
+    """A reader for each variable of a job. Nothing is read yet."""
+    every = setup | nodes
+    variables = [n for n in every.values() if n.op in op_types.VARIABLES]
+    readers = {
+        variable.name: model.live_weights[variable.name]
+        for variable in variables
+        if variable.name in model.live_weights
+    }
+    mismatches: list[str] = []
     if model.store and not model.store.why_absent:
-        _take_from_store(job, model.store, variables)
+        stored, mismatches = _from_store(model, model.store, variables)
+        readers |= stored
 
     file_nodes = by_name(model.graph)
     made_up = []
     for variable in variables:
         name = variable.name
-        if name in job.weights:
+        if name in readers:
             continue
-        job.weights[name] = _stand_in(file_nodes, variable, job.request.seed)
-        if name in job.nodes and declared_dtype(variable) != data_types.STRING:
+        readers[name] = _made_up(file_nodes, variable, asked.seed)
+        if name in nodes and declared_dtype(variable) != data_types.STRING:
             made_up.append(name)
-    job.made_up_weights = made_up
-    _note_source(job, bool(variables), made_up)
+    note, warnings = _source(model, asked.weights, bool(variables), made_up)
+    return BoundWeights(readers, made_up, note, mismatches + warnings)

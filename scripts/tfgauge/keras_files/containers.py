@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.watching import Watch
+from tfgauge.base.wording import worded
 from tfgauge.checkpoints import archives, file_kinds, locate, tfjs_store
 from tfgauge.checkpoints.file_kinds import FileKind, kind_of
 from tfgauge.checkpoints.hdf5_store import H5Store
@@ -97,8 +98,12 @@ def _config_of_hdf5(path: str) -> _Stored:
     if store.is_of_keras:
         raise _weights_alone(path)
     raise UserError(
-        f"{path} is an HDF5 file with no Keras model. If it holds weights, "
-        "pass it as --model; checkpoint_sizes lists its arrays."
+        worded(
+            "{path} is an HDF5 file with no Keras model. If it holds "
+            "weights, pass it as {--model}; checkpoint_sizes lists its "
+            "arrays.",
+            path=path,
+        )
     )
 
 
@@ -113,8 +118,11 @@ def _config_of_json(path: str) -> _Stored:
 
 def _weights_alone(path: str) -> UserError:
     return UserError(
-        f"{path} holds weights but no model. Pass the model's file or code, "
-        "and this as --model; checkpoint_sizes lists it."
+        worded(
+            "{path} holds weights but no model. Pass the model's file or "
+            "code, and this as {--model}; checkpoint_sizes lists it.",
+            path=path,
+        )
     )
 
 
@@ -216,8 +224,11 @@ def weights_beside(json_path: str, notes: list[str]) -> str | None:
             return paths[0]
         if paths:
             notes.append(
-                f"Several files of weights lie beside {json_path}. Choose one "
-                "with --model."
+                worded(
+                    "Several files of weights lie beside {json_path}. Choose "
+                    "one with {--model}.",
+                    json_path=json_path,
+                )
             )
             return None
     return None

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import field
 from types import ModuleType
 from typing import Any
@@ -136,7 +136,7 @@ def add_module(code: UserCode, module: ModuleType) -> None:
             code.names[name] = value
 
 
-def load(sources: list[str], runs_lambdas: bool) -> UserCode:
+def load(sources: Sequence[str], runs_lambdas: bool) -> UserCode:
     code = UserCode(runs_lambdas=runs_lambdas)
     for source in sources:
         add_module(code, load_module(source))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfgauge.base.data_types import Array
 from tfgauge.formats import python_models
-from tfgauge.formats.model import Layer, Model, ReadWeight
+from tfgauge.formats.model import GraphModel, Layer, ReadWeight
 from tfgauge.formats.python_models import KnownWeight
 from tfgauge.graphdef.names import node_of
 from tfgauge.keras_files.stored import StoredArray
@@ -139,7 +139,7 @@ class _Weights:
         return found
 
 
-def _warn_of_empty_lookups(model: Model, root: Block) -> None:
+def _warn_of_empty_lookups(model: GraphModel, root: Block) -> None:
     empty = [
         layer.name
         for layer in _inner_layers(root)
@@ -152,7 +152,7 @@ def _warn_of_empty_lookups(model: Model, root: Block) -> None:
         )
 
 
-def _add_aliases(model: Model, trace: Trace) -> None:
+def _add_aliases(model: GraphModel, trace: Trace) -> None:
     """-o takes a layer's name, and an output's number as an export has it."""
     (signature,) = model.signatures.values()
     nodes = {node.name for node in model.graph.node}
@@ -198,7 +198,7 @@ def _state_variables(
 
 def assemble(
     trace: Trace, binding: Binding, is_live: bool
-) -> tuple[Model, dict[Block, Layer]]:
+) -> tuple[GraphModel, dict[Block, Layer]]:
     """A live model's variables have their values; a file's are empty."""
     inner_layers = rows.make_rows(trace, opened=True)
     layers = rows.make_rows(trace)  # last, since each call sets Block.path

@@ -1,15 +1,22 @@
 """Trace a tf.Module, a tf.function or any other callable on tensors."""
 
 import contextlib
+import dataclasses
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfgauge.base.errors import UserError
+from tfgauge.base.shapes import FREE, Shape
+from tfgauge.base.wording import worded
 from tfgauge.formats import input_order, python_models
-from tfgauge.formats.model import Model
-from tfgauge.keras_files.network import Call
+from tfgauge.formats.model import GraphModel
+from tfgauge.graph import batches
+from tfgauge.graphdef import walk
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import by_name
+from tfgauge.keras_files.network import Call, TensorType
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_layers.recorder import Recorder
 from tfgauge.keras_models import inputs, leftovers, tracing
@@ -71,22 +78,26 @@ def _trace(function: Any, specs: Call, layers: list[Any]) -> Any:
     return tf.function(call).get_concrete_function(specs.args, specs.kwargs)
 
 
-def _calls_to_try(function: Any, options: Options) -> list[Call]:
-    parameters = _parameters(function)
+def _calls_to_try(
+    function: Any, given: inputs.Given, train: bool
+) -> list[Call]:
     if (declared := getattr(function, "input_signature", None)) is not None:
         return [Call(list(declared))]
-    given = options.given
     if not given.types:
         raise UserError(
-            "This model does not declare its inputs. Pass each with -i, as in "
-            "-i x=1,224,224,3."
+            worded(
+                "This model does not declare its inputs. Pass each with {-i}, "
+                "as in {-i x=1,224,224,3}."
+            )
         )
-    keeps_batch = options.keeps_batch and not options.batch_size
-    calls = list(inputs.calls_from_shapes(parameters, given, keeps_batch))
+    parameters = _parameters(function)
+    calls = list(
+        inputs.calls_from_shapes(parameters, given, batch_is_free=False)
+    )
     for call in calls:
         is_passed = "training" in [*parameters[: len(call.args)], *call.kwargs]
         if "training" in parameters and not is_passed:
-            call.kwargs = call.kwargs | {"training": options.train}
+            call.kwargs = call.kwargs | {"training": train}
     return calls
 
 
@@ -140,19 +151,18 @@ def _first_that_works(
         f"{spec.dtype.name} {spec.shape}" for spec in specs[:3]
     )
     raise UserError(
-        f"{_name_of(function)} fails on {taken}: {failures[0]}.\n"
-        "-i NAME=SHAPE sets sizes, and -i NAME=@FILE.npy a dtype too."
+        f"{_name_of(function)} fails on {taken}: {failures[0]}.",
+        inputs.ON_SIZES_AND_DTYPES,
     )
 
 
-def load(thing: Any, options: Options) -> Model:
-    """It is called on placeholders only, so none of its variables changes."""
+def _traced(thing: Any, given: inputs.Given, train: bool) -> GraphModel:
     function = _what_to_call(thing)
     layers: list[Any] = []
     is_training = False
     concrete = function
     if not hasattr(function, "captured_inputs"):
-        calls = _calls_to_try(function, options)
+        calls = _calls_to_try(function, given, train)
         concrete, call = _first_that_works(function, calls, layers)
         is_training = call.kwargs.get("training") is True
     owner = getattr(thing, "__self__", thing)
@@ -172,3 +182,57 @@ def load(thing: Any, options: Options) -> Model:
     if concrete is function and not args:  # it takes keywords only
         signature.functions = lambda: input_order.structures_of(thing)
     return model
+
+
+def _resized(given: inputs.Given, shapes: Mapping[str, Any]) -> inputs.Given:
+    types = {
+        name: TensorType(shapes.get(name) or known.shape, known.dtype)
+        for name, known in given.types.items()
+    }
+    return dataclasses.replace(given, types=types)
+
+
+def _at_shapes_of(thing: Any, given: inputs.Given, train: bool) -> GraphModel:
+    """Its inputs then declare a free batch, since it can be traced at any."""
+    model = _traced(thing, given, train)
+    (signature,) = model.signatures.values()
+    nodes = by_name(model.graph)
+    users = walk.find_users(nodes)
+    for name in map(node_of, signature.inputs.values()):
+        dims = nodes[name].attr["shape"].shape.dim
+        if dims and not batches.is_one_sample(nodes, users, name, len(dims)):
+            dims[0].size = FREE
+
+    def at_shapes(shapes: Mapping[str, Shape]) -> GraphModel:
+        wanted = _resized(given, shapes)
+        if wanted == given:
+            return model
+        other = _at_shapes_of(thing, wanted, train)
+        other.path = model.path
+        other.store = model.store
+        other.store_given = model.store_given
+        return other
+
+    model.at_shapes = at_shapes
+    return model
+
+
+def load(thing: Any, options: Options) -> GraphModel:
+    """It is called on placeholders only, so none of its variables changes.
+
+    Python code may branch on a shape, so it is traced at the very shapes that
+    it will be fed, unless it declares its own.
+    """
+    function = _what_to_call(thing)
+    given = options.given
+    declares = getattr(function, "input_signature", None) is not None
+    if declares or hasattr(function, "captured_inputs"):
+        return _traced(thing, given, options.asked.train)
+    if batch_size := options.asked.batch_size:
+        shapes = {
+            name: (batch_size, *known.shape[1:])
+            for name, known in given.types.items()
+            if known.shape
+        }
+        given = _resized(given, shapes)
+    return _at_shapes_of(thing, given, options.asked.train)

@@ -4,14 +4,15 @@ import dataclasses
 import inspect
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import FREE
-from tfgauge.graph.given_inputs import parse_shape
-from tfgauge.graph.job import Example
+from tfgauge.base.wording import Message, assignments, worded
+from tfgauge.core.given_inputs import parse_shape
+from tfgauge.core.request import Example
 from tfgauge.graphdef.names import node_of
 from tfgauge.keras_files import configs, values
 from tfgauge.keras_files.network import (
@@ -36,6 +37,10 @@ class Given:
     by_key: bool = False  # they are the keys of a dictionary
 
 
+ON_SIZES_AND_DTYPES = Message(
+    "-i NAME=SHAPE sets sizes, and -i NAME=@FILE.npy a dtype too.",
+    "In inputs, a tf.TensorSpec or an array sets a dtype too.",
+)
 _MOST_GUESSED_DTYPES = 3  # of so many inputs, every mixture is tried
 # numpy makes 64 bits by default, which models seldom take.
 _NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
@@ -68,7 +73,7 @@ def _type_of_example(example: Example) -> TensorType:
     return TensorType(shape, example.dtype)
 
 
-def read_given(feeds: dict[str, str], examples: list[Example]) -> Given:
+def read_given(feeds: Mapping[str, str], examples: Sequence[Example]) -> Given:
     if examples:
         types = {
             node_of(each.name): _type_of_example(each) for each in examples
@@ -173,8 +178,11 @@ def _calls_as_declared(declared: Any, said: Given) -> Iterator[Call]:
         declared = [tf.TensorSpec(None, unknown[0].dtype, name)]
     elif any(spec.name not in given for spec in unknown):
         raise UserError(
-            "This Keras model does not know the shape of its input. Pass it, "
-            f"as in -i {unknown[0].name}=1,224,224,3."
+            worded(
+                "This Keras model does not know the shape of its input. Pass "
+                "it, as in {example}.",
+                example=assignments("-i", {unknown[0].name: "1,224,224,3"}),
+            )
         )
     if not unknown:
         yield Call([declared])
@@ -205,8 +213,10 @@ def _built_for(root: Block) -> Given:
     for name, stored in _shapes_by_name(config).items():
         if not (shape := values.as_shape(stored)):
             raise UserError(
-                "This Keras model does not know its inputs. Pass each with -i, "
-                "as in -i x=1,224,224,3."
+                worded(
+                    "This Keras model does not know its inputs. Pass each with "
+                    "{-i}, as in {-i x=1,224,224,3}."
+                )
             )
         given[name] = TensorType(shape)
     return Given(given)
@@ -257,23 +267,20 @@ def _dtype_choices(given: dict[str, TensorType]) -> list[tuple[str, ...]]:
 
 
 def calls_from_shapes(
-    parameters: list[str], given: Given, keeps_batch: bool = False
+    parameters: list[str], given: Given, batch_is_free: bool
 ) -> Iterator[Call]:
-    """For a function or a model that declares no inputs. A function may branch
-    on its batch size, and Keras leaves that free in fit() and predict()."""
+    """For a function or a model that declares no inputs."""
     import tensorflow as tf
 
     types = given.types
-    choices = [False] if keeps_batch else [True, False]
-    for batch_is_free in choices:
-        for dtypes in _dtype_choices(types):
-            specs = {}
-            for (name, known), dtype in zip(types.items(), dtypes, strict=True):
-                shape = known.shape
-                if batch_is_free:
-                    shape = _with_free_batch(shape)
-                specs[name] = tf.TensorSpec(shape, dtype, name)
-            yield from _arrangements(parameters, specs, given)
+    for dtypes in _dtype_choices(types):
+        specs = {}
+        for (name, known), dtype in zip(types.items(), dtypes, strict=True):
+            shape = known.shape
+            if batch_is_free:
+                shape = _with_free_batch(shape)
+            specs[name] = tf.TensorSpec(shape, dtype, name)
+        yield from _arrangements(parameters, specs, given)
 
 
 def _at_other_sizes(declared: Any, given: Given) -> list[Call]:
@@ -303,4 +310,8 @@ def calls_to_try(root: Block, given: Given) -> list[Call]:
         parameters = list(inspect.signature(root.layer.call).parameters)
     if not given.types:
         given = _built_for(root)
-    return list(calls_from_shapes(parameters, given))
+    # Keras leaves the batch size free in fit() and predict().
+    return [
+        *calls_from_shapes(parameters, given, batch_is_free=True),
+        *calls_from_shapes(parameters, given, batch_is_free=False),
+    ]

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import field
 from typing import Any
 
 from tfgauge.base.errors import UserError
+from tfgauge.base.wording import worded
 from tfgauge.checkpoints.file_kinds import FileKind
-from tfgauge.formats.model import Model
-from tfgauge.graph.job import Example
+from tfgauge.core.request import ParsedRequest
+from tfgauge.formats.model import GraphModel
 from tfgauge.keras_files import containers
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.containers import KerasFile
@@ -34,25 +34,20 @@ from tfgauge.keras_models.weight_sources import Source
 
 @dataclasses.dataclass
 class Options:
-    """What the flags say about a Keras model."""
+    """What is asked of a Keras model, or of a function."""
 
-    code: UserCode = field(default_factory=UserCode)
-    weights: str | None = None  # of --model, in any format
-    feeds: dict[str, str] = field(default_factory=dict)  # of -i
-    layer_outputs: dict[str, str] = field(default_factory=dict)
-    batch_size: int | None = None
-    train: bool = False
-    examples: list[Example] = field(default_factory=list)
-    keeps_batch: bool = False
+    asked: ParsedRequest
+    code: UserCode
+    weights: str | None = None  # the file that --model leads to
 
     @property
     def given(self) -> inputs.Given:
-        return inputs.read_given(self.feeds, self.examples)
+        return inputs.read_given(self.asked.shapes, self.asked.examples)
 
 
 def _finish(
     trace: Trace, weights: Source, reader: ConfigReader, is_live: bool
-) -> Model:
+) -> GraphModel:
     bound = weight_sources.bind(trace, weights, reader)
     bound.keeps_values = is_live and not weights.is_given
     model, layers = assembly.assemble(trace, bound, is_live)
@@ -70,20 +65,29 @@ def _finish(
 
 
 def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
-    root = Builder(file.reader, options.code, options.train).block(file.model)
+    root = Builder(file.reader, options.code, options.asked.train).block(
+        file.model
+    )
     has_inputs = options.given.types or any(root.spec.build_config.values())
     if isinstance(root, StandIn) and not has_inputs:
         raise UserError(
-            f"{file.path} is a {root.spec.type}, and {root.left_out}. Pass "
-            "--import FILE.py with its code, and its inputs with -i; "
-            "checkpoint_sizes lists its weights as it is."
+            worded(
+                "{path} is a {type}, and {left_out}. Pass {--import FILE.py} "
+                "with its code, and its inputs with {-i}; checkpoint_sizes "
+                "lists its weights as it is.",
+                path=file.path,
+                type=root.spec.type,
+                left_out=root.left_out,
+            )
         )
     if weights.stored and weights.stored.tree:
         groups.join_shared_layers(root, weights.stored.tree)
         with user_code.running(f"Reading the vocabularies of {file.path}"):
             groups.restore_vocabularies(root, weights.stored.tree)
-    batch = options.batch_size
-    weights.notes += unseen.give_outputs(root, options.layer_outputs, batch)
+    batch = options.asked.batch_size
+    weights.notes += unseen.give_outputs(
+        root, options.asked.layer_outputs, batch
+    )
     return root
 
 
@@ -91,12 +95,14 @@ def _trace_file(make_root: Callable[[], Block], options: Options) -> Trace:
     given = options.given
     try:
         with hollow_variables.scope():
-            return tracing.trace(make_root, given, options.train, hollow=True)
+            return tracing.trace(
+                make_root, given, options.asked.train, hollow=True
+            )
     except UserError:
         if not options.code.names:
             raise
     # The user's code may read a large weight while it builds a layer.
-    return tracing.trace(make_root, given, options.train, hollow=False)
+    return tracing.trace(make_root, given, options.asked.train, hollow=False)
 
 
 def _check_backend() -> None:
@@ -105,12 +111,13 @@ def _check_backend() -> None:
     if (backend := keras.backend.backend()) != "tensorflow":
         raise UserError(
             f"This program's Keras runs on {backend}, and a Keras file is "
-            "traced with TensorFlow.\nSet KERAS_BACKEND=tensorflow before "
-            "Keras is imported, or run the script, which does that."
+            "traced with TensorFlow.",
+            "Set KERAS_BACKEND=tensorflow before Keras is imported, or "
+            "run the script, which does that.",
         )
 
 
-def from_file(path: str, kind: FileKind, options: Options) -> Model:
+def from_file(path: str, kind: FileKind, options: Options) -> GraphModel:
     _check_backend()
     file = containers.open_model(path, kind)
     if options.weights:
@@ -121,7 +128,7 @@ def from_file(path: str, kind: FileKind, options: Options) -> Model:
     trace = _trace_file(make_root, options)
     model = _finish(trace, weights, file.reader, is_live=False)
     model.path = path
-    if options.train:
+    if options.asked.train:
         model.fit = fit_settings.of_file(file, trace.root, options.code)
         if any(block.spec.type == "AddLoss" for block in trace.root.walk()):
             model.warnings.append(
@@ -133,18 +140,20 @@ def from_file(path: str, kind: FileKind, options: Options) -> Model:
     return model
 
 
-def from_live_model(keras_model: Any, options: Options) -> Model:
+def from_live_model(keras_model: Any, options: Options) -> GraphModel:
     if not keras_model.built and not options.given.types:
         raise UserError(
-            "This Keras model is not built yet. Call it once, or pass its "
-            "inputs with -i NAME=SHAPE."
+            worded(
+                "This Keras model is not built yet. Call it once, or pass its "
+                "inputs with {-i NAME=SHAPE}."
+            )
         )
     weights = weight_sources.given(options.weights)
     given = options.given
     trace = tracing.trace(
         lambda: keras_blocks.of_layer(keras_model),
         given,
-        options.train,
+        options.asked.train,
         hollow=False,
     )
     model = _finish(trace, weights, ConfigReader({}, ""), is_live=True)

@@ -5,8 +5,9 @@ import sys
 from typing import Any
 
 from tfgauge.base.errors import UserError, did_you_mean
+from tfgauge.core.request import Purpose
 from tfgauge.formats import python_models
-from tfgauge.formats.model import Model
+from tfgauge.formats.model import GraphModel
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_models import callables, loading
 from tfgauge.keras_models.loading import Options
@@ -26,15 +27,15 @@ def _check_backend(keras_model: Any) -> None:
         )
 
 
-def from_object(thing: Any, options: Options | None = None) -> Model:
-    """A Keras model, a tf.Module, a function or a tf.Graph; None is the default
-    graph. Without `options`, it must declare its inputs."""
+def from_object(thing: Any, options: Options) -> GraphModel:
+    """A Keras model, a tf.Module, a function or a tf.Graph. For tfprof's views
+    it must declare its inputs, and None is the default graph."""
     import tensorflow as tf
 
     if _is_keras(thing):
         _check_backend(thing)
-        return loading.from_live_model(thing, options or Options())
-    if options is None or isinstance(thing, tf.Graph):
+        return loading.from_live_model(thing, options)
+    if options.asked.purpose is Purpose.VIEWS or isinstance(thing, tf.Graph):
         return python_models.from_object(thing)
     return callables.load(thing, options)
 
@@ -58,7 +59,7 @@ def _needs_arguments(function: Any) -> bool:
     return False
 
 
-def from_code(path: str, options: Options) -> Model:
+def from_code(path: str, options: Options) -> GraphModel:
     """FILE.py:NAME or MODULE:NAME: a model, or a function that returns one."""
     source, _, name = path.rpartition(":")
     thing: Any = user_code.load_module(source)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.base.wording import assignments, worded
 from tfgauge.keras_files.network import Call, refs_in
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_layers.blocks import Block, Context
@@ -146,13 +147,17 @@ def guessed_stand_ins(root: Block) -> list[StandIn]:
 def wrong_guess(guessed: list[StandIn], evidence: str) -> UserError:
     names = name_a_few(block.path for block in guessed)
     problem = f"what shape {names} gives, and it cannot be that of its input"
-    flag = f"--layer_output {names}=SHAPE"
+    flag = assignments("--layer_output", {names: "SHAPE"})
     if len(guessed) > 1:
         problem = f"what shapes {names} give, and not all keep their input's"
-        flag = "--layer_output NAME=SHAPE for each that changes it"
+        flag = worded("{--layer_output NAME=SHAPE} for each that changes it")
     return UserError(
-        f"The file does not say {problem}: {evidence}.\nPass {flag}, or give "
-        "the code with --import FILE.py or --allow_code."
+        f"The file does not say {problem}: {evidence}.",
+        worded(
+            "Pass {flag}, or give the code with {--import FILE.py} or "
+            "{--allow_code}.",
+            flag=flag,
+        ),
     )
 
 
@@ -189,14 +194,14 @@ def _failure(root: Block, specs: Call, error: Exception) -> UserError:
     problem = f"{block.path} ({block.spec.type}) fails on {taken}: {cause}"
     if guessed := guessed_stand_ins(root):
         return wrong_guess(guessed, problem)
-    advice = "If it needs other sizes, pass them with -i NAME=SHAPE."
+    advice = worded("If it needs other sizes, pass them with {-i NAME=SHAPE}.")
     if not isinstance(root, NetworkBlock):
-        advice = "-i NAME=SHAPE sets sizes, and -i NAME=@FILE.npy a dtype too."
+        advice = inputs.ON_SIZES_AND_DTYPES
     if isinstance(error.__cause__, NameError):
-        advice = "Pass --import with a file that defines that name."
+        advice = worded("Pass {--import} with a file that defines that name.")
     elif any(isinstance(each, StandIn) and each.given for each in root.walk()):
-        advice = "Check the shapes of --layer_output."
-    return UserError(f"{problem}.\n{advice}")
+        advice = worded("Check the shapes of {--layer_output}.")
+    return UserError(f"{problem}.", advice)
 
 
 def trace(

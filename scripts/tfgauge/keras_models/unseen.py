@@ -1,12 +1,14 @@
 """Say what was assumed about the layers whose code cannot be seen."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import show_shape
-from tfgauge.formats.model import Layer, Model
+from tfgauge.base.wording import worded
+from tfgauge.formats.model import GraphModel, Layer
 from tfgauge.graphdef import walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import by_name
@@ -43,18 +45,28 @@ def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
         shape = inputs.parse_keras_shape(text)
     except UserError:
         raise UserError(
-            f"--layer_output {name}={text}: write a shape with its batch size "
-            "first, as in 1,125,80."
+            worded(
+                "{--layer_output} {name}={text}: write a shape with its batch "
+                "size first, as in 1,125,80.",
+                name=name,
+                text=text,
+            )
         ) from None
     if 0 in shape:
-        raise UserError(f"--layer_output {name}={text} has a size of 0.")
+        raise UserError(
+            worded(
+                "{--layer_output} {name}={text} has a size of 0.",
+                name=name,
+                text=text,
+            )
+        )
     if shape and shape[0] in (1, batch):
         return (None, *shape[1:])
     return shape
 
 
 def give_outputs(
-    root: Block, given: dict[str, str], batch: int | None
+    root: Block, given: Mapping[str, str], batch: int | None
 ) -> list[str]:
     """Hand each --layer_output to its stand-in, and return warnings."""
     blocks = rows.listed_blocks(root) + list(root.walk())
@@ -69,14 +81,24 @@ def give_outputs(
             if stand_ins and not hint:
                 names = name_a_few(dict.fromkeys(stand_ins))
                 hint = f" The stand-ins are {names}."
-            raise UserError(f"--layer_output: there is no layer {key}.{hint}")
+            raise UserError(
+                worded(
+                    "{--layer_output}: there is no layer {key}.{hint}",
+                    key=key,
+                    hint=hint,
+                )
+            )
         shape = _parse_output(key, text, batch)
         for block in named:
             if isinstance(block, StandIn):
                 block.given[call, output] = shape
         if not any(isinstance(block, StandIn) for block in named):
             warnings.append(
-                f"--layer_output {key} is not used: that layer is no stand-in."
+                worded(
+                    "{--layer_output} {key} is not used: that layer is no "
+                    "stand-in.",
+                    key=key,
+                )
             )
     return warnings
 
@@ -84,7 +106,7 @@ def give_outputs(
 class Flow:
     """Which layers come after which."""
 
-    def __init__(self, model: Model, layers: dict[Block, Layer]) -> None:
+    def __init__(self, model: GraphModel, layers: dict[Block, Layer]) -> None:
         self.layers = layers
         self.users = walk.find_users(by_name(model.graph))
 
@@ -124,7 +146,7 @@ def _shape_note(block: StandIn, flow: Flow, binding: Binding) -> str:
     if block.shape_source is ShapeSource.FILE:
         return f"gives {shape}, as the file records"
     if block.shape_source is ShapeSource.FLAG:
-        return f"gives {shape}, from --layer_output"
+        return worded("gives {shape}, from {--layer_output}", shape=shape)
     is_checked = any(
         id(weight) in binding.arrays
         for later in flow.after(block)

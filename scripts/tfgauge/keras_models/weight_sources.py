@@ -6,6 +6,7 @@ from dataclasses import field
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.wording import worded
 from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
 from tfgauge.keras_files import containers
 from tfgauge.keras_files.configs import ConfigReader
@@ -48,7 +49,7 @@ def given(path: str | None) -> Source:
         return Source(is_given=path is not None)
     stored = containers.open_weights(path)
     if stored is None:
-        raise UserError(f"--model {path} holds no weights.")
+        raise UserError(worded("{--model} {path} holds no weights.", path=path))
     return Source(stored, is_given=True)
 
 
@@ -76,9 +77,13 @@ def _refuse_misfits(trace: Trace, bound: Binding, weights: Source) -> None:
     what = name_a_few((misfit.what for misfit in bound.misfits), 2)
     hint = ""
     if any(isinstance(b, StandIn) and b.given for b in trace.root.walk()):
-        hint = " Check the shapes of --layer_output."
+        hint = worded(" Check the shapes of {--layer_output}.")
     if weights.is_given:
-        raise UserError(f"--model does not fit: {what}.{hint}")
+        raise UserError(
+            worded(
+                "{--model} does not fit: {what}.{hint}", what=what, hint=hint
+            )
+        )
     if weights.is_own:
         raise UserError(f"The weights do not fit their model: {what}.{hint}")
 
@@ -132,7 +137,10 @@ def bind(trace: Trace, weights: Source, reader: ConfigReader) -> Binding:
     fits_nothing = bool(bound.strays) and not bound.arrays and not bound.spare
     if fits_nothing and weights.is_given and not bound.misfits:
         raise UserError(
-            f"--model does not fit: no layer of {stored.path} is the model's."
+            worded(
+                "{--model} does not fit: no layer of {path} is the model's.",
+                path=stored.path,
+            )
         )
     if bound.misfits:
         _refuse_misfits(trace, bound, weights)

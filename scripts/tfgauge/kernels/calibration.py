@@ -13,13 +13,13 @@ from typing import Any
 from tfgauge.base import console, devices, machine
 from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
+from tfgauge.core import timing
+from tfgauge.core.timing import ConfigProto
 from tfgauge.kernels import device_files, kernel_families
 from tfgauge.kernels.device_files import Device, KernelTime
 from tfgauge.kernels.kernel_families import Kernel, Sizes
 from tfgauge.kernels.kernel_timing import Benchmark, Probe, Timer
 from tfgauge.results.common_keys import FORMAT_VERSION
-from tfgauge.run import timing
-from tfgauge.run.session import ConfigProto
 
 MOST_DRIFT = 2  # a greater change in speed makes a calibration unreliable
 _ATTEMPTS = 2

@@ -8,7 +8,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from tfgauge.count.records import Record
+from tfgauge.core.table import Record
 from tfgauge.formulas import op_lists
 from tfgauge.graphdef.op_types import any_of
 

@@ -11,8 +11,8 @@ from dataclasses import field
 from typing import Any, TypeVar
 
 from tfgauge.base import console, load, machine
-from tfgauge.run import timing
-from tfgauge.run.session import ConfigProto
+from tfgauge.core import timing
+from tfgauge.core.timing import ConfigProto
 
 T = TypeVar("T")
 

@@ -4,14 +4,19 @@ import math
 from collections.abc import Callable
 
 from tfgauge.base.data_types import Array
-from tfgauge.base.shapes import Shape
+from tfgauge.core.table import OpShapes
 from tfgauge.formulas import free_ops, product_rules, rules
+from tfgauge.formulas.product_rules import (
+    as_convolution,
+    as_general_product,
+    as_matmul,
+    as_transposed_convolution,
+)
 from tfgauge.formulas.rules import Cost, Op, PlainOp, Unknown
 from tfgauge.lite import custom_ops
 from tfgauge.lite.operands import Call
 from tfgauge.lite_files import weights
 from tfgauge.lite_files.contents import Operator
-from tfgauge.run.traces import OpShapes
 
 # Ops whose inputs and outputs are those of TensorFlow's op.
 _SAME_AS = {
@@ -120,9 +125,9 @@ def _formula(types: str) -> Callable[[LiteFormula], LiteFormula]:
     return register
 
 
-def _like(op_type: str, op: Op, inputs: list[Shape], **attrs: object) -> Cost:
-    """The cost of TensorFlow's op on these inputs, with this op's outputs."""
-    return rules.cost_as(op_type, tuple(inputs), op.outputs, attrs)
+def _like(op_type: str, op: Op, **attrs: object) -> Cost:
+    """The cost of TensorFlow's op on this op's first input."""
+    return rules.cost_as(op_type, op.inputs[:1], op.outputs, attrs)
 
 
 def _with_bias(cost: Cost, op: Op, call: Call, place: int) -> Cost:
@@ -135,52 +140,61 @@ def _with_bias(cost: Cost, op: Op, call: Call, place: int) -> Cost:
 def _fully_connected(op: Op, call: Call) -> Cost:
     inner = op.input(1)[-1]
     rows = op.size(0) // inner
-    return _with_bias(_like("MatMul", op, [(rows, inner)]), op, call, 2)
+    cost = as_matmul((), rows, inner, columns=op.size(1) // inner)
+    return _with_bias(cost, op, call, 2)
 
 
 @_formula("BATCH_MATMUL")
 def _batch_matmul(op: Op, call: Call) -> Cost:
-    return _like("BatchMatMulV2", op, [op.input(0)], adj_x=call.option("adj_x"))
+    *batch, rows, columns = op.output()
+    inner = op.input(0)[-2 if call.option("adj_x") else -1]
+    return as_matmul(tuple(batch), rows, inner, columns)
 
 
 @_formula("STABLEHLO_DOT_GENERAL")
 def _dot_general(op: Op, call: Call) -> Cost:
-    axes = call.operator.options["lhs_contracting_dimensions"]
-    inner = math.prod(op.input(0)[axis] for axis in axes)
-    return _like("MatMul", op, [(inner,)])
+    options = call.operator.options
+    return as_general_product(
+        op.input(0),
+        op.out_size(),
+        options["lhs_batching_dimensions"],
+        options["lhs_contracting_dimensions"],
+    )
 
 
-@_formula("CONV_2D")
+@_formula("CONV_2D DEPTHWISE_CONV_2D")
 def _convolution(op: Op, call: Call) -> Cost:
-    filters, *taps = op.input(1)
-    cost = _like("Conv2D", op, [None, (*taps, filters)])
-    return _with_bias(cost, op, call, 2)
-
-
-@_formula("DEPTHWISE_CONV_2D")
-def _depthwise_convolution(op: Op, call: Call) -> Cost:
-    _, height, width, filters = op.input(1)
-    kernel = (height, width, filters, 1)
-    cost = _like("DepthwiseConv2dNative", op, [None, kernel])
+    first, height, width, last = op.input(1)
+    is_depthwise = op.type == "DEPTHWISE_CONV_2D"
+    channels = (first, last) if is_depthwise else (last, first)
+    kernel = (height, width, *channels)
+    cost = as_convolution(op.input(0), kernel, op.output(), is_depthwise)
     return _with_bias(cost, op, call, 2)
 
 
 @_formula("CONV_3D")
 def _convolution_3d(op: Op, call: Call) -> Cost:
-    return _with_bias(_like("Conv3D", op, [None, op.input(1)]), op, call, 2)
+    cost = as_convolution(op.input(0), op.input(1), op.output())
+    return _with_bias(cost, op, call, 2)
+
+
+def _transposed(op: Op, image: int) -> Cost:
+    """A kernel in two dimensions starts with the channels that it makes."""
+    kernel = op.input(1)
+    if len(kernel) == 4:
+        made, height, width, taken = kernel
+        kernel = (height, width, made, taken)
+    return as_transposed_convolution(op.input(image), kernel, op.output())
 
 
 @_formula("TRANSPOSE_CONV CONV_3D_TRANSPOSE")
 def _transposed_convolution(op: Op, call: Call) -> Cost:
-    """Both kernels end with the channels of the input, as TensorFlow's do."""
-    cost = _like("Conv2DBackpropInput", op, [None, op.input(1), op.input(2)])
-    return _with_bias(cost, op, call, 3)
+    return _with_bias(_transposed(op, image=2), op, call, 3)
 
 
 @_formula("Convolution2DTransposeBias")
 def _mediapipe_transposed_convolution(op: Op, call: Call) -> Cost:
-    cost = _like("Conv2DBackpropInput", op, [None, op.input(1), op.input(0)])
-    return _with_bias(cost, op, call, 2)
+    return _with_bias(_transposed(op, image=0), op, call, 2)
 
 
 @_formula("STABLEHLO_CONVOLUTION")
@@ -236,7 +250,7 @@ def _pool(op: Op, call: Call) -> Cost:
     window = [call.option("filter_height"), call.option("filter_width")]
     if op.type == "L2_POOL_2D":  # which squares too
         window.append(2)
-    return _like("MaxPool", op, [], ksize=window)
+    return _like("MaxPool", op, ksize=window)
 
 
 @_formula("MaxPoolingWithArgmax2D")
@@ -248,17 +262,17 @@ def _mediapipe_pool(op: Op, call: Call) -> Cost:
 @_formula("STABLEHLO_REDUCE_WINDOW")
 def _reduce_window(op: Op, call: Call) -> Cost:
     window = call.operator.options["window_dimensions"]
-    return _like("MaxPool", op, [], ksize=window)
+    return _like("MaxPool", op, ksize=window)
 
 
 @_formula("REDUCE_WINDOW")
 def _reduce_given_window(op: Op, call: Call) -> Cost:
-    return _like("MaxPool", op, [], ksize=call.integers(2))
+    return _like("MaxPool", op, ksize=call.integers(2))
 
 
 @_formula("LOCAL_RESPONSE_NORMALIZATION")
 def _local_response_norm(op: Op, call: Call) -> Cost:
-    return _like("LRN", op, [op.input(0)], depth_radius=call.option("radius"))
+    return _like("LRN", op, depth_radius=call.option("radius"))
 
 
 @_formula(" ".join(_FUSED_FUNCTIONS))

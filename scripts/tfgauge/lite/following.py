@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 
-from tfgauge.base.errors import Damaged, UserError, name_a_few, without_advice
+from tfgauge.base.errors import (
+    CannotRunError,
+    Damaged,
+    UserError,
+)
 from tfgauge.base.shapes import FREE, Shape, shapes_fit
+from tfgauge.core import feed_plans
+from tfgauge.core.feed_plans import Feed
 from tfgauge.formulas.rules import Unknown
-from tfgauge.graph import description
-from tfgauge.graph.job import Feed, Job
-from tfgauge.lite import jobs, outputs
-from tfgauge.lite.interpreter import CannotRunError, LiteRunner
+from tfgauge.lite import outputs
+from tfgauge.lite.interpreter import LiteRunner
+from tfgauge.lite.jobs import LiteJob
 from tfgauge.lite.operands import Clash, Operand
 from tfgauge.lite.walk import Known, Walk
 from tfgauge.lite_files.contents import Operator, Tensor
@@ -21,9 +26,9 @@ def _fed(feed: Feed, tensor: Tensor) -> Operand:
     return Operand(feed.shape)
 
 
-def _walk(job: Job, seen: Known) -> Walk:
-    file = jobs.file_of(job)
-    first = jobs.signature_of(job).subgraph
+def _walk(job: LiteJob, seen: Known) -> Walk:
+    file = job.file
+    first = job.signature.subgraph
     subgraph = file.subgraphs[first]
     feeds = {int(feed.node): feed for feed in job.feeds}
     is_resized = not all(
@@ -35,37 +40,33 @@ def _walk(job: Job, seen: Known) -> Walk:
     try:
         walk.run(first, fed)
     except Clash as clash:
-        advice = description.input_advice(job, failed=None)
-        raise UserError(f"{clash}.\n{advice}") from None
+        advice = feed_plans.advice_on(job.feeds)
+        raise UserError(f"{clash}.", advice) from None
     except UserError:  # which is a ValueError too
         raise
     except (Damaged, Unknown, LookupError, ValueError) as error:
         why = error if isinstance(error, Damaged) else "an op is malformed"
-        raise UserError(f"{job.model.path} is damaged: {why}.") from None
+        raise UserError(f"{job.backend.path} is damaged: {why}.") from None
     return walk
 
 
-def from_shapes(job: Job) -> Walk:
+def from_shapes(job: LiteJob) -> Walk:
     return _walk(job, seen={})
 
 
-def from_a_run(job: Job) -> Walk | None:
+def from_a_run(job: LiteJob) -> Walk | None:
     """None, with a warning, if the interpreter does not take the model."""
     try:
         runner = LiteRunner(job, keeps_tensors=True)
         runner.run()
     except CannotRunError as error:
-        job.warnings.append(f"{without_advice(error)}.")
+        job.warnings.append(error.cause)
         return None
-    if made_up := [feed.name for feed in job.feeds if not feed.fixed]:
-        job.warnings.append(
-            "The counts may depend on the made-up values of "
-            f"{name_a_few(made_up, 3)}. --set or -i NAME=@FILE gives real ones."
-        )
+    job.warnings += feed_plans.made_up_warning(job.feeds)
     return _walk(job, runner.tensors())
 
 
-def with_old_sizes(job: Job, walk: Walk) -> list[Operator]:
+def with_old_sizes(job: LiteJob, walk: Walk) -> list[Operator]:
     """Where the file fixes a size, the converter has built it into loops and
     into the slices of unrolled ones. On a longer input they would stop short.
     """

@@ -12,23 +12,25 @@ from typing import Any
 import numpy as np
 
 from tfgauge.base import data_types, files, isolation, machine, tf_logs
-from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.base.errors import (
+    CannotRunError,
+    UserError,
+    first_line,
+    name_a_few,
+)
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
+from tfgauge.base.wording import option, worded
+from tfgauge.core.timing import Runnable
 from tfgauge.formulas.rules import Unknown
-from tfgauge.graph.job import Job
 from tfgauge.graphdef.nodes import Node
-from tfgauge.lite import custom_ops, jobs, outputs
+from tfgauge.lite import custom_ops, outputs
+from tfgauge.lite.jobs import LiteJob
 from tfgauge.lite.operands import Operand
 from tfgauge.lite.walk import Known
 from tfgauge.lite_files.contents import LiteFile
-from tfgauge.run import safety
 
 _FAILURES = (RuntimeError, ValueError)
-
-
-class CannotRunError(UserError):
-    """The interpreter does not take this model. It can still be counted."""
 
 
 def _check_flex_ops(file: LiteFile) -> None:
@@ -40,7 +42,8 @@ def _check_flex_ops(file: LiteFile) -> None:
         except Unknown as reason:
             raise UserError(
                 f"This model was not run: {operator.type} cannot be checked, "
-                f"since {reason}.\nPass --allow_side_effects if you trust it."
+                f"since {reason}.",
+                worded("Pass {--allow_side_effects} if you trust it."),
             ) from None
         node.name = f"{operator.type}_{len(nodes) + 1}"
         node.input[:] = ["unknown"] * max(2, len(operator.inputs))
@@ -49,7 +52,9 @@ def _check_flex_ops(file: LiteFile) -> None:
         return
     import tensorflow as tf
 
-    safety.check(nodes, tf.compat.v1.GraphDef(), other_way="--static")
+    from tfgauge.run import safety
+
+    safety.check(nodes, tf.compat.v1.GraphDef(), other_way=option("--static"))
 
 
 def has_litert() -> bool:
@@ -70,14 +75,18 @@ def _runtime(file: LiteFile) -> tuple[Any, str]:
     return tf.lite, f"tf.lite {tf.__version__}"
 
 
-def _check_memory(job: Job) -> None:
+def _check_memory(job: LiteJob) -> None:
     fed = sum(byte_size(feed.dtype, feed.shape) for feed in job.feeds)
     free = machine.free_memory()
     if free is not None and 2 * fed > free:
         raise UserError(
-            f"The inputs ({show_size(fed)}, and a copy) exceed the "
-            f"{show_size(free)} of free memory. Pass a smaller -i shape or "
-            "--batch_size, or --static."
+            worded(
+                "The inputs ({fed}, and a copy) exceed the {free} of free "
+                "memory. Pass a smaller {-i} shape or {--batch_size}, or "
+                "{--static}.",
+                fed=show_size(fed),
+                free=show_size(free),
+            )
         )
 
 
@@ -96,27 +105,30 @@ def _within(seconds: float, action: Callable[[], list[Any]]) -> list[Any]:
     thread.join(min(seconds, threading.TIMEOUT_MAX))
     if not outcome.done():
         raise UserError(
-            f"The run did not end within {seconds:g} s. Pass a higher "
-            "--timeout, or --static."
+            worded(
+                "The run did not end within {seconds} s. Pass a higher "
+                "{--timeout}, or {--static}.",
+                seconds=f"{seconds:g}",
+            )
         )
     return outcome.result()
 
 
-class LiteRunner:
+class LiteRunner(Runnable):
     """An interpreter with its inputs made. It sets job.runtime.
 
     With `keeps_tensors` it runs each op as the file has it, and frees nothing.
     """
 
-    def __init__(self, job: Job, keeps_tensors: bool = False) -> None:
+    def __init__(self, job: LiteJob, keeps_tensors: bool = False) -> None:
         self.job = job
-        self._file = jobs.file_of(job)
-        self._signature = jobs.signature_of(job)
+        self._file = job.file
+        self._signature = job.signature
         self._has_run = False
-        if not job.request.allow_side_effects:
+        if not job.asked.allow_side_effects:
             _check_flex_ops(self._file)
         _check_memory(job)
-        rng = np.random.default_rng(job.request.seed)
+        rng = np.random.default_rng(job.asked.seed)
         self._inputs = {int(feed.node): feed.make(rng) for feed in job.feeds}
         module, job.runtime = _runtime(self._file)
         try:
@@ -132,7 +144,7 @@ class LiteRunner:
         options: dict[str, Any] = {"model_path": path}
         if not path or files.has_scheme(path):
             options = {"model_content": bytes(self._file.data)}
-        if threads := self.job.request.intra_op_threads:
+        if threads := self.job.asked.intra_op_threads:
             options["num_threads"] = threads
         if keeps_tensors:
             resolvers = getattr(module, "experimental", module).OpResolverType
@@ -167,6 +179,15 @@ class LiteRunner:
 
         return invoke
 
+    def close(self) -> None:
+        """An interpreter is freed with its last reference."""
+
+    def for_another_client(self) -> "LiteRunner":
+        """An interpreter serves only one at a time."""
+        other = LiteRunner(self.job)
+        other.run()
+        return other
+
     def _failure(self, error: Exception) -> CannotRunError:
         # Its messages follow each other with no space between.
         cause = re.split(r"\.(?=[A-Z])", first_line(error))[0]
@@ -174,8 +195,8 @@ class LiteRunner:
             types = sorted({op.type for op in custom_ops.flex_ops(self._file)})
             cause = f"it lacks TensorFlow's ops ({name_a_few(types, 3)})"
         return CannotRunError(
-            f"{self.job.runtime} cannot run this model: {cause}.\n"
-            "--static counts it without a run."
+            f"{self.job.runtime} cannot run this model: {cause}.",
+            worded("{--static} counts it without a run."),
         )
 
     def run(self) -> list[Any]:
@@ -184,7 +205,7 @@ class LiteRunner:
             if self._has_run:  # on the same inputs, so it will end again
                 return self._invoke()
             with tf_logs.native_output_silenced():
-                values = _within(self.job.request.timeout, self._invoke)
+                values = _within(self.job.asked.timeout, self._invoke)
             self._has_run = True
             return values
         except UserError:  # which is a ValueError too
@@ -212,9 +233,9 @@ class LiteRunner:
         return found
 
 
-def check_does_not_abort(job: Job) -> None:
+def check_does_not_abort(job: LiteJob) -> None:
     """Some models for microcontrollers make the interpreter abort."""
-    _, job.runtime = _runtime(jobs.file_of(job))  # so that it is imported once
+    _, job.runtime = _runtime(job.file)  # so that it is imported once
 
     def attempt() -> None:
         with contextlib.suppress(Exception):  # the real run will report it

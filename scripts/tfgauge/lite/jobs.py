@@ -1,224 +1,104 @@
-"""From a TFLite file to a Job. It has no nodes: job.model.lite has the ops."""
+"""One computation of a TFLite model: a signature, and what it is fed."""
 
-from absl import flags
+import dataclasses
 
 from tfgauge.base import data_types
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
-from tfgauge.base.shapes import FREE, element_count, shapes_fit, show_shape
-from tfgauge.formats.model import Model, Signature
-from tfgauge.graph import endpoints, given_inputs, made_up_values
-from tfgauge.graph.given_inputs import GivenInput
-from tfgauge.graph.job import Feed, Job, Request
+from tfgauge.base.shapes import element_count, shapes_fit, show_shape
+from tfgauge.core import feed_plans, given_inputs
+from tfgauge.core.backend import Job
+from tfgauge.core.feed_plans import Feed, InputSpec, MadeUp
+from tfgauge.core.given_inputs import GivenInput
+from tfgauge.core.request import ParsedRequest, Purpose
 from tfgauge.lite_files import contents
 from tfgauge.lite_files.checks import MOST_ELEMENTS
 from tfgauge.lite_files.contents import LiteFile, Tensor
 
-FORMAT = "TFLite"
+
+@dataclasses.dataclass(kw_only=True)
+class LiteJob(Job):
+    """A feed's `node` is the number of its tensor. lite/backend.py has what can
+    be done with one."""
+
+    file: LiteFile
+    signature: contents.Signature
+
+    @property
+    def nodes(self) -> dict[str, object]:
+        """Every job has this for programs to read. TFLite has no NodeDefs."""
+        return {}
 
 
-def as_model(file: LiteFile) -> Model:
-    model = Model(file.path or "(in memory)", FORMAT, graph=None, lite=file)
-    for key, signature in file.signatures.items():
-        model.signatures[key] = Signature(
-            inputs={name: name for name in signature.inputs},
-            outputs={name: name for name in signature.outputs},
-        )
-    return model
-
-
-def file_of(job: Job) -> LiteFile:
-    assert job.model.lite is not None
-    return job.model.lite
-
-
-def signature_of(job: Job) -> contents.Signature:
-    if job.request.signature and "" in job.model.signatures:
-        raise UserError(f"{job.model.path} has no signatures.")
-    key = endpoints.choose_signature(job.model, job.request)
-    return file_of(job).signatures[key or ""]
-
-
-def refuse(flag: str, why: str) -> UserError:
-    return UserError(f"{flag} means nothing for a TFLite model: {why}.")
-
-
-def refuse_given(given: flags.FlagValues, reasons: dict[str, str]) -> None:
-    """For a script's own flags: why each means nothing, by its name."""
-    for name, why in reasons.items():
-        if given[name].present:
-            raise refuse(f"--{name}", why)
-
-
-def _refuse_flags(request: Request) -> None:
-    of_keras = "it has no Keras layers"
-    meaningless = [
-        ("--model", request.weights, "its weights are inside it"),
-        ("-o", request.outputs, "a run computes all of a signature's outputs"),
-        ("--tags", request.tags, "it has no tags"),
-        ("--train", request.train, "it has no gradients"),
-        ("--op_library", request.op_libraries, "TensorFlow does not run it"),
-        ("--import", request.imports, of_keras),
-        ("--allow_code", request.allow_code, of_keras),
-        ("--layer_output", request.layer_outputs, of_keras),
-        (
-            "--inter_op_threads",
-            request.inter_op_threads,
-            "its ops run one at a time. --intra_op_threads sets its threads",
-        ),
-    ]
-    for flag, value, why in meaningless:
-        if value:
-            raise refuse(flag, why)
-
-
-class _Inputs:
+class Inputs:
     """A signature's inputs, by their tensors' numbers."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        signature = signature_of(job)
-        subgraph = file_of(job).subgraphs[signature.subgraph]
+    def __init__(
+        self, path: str, file: LiteFile, signature: contents.Signature
+    ) -> None:
+        self.path = path
+        self.keys = list(signature.inputs)
+        subgraph = file.subgraphs[signature.subgraph]
         self.tensors = {i: subgraph.tensors[i] for i in subgraph.inputs}
         self.names = {i: tensor.name for i, tensor in self.tensors.items()}
         self.names |= {index: name for name, index in signature.inputs.items()}
 
-    def dtype(self, index: int) -> int:
+    def _dtype(self, index: int) -> int:
         return data_types.NUMBERS.get(self.tensors[index].dtype, 0)
 
-    def find(self, name: str) -> tuple[str, int]:
+    def _find(self, name: str) -> tuple[str, int]:
         """By its key in the signature, or by its tensor's own name."""
         for index, tensor in self.tensors.items():
             known = [self.names[index], tensor.name]
             if name in known or f"{name}:0" in known:
-                return str(index), self.dtype(index)
+                return str(index), self._dtype(index)
         names = list(self.names.values())
         hint = did_you_mean(name, names) or f" It has {name_a_few(names, 8)}."
-        raise UserError(f"{self.job.model.path} has no input {name}.{hint}")
+        raise UserError(f"{self.path} has no input {name}.{hint}")
 
-
-def _given_shape(
-    name: str, tensor: Tensor, given: GivenInput
-) -> tuple[int, ...]:
-    """As the interpreter does, this resizes even a size that is not free."""
-    shape = given.shape
-    if given.value is not None and given.value.ndim:
-        if not shapes_fit(shape, given.value.shape):
-            raise UserError(
-                f"The values of {name} lack the shape given with -i."
-            )
-        shape = given.value.shape
-    if shape is None:
-        return tensor.signature
-    if not tensor.has_rank:
-        return shape
-    if len(shape) != len(tensor.signature):
-        raise UserError(
-            f"{name} has the shape {show_shape(tensor.signature)}, so "
-            f"{show_shape(shape)} is the wrong rank."
-        )
-    pairs = zip(shape, tensor.signature, strict=True)
-    return tuple(own if size == FREE else size for size, own in pairs)
-
-
-def _set_values(
-    feed: Feed, tensor: Tensor, given: GivenInput, job: Job
-) -> None:
-    if given.value is not None:
-        feed.note = given.source
-        feed.draw = made_up_values.always(given.value)
-        feed.fixed = True
-    elif tensor.quantization and tensor.dtype in ("int8", "int16"):
-        feed.note = "random"
-        feed.draw = lambda rng: rng.integers(-128, 128, feed.shape)
-    else:
-        feed.note, feed.draw = made_up_values.make_up(
-            {}, {}, feed, job.request.ones, sequence_length=1
+    def _spec(self, index: int, given: GivenInput | None) -> InputSpec:
+        """As the interpreter does, -i resizes even a size that is not free."""
+        tensor = self.tensors[index]
+        name = self.names[index]
+        given = dataclasses.replace(given or GivenInput(name), name=name)
+        takes_any = not tensor.has_rank and given.stated_shape() is not None
+        declared = None if takes_any else tensor.signature
+        return InputSpec(
+            str(index), self._dtype(index), declared, given, is_resizable=True
         )
 
-
-def _check_shapes(feeds: list[Feed]) -> None:
-    unknown = [feed for feed in feeds if FREE in (feed.shape or ())]
-    if unknown:
-        reasons = [
-            f"{f.name} has the shape {show_shape(f.shape)}" for f in unknown
+    def feeds(self, asked: ParsedRequest) -> list[Feed]:
+        examples = given_inputs.with_names(asked.examples, self.keys)
+        given = given_inputs.collect(
+            asked.shapes, asked.values, examples, self._find
+        )
+        specs = [self._spec(i, given.get(str(i))) for i in self.tensors]
+        batch_size = asked.batch_size or feed_plans.implied_batch_size(specs)
+        feeds = [
+            feed_plans.shaped_feed(spec, batch_size, bool(asked.batch_size))
+            for spec in specs
         ]
-        answers = [
-            f"{feed.name}={show_shape(feed.shape)[1:-1]}" for feed in unknown
+        feed_plans.ask(map(feed_plans.question_of_shape, feeds))
+        for feed, tensor in zip(feeds, self.tensors.values(), strict=True):
+            is_too_long = max(feed.shape or [0]) >= 2**31  # sizes are int32
+            if is_too_long or element_count(feed.shape) >= MOST_ELEMENTS:
+                raise UserError(
+                    f"{feed.name} is larger than any tensor can be."
+                )
+            if feed.draw is None:
+                feed.note, feed.draw = _made_up(feed, tensor, asked.purpose)
+        return feeds
+
+    def resized(self, feeds: list[Feed]) -> list[str]:
+        """A warning for each that is not of the size that the file fixes."""
+        return [
+            f"The file fixes {feed.name} at {show_shape(tensor.signature)}. It "
+            "is resized, but an interpreter may refuse that."
+            for feed, tensor in zip(feeds, self.tensors.values(), strict=True)
+            if tensor.has_rank and not shapes_fit(feed.shape, tensor.signature)
         ]
-        words = " ".join(answers).replace(", ", ",").replace("?", "N")
-        raise UserError(
-            f"Only you can supply this: {'; '.join(reasons)}.\nPass -i {words}"
-        )
-    for feed in feeds:
-        is_too_long = max(feed.shape or [0]) >= 2**31  # sizes are int32
-        if is_too_long or element_count(feed.shape) >= MOST_ELEMENTS:
-            raise UserError(f"{feed.name} is larger than any tensor can be.")
 
 
-def _given_batch_size(feeds: list[Feed], inputs: _Inputs) -> int:
-    """The first size that was given for a free first dimension, or else 1."""
-    for feed, tensor in zip(feeds, inputs.tensors.values(), strict=True):
-        is_free_in_file = tensor.signature[:1] == (FREE,)
-        if is_free_in_file and feed.shape and feed.shape[0] != FREE:
-            return feed.shape[0]
-    return 1
-
-
-def _feeds(
-    job: Job, inputs: _Inputs, given: dict[str, GivenInput]
-) -> list[Feed]:
-    """A feed's `node` is the number of its tensor."""
-    feeds = []
-    for index, tensor in inputs.tensors.items():
-        name = inputs.names[index]
-        entry = given.get(str(index), GivenInput(name))
-        feed = Feed(name, str(index), inputs.dtype(index))
-        feed.shape = _given_shape(name, tensor, entry)
-        is_exact = entry.value is not None and entry.value.ndim > 0
-        feed.batched = tensor.signature[:1] == (FREE,) and not is_exact
-        _set_values(feed, tensor, entry, job)
-        feeds.append(feed)
-
-    forced = job.request.batch_size
-    batch_size = forced or _given_batch_size(feeds, inputs)
-    for feed in feeds:
-        if feed.shape and feed.batched and (forced or feed.shape[0] == FREE):
-            feed.shape = (batch_size, *feed.shape[1:])
-    _check_shapes(feeds)
-    return feeds
-
-
-def prepare(
-    model: Model,
-    request: Request,
-    shapes: dict[str, str],
-    values: dict[str, str],
-) -> Job:
-    """`shapes` and `values` are what -i and --set say, by name."""
-    _refuse_flags(request)
-    job = Job(model, request, nodes={}, feeds=[], outputs=[], fetches=[])
-    job.warnings += model.warnings
-    signature = signature_of(job)
-    job.signature = model.signatures[signature.key]
-    job.outputs = list(signature.outputs)
-    job.weights_note = "in the file"
-    if signature.key:
-        job.outputs_note = f"signature {signature.key}"
-
-    inputs = _Inputs(job)
-    examples = given_inputs.with_names(request.examples, model, job.signature)
-    given = given_inputs.collect(shapes, values, examples, inputs.find)
-    job.feeds = _feeds(job, inputs, given)
-    for feed, tensor in zip(job.feeds, inputs.tensors.values(), strict=True):
-        if tensor.has_rank and not shapes_fit(feed.shape, tensor.signature):
-            fixed = show_shape(tensor.signature)
-            job.warnings.append(
-                f"The file fixes {feed.name} at {fixed}. It is resized, but "
-                "an interpreter may refuse that."
-            )
-    if request.batch_size and not any(feed.batched for feed in job.feeds):
-        job.warnings.append(
-            "--batch_size has no effect: no input has a free first dimension. "
-            "-i NAME=SHAPE resizes one all the same."
-        )
-    return job
+def _made_up(feed: Feed, tensor: Tensor, purpose: Purpose) -> MadeUp:
+    if tensor.quantization and tensor.dtype in ("int8", "int16"):
+        return MadeUp("random", lambda rng: rng.integers(-128, 128, feed.shape))
+    return feed_plans.plain_values(feed, purpose, sequence_length=1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import Shape
-from tfgauge.formulas.rules import UNKNOWN_SHAPE, Unknown
+from tfgauge.formulas.rules import UNKNOWN_SHAPE, NeedsRun, Unknown
 from tfgauge.lite_files.contents import LiteFile, Operator
 
 SMALL = 4096  # elements; larger tensors matter only by their shape
@@ -62,7 +62,7 @@ class Call:
     def shape(self, place: int = 0) -> Sizes:
         shape = self.operand(place).shape
         if shape is None:
-            raise Unknown(UNKNOWN_SHAPE)
+            raise NeedsRun(UNKNOWN_SHAPE)
         return shape
 
     def shapes(self) -> list[Sizes]:
@@ -71,7 +71,7 @@ class Call:
     def values(self, place: int = 0) -> Array:
         values = self.operand(place).values
         if values is None:
-            raise Unknown(UNKNOWN_SHAPE)
+            raise NeedsRun(UNKNOWN_SHAPE)
         return values
 
     def integers(self, place: int) -> list[int]:

@@ -1,18 +1,19 @@
 """Make the per-op table of a TFLite job."""
 
+import functools
 import math
 from fractions import Fraction
 
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.shapes import Shape
-from tfgauge.count import dilation
-from tfgauge.count.records import Record, Table
-from tfgauge.formulas.rules import UNKNOWN_RUNS, UNKNOWN_SHAPE, Unknown
-from tfgauge.graph.job import Job
+from tfgauge.base.wording import worded
+from tfgauge.core import dilation, pricing
+from tfgauge.core.table import Record, Table
 from tfgauge.graphdef.names import UniqueNames, tensor_name
-from tfgauge.lite import costs, following, jobs, names
+from tfgauge.lite import costs, following, names
+from tfgauge.lite.jobs import LiteJob
 from tfgauge.lite.operands import Call
-from tfgauge.lite.walk import Visit, Walk
+from tfgauge.lite.walk import Walk
 from tfgauge.lite_files import schema, values, weights
 from tfgauge.lite_files.contents import LiteFile, Operator, Subgraph, Tensor
 
@@ -33,41 +34,24 @@ def _only_converts(operator: Operator, subgraph: Subgraph) -> bool:
     return is_quantizing and all("float" in each.dtype for each in tensors)
 
 
-def _price(
-    record: Record, call: Call, subgraph: Subgraph, visit: Visit
-) -> None:
+def _formula_for(call: Call, subgraph: Subgraph) -> pricing.CostOfOne | None:
+    """None if the op is free."""
     operator = call.operator
     indexes = [i for i in operator.inputs + operator.outputs if i >= 0]
     is_real = any(weights.is_real(subgraph.tensors[i]) for i in indexes)
-    try:
-        if costs.is_free(operator, is_real):
-            return
-        if _only_converts(operator, subgraph):
-            return
-        priced = [
-            (costs.cost_of(call, shapes), times)
-            for shapes, times in visit.executions.items()
-            if times
-        ]
-    except Unknown as reason:
-        record.uncounted = str(reason)
-        return
-    except Exception as error:  # a user's rule, or a malformed op
-        record.uncounted = f"its rule failed: {error!r}"
-        return
-    record.macs = sum(times * int(cost.macs) for cost, times in priced)
-    record.flops = sum(times * int(cost.flops) for cost, times in priced)
-    if visit.may_run_more:
-        record.uncounted = UNKNOWN_RUNS
+    if costs.is_free(operator, is_real) or _only_converts(operator, subgraph):
+        return None
+    return functools.partial(costs.cost_of, call)
 
 
 class Builder:
     """Puts each constant, input and op in the table, in the order of a run."""
 
-    def __init__(self, job: Job, walk: Walk) -> None:
+    def __init__(self, job: LiteJob, walk: Walk) -> None:
         self.file = walk.file
         self.walk = walk
-        self.table = Table({})
+        self.table = Table({}, has_dtypes=True)
+        self.needs_run = False  # which could complete the count
         self.op_records: dict[Operator, Record] = {}
         self.constants: dict[str, Tensor] = {}  # by record
         self.kernels: dict[str, list[Tensor]] = {}  # that each product takes
@@ -84,7 +68,7 @@ class Builder:
             record.output_shapes = (feed.shape,)
             sources[int(feed.node)] = record.name
         self._add_subgraph(walk.first, sources, {})
-        for name, index in jobs.signature_of(job).outputs.items():
+        for name, index in job.signature.outputs.items():
             if index in sources:
                 self._add(name, "Output", [sources[index]])
 
@@ -166,22 +150,23 @@ class Builder:
     ) -> None:
         self.op_records[operator] = record
         visit = self.walk.visits[operator]
-        record.executions = visit.executions
         record.runs = None if visit.may_run_more else visit.executions.total()
         if record.runs == 0:
             return
-        usual, _ = visit.executions.most_common(1)[0]
-        record.input_shapes = usual.inputs
-        record.output_shapes = usual.outputs
         made = [subgraph.tensors[index] for index in operator.outputs]
-        for shapes, times in visit.executions.items():
-            sizes = map(tensor_bytes, made, shapes.outputs)
-            record.output_bytes += times * sum(sizes)
+        pricing.set_executions(
+            record,
+            visit.executions,
+            lambda shapes: sum(map(tensor_bytes, made, shapes)),
+        )
 
         is_decoder = operator.builtin in weights.DECODERS
         if is_decoder and behind.keys() & operator.inputs:
             return  # the interpreter does that once, when it loads
-        _price(record, Call(self.file, operator, visit.inputs), subgraph, visit)
+        call = Call(self.file, operator, visit.inputs)
+        self.needs_run |= pricing.price(
+            record, lambda: _formula_for(call, subgraph)
+        )
         if operator in self._of_old_size:
             record.uncounted = _OLD_SIZE
         if record.macs:
@@ -253,7 +238,9 @@ def _add_nonzeros(built: Builder) -> None:
             for tensor in tensors
         }
     except Damaged as error:
-        raise UserError(f"--sparsity cannot read a weight: {error}.") from None
+        raise UserError(
+            worded("{--sparsity} cannot read a weight: {error}.", error=error)
+        ) from None
     for name, record in built.table.records.items():
         record.nonzero_params = 0
         record.nonzero_macs = record.macs
@@ -265,12 +252,10 @@ def _add_nonzeros(built: Builder) -> None:
             record.nonzero_macs = round(record.macs * share)
 
 
-def count(job: Job, static: bool, sparsity: bool = False) -> Table:
+def count(job: LiteJob, static: bool, sparsity: bool = False) -> Table:
     """From shapes; what they leave open from one run, unless `static`."""
     built = Builder(job, following.from_shapes(job))
-    reasons = {record.uncounted for record in built.table.uncounted}
-    has_gaps = UNKNOWN_RUNS in reasons or UNKNOWN_SHAPE in reasons
-    if has_gaps and not static and (walk := following.from_a_run(job)):
+    if built.needs_run and not static and (walk := following.from_a_run(job)):
         built = Builder(job, walk)
         built.table.counted_from = "a run of the interpreter"
     dilation.undo_padding(built.table)

@@ -11,6 +11,7 @@ from dataclasses import field
 
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.shapes import Shape, show_shape
+from tfgauge.core.table import Executions, OpShapes
 from tfgauge.lite import loops, outputs
 from tfgauge.lite.loops import State
 from tfgauge.lite.operands import Call, Clash, Operand
@@ -22,7 +23,6 @@ from tfgauge.lite_files.contents import (
     Subgraph,
     Tensor,
 )
-from tfgauge.run.traces import Executions, OpShapes
 
 Times = int | None  # how often something runs; None is unknown
 Known = dict[int, Operand]  # by tensor

@@ -101,7 +101,9 @@ OPTION_FIELDS = {
     "WHILE STABLEHLO_WHILE": "cond_subgraph_index body_subgraph_index",
     "STABLEHLO_CASE": "branch_subgraph_indices",
     "STABLEHLO_COMPOSITE": "- decomposition_subgraph_index",
-    "STABLEHLO_DOT_GENERAL": "- - lhs_contracting_dimensions",
+    "STABLEHLO_DOT_GENERAL": (
+        "lhs_batching_dimensions - lhs_contracting_dimensions"
+    ),
     "STABLEHLO_REDUCE_WINDOW": "window_dimensions",
     "STABLEHLO_CONVOLUTION": (
         "- - lhs_dilation - - - - input_spatial_dimensions - - - - "
@@ -131,6 +133,7 @@ _VECTOR_CODES = {
     "branch_subgraph_indices": "i",
     "container": "B",
     "shared_name": "B",
+    "lhs_batching_dimensions": "q",
     "lhs_contracting_dimensions": "q",
     "window_dimensions": "q",
     "lhs_dilation": "q",

@@ -1,30 +1,79 @@
 """Check a simulated batch size by a run, and correct it if they disagree."""
 
 import dataclasses
+import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from dataclasses import field
+from typing import cast
 
+from tfgauge import common
 from tfgauge.base import devices, machine
 from tfgauge.base.errors import UserError, without_advice
 from tfgauge.base.units import show_size
-from tfgauge.count.records import Table
-from tfgauge.graph.job import Job
-from tfgauge.memory import batch_search, simulation
-from tfgauge.memory.batch_search import Fit
+from tfgauge.core import batch_search, lifetimes
+from tfgauge.core.batch_search import Fit
+from tfgauge.core.request import ParsedRequest
+from tfgauge.core.table import Table
+from tfgauge.graph.backend import SessionJob
+from tfgauge.memory import simulation
 from tfgauge.results.cost_keys import BatchSearch, Confirmation
+from tfgauge.run import traces
+from tfgauge.training import phases
 
 _MOST_CORRECTIONS = 4  # of a batch size that a run shows to be too large
 
 
 @dataclasses.dataclass
-class Question:
-    """What batch of this job fits in so many bytes?"""
+class BatchQuestion:
+    """What batch of this job fits in so many bytes? Its answer's warnings are
+    gathered in `notes`."""
 
-    job: Job
+    job: SessionJob  # as it runs
     limit: int
-    purpose: str  # training or inference
     static: bool
-    run: Callable[[Job, Fit], Confirmation]  # once, at that batch size
+    # What the process of a confirming run does first.
+    start_worker: Callable[[], None]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def purpose(self) -> str:
+        trains = self.job.step or phases.weight_updates(
+            self.job
+        )  # or its graph
+        return "training" if trains else "inference"
+
+    def simulated(self) -> Fit:
+        has_room = not why_not_run(self.limit, self.static)
+        return batch_search.largest_batch(
+            self.job, self.limit, self.static, has_room
+        )
+
+
+def _run_once(
+    asked: ParsedRequest, config_text: str, held: int
+) -> Confirmation:
+    """What a fresh process does, so that its RSS is only this run's.
+
+    `held` is the bytes of weights and feeds, which the allocator does not see.
+    """
+    job = cast(SessionJob, common.load(asked).plan(asked))
+    with job.as_it_runs(config_text).start(rewrite=False) as runner:
+        allocated = traces.allocator_peak(runner.trace().run_meta, job.device)
+    return {
+        "tensor_bytes": held + allocated,
+        "peak_rss_bytes": machine.peak_rss(),
+    }
+
+
+def _run_in_fresh_process(question: BatchQuestion, fit: Fit) -> Confirmation:
+    job = question.job
+    asked = dataclasses.replace(job.asked, batch_size=fit.batch_size)
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, question.start_worker) as pool:
+        return pool.submit(
+            _run_once, asked, job.rewritten_with or "", fit.weights_and_feeds
+        ).result()
 
 
 def why_not_run(host_bytes: int, static: bool) -> str:
@@ -40,7 +89,7 @@ def why_not_run(host_bytes: int, static: bool) -> str:
     return ""
 
 
-def _why_not_confirm(question: Question, fit: Fit) -> str:
+def _why_not_confirm(question: BatchQuestion, fit: Fit) -> str:
     if not fit.batch_size:
         return "not even one sample fits"
     if devices.is_gpu(question.job.device):
@@ -48,7 +97,7 @@ def _why_not_confirm(question: Question, fit: Fit) -> str:
     return why_not_run(question.limit, question.static)
 
 
-def unconfirmed(question: Question, fit: Fit) -> BatchSearch:
+def unconfirmed(question: BatchQuestion, fit: Fit) -> BatchSearch:
     return {
         "limit_bytes": question.limit,
         "purpose": question.purpose,
@@ -59,22 +108,21 @@ def unconfirmed(question: Question, fit: Fit) -> BatchSearch:
     }
 
 
-def _confirm(question: Question, fit: Fit) -> BatchSearch:
+def _confirm(question: BatchQuestion, fit: Fit) -> BatchSearch:
     """Try the batch size that was found, if this machine can."""
     search = unconfirmed(question, fit)
     if not search["not_confirmed"]:
         try:
-            search["confirmation"] = question.run(question.job, fit)
+            search["confirmation"] = _run_in_fresh_process(question, fit)
         except (UserError, BrokenExecutor) as error:
             search["not_confirmed"] = without_advice(error)
     return search
 
 
 def _confirm_or_correct(
-    question: Question, fit: Fit
+    question: BatchQuestion, fit: Fit
 ) -> tuple[Fit, BatchSearch]:
     """If a run holds much more than the limit, search by further runs."""
-    job = question.job
     limit = question.limit
     search = _confirm(question, fit)
     seen: dict[int, int] = {}  # the bytes that a run held, by batch size
@@ -87,7 +135,7 @@ def _confirm_or_correct(
         if not is_too_large and not is_too_small:
             break
         if not seen:
-            job.warnings.append(
+            question.notes.append(
                 f"A run at a batch of {fit.batch_size} held {show_size(held)}, "
                 "more than was simulated, so the batch is taken from runs."
             )
@@ -96,24 +144,26 @@ def _confirm_or_correct(
         search = _confirm(question, fit)
     if not fit.is_checked and not search["confirmation"] and fit.batch_size:
         search["is_upper_bound"] = True
-        job.warnings.append(
+        question.notes.append(
             "The largest batch is extrapolated from small ones, so it is only "
             "an upper bound."
         )
     return fit, search
 
 
-def confirmed_batch(question: Question, fit: Fit) -> tuple[int, BatchSearch]:
+def confirmed_batch(
+    question: BatchQuestion, fit: Fit
+) -> tuple[int, BatchSearch]:
     """The largest batch whose tensors fit, and how it was found."""
     fit, search = _confirm_or_correct(question, fit)
     if fit.batch_size == batch_search.MAX_BATCH:
-        question.job.warnings.append(
+        question.notes.append(
             f"The search ends at {fit.batch_size:,}; a larger batch may fit."
         )
     run = search["confirmation"]
     if run and run["tensor_bytes"] > question.limit:
         excess = show_size(run["tensor_bytes"] - question.limit)
-        question.job.warnings.append(
+        question.notes.append(
             f"With its kernels' scratch space, a batch of {fit.batch_size} "
             f"took {excess} more than the limit."
         )
@@ -121,21 +171,27 @@ def confirmed_batch(question: Question, fit: Fit) -> tuple[int, BatchSearch]:
 
 
 def mark_if_upper_bound(
-    search: BatchSearch, job: Job, table: Table, allocator_peak: int | None
+    question: BatchQuestion,
+    search: BatchSearch,
+    table: Table,
+    allocator_peak: int | None,
 ) -> None:
     """The batch is only an upper bound if the simulation missed some memory."""
+    job = question.job
     if run := search["confirmation"]:
         seen = run["tensor_bytes"]
         simulated = search["limit_bytes"]
     else:
         seen = allocator_peak or 0
-        simulated = simulation.allocated_bytes(simulation.find_peak(job, table))
+        simulated = lifetimes.allocated_bytes(
+            simulation.buffers(job, table).peak()
+        )
     search.setdefault("is_upper_bound", False)
     if job.stand_ins:  # their own tensors and weights are not seen
         search["is_upper_bound"] = True
     if simulation.is_much_more(seen, simulated):
         search["is_upper_bound"] = True
-        job.warnings.append(
+        question.notes.append(
             "The allocator saw much more than was simulated, so the largest "
             "batch is only an upper bound."
         )

@@ -2,7 +2,7 @@
 
 from tfgauge.base import data_types
 from tfgauge.base.shapes import byte_size
-from tfgauge.count.records import Record, Table
+from tfgauge.core.table import Record, Table
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.nodes import Node, Nodes, attr, input_dtypes
 from tfgauge.graphdef.op_types import any_of

@@ -2,7 +2,7 @@
 
 import math
 
-from tfgauge.count.records import Record
+from tfgauge.core.table import Record
 from tfgauge.formulas import op_lists
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.nodes import Nodes

@@ -1,4 +1,4 @@
-"""Simulate which tensors are alive as a graph runs, and find the peak.
+"""Simulate which tensors are alive as a graph runs.
 
 Ops run one at a time. A loop is one turn long, but its lists hold all turns.
 """
@@ -12,9 +12,11 @@ from tfgauge.base.data_types import is_float
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import byte_size
 from tfgauge.base.units import show_size
-from tfgauge.count.records import Record, Table
+from tfgauge.core import lifetimes
+from tfgauge.core.lifetimes import Buffer, Buffers
+from tfgauge.core.table import Record, Table
 from tfgauge.formulas import rules
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
@@ -31,7 +33,6 @@ from tfgauge.graphdef.op_types import any_of
 from tfgauge.memory import list_memory, sharing, training_memory
 from tfgauge.results.cost_keys import PeakMemory
 
-KINDS = ("weights", "feeds", "activations")
 _TOLERANCE = 0.2
 
 _UPDATES_VARIABLE = any_of(
@@ -40,13 +41,12 @@ _UPDATES_VARIABLE = any_of(
 
 
 @dataclasses.dataclass(eq=False)
-class Buffer:
+class _Output(Buffer):
     op: str  # that allocated it
-    slot: int
-    bytes: int
-    kind: str
-    first_step: int
-    last_step: int
+
+    @classmethod
+    def of(cls, op: str, slot: int, size: int, step: int) -> "_Output":
+        return cls(f"{op}:{slot}", size, "activations", step, step, op)
 
 
 def _execution_order(nodes: Nodes) -> list[str]:
@@ -114,7 +114,7 @@ def _output_sizes(record: Record, table: Table, nodes: Nodes) -> list[int]:
 class _Simulation:
     """The ops in order, and every buffer with its lifetime."""
 
-    def __init__(self, job: Job, table: Table) -> None:
+    def __init__(self, job: GraphJob, table: Table) -> None:
         self.nodes = job.nodes
         self.table = table
         self.records = table.records
@@ -123,25 +123,25 @@ class _Simulation:
             for name in _execution_order(self.nodes)
             if self.records[name].runs != 0
         ]
-        self.buffers: list[Buffer] = []
+        self.buffers: list[_Output] = []
 
         self._last_step = len(self.order) - 1
         self._needs_state = _needing_loop_state(self.nodes, self.order)
         # The buffers that each tensor, and each loop, keeps alive.
-        self._held: dict[str, list[Buffer]] = defaultdict(list)
-        self._held_by_loop: dict[str, list[Buffer]] = defaultdict(list)
+        self._held: dict[str, list[_Output]] = defaultdict(list)
+        self._held_by_loop: dict[str, list[_Output]] = defaultdict(list)
         # The result of each in-place op, with the buffers of its inputs.
-        self._in_place: dict[Buffer, list[Buffer]] = {}
-        self._computed_ahead: set[Buffer] = set()
+        self._in_place: dict[_Output, list[_Output]] = {}
+        self._computed_ahead: set[_Output] = set()
         # A training step's ops run side by side; inference is mostly a chain.
         is_serial = training_memory.has_one_thread(job)
         self._overlaps = bool(job.step) and not is_serial
-        self._readers: dict[Buffer, set[str]] = defaultdict(set)
+        self._readers: dict[_Output, set[str]] = defaultdict(set)
         self._steps = {name: step for step, name in enumerate(self.order)}
 
         for step, name in enumerate(self.order):
             self._run(self.nodes[name], step)
-        self._fetched: set[Buffer] = set()
+        self._fetched: set[_Output] = set()
         for tensor in job.fetches:
             self._fetched.update(self._held[tensor])
         _keep_until(self._last_step, self._fetched)
@@ -180,11 +180,13 @@ class _Simulation:
         dtype = attr(merge, "T")
         sizes = [byte_size(dtype, run.outputs[0]) for run in record.executions]
         if len(set(sizes)) > 1:
-            grown = Buffer(merge.name, 0, max(sizes), "activations", step, step)
+            grown = _Output.of(merge.name, 0, max(sizes), step)
             self.buffers.append(grown)
             self._held[merge.name] = [grown]
 
-    def _allocate(self, record: Record, step: int, taken: list[Buffer]) -> None:
+    def _allocate(
+        self, record: Record, step: int, taken: list[_Output]
+    ) -> None:
         if record.type not in op_types.SHAPE_ONLY:
             for buffer in taken:
                 self._readers[buffer].add(record.name)
@@ -194,7 +196,7 @@ class _Simulation:
         for slot, size in enumerate(sizes):
             if list_memory.copies_list(self.nodes[record.name]):
                 size = sum(buffer.bytes for buffer in set(taken))
-            buffer = Buffer(record.name, slot, size, "activations", step, step)
+            buffer = _Output.of(record.name, slot, size, step)
             if record.type in sharing.STORED:
                 is_fed = record.type == "Placeholder"
                 buffer.kind = "feeds" if is_fed else "weights"
@@ -208,7 +210,7 @@ class _Simulation:
             if record.type in sharing.IN_PLACE and slot == 0:
                 self._in_place[buffer] = taken
 
-    def _can_be_ahead(self, buffer: Buffer) -> bool:
+    def _can_be_ahead(self, buffer: _Output) -> bool:
         """Can a loop compute this without waiting for its state?"""
         return (
             buffer.kind == "activations"
@@ -216,7 +218,7 @@ class _Simulation:
             and not list_memory.APPENDS.fullmatch(self.nodes[buffer.op].op)
         )
 
-    def _is_shared(self, buffer: Buffer, result: Buffer) -> bool:
+    def _is_shared(self, buffer: _Output, result: _Output) -> bool:
         """May another op still be reading the buffer as this one starts?"""
         readers = self._readers[buffer]
         first = min(self._steps[name] for name in readers)
@@ -253,7 +255,7 @@ class _Simulation:
         for buffer in self._computed_ahead:
             buffer.bytes *= min(turns_ahead, self.records[buffer.op].runs or 1)
 
-    def add_backlogs(self, job: Job) -> None:
+    def add_backlogs(self, job: GraphJob) -> None:
         """While gradients pile up, the loop uses up its lists."""
         for backlog in training_memory.backlogs(job, self.table):
             listed = sum(
@@ -263,27 +265,12 @@ class _Simulation:
             )
             size = max(0, backlog.bytes - int(backlog.share_of_turns * listed))
             last = max(backlog.sums, key=self._steps.__getitem__)
-            step = self._steps[last]
-            self.buffers.append(Buffer(last, 0, size, "gradients", step, step))
-
-    def bytes_by_step(self) -> list[int]:
-        changes = [0] * (len(self.order) + 1)
-        for buffer in self.buffers:
-            changes[buffer.first_step] += buffer.bytes
-            changes[buffer.last_step + 1] -= buffer.bytes
-        return list(itertools.accumulate(changes[:-1]))
-
-    def alive_at(self, step: int) -> list[Buffer]:
-        """Largest first."""
-        alive = [
-            buffer
-            for buffer in self.buffers
-            if buffer.bytes and buffer.first_step <= step <= buffer.last_step
-        ]
-        return sorted(alive, key=lambda buffer: -buffer.bytes)
+            waiting = _Output.of(last, 0, size, self._steps[last])
+            waiting.kind = "gradients"
+            self.buffers.append(waiting)
 
 
-def _keep_until(step: int, buffers: Iterable[Buffer]) -> None:
+def _keep_until(step: int, buffers: Iterable[_Output]) -> None:
     for buffer in buffers:
         buffer.last_step = max(buffer.last_step, step)
 
@@ -300,19 +287,13 @@ def _is_unsized(record: Record, nodes: Nodes) -> bool:
     return record.runs is None or None in record.output_shapes[:1]
 
 
-def allocated_bytes(peak: PeakMemory) -> int:
-    """The part of a peak that a run allocates, and its allocator sees."""
-    by_kind = peak["peak_by_kind"]
-    return by_kind["activations"] + by_kind.get("gradients", 0)
-
-
 def is_much_more(seen: int, simulated: int) -> bool:
     return seen - simulated > _TOLERANCE * seen
 
 
 def disagreement(peak: PeakMemory, allocated: int) -> str:
     """A sentence if the allocator saw a peak that the simulation did not."""
-    simulated = allocated_bytes(peak)
+    simulated = lifetimes.allocated_bytes(peak)
     gap = abs(simulated - allocated)
     if peak["unsized"] or gap <= _TOLERANCE * allocated:
         return ""
@@ -327,7 +308,7 @@ def disagreement(peak: PeakMemory, allocated: int) -> str:
     )
 
 
-def backlog_warning(job: Job, table: Table, peak: PeakMemory) -> str:
+def backlog_warning(job: GraphJob, table: Table, peak: PeakMemory) -> str:
     """A sentence if a loop's gradients may make the peak much higher."""
     if training_memory.has_one_thread(job):  # the peak then has the backlog
         return ""
@@ -335,8 +316,9 @@ def backlog_warning(job: Job, table: Table, peak: PeakMemory) -> str:
         return ""
     simulation = _Simulation(job, table)
     simulation.add_backlogs(job)
-    extra = max(simulation.bytes_by_step()) - peak["peak_bytes"]
-    if extra <= _TOLERANCE * allocated_bytes(peak):
+    by_step = lifetimes.bytes_by_step(simulation.buffers, len(simulation.order))
+    extra = max(by_step) - peak["peak_bytes"]
+    if extra <= _TOLERANCE * lifetimes.allocated_bytes(peak):
         return ""
     return (
         f"At a batch of {job.batch_size}, a CPU with few cores may need up to "
@@ -345,41 +327,18 @@ def backlog_warning(job: Job, table: Table, peak: PeakMemory) -> str:
     )
 
 
-def find_peak(job: Job, table: Table) -> PeakMemory:
-    """The peak, what it is made of, and the bytes held at each op."""
+def buffers(job: GraphJob, table: Table) -> Buffers:
+    """The table must have been counted as the job runs."""
     simulation = _Simulation(job, table)
     if training_memory.has_one_thread(job):
         simulation.add_backlogs(job)
-    order = simulation.order
-    by_step = simulation.bytes_by_step()
-    peak = max(by_step, default=0)
-    step = by_step.index(peak) if order else 0
-    alive = simulation.alive_at(step)
-    by_kind: dict[str, int] = dict.fromkeys(KINDS, 0)
+    unsized = [op.name for op in table.needed if _is_unsized(op, job.nodes)]
+    found = Buffers(
+        simulation.order, simulation.buffers, lifetimes.KINDS, unsized
+    )
     if job.step:
-        by_kind = dict.fromkeys(training_memory.KINDS, 0)
-        kinds = training_memory.kinds_by_op(job.step, job.nodes, order)
-        for buffer in alive:
+        found.kinds = training_memory.KINDS
+        kinds = training_memory.kinds_by_op(job.step, job.nodes, found.order)
+        for buffer in simulation.buffers:
             buffer.kind = kinds.get(buffer.op, buffer.kind)
-    for buffer in alive:
-        by_kind[buffer.kind] += buffer.bytes
-    return {
-        "peak_bytes": peak,
-        "peak_op": order[step] if order else None,
-        "peak_by_kind": by_kind,
-        "live_at_peak": [
-            {
-                "name": f"{buffer.op}:{buffer.slot}",
-                "bytes": buffer.bytes,
-                "kind": buffer.kind,
-            }
-            for buffer in alive
-        ],
-        "memory_timeline": [
-            {"op": name, "bytes": size}
-            for name, size in zip(order, by_step, strict=True)
-        ],
-        "unsized": [
-            op.name for op in table.needed if _is_unsized(op, job.nodes)
-        ],
-    }
+    return found

@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tfgauge.base import machine
-from tfgauge.count.records import Table
-from tfgauge.graph.job import BACKWARD, Job, Step
+from tfgauge.core.table import BACKWARD, Table
+from tfgauge.graph.job import GraphJob, Step
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Node, Nodes, attr, data_inputs
@@ -60,7 +60,7 @@ def _total_added_to(nodes: Nodes, node: Node) -> Node | None:
     return None
 
 
-def backlogs(job: Job, table: Table) -> list[Backlog]:
+def backlogs(job: GraphJob, table: Table) -> list[Backlog]:
     """The most that can pile up in each loop of the backward pass."""
     sums = defaultdict(list)
     limits = {}
@@ -83,8 +83,8 @@ def backlogs(job: Job, table: Table) -> list[Backlog]:
     return found
 
 
-def has_one_thread(job: Job) -> bool:
+def has_one_thread(job: GraphJob) -> bool:
     """With one inter-op thread a backlog always builds up; with more, it does
     only in some runs."""
-    threads = job.request.inter_op_threads or machine.usable_cores()
+    threads = job.asked.inter_op_threads or machine.usable_cores()
     return threads <= 1

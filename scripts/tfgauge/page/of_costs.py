@@ -14,6 +14,7 @@ from tfgauge.page.section import (
     pick,
     show_ms,
 )
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.cost_keys import CostResult, LiteCostResult, OpCost
 
 _OP_KEYS = ["name", "type", "flops", "bytes", "bound"]
@@ -59,7 +60,7 @@ def _bound_sentence(result: CostResult, ops: list[OpCost]) -> list[str]:
 def _time_sentence(result: CostResult) -> list[str]:
     if result["predicted_ms"] is None:
         return ["No time is predicted for a TFLite model."]
-    is_partial = bool(result.get("partial"))
+    is_partial = not Completeness.of(result).prediction
     predicted = at_least(show_ms(result["predicted_ms"]), is_partial)
     sentences = [
         f"From its shapes and {result['estimator']}, it should take "
@@ -68,7 +69,7 @@ def _time_sentence(result: CostResult) -> list[str]:
     measured = result["measured_ms"]
     if not measured:
         return sentences
-    shown = at_least(show_ms(measured), bool(result.get("stand_ins")))
+    shown = at_least(show_ms(measured), not Completeness.of(result).time)
     sentence = f"As Grappler rewrote it, it took {shown} in this tool's runs"
     if not is_partial:
         error = result["predicted_ms"] / measured - 1
@@ -78,7 +79,7 @@ def _time_sentence(result: CostResult) -> list[str]:
 
 
 def _add_memory(section: Section, result: CostResult) -> None:
-    is_partial = bool(result.get("unsized") or result.get("stand_ins"))
+    is_partial = not Completeness.of(result).memory
     peak = at_least(show_size(result["peak_bytes"]), is_partial)
     meaning = "The most that its tensors hold at once, weights included."
     section["figures"].append(figure("Peak memory", peak, meaning))
@@ -128,7 +129,7 @@ def of_cost(result: CostResult) -> Section:
         what = "time of a step" if "training" in result else "latency"
         section["latency"] = figure(
             f"Predicted {what}",
-            at_least(predicted, bool(result.get("partial"))),
+            at_least(predicted, not Completeness.of(result).prediction),
             f"Not measured, but estimated by {result['estimator']}, at batch "
             f"{result.get('batch_size', 1)}.",
         )

@@ -16,6 +16,7 @@ from tfgauge.page.section import (
     pick,
     show_ms,
 )
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.profile_keys import (
     FailedResult,
     ProfileResult,
@@ -27,15 +28,14 @@ _COSTS = ["name", "macs", "flops", "params", "time_us"]
 
 def _figures(result: ProfileResult) -> list[Figure]:
     totals = result["totals"]
-    is_partial = bool(result.get("uncounted"))
+    complete = Completeness.of(result)
+    is_partial = not complete.macs
     run = "one training step" if "training" in result else "one forward pass"
     run += f" at batch {result.get('batch_size', 1)}"
     figures = [
         figure(
             "Params",
-            at_least(
-                show_count(totals["params"]), bool(result.get("params_partial"))
-            ),
+            at_least(show_count(totals["params"]), not complete.params),
             "The numbers in the model's weights.",
         ),
         figure(
@@ -113,8 +113,9 @@ def _answer(result: ProfileResult) -> list[str]:
 def of_profile(result: ProfileResult) -> Section:
     section = new_section(result, "profile", "Params, FLOPs and time")
     totals = result["totals"]
-    is_partial = bool(result.get("uncounted"))
-    lacks_params = bool(result.get("params_partial"))
+    complete = Completeness.of(result)
+    is_partial = not complete.macs
+    lacks_params = not complete.params
     section["figures"] = _figures(result)
     section["answer"] = _answer(result)
     section["measures"] = [
@@ -159,11 +160,12 @@ def _row_of(result: ProfileResult | FailedResult) -> Item:
     if latency := result.get("latency_ms"):
         row["time_us"] = 1000 * latency["median"]
     partial = []  # the keys whose true amount may be larger
-    if result["uncounted"]:
+    complete = Completeness.of(result)
+    if not complete.macs:
         partial += ["macs", "flops"]
-    if result.get("params_partial"):
+    if not complete.params:
         partial.append("params")
-    if latency and result.get("stand_ins"):
+    if latency and not complete.time:
         partial.append("time_us")
     row["partial"] = partial
     if partial:
@@ -174,10 +176,11 @@ def _row_of(result: ProfileResult | FailedResult) -> Item:
 def _range_of(counted: list[ProfileResult]) -> list[str]:
     def named(result: ProfileResult) -> str:
         macs = show_count(result["totals"]["macs"])
-        words = [at_least(f"{macs} MACs", bool(result["uncounted"]))]
+        complete = Completeness.of(result)
+        words = [at_least(f"{macs} MACs", not complete.macs)]
         if latency := result.get("latency_ms"):
             time = show_ms(latency["median"])
-            words.append(at_least(time, bool(result.get("stand_ins"))))
+            words.append(at_least(time, not complete.time))
         return f"{' and '.join(words)} ({_row_of(result)['name']})"
 
     ranked = sorted(counted, key=lambda result: result["totals"]["macs"])

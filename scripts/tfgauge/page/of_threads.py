@@ -2,6 +2,7 @@
 
 from tfgauge.page.section import Item, Section, figure, new_section, show_ms
 from tfgauge.results import threads_keys
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.threads_keys import (
     SettingRow,
     ThreadsResult,
@@ -124,7 +125,7 @@ def of_threads(result: ThreadsResult) -> Section:
         section["answer"] += _why_it_won(result, best)
         if result.get("tuned"):
             section["answer"].append(threads_keys.what_tuning_found(result))
-        if result.get("stand_ins"):
+        if not Completeness.of(result).time:
             section["answer"].append(
                 "These times are partial: the real model is slower."
             )
@@ -134,7 +135,7 @@ def of_threads(result: ThreadsResult) -> Section:
         )
         if "runtime" in result:  # an interpreter has only the one pool
             threads = str(intra)
-        at_most = "at most " if result.get("stand_ins") else ""
+        at_most = "" if Completeness.of(result).time else "at most "
         objective = result.get("objective", "latency")
         meaning = (
             f"For {objective}, at {_conditions(best)}: "

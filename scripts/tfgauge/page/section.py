@@ -8,6 +8,7 @@ from typing import TypedDict, cast
 
 from tfgauge.base import devices, machine
 from tfgauge.results.common_keys import Computation, Result, Timing
+from tfgauge.results.completeness import Completeness
 
 Item = dict[str, object]  # a row with only the keys that are drawn
 
@@ -126,7 +127,7 @@ def add_latency(section: Section, result: Result, timing: Timing) -> None:
     if inter or intra:
         threads = f"{inter} inter-op and {intra} intra-op threads"
     conditions = f"{threads}, on {_hardware(result)}"
-    is_partial = bool(settings.get("stand_ins"))
+    is_partial = not Completeness.of(result).time
     section["latency"] = figure(
         "Time of a training step" if "training" in result else "Latency",
         at_least(show_ms(timing["median"]), is_partial),

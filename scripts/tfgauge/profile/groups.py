@@ -4,72 +4,46 @@ import re
 from collections.abc import Sequence
 
 from tfgauge.base.errors import UserError
-from tfgauge.count.records import Record, Table
-from tfgauge.graph.job import PHASES, Job
-from tfgauge.profile import layer_rows
-from tfgauge.profile.layer_rows import ByLayer
-from tfgauge.results.profile_keys import GroupRow, LayerRow, Phases, Work
+from tfgauge.base.wording import worded
+from tfgauge.core.backend import Job
+from tfgauge.core.layers import ByLayer
+from tfgauge.core.table import FORWARD, Record, Table, summed
+from tfgauge.results.profile_keys import GroupRow, LayerRow
 
 BY_TYPE = "type"
 OTHERS = "(other)"
+_ANY_DEPTH = 2**31
 
 
 def check(groups: Sequence[str]) -> None:
     if BY_TYPE in groups and len(groups) > 1:
-        raise UserError("--group takes either type or regular expressions.")
+        raise UserError(
+            worded("{--group} takes either type or regular expressions.")
+        )
     for pattern in groups:
         try:
             re.compile(pattern)
         except (re.error, TypeError) as error:
             raise UserError(
-                f"--group {pattern} is no regular expression: {error}."
+                worded(
+                    "{--group} {pattern} is no regular expression: {error}.",
+                    pattern=pattern,
+                    error=error,
+                )
             ) from None
-
-
-def _summed_phases(rows: Sequence[LayerRow]) -> Phases:
-    phases: Phases = {}
-    for phase in PHASES:
-        parts = [row["phases"][phase] for row in rows]
-        work: Work = {
-            "macs": sum(part["macs"] for part in parts),
-            "flops": sum(part["flops"] for part in parts),
-        }
-        if any("time_us" in part for part in parts):
-            work["time_us"] = sum(part["time_us"] for part in parts)
-        phases[phase] = work
-    return phases
-
-
-def summed(name: str, rows: Sequence[LayerRow]) -> LayerRow:
-    """Several layers' costs as one row."""
-    total: LayerRow = {
-        "name": name,
-        "params": sum(row["params"] for row in rows),
-        "macs": sum(row["macs"] for row in rows),
-        "flops": sum(row["flops"] for row in rows),
-        "output_bytes": sum(row["output_bytes"] for row in rows),
-    }
-    if any("time_us" in row for row in rows):
-        total["time_us"] = sum(row.get("time_us", 0) for row in rows)
-    if any("nonzero_macs" in row for row in rows):
-        total["nonzero_params"] = sum(row["nonzero_params"] for row in rows)
-        total["nonzero_macs"] = sum(row["nonzero_macs"] for row in rows)
-    if any("phases" in row for row in rows):
-        total["phases"] = _summed_phases(rows)
-    return total
 
 
 def percent(part: float, whole: float) -> float | None:
     return 100 * part / whole if whole else None
 
 
-def _types(found: ByLayer, table: Table, job: Job) -> dict[str, str]:
+def _types(found: ByLayer, table: Table) -> dict[str, str]:
     """Where a model lists no layers, a scope goes by its costliest op."""
-    if job.model.layers:
+    if any("type" in row for row in found.rows):
         return {row["name"]: row["type"] or row["name"] for row in found.rows}
     costliest: dict[str, Record] = {}
     for record in table.needed:
-        if job.step and record.name in job.step.phases:
+        if record.phase not in ("", FORWARD):
             continue
         layer = found.layer_of[record.name]
         other = costliest.setdefault(layer, record)
@@ -106,12 +80,17 @@ def _group_row(name: str, rows: list[LayerRow], whole: LayerRow) -> GroupRow:
     return {**row, "layers": [each["name"] for each in rows], "percent": shares}
 
 
-def add_up(job: Job, table: Table, groups: Sequence[str]) -> list[GroupRow]:
-    """Each of the innermost layers goes to the first group that it matches."""
-    found = layer_rows.by_layer(job, table, layer_rows.ANY_DEPTH)
+def add_up(
+    job: Job, table: Table, groups: Sequence[str]
+) -> tuple[list[GroupRow], list[str]]:
+    """Each of the innermost layers goes to the first group that it matches.
+    With the rows comes a warning for each group that gets none."""
+    if not groups:
+        return [], []
+    found = job.by_layer(table, _ANY_DEPTH)
     members: dict[str, list[LayerRow]] = {}
     if BY_TYPE in groups:
-        types = _types(found, table, job)
+        types = _types(found, table)
         for row in sorted(found.rows, key=lambda row: -row["flops"]):
             members.setdefault(types.get(row["name"], OTHERS), []).append(row)
     else:
@@ -119,11 +98,15 @@ def add_up(job: Job, table: Table, groups: Sequence[str]) -> list[GroupRow]:
         for row in found.rows:
             group = _first_match(row["name"], groups)
             members.setdefault(group, []).append(row)
-    for name in [name for name, rows in members.items() if not rows]:
-        job.warnings.append(f"No layer is left for --group {name} to match.")
-        del members[name]
+    warnings = [
+        worded("No layer is left for {--group} {name} to match.", name=name)
+        for name in members
+        if not members[name]
+    ]
     whole = summed("Total", found.rows)
-    rows = [_group_row(name, rows, whole) for name, rows in members.items()]
+    rows = [
+        _group_row(name, rows, whole) for name, rows in members.items() if rows
+    ]
     if BY_TYPE in groups:
         rows.sort(key=lambda row: (-row["flops"], -row["params"]))
-    return rows
+    return rows, warnings

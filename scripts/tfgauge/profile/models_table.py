@@ -9,17 +9,20 @@ from tfgauge.base.errors import without_advice
 from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
 from tfgauge.profile.profile_report import (
+    AT_LEAST,
     CONVENTION,
     partial_note,
     percent_cell,
 )
-from tfgauge.profile.variations import Sizes
 from tfgauge.results.common_keys import new_result, optimizer_name
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.profile_keys import (
     FailedResult,
     ProfileResult,
     TableResult,
 )
+
+Sizes = dict[str, int]  # by letter
 
 _MILLION = 10**6
 _BILLION = 10**9
@@ -128,6 +131,12 @@ def _notes(results: list[ProfileResult]) -> list[str]:
     return notes
 
 
+def _remark(complete: Completeness) -> str:
+    if complete.macs and not complete.params:
+        return f"params {AT_LEAST}"
+    return partial_note(complete)
+
+
 def _table(rows: Sequence[Row], form: str) -> str:
     body = []
     remarks = []
@@ -138,7 +147,7 @@ def _table(rows: Sequence[Row], form: str) -> str:
             remarks.append(f"failed: {without_advice(row.error)}")
         else:
             cells |= _figures(row.profile, form)
-            remarks.append(partial_note(row.profile))
+            remarks.append(_remark(Completeness.of(row.result)))
         body.append(cells)
     # Every row gets every column, though a failed one has no figures.
     blank_row = dict.fromkeys(title for cells in body for title in cells)

@@ -4,9 +4,10 @@ import html
 import json
 from typing import Any
 
-from tfgauge.calls import wording
+from tfgauge.base.wording import in_python
 from tfgauge.profile import profile_report
 from tfgauge.results import json_files
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.profile_keys import ProfileResult
 
 
@@ -24,9 +25,7 @@ class Profile:
     def __init__(self, heading: str, result: ProfileResult) -> None:
         self._heading = heading
         self._result = result
-        result["warnings"] = [
-            wording.in_terms_of_arguments(text) for text in result["warnings"]
-        ]
+        result["warnings"] = [in_python(text) for text in result["warnings"]]
         totals = result["totals"]
         self.params = totals["params"]
         self.trainable_params = totals["trainable_params"]
@@ -34,7 +33,7 @@ class Profile:
         self.flops = totals["flops"]
         self.nonzero_params = totals.get("nonzero_params")
         self.nonzero_macs = totals.get("nonzero_macs")
-        self.partial = bool(result["uncounted"])
+        self.partial = not Completeness.of(result).counts
         latency = result.get("latency_ms")
         self.latency_ms = latency["median"] if latency else None
         stored = self.to_dict()
@@ -49,8 +48,9 @@ class Profile:
         return stored
 
     def _preamble(self) -> str:
-        text = profile_report.preamble(self._heading, self._result)
-        lines = [wording.in_terms_of_arguments(text)]
+        lines = [
+            profile_report.preamble(self._heading, self._result, in_python)
+        ]
         lines += [f"Warning: {warning}" for warning in self.warnings]
         return "\n".join(lines)
 

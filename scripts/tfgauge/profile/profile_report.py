@@ -4,8 +4,11 @@ from tfgauge.base import tables
 from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_count, show_share
+from tfgauge.base.wording import Say, worded
+from tfgauge.core.table import summed
 from tfgauge.profile import groups
 from tfgauge.results.common_keys import Timing
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.profile_keys import (
     LayerRow,
     Phases,
@@ -18,6 +21,7 @@ CONVENTION = [
     "MACs are the multiply-adds of matrix products and convolutions.",
     "FLOPs are 2 x MACs plus all other floating-point arithmetic.",
 ]
+AT_LEAST = "partial: at least this"
 _LAYERS_IN_TEXT = 15  # the other formats have them all
 _MOST_UNCOUNTED = 10
 
@@ -81,21 +85,22 @@ def _phase_table(phases: Phases) -> str:
     return tables.render(header, rows)
 
 
-def partial_note(result: ProfileResult) -> str:
+def partial_note(complete: Completeness) -> str:
     """What stands beside the MACs and FLOPs; empty if they are complete."""
-    if any(layer["shape_is_guessed"] for layer in result.get("stand_ins", [])):
+    if complete.rests_on_a_guess:
         return "partial, and on an assumed shape"
-    return "partial: at least this" if result["uncounted"] else ""
+    return "" if complete.macs else AT_LEAST
 
 
 def _totals(result: ProfileResult) -> str:
     totals = result["totals"]
     largest = max(totals["macs"], totals["flops"], totals["params"])
     width = len(f"{largest:,}")
-    partial = partial_note(result)
+    complete = Completeness.of(result)
+    partial = partial_note(complete)
     trainable = f"{totals['trainable_params']:,} trainable"
-    if result.get("params_partial"):
-        trainable += "; partial: at least this"
+    if not complete.params:
+        trainable += f"; {AT_LEAST}"
     lines = [
         _total_line("MACs:", totals["macs"], width, partial),
         _total_line("FLOPs:", totals["flops"], width, partial),
@@ -106,7 +111,7 @@ def _totals(result: ProfileResult) -> str:
     if "latency_ms" in result:
         overhead = result.get("tracing_overhead")
         lines.append(_latency_line(result["latency_ms"], overhead))
-        if result.get("stand_ins"):
+        if not complete.time:
             lines[-1] += " (partial: with stand-ins)"
     lines.append(f"Counted from {result['counted_from']}.")
     lines += CONVENTION
@@ -188,8 +193,8 @@ def _descriptions(layers: list[LayerRow], form: str) -> dict[str, list[Cell]]:
 
 
 def _total_row(result: ProfileResult) -> LayerRow:
-    name = "Total (partial)" if result["uncounted"] else "Total"
-    return groups.summed(name, result["layers"])
+    name = "Total" if Completeness.of(result).counts else "Total (partial)"
+    return summed(name, result["layers"])
 
 
 def _layer_table(result: ProfileResult, form: str, top: int | None) -> str:
@@ -204,7 +209,7 @@ def _layer_table(result: ProfileResult, form: str, top: int | None) -> str:
         top = len(layers)
     shown = layers[:top]
     if rest := layers[top:]:
-        shown.append(groups.summed(f"({len(rest)} more)", rest))
+        shown.append(summed(f"({len(rest)} more)", rest))
     whole = _total_row(result)
     shown.append(whole)
 
@@ -249,11 +254,12 @@ def table_of(result: ProfileResult, form: str, top: int | None) -> str:
     return _layer_table(result, form, top)
 
 
-def preamble(heading: str, result: ProfileResult) -> str:
+def preamble(heading: str, result: ProfileResult, say: Say = str) -> str:
     """What stands before that table."""
     text = f"{heading}\n\n{_totals(result)}"
     if result.get("has_inner_layers") and "groups" not in result:
-        text += "\nSome layers have layers inside them, which --depth N lists."
+        hint = "Some layers have layers inside them, which {--depth N} lists."
+        text += "\n" + say(worded(hint))
     return text
 
 

@@ -2,38 +2,31 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any, cast
 
-from tfgauge.count import keras_rows
-from tfgauge.count.records import Record, Table
-from tfgauge.graph import description
-from tfgauge.graph.job import Job, Step
-from tfgauge.profile import groups, layer_rows
+from tfgauge.core import description
+from tfgauge.core.backend import Job
+from tfgauge.core.table import Record, Table
+from tfgauge.profile import groups
 from tfgauge.results.common_keys import new_result
-from tfgauge.results.profile_keys import OpRow, ProfileResult
+from tfgauge.results.profile_keys import Costs, OpRow, ProfileResult
 
 
-def _op_row(record: Record, layer: str, step: Step | None) -> OpRow:
+def _op_row(record: Record, layer: str) -> OpRow:
+    costs: dict[str, Any] = dict(record.costs())
+    costs.pop("phases", None)
     row: OpRow = {
-        "name": record.name,
+        **cast(Costs, costs),
         "type": record.type,
-        "macs": record.macs,
-        "flops": record.flops,
         "runs": record.runs,
-        "params": record.params,
-        "output_bytes": record.output_bytes,
         "input_shapes": record.input_shapes,
         "output_shapes": record.output_shapes,
         "layer": layer,
     }
     if record.dtype:
         row["dtype"] = record.dtype
-    if record.usage:
-        row["time_us"] = record.usage.time_us
-    if record.nonzero_params is not None and record.nonzero_macs is not None:
-        row["nonzero_params"] = record.nonzero_params
-        row["nonzero_macs"] = record.nonzero_macs
-    if step:
-        row["phase"] = step.phase_of(record.name)
+    if record.phase:
+        row["phase"] = record.phase
     return row
 
 
@@ -48,13 +41,12 @@ def _macs_by_dtype(table: Table) -> dict[str, int]:
 def make_result(
     job: Job, table: Table, depth: int | None = None, group: Sequence[str] = ()
 ) -> ProfileResult:
-    rows, layer_of = layer_rows.by_layer(job, table, depth)
-    group_rows = groups.add_up(job, table, group) if group else []
-    warnings = job.warnings + table.warnings()
-    if job.model.layers and not job.step:
-        warnings += keras_rows.warnings(table, layer_of)
+    found = job.by_layer(table, depth)
+    group_rows, of_groups = groups.add_up(job, table, group)
+    warnings = [*job.warnings, *table.gaps_in_times, *of_groups]
+    warnings += [*table.warnings(), *found.warnings]
     result: ProfileResult = {
-        **new_result("model_prof", job.model.path, warnings, job.device),
+        **new_result("model_prof", job.backend.path, warnings, job.device),
         **description.computation(job),
         **description.run_settings(job),
         "counted_from": table.counted_from,
@@ -65,25 +57,19 @@ def make_result(
             for op in table.uncounted
         ],
         "untimed": table.untimed,
-        "layers": rows,
-        "ops": [
-            _op_row(op, layer_of[op.name], job.step) for op in table.needed
-        ],
+        "layers": found.rows,
+        "ops": [_op_row(op, found.layer_of[op.name]) for op in table.needed],
     }
-    if job.model.lite:
+    if table.has_dtypes:
         result["macs_by_dtype"] = _macs_by_dtype(table)
-    lacks_weights = any(layer.lacks_weights for layer in job.stand_ins)
-    if table.lacks_params or lacks_weights:
+    if table.lacks_params:
         result["params_partial"] = True
-    if job.step:
-        is_timed = any(op.usage for op in table.needed)
-        result["phases"] = layer_rows.work_by_phase(
-            table.needed, job.step, is_timed
-        )
+    if job.training:
+        result["phases"] = table.total_row()["phases"]
     if group:
         result["groups"] = group_rows
     if depth:
         result["depth"] = depth
-    elif job.model.inner_layers:
+    if found.has_inner_layers:
         result["has_inner_layers"] = True
     return result

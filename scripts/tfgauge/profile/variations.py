@@ -1,18 +1,18 @@
-"""The rows of a table of models: each PATH at each size of --vary."""
+"""Count the rows of a table of models: each PATH at each size of --vary."""
 
 import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
+from tfgauge import common, profiling
 from tfgauge.base.errors import UserError
-from tfgauge.formats.model import Model, Signature
-from tfgauge.graph import endpoints, given_inputs
-from tfgauge.graph.job import Request
-from tfgauge.graphdef.names import node_of
-
-Sizes = dict[str, int]  # by letter
+from tfgauge.core.backend import Backend, Job
+from tfgauge.core.request import ParsedRequest
+from tfgauge.profile import models_table
+from tfgauge.profile.models_table import Row, Sizes
+from tfgauge.profiling import Counted, Settings
 
 _MOST_SIZES = 1000
 _LETTER = r"[A-WYZa-wyz_]"  # an x stands between two sizes
@@ -22,12 +22,7 @@ def _pattern(letter: str) -> re.Pattern[str]:
     return re.compile(rf"(?<!{_LETTER}){letter}(?!{_LETTER})")
 
 
-def _shape_in(spec: str) -> str:
-    text = spec.partition("=")[2]
-    return "" if text.strip().startswith("@") else text
-
-
-def parse(specs: list[str], request: Request) -> list[Sizes]:
+def parse(specs: list[str], asked: ParsedRequest) -> list[Sizes]:
     """Every combination of the letters' sizes. Without --vary, that is [{}]."""
     choices: dict[str, list[int]] = {}
     for spec in specs:
@@ -38,8 +33,12 @@ def parse(specs: list[str], request: Request) -> list[Sizes]:
                 "letter."
             )
         letter = match[1]
-        shapes = [_shape_in(feed).strip("([ ") for feed in request.feeds]
-        if request.batch_size and any(map(_pattern(letter).match, shapes)):
+        shapes = [
+            text.strip("([ ")
+            for text in asked.shapes.values()
+            if text[:1] != "@"
+        ]
+        if asked.batch_size and any(map(_pattern(letter).match, shapes)):
             raise UserError(
                 f"--vary {spec} and --batch_size both set the batch size."
             )
@@ -57,36 +56,84 @@ def parse(specs: list[str], request: Request) -> list[Sizes]:
     ]
 
 
-def at_sizes(request: Request, sizes: Mapping[str, int | str]) -> Request:
+def _at_sizes(
+    asked: ParsedRequest, sizes: Mapping[str, int | str]
+) -> ParsedRequest:
     """With these in the place of the letters of its shapes."""
-    feeds = []
-    for spec in request.feeds:
-        if shape := _shape_in(spec):
+    shapes = dict(asked.shapes)
+    for name, text in asked.shapes.items():
+        if not text.startswith("@"):
             for letter, size in sizes.items():
-                shape = _pattern(letter).sub(str(size), shape)
-            spec = f"{spec.partition('=')[0]}={shape}"
-        feeds.append(spec)
-    return dataclasses.replace(request, feeds=feeds)
+                shapes[name] = _pattern(letter).sub(str(size), shapes[name])
+    return dataclasses.replace(asked, shapes=shapes)
 
 
-def for_one_of_several(request: Request, model: Model) -> Request:
-    """Models name their inputs differently. Each takes the -i that it has an
-    input for; if it has only one, a lone -i is for that."""
-    key = endpoints.choose_signature(model, request)
-    signature = model.signatures.get(key or "", Signature({}, {}))
-    known = set(signature.inputs)
-    if model.lite:  # these flags are for the other models
-        request = dataclasses.replace(
-            request, imports=[], allow_code=False, layer_outputs=[]
-        )
-    else:
-        known.update(node.name for node in model.graph.node)
-    own = [
-        spec
-        for spec in request.feeds
-        if node_of(spec.partition("=")[0].strip()) in known
-    ]
-    names = given_inputs.input_names(model, signature)
-    if not own and len(request.feeds) == len(names) == 1:
-        own = [f"{names[0]}={request.feeds[0].partition('=')[2]}"]
-    return dataclasses.replace(request, feeds=own or request.feeds)
+def _load_for_every_size(
+    asked: ParsedRequest, sizes: list[Sizes]
+) -> Backend | None:
+    """None if it needs its sizes to load, as when weights depend on them."""
+    try:
+        return common.load(_at_sizes(asked, dict.fromkeys(sizes[0], "?")))
+    except UserError:
+        if not sizes[0]:
+            raise
+    return None
+
+
+def _count_sizes(
+    asked: ParsedRequest,
+    sizes: list[Sizes],
+    is_alone: bool,
+    count: Callable[[Job], Counted],
+) -> Iterator[Counted | Exception]:
+    """One model at each size; the error where it fails."""
+    try:
+        shared = _load_for_every_size(asked, sizes)
+    except Exception as error:
+        yield from [error] * len(sizes)
+        return
+    for each in sizes:
+        try:
+            sized = _at_sizes(asked, each)
+            model = shared or common.load(sized)
+            if not is_alone:
+                sized = model.own_part_of(sized)
+            yield count(model.plan(sized))
+        except Exception as error:
+            yield error
+
+
+def count_all(
+    asked: ParsedRequest,
+    paths: list[str],
+    sizes: list[Sizes],
+    settings: Settings,
+    is_timed: bool,
+    describe: Callable[[Exception], str],
+) -> list[Row]:
+    """`describe` gives the message for a row that fails."""
+    found: list[Counted | str] = []
+    with profiling.Timer(settings) as timer:
+
+        def count(job: Job) -> Counted:
+            counted = profiling.count(job, settings)
+            if is_timed:
+                timer.add(counted)
+            return counted
+
+        for path in paths:
+            own = dataclasses.replace(asked, path=path)
+            for each in _count_sizes(own, sizes, len(paths) == 1, count):
+                found.append(
+                    describe(each) if isinstance(each, Exception) else each
+                )
+        timer.measure()
+
+    rows = []
+    cases = itertools.product(paths, sizes)
+    for (path, size), counted in zip(cases, found, strict=True):
+        if isinstance(counted, str):
+            rows.append(Row(path, size, models_table.failed(path, counted)))
+        else:
+            rows.append(Row(path, size, profiling.result_of(counted, settings)))
+    return rows

@@ -31,7 +31,7 @@ class Result(TypedDict):
     warnings: list[str]
 
 
-class StandIn(TypedDict):
+class StandInEntry(TypedDict):
     """A layer whose work is not seen. Any time or memory figure is partial."""
 
     name: str
@@ -62,7 +62,7 @@ class Computation(TypedDict):
     inputs: dict[str, Shape]
     input_values: dict[str, str]
     outputs: list[str]
-    stand_ins: NotRequired[list[StandIn]]
+    stand_ins: NotRequired[list[StandInEntry]]
     training: NotRequired[Training]
     runtime: NotRequired[str]  # the interpreter, if one ran a TFLite model
 

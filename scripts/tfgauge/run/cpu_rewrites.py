@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tfgauge.base import data_types, devices
 from tfgauge.base.shapes import FREE
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.nodes import (
     Node,
@@ -140,7 +140,7 @@ def _rewrite_each(nodes: Nodes, rewrite: Callable[[Node], list[Node]]) -> Nodes:
     return {new.name: new for old in nodes.values() for new in rewrite(old)}
 
 
-def _with_groups_split(job: Job) -> Nodes:
+def _with_groups_split(job: GraphJob) -> Nodes:
     refused = grouped_convolutions.refused_by_cpu(job.nodes, job.model.graph)
     if not refused:
         return job.nodes
@@ -157,7 +157,7 @@ def _with_groups_split(job: Job) -> Nodes:
     return _rewrite_each(job.nodes, split)
 
 
-def runnable_nodes(job: Job) -> Nodes:
+def runnable_nodes(job: GraphJob) -> Nodes:
     """The job's nodes, fit to run here. Each keeps its name and its value."""
     if devices.is_gpu(job.device):
         return _rewrite_each(job.nodes, _kept_from_fusing)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from tfgauge.base import data_types, files
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.base.reach import reach
+from tfgauge.base.wording import worded
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import (
@@ -210,6 +211,9 @@ def check(
         check_body(function.node_def, sources={})
     if reasons:
         raise UserError(
-            f"This graph was not run: {name_a_few(reasons, 3)}.\nPass "
-            f"--allow_side_effects if you trust it, or {other_way}."
+            f"This graph was not run: {name_a_few(reasons, 3)}.",
+            worded(
+                "Pass {--allow_side_effects} if you trust it, or {other_way}.",
+                other_way=other_way,
+            ),
         )

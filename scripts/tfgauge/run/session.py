@@ -1,14 +1,21 @@
 """Run a job in a session of its own, with its weights and feeds."""
 
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfgauge.base import data_types, machine
 from tfgauge.base.data_types import Array, dtype_width
-from tfgauge.base.errors import UserError, first_line, without_advice
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import byte_size, element_count
 from tfgauge.base.units import show_size
-from tfgauge.graph.job import Job
+from tfgauge.base.wording import worded
+from tfgauge.core import timing
+from tfgauge.core.backend import Job
+from tfgauge.core.table import Table
+from tfgauge.core.timing import ConfigProto, OpTimes, Runnable
+from tfgauge.count import op_times
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import is_control, node_of, split_tensor
 from tfgauge.graphdef.nodes import (
@@ -26,13 +33,12 @@ from tfgauge.graphdef.nodes import (
 from tfgauge.run import cpu_rewrites, failures, safety
 from tfgauge.run.traces import TracedRun
 
-ConfigProto = Any
-
+_USUAL_TRACES = 5
 _ALIGNMENT = 64
 _STRING_BYTES = 64  # what an element of a string input is taken to need
 
 
-def _check_memory(job: Job) -> None:
+def _check_memory(job: GraphJob) -> None:
     fed = 0
     for feed in job.feeds:
         width = dtype_width(feed.dtype) or _STRING_BYTES
@@ -44,9 +50,14 @@ def _check_memory(job: Job) -> None:
     free = machine.free_memory()
     if free is not None and 2 * fed + held > free:
         raise UserError(
-            f"The inputs ({show_size(fed)}, and a copy) and weights "
-            f"({show_size(held)}) exceed the {show_size(free)} of free "
-            "memory. Pass a smaller -i shape or --batch_size, or --static."
+            worded(
+                "The inputs ({fed}, and a copy) and weights ({held}) exceed "
+                "the {free} of free memory. Pass a smaller {-i} shape or "
+                "{--batch_size}, or {--static}.",
+                fed=show_size(fed),
+                held=show_size(held),
+                free=show_size(free),
+            )
         )
 
 
@@ -115,7 +126,7 @@ def _graph_element(graph: Any, nodes: Nodes, fetch: str) -> Any:
     return graph.get_tensor_by_name(_with_slot(fetch))
 
 
-class Runner:
+class Runner(Runnable):
     """A session that is ready to run a job. Use it in a `with` statement.
 
     `nodes` may replace the job's graph. Any failure is a UserError.
@@ -126,14 +137,15 @@ class Runner:
     ) -> None:
         import tensorflow as tf
 
-        if job.model.lite:
-            raise UserError("A session cannot run a TFLite model.")
+        if not isinstance(job, GraphJob):
+            raise UserError(f"A session cannot run {job.backend.kind}.")
         self.job = job
+        self.config = config
         self._init_failures: list[str] = []
         nodes = job.setup | (nodes or cpu_rewrites.runnable_nodes(job))
         _check_memory(job)
         self.feed = self._make_feed(nodes)
-        if not job.request.allow_side_effects:
+        if not job.asked.allow_side_effects:
             safety.check(
                 nodes.values(), job.model.graph, self._given_strings(nodes)
             )
@@ -149,20 +161,21 @@ class Runner:
         try:
             self.session = tf.compat.v1.Session(graph=graph, config=config)
         except (tf.errors.OpError, ValueError, TypeError) as error:
-            raise UserError(failures.cannot_run(error)) from None
+            raise failures.cannot_run(error) from None
         self._load_weights(loaders)
         self._run_setup_ops()
 
-    def __enter__(self) -> "Runner":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self.session.close()
+
+    def for_another_client(self) -> "Runner":
+        """A session serves any number at once."""
+        return self
 
     def _make_feed(self, nodes: Nodes) -> dict[str, Array]:
         import numpy as np
 
-        rng = np.random.default_rng(self.job.request.seed)
+        rng = np.random.default_rng(self.job.asked.seed)
         return {
             _with_slot(feed.node): _aligned(feed.make(rng))
             for feed in self.job.feeds
@@ -199,9 +212,7 @@ class Runner:
             try:
                 self._run(op, {})
             except UserError as error:
-                self._init_failures.append(
-                    f"An init op failed. {without_advice(error)}."
-                )
+                self._init_failures.append(f"An init op failed. {error.cause}")
         self.job.warnings += self._init_failures
 
     def _has_kernels(self) -> bool:
@@ -226,15 +237,15 @@ class Runner:
         try:
             return self.session.run(fetches, feed, *tracing)
         except tf.errors.DeadlineExceededError:
-            message = failures.timed_out(self.job)
+            failure = failures.timed_out(self.job)
         except tf.errors.ResourceExhaustedError as error:
-            message = failures.out_of_memory(error)
+            failure = failures.out_of_memory(error)
         except (tf.errors.OpError, ValueError, TypeError) as error:
             if self._has_kernels():
-                message = failures.failed(self.job, error, self._init_failures)
+                failure = failures.failed(self.job, error, self._init_failures)
             else:
-                message = failures.cannot_run(error)
-        raise UserError(message)
+                failure = failures.cannot_run(error)
+        raise failure
 
     def run(self) -> list[Any]:
         """Run once. Returns the value of each output; None for an op."""
@@ -254,9 +265,25 @@ class Runner:
         )
         return TracedRun(run_meta, values)
 
+    def trace_several(self, count: int | None) -> list[OpTimes]:
+        """Traced runs, quickest first."""
+
+        def trace_once() -> OpTimes:
+            start = time.perf_counter()
+            run_meta = self.trace().run_meta
+            return OpTimes(1000 * (time.perf_counter() - start), run_meta)
+
+        runs = timing.repeat(trace_once, count, _USUAL_TRACES)
+        return sorted(runs, key=lambda run: run.milliseconds)
+
+    def time_ops(self, table: Table, runs: int | None) -> OpTimes:
+        traced = self.trace_several(runs)
+        op_times.charge(table, self.job, [run.run_meta for run in traced])
+        return traced[(len(traced) - 1) // 2]
+
 
 def trace_turn_by_turn(
-    job: Job, config: ConfigProto, also: Iterable[str]
+    job: GraphJob, config: ConfigProto, also: Iterable[str]
 ) -> TracedRun:
     """A trace to count from: each loop runs one turn at a time."""
     nodes = cpu_rewrites.runnable_nodes(job)

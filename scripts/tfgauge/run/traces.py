@@ -1,20 +1,21 @@
 """Read a traced run: how often each op ran, on what shapes, and its cost."""
 
-import dataclasses
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tfgauge.base import devices
 from tfgauge.base.data_types import Array
+from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import Shape, shape_of
+from tfgauge.core.table import Executions, OpShapes, Usage
+from tfgauge.core.timing import RunMetadata
 from tfgauge.graphdef import op_types, walk
-from tfgauge.graphdef.names import canonical, tensor_name
+from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors
 
-RunMetadata = Any
 NodeExecStats = Any
 
 MAX_RECORDS = 2**20  # TensorFlow silently drops what comes after
@@ -40,49 +41,6 @@ class Execution(NamedTuple):
     name: str  # as the trace has it; see trace_names.py
     device: str
     stats: NodeExecStats
-
-
-class OpShapes(NamedTuple):
-    """The shapes of one execution of an op."""
-
-    inputs: tuple[Shape, ...]
-    outputs: tuple[Shape, ...]
-
-
-class Executions(Counter[OpShapes]):
-    """How often an op ran with which shapes."""
-
-
-@dataclasses.dataclass
-class Usage:
-    """What one op cost in one run, over all its executions."""
-
-    type: str = ""  # as it ran, such as _FusedConv2D
-    device: str = ""
-    runs: int = 0
-    cpu_us: float = 0
-    accelerator_us: float = 0
-    requested_bytes: int = 0
-    peak_bytes: int = 0
-    residual_bytes: int = 0
-    output_bytes: int = 0
-
-    @property
-    def time_us(self) -> float:
-        return self.cpu_us + self.accelerator_us
-
-    def plus(self, other: "Usage") -> "Usage":
-        """The usage of an op that ran as these two nodes."""
-        slower = self if self.time_us >= other.time_us else other
-        return dataclasses.replace(
-            slower,
-            cpu_us=self.cpu_us + other.cpu_us,
-            accelerator_us=self.accelerator_us + other.accelerator_us,
-            requested_bytes=self.requested_bytes + other.requested_bytes,
-            peak_bytes=self.peak_bytes + other.peak_bytes,
-            residual_bytes=self.residual_bytes + other.residual_bytes,
-            output_bytes=self.output_bytes + other.output_bytes,
-        )
 
 
 def _traced_name(stats: NodeExecStats) -> str:
@@ -262,3 +220,34 @@ def chrome_trace(run_meta: RunMetadata) -> str:
 
     drawn = timeline.Timeline(run_meta.step_stats)
     return str(drawn.generate_chrome_trace_format())
+
+
+def median_usages(runs: list[RunMetadata]) -> dict[str, Usage]:
+    by_run = [usage_by_op(run_meta) for run_meta in runs]
+    medians = {}
+    for name in dict.fromkeys(itertools.chain(*by_run)):
+        seen = [usages.get(name, Usage()) for usages in by_run]
+        seen.sort(key=lambda usage: usage.time_us)
+        medians[name] = seen[len(seen) // 2]
+    return medians
+
+
+def device_of(run_meta: RunMetadata) -> str:
+    """A trace tells the kind of device, and not which."""
+    ran_on = {execution.device for execution in executions(run_meta)}
+    has_gpu = any("gpu:" in device.lower() for device in ran_on)
+    return f"{'GPU' if has_gpu else 'CPU'} (of the recorded run)"
+
+
+def fed_shapes(run_meta: RunMetadata, nodes: Nodes) -> dict[str, str]:
+    """The shape of each tensor that a run was fed, as -i would give it."""
+    recorded = executions(run_meta)
+    if not recorded:
+        raise UserError("The run_meta has no trace. Record it with FULL_TRACE.")
+    shapes = {}
+    for name, _, stats in recorded:
+        was_fed = stats.node_name.startswith(("_arg_", "_recv_"))
+        if was_fed and node_of(name) in nodes and stats.output:
+            dims = stats.output[0].tensor_description.shape.dim
+            shapes[name] = ",".join(str(dim.size) for dim in dims)
+    return shapes

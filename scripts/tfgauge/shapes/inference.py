@@ -17,8 +17,9 @@ from tfgauge.base import data_types
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import Shape, element_count, is_known, show_shape
-from tfgauge.graph import description
-from tfgauge.graph.job import FORWARD, Job
+from tfgauge.core.request import Purpose
+from tfgauge.core.table import FORWARD, OpShapes
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import control_flow, op_types
 from tfgauge.graphdef.names import canonical, node_of, tensor_name
 from tfgauge.graphdef.nodes import (
@@ -32,8 +33,7 @@ from tfgauge.graphdef.nodes import (
     output_tensors,
 )
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.run import safety
-from tfgauge.run.traces import OpShapes
+from tfgauge.run import failures, safety
 from tfgauge.shapes import shape_values, trip_counts
 from tfgauge.shapes.scratch_graph import SMALL, ScratchGraph
 from tfgauge.shapes.tensor_lists import (
@@ -57,7 +57,11 @@ class Inference:
     """
 
     def __init__(
-        self, job: Job, order: list[Node], varying: set[str], modules: Modules
+        self,
+        job: GraphJob,
+        order: list[Node],
+        varying: set[str],
+        modules: Modules,
     ) -> None:
         self.job = job
         self.nodes = job.nodes
@@ -232,7 +236,10 @@ class Inference:
             try:
                 return self._create(node, inputs)
             except (ValueError, TypeError, tf.errors.OpError) as error:
-                if is_sure_to_run and not self.job.request.whole_graph:
+                if (
+                    is_sure_to_run
+                    and self.job.asked.purpose is not Purpose.VIEWS
+                ):
                     self._refuse_if_shapes_clash(node, inputs, error)
         return [unknown_tensor(dtype) for dtype in dtypes]
 
@@ -287,7 +294,8 @@ class Inference:
         cause = re.split(r" for '?op(?:_\d+)?\b", first_line(error))[0]
         raise UserError(
             f"{node.name} ({node.op}) cannot take {' and '.join(shapes)}: "
-            f"{cause}.\n{description.input_advice(self.job, node)}"
+            f"{cause}.",
+            f"{failures.input_advice(self.job, node)}",
         )
 
     # Loops and branches.
@@ -389,7 +397,7 @@ class Inference:
         self._put(node.name, result, outside)
 
 
-def infer(job: Job) -> Inference:
+def infer(job: GraphJob) -> Inference:
     """Each loop variable is first taken to keep its shape. Where one turn
     shows that it does not, the graph is gone through again without that."""
     order = control_flow.in_order(job.nodes)

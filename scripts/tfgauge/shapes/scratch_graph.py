@@ -14,7 +14,7 @@ from collections.abc import Hashable
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import FREE, Shape, element_count, is_known
-from tfgauge.graph.job import Feed
+from tfgauge.core.feed_plans import Feed
 from tfgauge.graphdef.nodes import Node
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.shapes.tensor_lists import (

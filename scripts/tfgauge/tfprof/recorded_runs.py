@@ -5,15 +5,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tfgauge.base import files
+from tfgauge.base import files, outputs
 from tfgauge.base.errors import UserError, name_a_few
-from tfgauge.count.records import Table
-from tfgauge.formats.model import Frame, Model, Stack
-from tfgauge.graph.job import Request
-from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import by_name
+from tfgauge.core.request import ParsedRequest
+from tfgauge.core.table import Frame, Stack, Table
+from tfgauge.core.timing import RunMetadata
 from tfgauge.run import traces
-from tfgauge.run.traces import Execution, RunMetadata
 
 OpLogProto = Any
 
@@ -34,49 +31,27 @@ def _read_message(path: str, message_class: Any) -> Any:
     raise UserError(f"{path} is empty, damaged or no {message_class.__name__}.")
 
 
-def read_run_meta(path: str) -> RunMetadata:
+def with_run_of(path: str, asked: ParsedRequest) -> ParsedRequest:
     from tensorflow.core.protobuf import config_pb2
 
-    return _read_message(path, config_pb2.RunMetadata)
+    run_meta = _read_message(path, config_pb2.RunMetadata)
+    return dataclasses.replace(asked, run_meta=run_meta)
+
+
+def write(
+    run_meta: RunMetadata, timeline: str | None, path: str | None
+) -> None:
+    """As a Chrome trace and as it is, each if it has a file to go to."""
+    if timeline:
+        outputs.write(timeline, outputs.TIMELINE, traces.chrome_trace(run_meta))
+    if path:
+        outputs.write(path, outputs.RECORDED_RUN, run_meta.SerializeToString())
 
 
 def read_op_log(path: str) -> OpLogProto:
     from tensorflow.core.profiler import tfprof_log_pb2
 
     return _read_message(path, tfprof_log_pb2.OpLogProto)
-
-
-def _recorded_feeds(model: Model, executions: list[Execution]) -> list[str]:
-    """NAME=SHAPE for each tensor that the run was fed."""
-    nodes = by_name(model.graph)
-    specs = []
-    for name, _, stats in executions:
-        was_fed = stats.node_name.startswith(("_arg_", "_recv_"))
-        if was_fed and node_of(name) in nodes and stats.output:
-            dims = stats.output[0].tensor_description.shape.dim
-            specs.append(f"{name}={','.join(str(dim.size) for dim in dims)}")
-    return specs
-
-
-def as_recorded(
-    request: Request, model: Model, run_meta: RunMetadata
-) -> Request:
-    """The request, with the ops and the input shapes of a recorded run."""
-    executions = traces.executions(run_meta)
-    if not executions:
-        raise UserError("The run_meta has no trace. Record it with FULL_TRACE.")
-    return dataclasses.replace(
-        request,
-        feeds=request.feeds or _recorded_feeds(model, executions),
-        recorded={node_of(execution.name) for execution in executions},
-    )
-
-
-def device_of(run_meta: RunMetadata) -> str:
-    """A trace tells the kind of device, and not which."""
-    ran_on = {execution.device for execution in traces.executions(run_meta)}
-    has_gpu = any("gpu:" in device.lower() for device in ran_on)
-    return f"{'GPU' if has_gpu else 'CPU'} (of the recorded run)"
 
 
 def _logged_stack(entry: Any, strings: Mapping[int, str]) -> Stack:

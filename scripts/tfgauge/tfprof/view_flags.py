@@ -1,11 +1,15 @@
-"""tfprof's options as flags."""
+"""tfprof's options as flags, and the views that they ask for."""
 
 import re
+from typing import NamedTuple
 
 from absl import flags
 
 from tfgauge.base import outputs
-from tfgauge.tfprof import view_options
+from tfgauge.core.backend import VIEW_OF_A_RUN, Backend
+from tfgauge.core.table import Table
+from tfgauge.tfprof import view_options, view_text, views
+from tfgauge.tfprof.view_options import Options
 
 _REGEX_FLAGS = {
     "account_type_regexes": "Count only ops of these types.",
@@ -78,3 +82,53 @@ def read_options(given: flags.FlagValues) -> dict[str, object]:
         else:
             options[key] = given[key].value
     return options
+
+
+class AskedView(NamedTuple):
+    kind: str
+    options: Options
+
+
+def asked_views(given: flags.FlagValues) -> list[AskedView]:
+    """The option flags apply to --cmd's view, or else to each --print view."""
+    options = read_options(given)
+    presets = []
+    if given.print_flops:
+        presets.append(("op", view_options.FLOAT_OPS))
+    if given.print_params:
+        presets.append(("scope", view_options.PARAMS))
+    if given.print_timing:
+        presets.append(("scope", view_options.TIMING))
+
+    if given.cmd:
+        chosen = [*presets, (given.cmd, options)]
+    elif presets:
+        chosen = [(kind, preset | options) for kind, preset in presets]
+    elif options or given.dump_to_file:
+        chosen = [("scope", options)]
+    else:
+        chosen = []
+    return [AskedView(kind, view_options.check(each)) for kind, each in chosen]
+
+
+def possible_for(
+    model: Backend, asked: list[AskedView], prints_timing: bool
+) -> list[AskedView]:
+    """Where there is no trace to view, --print-timing still gives a latency."""
+    if VIEW_OF_A_RUN not in model.cannot_honour:
+        return asked
+    without_run = [view for view in asked if not view.options.needs_run]
+    if len(asked) - len(without_run) > (1 if prints_timing else 0):
+        model.refuse([VIEW_OF_A_RUN])
+    return without_run
+
+
+def texts(table: Table, asked: list[AskedView]) -> list[str]:
+    is_frozen = not table.totals()["trainable_params"]
+    found = []
+    for kind, options in asked:
+        if is_frozen and options == view_options.check(view_options.PARAMS):
+            options = view_options.check(view_options.FROZEN_PARAMS)
+        root = views.build(table, kind, options)
+        found.append(view_text.as_text(table, root, kind, options))
+    return found

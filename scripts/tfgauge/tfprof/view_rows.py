@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field
 from typing import NamedTuple
 
-from tfgauge.count.records import Record
-from tfgauge.formats.model import Frame
+from tfgauge.core.table import Frame, Record
 from tfgauge.graphdef.names import node_of
 
 ROOT_NAME = "_TFProfRoot"

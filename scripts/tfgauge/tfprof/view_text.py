@@ -5,7 +5,7 @@ from collections import Counter
 
 from tfgauge.base.console import printable
 from tfgauge.base.shapes import Shape
-from tfgauge.count.records import Record, Table
+from tfgauge.core.table import Record, Table
 from tfgauge.tfprof import view_options, view_rows
 from tfgauge.tfprof.view_options import Options
 from tfgauge.tfprof.view_rows import Row, types_of

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from tfgauge.count.records import Record, Table
+from tfgauge.core.table import Record, Table
 from tfgauge.run import traces
 from tfgauge.tfprof import view_rows
 from tfgauge.tfprof.view_options import ONE_OP_A_ROW, Options

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 from tfgauge.base.machine import Machine
-from tfgauge.graph.job import Request
+from tfgauge.core.backend import Backend
+from tfgauge.core.request import ParsedRequest
 from tfgauge.results.common_keys import Computation
 
 Environment = tuple[tuple[str, str], ...]  # names and values
@@ -32,12 +33,16 @@ class Plan:
     """What all workers share."""
 
     entry: Callable[[Connection, "Plan", Setting], None]  # where one starts
-    request: Request
-    cpu_devices: int = 1
+    asked: ParsedRequest
+    backend: type[Backend]  # that will load it
     pinned_cores: list[int] | None = None
     warmup: int | None = None
     tf_logs: bool = False
-    is_lite: bool = False  # the model runs in a TFLite interpreter
+
+    @property
+    def has_two_pools(self) -> bool:
+        """As a session has. An interpreter has only its intra-op threads."""
+        return "--inter_op_threads" not in self.backend.cannot_honour
 
 
 @dataclasses.dataclass

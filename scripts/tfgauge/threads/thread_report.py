@@ -7,6 +7,7 @@ from tfgauge.base import tables
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_known_size
 from tfgauge.results import threads_keys
+from tfgauge.results.completeness import Completeness
 from tfgauge.results.threads_keys import (
     SettingRow,
     ThreadsResult,
@@ -154,7 +155,7 @@ def report(heading: str, result: ThreadsResult, form: str) -> str:
     if form == "text":
         blocks += [heading, _original_lines(result)]
     blocks.append(_table(result, form))
-    if form != "csv" and result.get("stand_ins"):
+    if form != "csv" and not Completeness.of(result).time:
         blocks.append("The figures are partial: stand-ins ran for some layers.")
     if form != "csv" and (verdict := _verdict(result)):
         blocks.append("\n".join(verdict))

@@ -103,7 +103,7 @@ def make_result(plan: Plan, trials: Trials, goal: Goal) -> ThreadsResult:
         **new_result("thread_bench", answers[0].model_path, notes),
         **answers[0].computation,
         "machine": answers[0].machine,  # as a worker saw it
-        "cpu_num": plan.cpu_devices,
+        "cpu_num": plan.asked.cpu_devices,
         "tuned": bool(searched),
         "max_p99_ms": goal.max_p99_ms,
         "objective": "throughput" if goal.by_throughput else "latency",

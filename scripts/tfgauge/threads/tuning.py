@@ -8,8 +8,8 @@ import time
 from tfgauge.base import console, load
 from tfgauge.base.console import Advance
 from tfgauge.base.errors import UserError
+from tfgauge.core import timing
 from tfgauge.results.threads_keys import SettingRow
-from tfgauge.run import timing
 from tfgauge.threads import grid_search, ranking, sweeps
 from tfgauge.threads.axes import WORKLOAD_AXES, Axes
 from tfgauge.threads.grid_search import Point
@@ -108,7 +108,7 @@ class Tuner:
     def finalists(self, axes: Axes, goal: Goal) -> list[Trial]:
         """The search's winner, its reserve, and last the default threads."""
         winner = self._search(axes, goal)
-        threads = 1 if self.sweeper.plan.is_lite else 0
+        threads = 0 if self.sweeper.plan.has_two_pools else 1
         default = dataclasses.replace(
             winner,
             inter_op_threads=threads,

@@ -7,18 +7,17 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
+from tfgauge import common
 from tfgauge.base import devices, machine, processes, tf_logs
-from tfgauge.base.errors import UserError, first_line
-from tfgauge.graph import description
-from tfgauge.graph.job import Job, Request
-from tfgauge.lite.interpreter import LiteRunner
-from tfgauge.run import timing, traces
-from tfgauge.run.session import ConfigProto, Runner
-from tfgauge.run.timing import Runnable
+from tfgauge.base.errors import CannotRunError, UserError, first_line
+from tfgauge.core import description, timing
+from tfgauge.core.timing import Runnable
+from tfgauge.run import traces
+from tfgauge.run.session import Runner
 from tfgauge.threads.messages import (
     Environment,
     Failed,
@@ -28,9 +27,6 @@ from tfgauge.threads.messages import (
     Setting,
     Slice,
 )
-
-# Gives the job of a request, and its session config if a session runs it.
-Load = Callable[[Request], tuple[Job, ConfigProto | None]]
 
 _THREADS = "/proc/self/task"
 
@@ -96,12 +92,6 @@ def _ignored_variables(env: Environment) -> Iterator[str]:
                 yield f"This TensorFlow build ignores {name}={value}."
 
 
-def _turn_on_xla(config: ConfigProto) -> None:
-    options = config.graph_options.optimizer_options
-    options.global_jit_level = options.ON_1
-    options.cpu_global_jit = True
-
-
 def _runs_any_xla(runner: Runner) -> bool:
     usages = traces.usage_by_op(runner.trace().run_meta)
     return any("Xla" in usage.type for usage in usages.values())
@@ -122,12 +112,11 @@ def _warm_up(
 class _Bench:
     """A loaded model, to be timed by one or more clients at once."""
 
-    def __init__(
-        self, runners: Sequence[Runnable], config: ConfigProto | None
-    ) -> None:
-        self.runners = runners  # one for each client
-        self.probe = timing.SpeedProbe(config)
-        self.pool = ThreadPoolExecutor(len(runners))
+    def __init__(self, first: Runnable, clients: int) -> None:
+        others = [first.for_another_client() for _ in range(clients - 1)]
+        self.runners = [first, *others]
+        self.probe = timing.SpeedProbe(first.config)
+        self.pool = ThreadPoolExecutor(clients)
 
     def time_slice(self, count: int) -> Slice:
         def time_runs(runner: Runnable) -> list[float]:
@@ -158,38 +147,26 @@ def _answer_requests(parent: Connection, bench: _Bench, run_ms: float) -> None:
         parent.send(bench.time_slice(request.runs))
 
 
-def _runners_of_clients(
-    first: Runner | LiteRunner, clients: int
-) -> list[Runnable]:
-    """Clients share a session, but an interpreter serves only one at a time."""
-    if isinstance(first, Runner):
-        return [first] * clients
-    others = [LiteRunner(first.job) for _ in range(clients - 1)]
-    for runner in others:
-        runner.run()
-    return [first, *others]
-
-
-def _serve(
-    parent: Connection, plan: Plan, setting: Setting, load: Load
-) -> None:
-    request = dataclasses.replace(
-        plan.request,
-        inter_op_threads=setting.inter_op_threads,
+def _serve(parent: Connection, plan: Plan, setting: Setting) -> None:
+    asked = dataclasses.replace(
+        plan.asked,
+        inter_op_threads=setting.inter_op_threads if plan.has_two_pools else 0,
         intra_op_threads=setting.intra_op_threads,
         batch_size=setting.batch_size,
+        xla=setting.xla,
     )
-    pools = None if plan.is_lite else _start_pools(setting)
+    pools = _start_pools(setting) if plan.has_two_pools else None
     start = time.perf_counter()
     try:
-        job, config = load(request)
-        interpreter = LiteRunner(job) if plan.is_lite else None
+        job = common.load(asked).plan(asked)
     except (UserError, OSError) as error:  # no other setting would do better
         parent.send(UserError(str(error)))
         return
-    if setting.xla:
-        _turn_on_xla(config)
-    runner = interpreter or Runner(job, config)
+    try:
+        runner = job.start()
+    except CannotRunError as error:  # nor for this
+        parent.send(error)
+        return
     load_ms = 1000 * (time.perf_counter() - start)
 
     first_run_ms = timing.milliseconds(runner.run)
@@ -198,9 +175,9 @@ def _serve(
         if setting.xla and not _runs_any_xla(runner):
             job.warnings.append("XLA found nothing to compile in this graph.")
     run_ms = _warm_up(runner, plan.warmup, first_run_ms)
-    bench = _Bench(_runners_of_clients(runner, setting.clients), config)
+    bench = _Bench(runner, setting.clients)
     ready = Ready(
-        model_path=job.model.path,
+        model_path=job.backend.path,
         computation=description.computation(job),
         heading=description.heading(job, with_threads=False),
         warnings=job.warnings,
@@ -221,7 +198,7 @@ def _serve(
         parent.send(traces.chrome_trace(runner.trace().run_meta))
 
 
-def work(parent: Connection, plan: Plan, setting: Setting, load: Load) -> None:
+def work(parent: Connection, plan: Plan, setting: Setting) -> None:
     """All that a worker process does. Any failure is sent to the parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     processes.become_worker()
@@ -233,7 +210,7 @@ def work(parent: Connection, plan: Plan, setting: Setting, load: Load) -> None:
     if not plan.tf_logs:
         tf_logs.silence()
     try:
-        _serve(parent, plan, setting, load)
+        _serve(parent, plan, setting)
     except (EOFError, ConnectionError):  # the parent is gone
         return
     except Exception as error:

@@ -18,8 +18,7 @@ from multiprocessing import forkserver, resource_tracker
 from typing import TypeVar
 
 from tfgauge.base.errors import UserError
-from tfgauge.lite import interpreter
-from tfgauge.run import timing
+from tfgauge.core import timing
 from tfgauge.threads.messages import (
     Environment,
     Failed,
@@ -104,11 +103,11 @@ class Worker:
         self.deadline = deadline
         self.plan = plan
         self.setting = setting
-        self.timeout = plan.request.timeout
+        self.timeout = plan.asked.timeout
         self.pipe, child_end = multiprocessing.Pipe()
         args = (child_end, plan, setting)
         self.process: multiprocessing.process.BaseProcess
-        needs_tensorflow = not (plan.is_lite and interpreter.has_litert())
+        needs_tensorflow = plan.backend.needs_tensorflow()
         may_fork = sys.platform == "linux" and not setting.env
         if may_fork and needs_tensorflow and _start_server(plan):
             forked = multiprocessing.get_context("forkserver").Process

@@ -10,8 +10,10 @@ from typing import Any
 
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import FREE
+from tfgauge.base.wording import worded
+from tfgauge.core.feed_plans import Feed
 from tfgauge.graph import endpoints, inputs
-from tfgauge.graph.job import Feed, Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.functions import CALLS
 from tfgauge.graphdef.inline import FlatGraph
@@ -46,26 +48,29 @@ def _placeholder(feed: Feed) -> Node:
     return make_placeholder(feed.node, feed.dtype, shape)
 
 
-def _outputs(job: Job, flat: FlatGraph) -> dict[str, str]:
+def _outputs(job: GraphJob, flat: FlatGraph) -> dict[str, str]:
     signature = job.signature
     keys = signature.aliases | signature.inputs | signature.outputs
     tensors = {key: endpoints.resolve(key, keys, flat) for key in job.outputs}
     return {key: t for key, t in tensors.items() if not is_control(t)}
 
 
-def _refuse_what_has_no_gradient(nodes: Nodes, job: Job) -> None:
+def _refuse_what_has_no_gradient(nodes: Nodes, job: GraphJob) -> None:
     fed = {feed.node for feed in job.feeds}
     for name, node in nodes.items():
         if node.op in op_types.ENTERS | op_types.SWITCHES:
             raise UserError(
                 f"No gradient can be built through {name} ({node.op}), a loop "
-                "or branch of TensorFlow 1.\nSave the graph with its train op."
+                "or branch of TensorFlow 1.",
+                "Save the graph with its train op.",
             )
         if node.op in op_types.VARIABLES and node.op != "VarHandleOp":
             raise UserError(
                 "This TensorFlow 1 graph has no train op, and none can be "
-                f"built for {name} ({node.op}).\nSave the graph with its train "
-                "op, or name that with -o."
+                f"built for {name} ({node.op}).",
+                worded(
+                    "Save the graph with its train op, or name that with {-o}."
+                ),
             )
         is_optional = node.op == "PlaceholderWithDefault"
         if inputs.is_source_op(node.op) and not is_optional and name not in fed:
@@ -91,9 +96,9 @@ def _drop_custom_gradients(forward: ForwardPass, is_live: bool) -> None:
                 forward.lost_gradients.append(node.name)
 
 
-def of_job(job: Job) -> ForwardPass:
+def of_job(job: GraphJob) -> ForwardPass:
     model = job.model
-    flat = endpoints.flatten(model, job.request, job.signature, keep_flow=True)
+    flat = endpoints.flatten(model, job.asked, job.signature, keep_flow=True)
     nodes = dict(flat.nodes)
     for feed in job.feeds:
         nodes[feed.node] = _placeholder(feed)
@@ -106,7 +111,7 @@ def of_job(job: Job) -> ForwardPass:
     return forward
 
 
-def added_losses(job: Job, flat: FlatGraph) -> list[str]:
+def added_losses(job: GraphJob, flat: FlatGraph) -> list[str]:
     """The layers' own losses, if the step is of the whole model."""
     if not job.is_whole:
         return []

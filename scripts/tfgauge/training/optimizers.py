@@ -8,6 +8,7 @@ import inspect
 from typing import Any, NamedTuple
 
 from tfgauge.base.errors import UserError, did_you_mean, first_line
+from tfgauge.base.wording import worded
 from tfgauge.formats.model import FitSettings
 from tfgauge.keras_files.values import is_entry
 from tfgauge.training.losses import arguments_for
@@ -75,7 +76,9 @@ def _named(optimizer: Any) -> str:
 def _asked_for(asked: Any, fit: FitSettings) -> Any:
     if not isinstance(asked, str):
         if not hasattr(asked, "apply_gradients"):
-            raise UserError("--optimizer takes a name or a Keras optimizer.")
+            raise UserError(
+                worded("{--optimizer} takes a name or a Keras optimizer.")
+            )
         return _copy_of(asked, fit)
     classes = _classes(fit)
     if asked.lower() == "momentum":
@@ -84,8 +87,12 @@ def _asked_for(asked: Any, fit: FitSettings) -> Any:
     if found is None:
         known = sorted([*classes, "momentum"])
         raise UserError(
-            f"--optimizer {asked} is unknown."
-            f"{did_you_mean(asked.lower(), known)}\nKnown: {', '.join(known)}."
+            worded(
+                "{--optimizer} {asked} is unknown.{hint}",
+                asked=asked,
+                hint=did_you_mean(asked.lower(), known),
+            ),
+            f"Known: {', '.join(known)}.",
         )
     return _make(found, {})
 

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tfgauge.base.reach import reach
+from tfgauge.core.table import BACKWARD, UPDATE
 from tfgauge.count import params
 from tfgauge.formulas import op_lists
 from tfgauge.graph import outputs
 from tfgauge.graph.data_flow import Flow
-from tfgauge.graph.job import BACKWARD, UPDATE, Job, Step
+from tfgauge.graph.job import GraphJob, Step
 from tfgauge.graph.stages import Stages
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import node_of
@@ -144,7 +145,7 @@ def by_scopes(step: Step, nodes: Nodes, scopes: Scopes, result: str) -> None:
 # In a graph that came with its train op.
 
 
-def weight_updates(job: Job) -> list[Node]:
+def weight_updates(job: GraphJob) -> list[Node]:
     """The ops of the job that move a trainable weight by its gradient."""
     writes = walk.variable_writes(job.nodes)
     if not writes or job.model.layers:
@@ -162,7 +163,7 @@ def weight_updates(job: Job) -> list[Node]:
 
 
 def _optimizer_state(
-    job: Job, chores: set[str], weights: Iterable[str]
+    job: GraphJob, chores: set[str], weights: Iterable[str]
 ) -> set[str]:
     """The variables that are not weights, and that only chores use."""
     users = walk.find_users(job.nodes)
@@ -198,7 +199,7 @@ def _backward_pass(flow: Flow, chores: set[str]) -> set[str]:
     return reach(named, after) | is_from_no_input
 
 
-def by_structure(step: Step, job: Job, updates: list[Node]) -> None:
+def by_structure(step: Step, job: GraphJob, updates: list[Node]) -> None:
     """The update is each write to a weight or to optimizer state, with the
     elementwise ops that lead to it. The backward pass is what those need of
     all that is neither the model nor its loss."""

@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 from tfgauge.base.data_types import Array, is_float
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.wording import worded
+from tfgauge.core.backend import TrainingSetup
 from tfgauge.count import params
 from tfgauge.formats import python_models, repair
 from tfgauge.formats.model import ReadWeight
-from tfgauge.graph.job import Job, Step
+from tfgauge.graph.job import GraphJob, Step
 from tfgauge.graphdef import inline, op_types, walk
 from tfgauge.graphdef.inline import CallPath, FlatGraph
 from tfgauge.graphdef.nodes import (
@@ -22,6 +24,8 @@ from tfgauge.graphdef.nodes import (
 from tfgauge.training import forward, phases, tracing
 from tfgauge.training.forward import ForwardPass
 from tfgauge.training.tracing import TracedStep
+
+J = TypeVar("J", bound=GraphJob)
 
 _AS_SAVED = "as the model was saved, which is usually for inference"
 _AS_WRITTEN = "as the function has them: it takes no `training`"
@@ -36,7 +40,7 @@ def _zeros(variable: Any) -> Array:
 class _Binder:
     """Puts nodes in the place of all that the traced step has captured."""
 
-    def __init__(self, job: Job, traced: TracedStep) -> None:
+    def __init__(self, job: GraphJob, traced: TracedStep) -> None:
         self.traced = traced
         self.graph = traced.graph
         self.state: dict[str, ReadWeight] = {}  # the optimizer's variables
@@ -94,7 +98,7 @@ class _Binder:
         self.graph.node.extend(bound.node)
 
 
-def _trainable_weights(job: Job, forward_pass: ForwardPass) -> list[str]:
+def _trainable_weights(job: GraphJob, forward_pass: ForwardPass) -> list[str]:
     names = [
         name
         for name, param in params.find_params(job).items()
@@ -128,7 +132,7 @@ def _moved_tensors(first: FlatGraph, second: FlatGraph) -> dict[str, str]:
 
 
 def _warnings(
-    job: Job, forward_pass: ForwardPass, traced: TracedStep
+    job: GraphJob, forward_pass: ForwardPass, traced: TracedStep
 ) -> list[str]:
     warnings = []
     if traced.untrained:
@@ -146,12 +150,12 @@ def _warnings(
             f"The model has its own {job.model.fit.own_method}(), which is not "
             "followed. This step is one forward pass, a loss and its gradients."
         )
-    if job.compiled:
+    if job.uses_xla:
         warnings.append("The model asks for XLA; this step is without it.")
     return warnings
 
 
-def _mode(job: Job) -> str:
+def _mode(job: GraphJob) -> str:
     """How dropout and batch norm behave; empty if they are in training mode."""
     model = job.model
     if model.in_training_mode or job.signature is model.training_signature:
@@ -161,7 +165,7 @@ def _mode(job: Job) -> str:
     return _AS_WRITTEN if model.handles else _AS_SAVED
 
 
-def _build(job: Job) -> Job:
+def _build(job: J) -> J:
     forward_pass = forward.of_job(job)
     trainable = _trainable_weights(job, forward_pass)
     traced = tracing.trace(job, forward_pass, trainable)
@@ -177,9 +181,8 @@ def _build(job: Job) -> Job:
     (loss,) = traced.function.outputs
     fetches = [loss.op.name]
     nodes = walk.prune(flat.nodes, fetches)
-    step = Step(
-        traced.loss, traced.optimizer.description, _mode(job), forward=job
-    )
+    setup = TrainingSetup(traced.loss, traced.optimizer.description, _mode(job))
+    step = Step(setup, forward=job)
     step.state = set(binder.state)
     of_outputs = walk.prune(forward_pass.nodes, forward_pass.outputs.values())
     step.loss_nodes = (forward_pass.nodes.keys() & nodes) - of_outputs.keys()
@@ -192,25 +195,28 @@ def _build(job: Job) -> Job:
         call_paths=_call_paths(forward_pass.flat, flat),
         moved=_moved_tensors(forward_pass.flat, flat),
         weights=job.weights | binder.state,
-        compiled=False,
+        uses_xla=False,
         warnings=job.warnings + _warnings(job, forward_pass, traced),
         step=step,
     )
 
 
-def _own(job: Job, updates: list[Node]) -> Job:
-    if job.request.optimizer is not None:
+def _own(job: J, updates: list[Node]) -> J:
+    if job.asked.optimizer is not None:
         raise UserError(
-            "This graph has its own train op, so --optimizer cannot apply."
+            worded(
+                "This graph has its own train op, so {--optimizer} cannot "
+                "apply."
+            )
         )
     kinds = dict.fromkeys(node.op for node in updates)
     optimizer = f"the graph's own ({name_a_few(kinds, 3)})"
-    step = Step("the graph's own", optimizer, mode="")
+    step = Step(TrainingSetup("the graph's own", optimizer, mode=""))
     phases.by_structure(step, job, updates)
     return dataclasses.replace(job, step=step)
 
 
-def training_step(job: Job) -> Job:
+def training_step(job: J) -> J:
     """A job that trains on the inputs of this one."""
     if updates := phases.weight_updates(job):
         return _own(job, updates)

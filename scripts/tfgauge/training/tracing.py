@@ -8,7 +8,8 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from tfgauge.base.errors import UserError, first_line
-from tfgauge.graph.job import Job
+from tfgauge.base.wording import worded
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.functions import BRANCHES
 from tfgauge.graphdef.nodes import GraphDef
@@ -45,7 +46,7 @@ class TracedStep:
     why_untrained: str = ""
 
 
-def _free_scopes(forward_pass: ForwardPass, job: Job) -> Scopes:
+def _free_scopes(forward_pass: ForwardPass, job: GraphJob) -> Scopes:
     """Scopes that the model does not use: a layer may be called `loss`."""
     names = [*forward_pass.nodes, *job.setup]
     names += [layer.name for layer in job.model.layers]
@@ -61,7 +62,7 @@ def _free_scopes(forward_pass: ForwardPass, job: Job) -> Scopes:
 class _Tracer:
     def __init__(
         self,
-        job: Job,
+        job: GraphJob,
         forward_pass: ForwardPass,
         trainable: list[str],
         dense: bool,
@@ -78,7 +79,7 @@ class _Tracer:
         }
         slots: list[Any] = []
         with empty_variables.for_slots(slots):
-            optimizer = optimizers.choose(job.request.optimizer, job.model.fit)
+            optimizer = optimizers.choose(job.asked.optimizer, job.model.fit)
         self.step = TracedStep(
             _free_scopes(forward_pass, job), variables, optimizer, slots
         )
@@ -122,8 +123,8 @@ class _Tracer:
         weights = [self.handles[name] for name in self.trainable]
         reason = obstacles.describe(self.scored, weights)
         return UserError(
-            f"No gradient can be built: {reason}.\nChoose an earlier output "
-            "with -o."
+            f"No gradient can be built: {reason}.",
+            worded("Choose an earlier output with {-o}."),
         )
 
     def _gradients(self, loss: Any) -> dict[str, Any]:
@@ -202,7 +203,7 @@ def _update_branches(step: TracedStep) -> bool:
 
 
 def _trace(
-    job: Job, forward_pass: ForwardPass, trainable: list[str]
+    job: GraphJob, forward_pass: ForwardPass, trainable: list[str]
 ) -> TracedStep:
     """Some optimizers branch on the ids in a sparse gradient, which only a run
     could follow. Those get dense gradients, which cost at least as much."""
@@ -214,7 +215,7 @@ def _trace(
 
 
 def trace(
-    job: Job, forward_pass: ForwardPass, trainable: list[str]
+    job: GraphJob, forward_pass: ForwardPass, trainable: list[str]
 ) -> TracedStep:
     try:
         return _trace(job, forward_pass, trainable)

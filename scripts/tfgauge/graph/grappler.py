@@ -6,13 +6,13 @@ import dataclasses
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from tfgauge.base import devices
 from tfgauge.base.errors import UserError, did_you_mean, first_line
-from tfgauge.cost.prediction import Estimate, Prediction
+from tfgauge.core.timing import ConfigProto
 from tfgauge.graph import table_init
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types, walk
 from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import (
@@ -26,9 +26,9 @@ from tfgauge.graphdef.nodes import (
 from tfgauge.graphdef.op_types import op_def
 from tfgauge.graphdef.proto_files import MetaGraphDef
 from tfgauge.run import cpu_rewrites, safety
-from tfgauge.run.session import ConfigProto
 
 RewriterConfig = Any
+J = TypeVar("J", bound=GraphJob)
 
 LARGE_GRAPH = 10_000  # nodes, from which a rewrite takes several seconds
 
@@ -70,16 +70,16 @@ def parse_config(text: str, has_plugins: bool) -> RewriterConfig:
     except text_format.ParseError as error:
         example = 'optimizers: "constfold" optimizers: "layout"'
         raise UserError(
-            f"--rewriter_config is malformed: {first_line(error)}.\n"
-            f"Write it as in '{example}'."
+            f"--rewriter_config is malformed: {first_line(error)}.",
+            f"Write it as in '{example}'.",
         ) from None
     custom = [optimizer.name for optimizer in config.custom_optimizers]
     for name in [*config.optimizers, *custom]:
         if name not in _OPTIMIZERS and not has_plugins:
             raise UserError(
-                f"--rewriter_config names the unknown optimizer {name}."
-                f"{did_you_mean(name, _OPTIMIZERS)}\n"
-                f"Known: {', '.join(_OPTIMIZERS)}."
+                "--rewriter_config names the unknown optimizer "
+                f"{name}.{did_you_mean(name, _OPTIMIZERS)}",
+                f"Known: {', '.join(_OPTIMIZERS)}.",
             )
     if not config.min_graph_nodes:
         config.min_graph_nodes = -1  # small graphs too
@@ -94,7 +94,7 @@ def _has_gpu_kernel(op: str) -> bool:
     return any(each.device_type in ("GPU", "DEFAULT") for each in registered)
 
 
-def _meta_graph(job: Job, nodes: Nodes, cluster: Any) -> MetaGraphDef:
+def _meta_graph(job: GraphJob, nodes: Nodes, cluster: Any) -> MetaGraphDef:
     """What Grappler takes: the graph, and as its train_op what must stay."""
     import tensorflow as tf
 
@@ -113,7 +113,9 @@ def _meta_graph(job: Job, nodes: Nodes, cluster: Any) -> MetaGraphDef:
 
 
 @contextlib.contextmanager
-def _virtual_cluster(job: Job, unlimited_memory: bool = False) -> Iterator[Any]:
+def _virtual_cluster(
+    job: GraphJob, unlimited_memory: bool = False
+) -> Iterator[Any]:
     """This machine's devices as Grappler rates them. Nothing runs on them."""
     import tensorflow as tf
     from tensorflow.python.grappler import cluster
@@ -134,7 +136,9 @@ def _virtual_cluster(job: Job, unlimited_memory: bool = False) -> Iterator[Any]:
         ) from None
 
 
-def _skip_idle_passes(rewriter: RewriterConfig, job: Job, nodes: Nodes) -> None:
+def _skip_idle_passes(
+    rewriter: RewriterConfig, job: GraphJob, nodes: Nodes
+) -> None:
     """Switch off the default passes that could only change this graph's order.
     They would still take half of Grappler's time."""
     if rewriter.optimizers or devices.is_gpu(job.device):
@@ -171,13 +175,13 @@ def _name_onednn_ops(graph: GraphDef) -> None:
 
 
 def optimize(
-    job: Job, rewriter: RewriterConfig, session_config: ConfigProto
-) -> Job:
+    job: J, rewriter: RewriterConfig, session_config: ConfigProto
+) -> J:
     """The same job on the graph that Grappler makes of it."""
     from tensorflow.python.grappler import tf_optimizer
 
     nodes = cpu_rewrites.runnable_nodes(job)
-    if not job.request.allow_side_effects:  # folding constants runs their ops
+    if not job.asked.allow_side_effects:  # folding constants runs their ops
         foldable = [n for n in nodes.values() if not op_def(n.op).is_stateful]
         safety.check(foldable, job.model.graph)
     config = copy.deepcopy(session_config)
@@ -199,8 +203,9 @@ def optimize(
     )
 
 
-def predict(job: Job) -> Prediction:
-    """What Grappler's analytical model makes of the job, at its fed shapes."""
+def op_costs(job: GraphJob) -> tuple[Any, float]:
+    """What Grappler's analytical model makes of the job, at its fed shapes:
+    an OpPerformance for each op, and the seconds of a run."""
     from tensorflow.python.grappler import item
 
     nodes = dict(job.nodes)
@@ -213,8 +218,4 @@ def predict(job: Job) -> Prediction:
         costs, seconds, _ = cluster.MeasureCosts(
             item.Item(_meta_graph(job, nodes, cluster))
         )
-    estimates = {
-        cost.node: Estimate(cost.compute_time / 1000, cost.memory_time / 1000)
-        for cost in costs
-    }
-    return Prediction(estimates, latency_ms=1000 * seconds)
+    return costs, seconds

@@ -9,16 +9,15 @@ step by step, so that no run is far beyond the limit.
 
 import bisect
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tfgauge.base.errors import UserError
-from tfgauge.memory import simulation
+from tfgauge.base.wording import worded
+from tfgauge.core import lifetimes
+from tfgauge.core.backend import Job
 from tfgauge.results.cost_keys import PeakMemory
 
 MAX_BATCH = 2**31 - 1
-
-PeakAt = Callable[[int], PeakMemory]  # takes a batch size
 
 
 class _Sample(NamedTuple):
@@ -60,6 +59,13 @@ class Fit(NamedTuple):
         return self.held.fixed + int(self.held.per_sample * self.batch_size)
 
 
+def _sample(job: Job, batch_size: int, static: bool) -> _Sample:
+    """Weights that stay in their file are left out."""
+    buffers = job.at_batch(batch_size).buffers(static)
+    buffers.mapped_bytes = 0
+    return _Sample(batch_size, buffers.peak())
+
+
 def _limiting_line(small: _Sample, large: _Sample, limit: int) -> _Line:
     steps = zip(
         small.peak["memory_timeline"],
@@ -81,11 +87,11 @@ def _limiting_line(small: _Sample, large: _Sample, limit: int) -> _Line:
     return min(growing, key=lambda line: line.batch_within(limit))
 
 
-def _checked(batch_size: int, from_shapes: PeakAt, limit: int) -> int:
+def _checked(job: Job, batch_size: int, limit: int) -> int:
     """The batch size if it fits, and else the largest below it that does."""
 
     def is_too_large(size: int) -> bool:
-        return from_shapes(size)["peak_bytes"] > limit
+        return _sample(job, size, static=True).peak["peak_bytes"] > limit
 
     if batch_size == 0:
         return 0 if is_too_large(1) else 1
@@ -96,7 +102,7 @@ def _checked(batch_size: int, from_shapes: PeakAt, limit: int) -> int:
 
 
 def _weights_and_feeds(sample: _Sample) -> _Point:
-    held = sample.peak["peak_bytes"] - simulation.allocated_bytes(sample.peak)
+    held = sample.peak["peak_bytes"] - lifetimes.allocated_bytes(sample.peak)
     return _Point(sample.batch_size, held)
 
 
@@ -121,19 +127,34 @@ def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:
     return fit._replace(batch_size=batch_size, bytes_per_sample=per_sample)
 
 
-def largest_batch(
-    peak_at: PeakAt, from_shapes: PeakAt, limit: int, has_room: bool
-) -> Fit:
-    """`peak_at` may run the model: at small batches only, unless the machine
-    `has_room` for the limit."""
-    small = _Sample(2, peak_at(2))
-    large = _Sample(4, peak_at(4))
-    if small.peak["unsized"]:
+def _of_fixed_batch(job: Job, limit: int, static: bool) -> Fit:
+    """It either fits or does not."""
+    if not job.backend.has_arena:
         raise UserError(
-            f"--memory_limit needs the size of {small.peak['unsized'][0]}, "
-            "which is not known. If you passed --static, leave it out."
+            worded("{--memory_limit} needs an input whose batch size is free.")
         )
-    has_static_shapes = not from_shapes(2)["unsized"]
+    buffers = job.buffers(static)
+    size = buffers.peak()["peak_bytes"] - buffers.mapped_bytes
+    batch_size = job.batch_size if size <= limit else 0
+    return Fit(batch_size, size, 0, _Line(0, 0), not buffers.unsized)
+
+
+def largest_batch(job: Job, limit: int, static: bool, has_room: bool) -> Fit:
+    """Unless `static`, the model may be run to learn its shapes: at small
+    batches only, unless the machine `has_room` for the limit."""
+    if not any(feed.batched for feed in job.feeds):
+        return _of_fixed_batch(job, limit, static)
+    small = _sample(job, 2, static)
+    large = _sample(job, 4, static)
+    if small.peak["unsized"] and not job.backend.has_arena:
+        raise UserError(
+            worded(
+                "{--memory_limit} needs the size of {what}, which is not "
+                "known. If you passed {--static}, leave it out.",
+                what=small.peak["unsized"][0],
+            )
+        )
+    has_static_shapes = not _sample(job, 2, static=True).peak["unsized"]
     while True:
         line = _limiting_line(small, large, limit)
         batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
@@ -142,9 +163,9 @@ def largest_batch(
             break
         next_size = large.batch_size * (8 if stretch > 64 else 2)
         small = large
-        large = _Sample(next_size, peak_at(next_size))
+        large = _sample(job, next_size, static)
     if has_static_shapes:
-        batch_size = _checked(batch_size, from_shapes, limit)
+        batch_size = _checked(job, batch_size, limit)
     held = _Line.through(_weights_and_feeds(small), _weights_and_feeds(large))
     per_sample = round(line.per_sample)
     return Fit(batch_size, line.fixed, per_sample, held, has_static_shapes)

@@ -10,14 +10,16 @@ from typing import NamedTuple
 
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.wording import worded
+from tfgauge.core.table import Record, Table
+from tfgauge.core.timing import ConfigProto
 from tfgauge.count import masks, params
-from tfgauge.count.records import Record, Table
-from tfgauge.graph.job import Job
+from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.names import canonical, node_of
 from tfgauge.graphdef.nodes import Nodes, data_inputs, output_tensors, rewired
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.run.session import ConfigProto, Runner
+from tfgauge.run.session import Runner
 
 # These leave the share of zeros as it is.
 _REARRANGES = {
@@ -82,7 +84,7 @@ def _outside_module(tensor: str, table: Table) -> str:
 
 
 def _kernels_of(
-    record: Record, table: Table, job: Job, arithmetic: _WeightArithmetic
+    record: Record, table: Table, job: GraphJob, arithmetic: _WeightArithmetic
 ) -> list[str]:
     """The weights that a product takes. A bias is none of them."""
     kernels = []
@@ -102,7 +104,7 @@ def _count(values: Array) -> _Count:
 
 
 def _count_kernels(
-    job: Job,
+    job: GraphJob,
     config: ConfigProto,
     arithmetic: _WeightArithmetic,
     tensors: set[str],
@@ -126,7 +128,7 @@ def _count_kernels(
     return counts
 
 
-def _add_macs(table: Table, job: Job, config: ConfigProto) -> None:
+def _add_macs(table: Table, job: GraphJob, config: ConfigProto) -> None:
     weights = {record.name for record in table.needed if record.params}
     arithmetic = _WeightArithmetic(job.nodes, weights)
     products = [r for r in table.needed if r.macs and r.inputs]
@@ -140,7 +142,7 @@ def _add_macs(table: Table, job: Job, config: ConfigProto) -> None:
             record.nonzero_macs = round(record.macs * share)
 
 
-def _add_params(table: Table, job: Job) -> None:
+def _add_params(table: Table, job: GraphJob) -> None:
     applied = [each for each in params.find_masks(job) if each.is_applied]
     unread = []
     for record in table.needed:
@@ -163,14 +165,19 @@ def _add_params(table: Table, job: Job) -> None:
         )
 
 
-def add_to(table: Table, job: Job, config: ConfigProto) -> None:
+def add_to(table: Table, job: GraphJob, config: ConfigProto) -> None:
     """Set each record's nonzero_params and nonzero_macs."""
     if job.step:
-        raise UserError("--sparsity is for inference. Leave out --train.")
+        raise UserError(
+            worded("{--sparsity} is for inference. Leave out {--train}.")
+        )
     if job.made_up_weights:
         raise UserError(
-            "--sparsity needs the real weights, and has none for "
-            f"{name_a_few(job.made_up_weights, 3)}. --model names them."
+            worded(
+                "{--sparsity} needs the real weights, and has none for "
+                "{names}. {--model} names them.",
+                names=name_a_few(job.made_up_weights, 3),
+            )
         )
     for record in table.needed:
         record.nonzero_params = record.params

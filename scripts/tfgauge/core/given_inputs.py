@@ -7,19 +7,13 @@ import contextlib
 import dataclasses
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from tfgauge.base import data_types, files
 from tfgauge.base.data_types import Array, dtype_name, is_float_or_complex
 from tfgauge.base.errors import UserError, first_line, name_a_few
-from tfgauge.base.shapes import FREE, Shape
-from tfgauge.formats import input_order
-from tfgauge.formats.model import Model, Signature
-from tfgauge.graph import endpoints, inputs
-from tfgauge.graph.job import Example
-from tfgauge.graphdef import op_types
-from tfgauge.graphdef.inline import FlatGraph
-from tfgauge.graphdef.nodes import declared_shape
+from tfgauge.base.shapes import FREE, Shape, shapes_fit
+from tfgauge.core.request import Example
 
 # Gives the tensor that a name means, and its dtype.
 FindInput = Callable[[str], tuple[str, int]]
@@ -31,6 +25,21 @@ class GivenInput:
     shape: Shape = None
     value: Array | None = None
     source: str = ""  # of the value, for the report
+
+    @property
+    def is_exact(self) -> bool:
+        """Is it an array, whose shape --batch_size can't change?"""
+        return self.value is not None and self.value.ndim > 0
+
+    def stated_shape(self) -> Shape:
+        """That of its values, or else the one given with -i, if any."""
+        if self.value is None or not self.is_exact:
+            return self.shape
+        if not shapes_fit(self.shape, self.value.shape):
+            raise UserError(
+                f"The values of {self.name} lack the shape given with -i."
+            )
+        return tuple(self.value.shape)
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -100,71 +109,30 @@ def read_value(name: str, path: str, dtype: int) -> Array:
     return _convert(name, array, dtype)
 
 
-def _in_natural_order(name: str) -> list[tuple[int, str]]:
-    """So that input_2 comes before input_10."""
-    parts = re.split(r"(\d+)", name)
-    return [
-        (int(part), "") if part.isdecimal() else (-1, part) for part in parts
-    ]
-
-
-def input_names(model: Model, signature: Signature) -> list[str]:
-    if signature.inputs or model.lite:
-        return list(signature.inputs)
-    return [
-        node.name
-        for node in model.graph.node
-        if node.op in op_types.PLACEHOLDERS and declared_shape(node) != ()
-    ]
-
-
-def _in_order_of_a_list(names: list[str], signature: Signature) -> list[str]:
-    if signature.functions is None or len(names) == 1:
-        return names
-    if order := input_order.find(names, signature.functions()):
-        return order
-    numbered = sorted(names, key=_in_natural_order)
-    stems = {re.sub(r"[\d_]", "", name) for name in names}
-    if len(stems) > 1:
-        raise UserError(
-            "This model's inputs have names and no order. Give them as a "
-            f"dictionary: {name_a_few(numbered, 8)}."
-        )
-    return numbered
-
-
 def with_names(
-    examples: list[Example], model: Model, signature: Signature
-) -> list[Example]:
+    examples: Sequence[Example],
+    names: list[str],
+    put_in_order: Callable[[list[str]], list[str]] = list,
+) -> Sequence[Example]:
     """Give positional examples the names of the model's inputs."""
     if all(example.is_named for example in examples):
         return examples
-    names = input_names(model, signature)
     if len(examples) != len(names):
         raise UserError(
             f"inputs has {len(examples)} item(s), and the model has "
             f"{len(names)}: {name_a_few(names, 8) or 'none'}. A dictionary "
             "gives some of them by name."
         )
-    names = _in_order_of_a_list(names, signature)
     return [
         dataclasses.replace(example, name=name)
-        for example, name in zip(examples, names, strict=True)
+        for example, name in zip(examples, put_in_order(names), strict=True)
     ]
 
 
-def find_in_graph(signature: Signature, flat: FlatGraph) -> FindInput:
-    def find(name: str) -> tuple[str, int]:
-        tensor = endpoints.resolve(name, signature.inputs, flat)
-        return tensor, inputs.dtype_to_feed(flat.nodes, tensor)
-
-    return find
-
-
 def collect(
-    feeds: dict[str, str],
-    values: dict[str, str],
-    examples: list[Example],
+    feeds: Mapping[str, str],
+    values: Mapping[str, str],
+    examples: Sequence[Example],
     find: FindInput,
 ) -> dict[str, GivenInput]:
     """What -i and --set say, by tensor. Both come as text, by name.

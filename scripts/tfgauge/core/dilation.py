@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from fractions import Fraction
 
-from tfgauge.count.records import Record, Table
+from tfgauge.core.table import Record, Table
 from tfgauge.graphdef.names import is_control, node_of
 
 # Each by TensorFlow's names and by TFLite's.

@@ -2,10 +2,12 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
-from tfgauge.count.records import Record, Table
+from tfgauge.core.table import Record, Table, summed
 from tfgauge.graphdef import op_types
 from tfgauge.graphdef.names import canonical, is_control, node_of, tensor_name
 from tfgauge.graphdef.op_types import any_of
@@ -35,6 +37,18 @@ _READS = {
     *op_types.MERGES,
     *"ReadVariableOp Cast DEQUANTIZE DENSIFY".split(),
 }
+
+
+class ByLayer(NamedTuple):
+    rows: list[LayerRow]
+    layer_of: dict[str, str]  # by op
+    has_inner_layers: bool = False  # which a depth would list
+    warnings: Sequence[str] = ()
+
+
+def at_depth(name: str, depth: int | None) -> str:
+    """So many parts of a layer's name; with no depth, all."""
+    return "/".join(name.split("/")[:depth])
 
 
 def without_number(scope: str) -> str:
@@ -118,7 +132,9 @@ def _join_calls(
         layers[name] = first_calls.get(layer, layer)
 
 
-def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
+def layer_names(
+    table: Table, depth: int | None, is_of_keras: bool = False
+) -> dict[str, str]:
     """Each op's layer: its scope, or for a weight that of its first use."""
     records = table.needed
     stored = stored_values(records)
@@ -144,6 +160,8 @@ def layer_names(table: Table, is_of_keras: bool) -> dict[str, str]:
                 layers[source] = layer
     if is_of_keras:
         _join_calls(records, layers, stored)
+    if depth:
+        return {op: at_depth(name, depth) for op, name in layers.items()}
     return layers
 
 
@@ -173,19 +191,13 @@ def fed_records(records: list[Record]) -> set[str]:
 
 
 def summed_row(name: str, records: list[Record], stored: set[str]) -> LayerRow:
+    row = summed(name, [record.costs() for record in records])
     working = _working_ops(records, stored)
-    row: LayerRow = {
-        "name": name,
-        "params": sum(record.params for record in records),
-        "macs": sum(record.macs for record in records),
-        "flops": sum(record.flops for record in records),
-        "output_bytes": working[-1].output_bytes if working else 0,
-    }
-    usages = [record.usage for record in records if record.usage]
+    row["output_bytes"] = working[-1].output_bytes if working else 0
     # The time of XLA's instructions is all in the op that calls them.
     callers = {record.inside for record in records if record.inside}
-    if usages and callers <= {record.name for record in records}:
-        row["time_us"] = sum(usage.time_us for usage in usages)
+    if not callers <= {record.name for record in records}:
+        row.pop("time_us", None)
     return row
 
 
@@ -210,9 +222,7 @@ def _output_shapes(table: Table, layers: dict[str, str]) -> dict[str, Shape]:
     return shapes
 
 
-def roll_up(
-    table: Table, layers: dict[str, str], with_shapes: bool = False
-) -> list[LayerRow]:
+def roll_up(table: Table, layers: dict[str, str], with_shapes: bool) -> ByLayer:
     """A row for each layer that has any cost, from inputs to outputs."""
     needed = table.needed
     stored = stored_values(needed)
@@ -234,4 +244,4 @@ def roll_up(
             row["output_shape"] = shapes.get(name)
         if row["params"] or _working_ops(records, stored) or row.get("time_us"):
             rows.append(row)
-    return rows
+    return ByLayer(rows, layers)

@@ -1,0 +1,1 @@
+"""What every format shares: the request, the seam, the table and results."""

@@ -1,0 +1,129 @@
+"""A job in words: for its result, and for its report's heading."""
+
+from tfgauge.base.console import printable
+from tfgauge.base.data_types import dtype_name
+from tfgauge.base.errors import name_a_few
+from tfgauge.base.shapes import show_shape
+from tfgauge.base.wording import Say, worded
+from tfgauge.core.backend import Job
+from tfgauge.results.common_keys import Computation, RunSettings
+
+_MOST_LINES = 8  # of inputs, or of stand-ins
+
+
+def computation(job: Job) -> Computation:
+    described: Computation = {
+        "model_format": job.backend.format,
+        "weights": job.weights_note,
+        "inputs": {feed.name: feed.shape for feed in job.feeds},
+        "input_values": {feed.name: feed.note for feed in job.feeds},
+        "outputs": job.outputs,
+    }
+    if job.runtime:
+        described["runtime"] = job.runtime
+    if training := job.training:
+        described["training"] = {
+            "loss": training.loss,
+            "optimizer": training.optimizer,
+            "training_mode": not training.mode,
+        }
+    if job.stand_ins:
+        described["stand_ins"] = [
+            {
+                "name": layer.name,
+                "type": layer.type,
+                "reason": layer.reason,
+                "assumption": layer.assumption,
+                "shape_is_guessed": layer.shape_is_guessed,
+            }
+            for layer in job.stand_ins
+        ]
+    return described
+
+
+def stand_in_advice(job: Job) -> list[str]:
+    if not job.stand_ins:
+        return []
+    names = name_a_few((layer.name for layer in job.stand_ins), 3)
+    return [
+        worded(
+            "The code of {names} cannot be seen, so counts, times and "
+            "memory are partial. {--import FILE.py} loads your own "
+            "classes and functions, {--allow_code} runs the Lambdas of a "
+            "file that you trust, and {--layer_output NAME=SHAPE} sets a "
+            "stand-in's shape.",
+            names=names,
+        )
+    ]
+
+
+def run_settings(job: Job) -> RunSettings:
+    return {
+        "batch_size": job.batch_size,
+        "threads": [job.asked.inter_op_threads, job.asked.intra_op_threads],
+    }
+
+
+def _shortened(lines: list[str], say: Say, indent: str = "") -> list[str]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    shown = _MOST_LINES - 1
+    more = worded(
+        "and {more} more, listed in {--json}", more=len(lines) - shown
+    )
+    return [*lines[:shown], indent + say(more)]
+
+
+def _input_lines(job: Job, say: Say) -> list[str]:
+    lines = [
+        f"{feed.name} {dtype_name(feed.dtype)} {show_shape(feed.shape)} "
+        f"({feed.note})"
+        for feed in job.feeds
+    ]
+    return _shortened(lines, say) or ["none"]
+
+
+def _stand_in_lines(job: Job, say: Say) -> list[str]:
+    lines = [
+        f"Stand-in: {layer.name} ({layer.type}) {say(layer.assumption)}"
+        for layer in job.stand_ins
+        if layer.assumption
+    ]
+    return _shortened(lines, say, indent=" " * len("Stand-in: "))
+
+
+def _training_lines(job: Job) -> list[str]:
+    if job.training is None:
+        return []
+    loss, optimizer, mode = job.training
+    mode = mode or "in training mode, unless the model fixes theirs"
+    return [
+        f"Training: loss: {loss}",
+        f"          optimizer: {optimizer}",
+        f"          dropout and batch norm: {mode}",
+    ]
+
+
+def heading(
+    job: Job,
+    with_device: bool = True,
+    with_threads: bool = True,
+    say: Say = str,
+) -> str:
+    """The lines that state what was assumed."""
+    first_input, *other_inputs = _input_lines(job, say)
+    outputs = name_a_few((name.lstrip("^") for name in job.outputs), 6)
+    if job.outputs_note:
+        outputs += f" ({say(job.outputs_note)})"
+    lines = [
+        f"Model:    {job.backend.path} ({job.backend.format})",
+        f"Weights:  {job.weights_note}",
+        f"Inputs:   {first_input}",
+        *(f"          {line}" for line in other_inputs),
+        f"Outputs:  {outputs}",
+        *_training_lines(job),
+        *_stand_in_lines(job, say),
+    ]
+    if with_device:
+        lines += job.where_it_runs(with_threads)
+    return "\n".join(printable(line) for line in lines)

@@ -1,0 +1,284 @@
+"""Decide each input of a job: its shape, and where its values come from.
+
+A backend says what its model declares, as an InputSpec. The rest is the same
+for every format.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfgauge.base import data_types
+from tfgauge.base.data_types import (
+    Array,
+    array_dtype,
+    dtype_name,
+    is_float_or_complex,
+)
+from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.shapes import (
+    FREE,
+    Shape,
+    element_count,
+    is_known,
+    shapes_fit,
+    show_shape,
+)
+from tfgauge.base.wording import assignments, joined, worded
+from tfgauge.core.given_inputs import GivenInput
+from tfgauge.core.request import ParsedRequest, Purpose
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_MOST_ELEMENTS = 2**60
+
+# Gives an input's values, or one value to fill it with.
+Draw = Callable[["Generator"], object]
+
+
+@dataclasses.dataclass
+class Feed:
+    """One input of a job."""
+
+    name: str  # as the user knows it
+    node: str  # its placeholder in the job's graph
+    dtype: int
+    shape: Shape = None
+    note: str = ""  # where its values come from, for the report
+    draw: Draw | None = None
+    fixed: bool = False  # they are meant, not made up: counts may rely on them
+    batched: bool = False  # its first dimension follows --batch_size
+    is_one_sample: bool = False  # the graph adds the batch axis to it
+    is_training_switch: bool = False  # and it is set for training
+
+    def make(self, rng: Generator | None = None) -> Array:
+        """Its values. Those that are made up are drawn from `rng`."""
+        import numpy as np
+
+        array = np.zeros(self.shape or (), array_dtype(self.dtype))
+        if self.draw:
+            drawn = self.draw(rng or np.random.default_rng(0))
+            array[...] = np.asarray(drawn, array.dtype)
+        return array
+
+
+def batch_size_of(feeds: list[Feed]) -> int:
+    """The first dimension of the inputs, of a batched one if there is."""
+    batched = [feed for feed in feeds if feed.batched]
+    for feed in batched + feeds:
+        if feed.is_one_sample:
+            return 1
+        if feed.shape:
+            return feed.shape[0]
+    return 1
+
+
+def advice_on(feeds: list[Feed]) -> str:
+    """What to pass, where a model could not take these."""
+    if not feeds:
+        return worded(
+            "Choose other outputs with {-o}, or feed a tensor with {-i}."
+        )
+    fed = [f"{feed.name}={show_shape(feed.shape)}" for feed in feeds[:6]]
+    return worded(
+        "It was fed {names}. If it needs other sizes (a batch size "
+        "can be built in), pass {--batch_size} or {-i NAME=SHAPE}; "
+        "for real values, {--set NAME=VALUE or -i NAME=@FILE}.",
+        names=" ".join(fed),
+    )
+
+
+# Shapes.
+
+
+class InputSpec(NamedTuple):
+    """An input as its model declares it, and what the user says of it."""
+
+    node: str
+    dtype: int
+    declared: Shape
+    given: GivenInput
+    is_one_sample: bool = False  # the model adds the batch axis to it
+    is_resizable: bool = False  # even in the sizes that the model fixes
+
+    @property
+    def has_free_batch(self) -> bool:
+        is_free = not self.declared or self.declared[0] == FREE
+        return is_free and not self.is_one_sample
+
+
+def template(shape: Shape, batch_size: int | None) -> str:
+    """A shape as -i takes it, with N for each size that is not known."""
+    if shape is None:
+        return "SHAPE"
+    sizes = ["N" if size == FREE else str(size) for size in shape]
+    if shape and shape[0] == FREE and batch_size:
+        sizes[0] = str(batch_size)
+    return ",".join(sizes)
+
+
+def implied_batch_size(specs: Iterable[InputSpec]) -> int:
+    """The first size that the user gave for a free batch axis, or 1."""
+    for spec in specs:
+        shape = spec.given.stated_shape()
+        fits = spec.is_resizable or shapes_fit(shape, spec.declared)
+        if shape and shape[0] > 0 and spec.has_free_batch and fits:
+            return shape[0]
+    return 1
+
+
+def _merged_shape(spec: InputSpec, batch_size: int) -> Shape:
+    """The user's shape, with what it leaves free taken from the model's."""
+    given = spec.given.stated_shape()
+    declared = spec.declared
+    if given is None or declared is None:
+        return declared if given is None else given
+    has_its_rank = len(given) == len(declared)
+    if not shapes_fit(given, declared) and not (
+        has_its_rank and spec.is_resizable
+    ):
+        right = template(declared, None if spec.is_one_sample else batch_size)
+        raise UserError(
+            worded(
+                "{name} has the shape {declared}, so {given} is the wrong "
+                "{what}. Pass {right}.",
+                name=spec.given.name,
+                declared=show_shape(declared),
+                given=show_shape(given),
+                what="size" if has_its_rank else "rank",
+                right=assignments("-i", {spec.given.name: right}),
+            )
+        )
+    return tuple(
+        own if size == FREE else size
+        for size, own in zip(given, declared, strict=True)
+    )
+
+
+def shaped_feed(spec: InputSpec, batch_size: int, is_forced: bool) -> Feed:
+    """A Feed with its shape, and with its values if the user gave them.
+
+    A batch size that `is_forced` replaces the first size of a given shape.
+    """
+    given = spec.given
+    shape = _merged_shape(spec, batch_size)
+    feed = Feed(given.name, spec.node, spec.dtype, shape)
+    feed.is_one_sample = spec.is_one_sample
+    if shape and not given.is_exact and spec.has_free_batch:
+        feed.batched = True
+        if shape[0] == FREE or is_forced:
+            feed.shape = (batch_size, *shape[1:])
+    if abs(element_count(feed.shape)) >= _MOST_ELEMENTS:
+        raise UserError(
+            f"{feed.name} {show_shape(feed.shape)} is larger than any tensor "
+            "can be."
+        )
+    if given.value is not None:
+        feed.note = given.source
+        feed.draw = always(given.value)
+        feed.fixed = True
+    return feed
+
+
+class Question(NamedTuple):
+    """What only the user can say about an input."""
+
+    reason: str
+    answer: dict[str, str]  # the -i that would say it
+
+
+def question_of_shape(feed: Feed) -> Question | None:
+    if is_known(feed.shape):
+        return None
+    reason = f"{feed.name} has the shape {show_shape(feed.shape)}"
+    if feed.shape is None:
+        reason = worded(
+            "{name} has the shape ? (if it is a scalar, pass {value})",
+            name=feed.name,
+            value=assignments("--set", {feed.name: "VALUE"}),
+        )
+    return Question(reason, {feed.name: template(feed.shape, None)})
+
+
+def ask(questions: Iterable[Question | None]) -> None:
+    """Raise one error with all that is missing, if anything is."""
+    reasons = []
+    answers: dict[str, str] = {}
+    for reason, answer in filter(None, questions):
+        reasons.append(reason)
+        answers |= answer
+    if reasons:
+        raise UserError(
+            worded(
+                "Only you can supply this: {why}.", why=joined("; ", reasons)
+            ),
+            worded("Pass {answers}", answers=assignments("-i", answers)),
+        )
+
+
+def unused_batch_size(asked: ParsedRequest, feeds: list[Feed]) -> list[str]:
+    """A warning, if there is nothing for --batch_size to set."""
+    if not asked.batch_size or any(feed.batched for feed in feeds):
+        return []
+    return [
+        worded(
+            "{--batch_size} has no effect: no input has a free first dimension."
+        )
+    ]
+
+
+# Values.
+
+
+class MadeUp(NamedTuple):
+    note: str  # for the report
+    draw: Draw
+
+
+def always(value: object) -> Draw:
+    """A Draw of a fixed value."""
+    return lambda rng: value
+
+
+def _whole_number(feed: Feed, sequence_length: int) -> int:
+    if re.search(r"len(gth)?s?\b|length", feed.name, re.I):
+        return sequence_length
+    return 0 if feed.shape else 1
+
+
+def plain_values(feed: Feed, purpose: Purpose, sequence_length: int) -> MadeUp:
+    """Values that suit an input's dtype and name, if its use says no more."""
+    if feed.dtype == data_types.STRING:
+        return MadeUp("all '1'", always(b"1"))
+    if feed.dtype == data_types.BOOL:
+        is_mask = bool(feed.shape)  # and else a switch
+        return MadeUp("all true" if is_mask else "all false", always(is_mask))
+    is_real = is_float_or_complex(feed.dtype)
+    if "mask" in feed.name.lower() or (is_real and purpose is Purpose.SERVING):
+        return MadeUp("all 1", always(1))
+    if is_real:
+        return MadeUp("random", lambda rng: rng.random(feed.shape, "float32"))
+    if dtype_name(feed.dtype) == "uint8":  # an image
+        return MadeUp(
+            "random", lambda rng: rng.integers(0, 256, feed.shape, "uint8")
+        )
+    value = _whole_number(feed, sequence_length)
+    return MadeUp(f"all {value}", always(value))
+
+
+def made_up_warning(feeds: list[Feed]) -> list[str]:
+    """For a count that was taken from a run."""
+    made_up = [feed.name for feed in feeds if not feed.fixed]
+    if not made_up:
+        return []
+    return [
+        worded(
+            "The counts may depend on the made-up values of {names}. "
+            "{--set or -i NAME=@FILE} gives real ones.",
+            names=name_a_few(made_up, 3),
+        )
+    ]

@@ -1,0 +1,180 @@
+"""A graph as Grappler rewrites it: counted, measured and predicted."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from tfgauge import common
+from tfgauge.base import devices, machine
+from tfgauge.base.errors import UserError
+from tfgauge.core import timing
+from tfgauge.core.request import ParsedRequest
+from tfgauge.core.table import Table
+from tfgauge.core.timing import ConfigProto
+from tfgauge.cost import cost_result
+from tfgauge.cost.cost_result import Measurement
+from tfgauge.count import op_times
+from tfgauge.graph import grappler
+from tfgauge.graph.backend import SessionJob
+from tfgauge.kernels import calibration, device_choice, device_files
+from tfgauge.kernels.device_files import Device
+from tfgauge.kernels.kernel_timing import Probe
+from tfgauge.memory import simulation
+from tfgauge.results.cost_keys import CostResult, PeakMemory
+from tfgauge.run import safety, traces
+
+
+@dataclasses.dataclass
+class CostSettings:
+    """As the flags of the same names."""
+
+    static: bool
+    rewriter_config: str
+    memory_report: bool
+    warmup: int | None
+    steps: int | None
+    # Of the calibration.
+    estimator: str
+    device: str | None
+    save_device: str | None
+    recalibrate: bool
+
+
+class Analysed(NamedTuple):
+    job: SessionJob  # as it runs
+    table: Table
+    measured: Measurement
+    peak: PeakMemory | None
+    result: CostResult
+
+
+def _calibration_config(asked: ParsedRequest) -> ConfigProto:
+    config = common.session_config(asked, rewrite=False)
+    config.operation_timeout_in_ms = 0
+    return config
+
+
+def find_device(
+    asked: ParsedRequest, settings: CostSettings, notes: list[str]
+) -> Device | None:
+    """The calibration to predict with; None for Grappler's estimator."""
+    device = None
+    if settings.device:
+        device = device_choice.from_file(settings.device, notes)
+    is_calibrated = settings.estimator == "calibrated"
+    is_to_keep = bool(settings.save_device or settings.recalibrate)
+    if is_to_keep or (is_calibrated and not device):
+        own = calibration.this_machine(
+            _calibration_config(asked), settings.recalibrate, is_to_keep, notes
+        )
+        if settings.save_device:
+            device_files.save(own, settings.save_device)
+        device = device or own
+    if device is None or not is_calibrated:
+        return None
+    return device_files.with_a_sane_call(device)
+
+
+def is_for_a_cpu(settings: CostSettings, cpu_only: bool) -> bool:
+    """A graph is rewritten and measured on the kind of device that it is
+    predicted for."""
+    if not settings.device:
+        return cpu_only
+    about = device_files.load(settings.device)["machine"]
+    if not devices.is_gpu(machine.device_of(about)):
+        return True
+    if not settings.static and not devices.is_gpu(devices.chosen(cpu_only)):
+        raise UserError(
+            f"{settings.device} is of a GPU, and this run would be on the CPU. "
+            "Pass --static to predict without measuring."
+        )
+    return cpu_only
+
+
+def _count_and_rewrite(
+    original: SessionJob, settings: CostSettings
+) -> tuple[Table, SessionJob]:
+    """A large graph that will not run is counted while Grappler works on it.
+    Any other is counted first, which gives the clearer error if it is broken.
+    """
+    static = settings.static
+    config_text = settings.rewriter_config
+    if not static or len(original.nodes) <= grappler.LARGE_GRAPH:
+        return original.count(static), original.as_it_runs(config_text)
+
+    if not config_text:
+        config_text = grappler.ONE_ROUND
+        original.warnings.append(grappler.ONE_ROUND_WARNING)
+    with ThreadPoolExecutor(1) as pool:
+        rewriting = pool.submit(original.as_it_runs, config_text)
+        return original.count(static), rewriting.result()
+
+
+def _measure(
+    original: SessionJob,
+    job: SessionJob,
+    table: Table,
+    settings: CostSettings,
+    probe: Probe | None,
+) -> Measurement:
+    """Time both graphs, and charge the times of its ops to the table."""
+    warmup = settings.warmup
+    steps = settings.steps
+    between = probe.sample_now_and_then if probe else lambda: None
+    with (
+        job.start(rewrite=False) as runner,
+        original.start(rewrite=False) as other,
+    ):
+        (latency,) = timing.latencies([runner], warmup, steps, between)
+        runs = [traced.run_meta for traced in runner.trace_several(steps)]
+        timing.repeat(other.run, warmup, usual=2)
+        samples_ms = timing.in_turns(
+            [other, runner], steps, usual=15, seconds=timing.PATIENCE_SECONDS
+        )
+    op_times.charge(table, job, runs)
+    fullest = max(runs, key=lambda run: traces.allocator_peak(run, job.device))
+    return Measurement(
+        latency,
+        original_ms=timing.median_ratio(*samples_ms) * latency["median"],
+        allocator_peak=traces.allocator_peak(fullest, job.device),
+        peak_by_device=traces.allocator_peaks(fullest),
+    )
+
+
+def analyse(original: SessionJob, settings: CostSettings) -> Analysed:
+    asked = original.asked
+    if not settings.static and not asked.allow_side_effects:
+        safety.check(original.nodes.values(), original.model.graph)
+    original_table, job = _count_and_rewrite(original, settings)
+    table = job.count_as_it_runs(settings.static)
+    notes: list[str] = []
+    device = find_device(asked, settings, notes)
+    probe = None
+    if device and not settings.device:  # it is this machine's
+        probe = Probe(_calibration_config(asked))
+    measured = Measurement()
+    if not settings.static:
+        measured = _measure(original, job, table, settings, probe)
+    drift = None
+    if device and probe:
+        drift = device_choice.drift_since(device, probe, notes)
+        device = device_files.slowed_by(device, drift)
+    notes += table.gaps_in_times + cost_result.caveats(job, device)
+    if settings.device and not settings.static:
+        notes.append(f"Measured here, but predicted for {settings.device}.")
+
+    result = cost_result.make_result(
+        original, original_table, job, table, device, measured
+    )
+    if drift:
+        result["drift"] = drift
+    peak = None
+    if settings.memory_report or len(job.nodes) <= grappler.LARGE_GRAPH:
+        peak = simulation.buffers(job, table).peak()
+    if peak and settings.memory_report:
+        cost_result.add_peak(result, peak, job, table, measured)
+    every = (
+        job.warnings + notes + result["warnings"] + original_table.warnings()
+    )
+    result["warnings"] = list(dict.fromkeys(every))
+    return Analysed(job, table, measured, peak, result)

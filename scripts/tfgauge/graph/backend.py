@@ -1,0 +1,242 @@
+"""The backend for TensorFlow's graphs, and for all that is traced into one."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Protocol
+
+from tfgauge.base import devices
+from tfgauge.core import description, given_inputs
+from tfgauge.core.backend import (
+    USUAL_SIGNATURES,
+    Backend,
+    Signature,
+    TensorGroups,
+)
+from tfgauge.core.given_inputs import GivenInput
+from tfgauge.core.layers import ByLayer
+from tfgauge.core.lifetimes import Buffers
+from tfgauge.core.request import ParsedRequest, Purpose
+from tfgauge.core.table import Table
+from tfgauge.core.timing import ConfigProto
+from tfgauge.count import counting, layer_rows, nonzeros, op_times
+from tfgauge.formats.model import GraphModel
+from tfgauge.graph import (
+    endpoints,
+    feeds,
+    grappler,
+    inputs,
+    io_listing,
+    outputs,
+    table_init,
+    unknown_ops,
+    weights,
+)
+from tfgauge.graph.job import GraphJob
+from tfgauge.graphdef import inline, op_types
+from tfgauge.graphdef.inline import FlatGraph
+from tfgauge.graphdef.names import node_of
+from tfgauge.graphdef.nodes import by_name, declared_shape
+from tfgauge.memory import simulation
+from tfgauge.run import session, traces
+from tfgauge.run.session import Runner
+
+
+class MakeConfig(Protocol):
+    """common.session_config"""
+
+    def __call__(
+        self, request: ParsedRequest, rewrite: bool = ..., cpus: int = ...
+    ) -> ConfigProto: ...
+
+
+@dataclasses.dataclass
+class GraphBackend(Backend):
+    model: GraphModel
+    make_config: MakeConfig
+
+    kind = "a graph"
+
+    @classmethod
+    def of(cls, model: GraphModel, make_config: MakeConfig) -> GraphBackend:
+        return cls(
+            model.path,
+            model.format,
+            model.signatures,
+            model.warnings,
+            model,
+            make_config,
+        )
+
+    def choose_signature(self, asked: ParsedRequest) -> str | None:
+        if self.model.layers and asked.signature in USUAL_SIGNATURES:
+            return next(iter(self.signatures))  # as its export would have it
+        return super().choose_signature(asked)
+
+    def input_names(self, asked: ParsedRequest) -> list[str]:
+        return super().input_names(asked) or [
+            node.name
+            for node in self.model.graph.node
+            if node.op in op_types.PLACEHOLDERS and declared_shape(node) != ()
+        ]
+
+    def can_be_fed(self, name: str, asked: ParsedRequest) -> bool:
+        is_of_a_node = node_of(name) in by_name(self.model.graph)
+        return is_of_a_node or super().can_be_fed(name, asked)
+
+    def list_io(self) -> dict[str, TensorGroups]:
+        return io_listing.of_model(self.model)
+
+    def _given(
+        self, asked: ParsedRequest, signature: Signature, flat: FlatGraph
+    ) -> dict[str, GivenInput]:
+        def find(name: str) -> tuple[str, int]:
+            tensor = endpoints.resolve(name, signature.inputs, flat)
+            return tensor, inputs.dtype_to_feed(flat.nodes, tensor)
+
+        examples = given_inputs.with_names(
+            asked.examples,
+            self.input_names(asked) if asked.examples else [],
+            functools.partial(endpoints.in_order_of_a_list, signature),
+        )
+        return given_inputs.collect(asked.shapes, asked.values, examples, find)
+
+    def _plan_on(self, model: GraphModel, asked: ParsedRequest) -> SessionJob:
+        key = self.choose_signature(asked)
+        signature = model.signatures[key] if key else Signature({}, {})
+        if model.training_signature and asked.train and not asked.signature:
+            signature = model.training_signature
+        flat = endpoints.flatten(model, asked, signature)
+        chosen = outputs.choose(model, asked, key, signature, flat)
+        fetches = endpoints.resolve_outputs(chosen.names, signature, flat)
+        given = self._given(asked, signature, flat)
+        cut = feeds.cut(flat, signature, fetches, given, asked)
+        if asked.must_be_runnable:
+            unknown_ops.refuse(cut.nodes, cut.fetches)
+        setup = table_init.setup_for(model, cut.nodes, flat.nodes)
+        bound = weights.bind(model, cut.nodes, setup.nodes, asked)
+        job = SessionJob(
+            backend=self,
+            asked=asked,
+            model=model,
+            signature=signature,
+            outputs=chosen.names,
+            outputs_note=chosen.note,
+            nodes=cut.nodes,
+            fetches=cut.fetches,
+            feeds=cut.feeds,
+            call_paths=flat.call_paths,
+            moved=flat.moved,
+            setup=setup.nodes,
+            setup_ops=setup.ops,
+            weights=bound.readers,
+            made_up_weights=bound.made_up,
+            weights_note=bound.note,
+            device=_device(asked),
+            uses_xla=any(inline.FROM_XLA in n.attr for n in cut.nodes.values()),
+            is_whole=bool(model.layers)
+            and endpoints.are_whole(cut.fetches, cut.feeds, signature, flat),
+            warnings=self.warnings + cut.warnings,
+        )
+        job.warnings += description.stand_in_advice(job)
+        job.warnings += outputs.unused_weights(job)
+        job.warnings += setup.warnings + bound.warnings
+        return job
+
+    def forward_pass(self, asked: ParsedRequest) -> SessionJob:
+        """As plan(), but with no training step built on the outputs."""
+        if asked.run_meta is not None:
+            fed = traces.fed_shapes(asked.run_meta, by_name(self.model.graph))
+            asked = dataclasses.replace(asked, shapes=asked.shapes or fed)
+        job = self._plan_on(self.model, asked)
+        if self.model.at_shapes:
+            shapes = {feed.name: feed.shape for feed in job.feeds}
+            if (model := self.model.at_shapes(shapes)) is not self.model:
+                return self._plan_on(model, asked)
+        return job
+
+    def plan(self, asked: ParsedRequest) -> SessionJob:
+        job = self.forward_pass(asked)
+        if not asked.train:
+            return job
+        from tfgauge.training import steps
+
+        return steps.training_step(job)
+
+
+def _device(asked: ParsedRequest) -> str:
+    if asked.run_meta is None:
+        return devices.chosen(asked.cpu_only)
+    return traces.device_of(asked.run_meta)
+
+
+@dataclasses.dataclass(kw_only=True)
+class SessionJob(GraphJob):
+    """A graph's job, with all that the tools do with one."""
+
+    backend: GraphBackend
+    # The text of Grappler's settings, once it has rewritten the graph.
+    rewritten_with: str | None = None
+
+    def where_it_runs(self, with_threads: bool) -> list[str]:
+        return [f"Device:   {self.device}"]
+
+    def _config(self, rewrite: bool) -> ConfigProto:
+        asked = self.asked
+        config = self.backend.make_config(asked, rewrite, asked.cpu_devices)
+        if asked.xla:
+            options = config.graph_options.optimizer_options
+            options.global_jit_level = options.ON_1
+            options.cpu_global_jit = True
+        return config
+
+    def _tracer(self, static: bool) -> counting.Tracer | None:
+        if static:
+            return None
+        config = self._config(rewrite=False)
+        return functools.partial(session.trace_turn_by_turn, self, config)
+
+    def count(self, static: bool, sparsity: bool = False) -> Table:
+        table = counting.count(self, self._tracer(static))
+        if sparsity:
+            nonzeros.add_to(table, self, self._config(rewrite=False))
+        if self.asked.run_meta is not None:
+            op_times.charge(table, self, [self.asked.run_meta])
+        return table
+
+    def count_as_it_runs(self, static: bool) -> Table:
+        """For time and memory: with the shapes of free ops too, and with work
+        whose result is not used."""
+        return counting.count(self, self._tracer(static), as_it_runs=True)
+
+    def by_layer(self, table: Table, depth: int | None) -> ByLayer:
+        return layer_rows.by_layer(self, table, depth)
+
+    def start(self, rewrite: bool = True) -> Runner:
+        return Runner(self, self._config(rewrite))
+
+    def buffers(self, static: bool) -> Buffers:
+        return simulation.buffers(self, self.count_as_it_runs(static))
+
+    def at_batch(self, batch_size: int) -> SessionJob:
+        asked = dataclasses.replace(self.asked, batch_size=batch_size)
+        if not self.model.at_shapes:  # so its graph is the same
+            resized = self.backend.forward_pass(asked).feeds
+            return dataclasses.replace(self, asked=asked, feeds=resized)
+        job = self.backend.plan(asked)
+        if self.rewritten_with is None:
+            return job
+        return job.as_it_runs(self.rewritten_with)
+
+    def as_it_runs(self, rewriter_config: str = "") -> SessionJob:
+        has_plugins = bool(self.asked.op_libraries)
+        rewriter = grappler.parse_config(rewriter_config, has_plugins)
+        job = grappler.optimize(self, rewriter, self._config(rewrite=True))
+        return dataclasses.replace(job, rewritten_with=rewriter_config)
+
+    def compiled(self) -> SessionJob | None:
+        if not self.uses_xla:
+            return None
+        asked = dataclasses.replace(self.asked, purpose=Purpose.LATENCY)
+        return self.backend.plan(asked)

@@ -1,0 +1,106 @@
+"""What thread_bench's flags ask to compare."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+
+from absl import flags
+
+from tfgauge.base import machine
+from tfgauge.base.errors import UserError
+from tfgauge.graph.model_flags import MOST_THREADS
+from tfgauge.threads.axes import Axes
+from tfgauge.threads.messages import Environment
+
+LARGEST_NUMBER = 2**16  # of a batch size or a core
+LARGEST_TUNED_BATCH = 256
+POOL_VARIABLES = {
+    "TF_NUM_INTEROP_THREADS": "inter_op_threads",
+    "TF_NUM_INTRAOP_THREADS": "intra_op_threads",
+}
+
+
+def _numbers(
+    given: flags.FlagValues, flag: str, least: int, most: int
+) -> list[int]:
+    """A flag's '1,2,4' or '1-8' as a list; empty if it has no value."""
+    text = getattr(given, flag)
+    if text is None:
+        return []
+    bad_list = UserError(
+        f"--{flag} {text}: write numbers from {least} to {most} as 4, 1,2,4 "
+        "or 1-8."
+    )
+    found: list[int] = []
+    for part in text.split(","):
+        ends = re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", part.strip())
+        if not ends:
+            raise bad_list
+        first = int(ends[1])
+        last = int(ends[2] or first)
+        if not least <= first <= last <= most:
+            raise bad_list
+        found += range(first, last + 1)
+    return found
+
+
+def _environments(given: flags.FlagValues) -> list[Environment]:
+    """Each combination of the values that --env gives its variables.
+
+    One that sizes a pool sets that pool's flag, since a session's config would
+    override it.
+    """
+    choices = defaultdict(list)
+    for spec in given.env:
+        name, equals, value = spec.partition("=")
+        if not equals or not name.isidentifier():
+            raise UserError(f"--env {spec}: write it as NAME=VALUE.")
+        choices[name].append((name, value))
+    for name, flag in POOL_VARIABLES.items():
+        if name not in choices:
+            continue
+        if given[flag].present:
+            raise UserError(f"Pass --{flag} or --env {name}, not both.")
+        values = [value for _, value in choices.pop(name)]
+        given[flag].parse(",".join(values))
+    return list(itertools.product(*choices.values()))
+
+
+def read(given: flags.FlagValues) -> Axes:
+    env = _environments(given)  # first, since it may set the thread flags
+    return Axes(
+        inter_op_threads=_numbers(given, "inter_op_threads", 0, MOST_THREADS),
+        intra_op_threads=_numbers(given, "intra_op_threads", 0, MOST_THREADS),
+        batch_size=_numbers(given, "batch_size", 1, LARGEST_NUMBER),
+        clients=_numbers(given, "clients", 1, MOST_THREADS),
+        xla=[False, True] if given.xla else [False],
+        env=env,
+    )
+
+
+def pinned_cores(given: flags.FlagValues) -> list[int] | None:
+    if given.cpus is None:
+        return None
+    cores = set(_numbers(given, "cpus", 0, LARGEST_NUMBER))
+    allowed = machine.affinity()
+    if not hasattr(os, "sched_setaffinity") or not cores.issubset(allowed):
+        raise UserError(
+            f"--cpus {given.cpus}: this process can be pinned to {allowed} "
+            "only."
+        )
+    return sorted(cores)
+
+
+def widen_for_search(
+    given: flags.FlagValues, axes: Axes, cores: int, has_free_batch: bool
+) -> None:
+    """--tune searches the lists that were given, and else all that fits."""
+    largest = {"inter_op_threads": cores, "intra_op_threads": cores}
+    if given.max_p99_ms:
+        largest["clients"] = 2 * cores
+        if has_free_batch:
+            largest["batch_size"] = LARGEST_TUNED_BATCH
+    for axis, most in largest.items():
+        if not given[axis].present:
+            setattr(axes, axis, list(range(1, most + 1)))
