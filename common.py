@@ -1,4 +1,4 @@
-"""tfgauge: load a graph, parse feeds, make a session config.
+"""Load a graph, parse feeds, make a session config.
 
     from tfgauge.common import load_model, prepare, session_config
     from tfgauge.model import Request

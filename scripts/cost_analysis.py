@@ -42,7 +42,12 @@ try:
     from tfgauge.batch_sizes import largest_batch as largest_batch
     from tfgauge.core import description
     from tfgauge.core.request import Purpose, Request
-    from tfgauge.cost import cost_report, graph_analysis, lite_analysis
+    from tfgauge.cost import (
+        cost_findings,
+        cost_report,
+        graph_analysis,
+        lite_analysis,
+    )
     from tfgauge.graph import model_flags
     from tfgauge.graph.backend import SessionJob
     from tfgauge.memory import confirming
@@ -145,7 +150,7 @@ def report(analysed: graph_analysis.Analysed) -> str:
     job, _, _, peak, result = analysed
     blocks = [
         description.heading(job),
-        cost_report.answer(result, peak),
+        "\n".join(cost_findings.of_graph(result, peak)),
         cost_report.totals(result),
         cost_report.by_type(result, FLAGS.top),
     ]

@@ -1,7 +1,7 @@
 """The files that make up a copy of tfgauge, by their path in that copy."""
 
 import ast
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SCRIPTS = sorted((ROOT / "scripts").glob("*.py"))
@@ -20,49 +20,51 @@ def package_files() -> Files:
     return files
 
 
-def _part_of(name: str) -> str:
-    """The folder or module directly under tfgauge/ that holds this file."""
-    return PurePosixPath(name).parts[1].removesuffix(".py")
+def _files_of(module: str, files: Files) -> set[str]:
+    """What importing this dotted name reads: each package on the way to it, the
+    module, and a package's static files."""
+    parts = module.split(".")
+    found = set()
+    for depth in range(1, len(parts) + 1):
+        stem = "/".join(parts[:depth])
+        found |= {f"{stem}.py", f"{stem}/__init__.py"}
+        found |= {name for name in files if name.startswith(f"{stem}/static/")}
+    return found & files.keys()
 
 
-def _imported_parts(source: bytes) -> set[str]:
-    """The folders and modules directly under tfgauge/ that this imports."""
-    parts = set()
-    for statement in ast.walk(ast.parse(source)):
-        if not isinstance(statement, ast.ImportFrom):
-            continue
-        for alias in statement.names:
-            path = f"{statement.module}.{alias.name}".split(".")
-            if path[0] == "tfgauge":
-                parts.add(path[1])
-    return parts
+def _imports(source: bytes, files: Files) -> set[str]:
+    """The files that this code imports, also in functions or by name."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                found |= _files_of(f"{node.module}.{alias.name}", files)
+        elif isinstance(node, ast.Constant) and "tfgauge." in str(node.value):
+            found |= _files_of(str(node.value), files)
+    return found
 
 
 def needed_by(script: Path) -> Files:
-    """The folders of the package that a script uses, each of them whole."""
+    """The modules of the package that a script uses."""
     files = package_files()
-    imports: dict[str, set[str]] = {}
-    for name, source in files.items():
-        imported = imports.setdefault(_part_of(name), set())
-        if name.endswith(".py"):
-            imported |= _imported_parts(source)
-
-    needed = {"__init__"}
-    todo = _imported_parts(script.read_bytes())
+    # The package's own __init__.py names the Python calls of every tool.
+    imports = {
+        name: _imports(source, files)
+        for name, source in files.items()
+        if name.endswith(".py") and name != "tfgauge/__init__.py"
+    }
+    needed: set[str] = set()
+    todo = _imports(script.read_bytes(), files)
     while todo:
-        part = todo.pop()
-        needed.add(part)
-        todo |= imports.get(part, set()) - needed
+        name = todo.pop()
+        needed.add(name)
+        todo |= imports.get(name, set()) - needed
 
     # No script imports the modules of the Python interface, but its users do.
-    for part, imported in imports.items():
-        if f"tfgauge/{part}.py" in files and imported <= needed:
-            needed.add(part)
-    return {
-        name: source
-        for name, source in files.items()
-        if _part_of(name) in needed
-    }
+    for name, imported in imports.items():
+        if name.count("/") == 1 and imported <= needed:
+            needed.add(name)
+    return {name: source for name, source in files.items() if name in needed}
 
 
 def write(folder: Path, files: Files) -> None:

@@ -30,26 +30,14 @@ def __getattr__(name: str) -> object:
     return getattr(importlib.import_module(f"tfgauge.{_MODULE_OF[name]}"), name)
 
 
-def _holds_our_common(folder: str) -> bool:
-    """Is there a common.py here that is not some other project's?"""
-    first_words = b'"""tfgauge:'
-    try:
-        with open(os.path.join(folder, "common.py"), "rb") as file:
-            return file.read(len(first_words)) == first_words
-    except OSError:
-        return False
-
-
 def _find_common() -> None:
-    """Let `tfgauge.common` be imported from wherever common.py is."""
-    here = os.path.dirname(os.path.abspath(__file__))
-    if _holds_our_common(here):  # as `make vendor` leaves it
-        return
+    """Let `tfgauge.common` be imported from the nearest common.py."""
+    here = os.path.dirname(os.path.abspath(__file__))  # after `make vendor`
     in_a_wheel = os.path.join(here, "_root")
     beside_the_scripts = os.path.dirname(here)
     in_a_checkout = os.path.dirname(beside_the_scripts)
-    for folder in in_a_wheel, beside_the_scripts, in_a_checkout:
-        if _holds_our_common(folder):
+    for folder in here, in_a_wheel, beside_the_scripts, in_a_checkout:
+        if os.path.isfile(os.path.join(folder, "common.py")):
             __path__.append(folder)
             return
 

@@ -33,7 +33,7 @@ def with_a_small_nan():
 
 def test_a_narrowed_check_keeps_its_verdict(browser, with_a_small_nan):
     find = show(browser, sizes(with_a_small_nan, "--check", "--top", 2))
-    assert "1 problem(s)" in answer(find) and "only 2 of 3" in answer(find)
+    assert "tiny has 1 NaN" in answer(find) and "only 2 of 3" in answer(find)
     assert find(".icicle button")[0].text.startswith("2 of 3 tensors")
     assert "tiny has 1 NaN" in find("tbody")[0].text
     find = show(browser, sizes(with_a_small_nan, "--check", "--include", "w"))
@@ -75,7 +75,7 @@ def test_one_model_has_one_latency_and_every_figure_a_meaning(browser):
     (latency,) = [lines for lines in tiles(find) if " ms" in lines[1]]
     assert latency[:2] == ["Latency", "12.5 ms"]
     assert "3 runs" in latency[2] and "1.5 ms" in latency[2]
-    assert "bound by" in answer(find)
+    assert "Bound by" in answer(find)
 
 
 def test_a_layers_output_bytes_are_the_same_everywhere(browser):
@@ -126,7 +126,7 @@ def test_sizes_steps_runs_and_diffs_have_pictures(browser):
     for number, w in enumerate([[3.0, 4.0], [6.0, 8.0], [np.nan, 0.0]]):
         save_tensors(f"run/ckpt-{number}", w=w)
     find = show(browser, sizes("run", "--all", "--check", "-stats", 1))
-    assert "The first is run/ckpt-2" in answer(find)
+    assert "It began in run/ckpt-2" in answer(find)
     dots = [dot.get_attribute("textContent") for dot in find(".dot")]
     assert dots == ["ckpt-0: 5", "ckpt-1: 10"]
 

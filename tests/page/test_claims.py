@@ -11,14 +11,20 @@ from support.browsers import assert_quiet, show
 from support.builders import save_tensors
 from support.tools import run, stored
 from tfgauge.page.subjects import section_of
+from tfgauge.results import json_files
+
+
+def section(result):
+    json_files.bring_up_to_date(result)
+    return section_of(result)
 
 
 def answer(result):
-    return " ".join(section_of(result)["answer"])
+    return " ".join(section(result)["answer"])
 
 
 def tile(result, place=0):
-    return section_of(result)["figures"][place]
+    return section(result)["figures"][place]
 
 
 def sizes(*arguments):
@@ -50,9 +56,11 @@ def test_a_clean_checkpoint_is_not_blamed_for_the_newest():
         save_tensors(f"run/ckpt-{step}", w=[1.0])
     Path("run/ckpt-2.index").write_bytes(b"cut off")
     words = answer(sizes("run", "--check"))
-    assert "run/ckpt-2, cannot be read" in words
-    assert "figures here are of the last clean one, run/ckpt-1" in words
-    assert "The others' data was not read" in answer(sizes("run", "--all"))
+    assert "Check of run/ckpt-2: failed" in words
+    assert "figures here are of run/ckpt-1" in words
+    listed = sizes("run", "--all")
+    assert "data was not read" in answer(listed)
+    assert "ckpt-2 is damaged" in section(listed)["warnings"][0]
 
 
 def test_absent_data_has_no_size_on_disk():
@@ -67,7 +75,7 @@ def test_a_filtered_diff_says_so():
     old = save_tensors("old", a=[1.0], b=[1.0])
     new = save_tensors("new", a=[1.0], b=[2.0])
     words = answer(sizes(old, "--diff", new, "--include", "a"))
-    assert "1 unchanged. Only those that the filter leaves" in words
+    assert "1 unchanged." in words and "selected tensors only" in words
     assert "not read" not in words
 
 
@@ -84,7 +92,7 @@ def test_equal_layers_share_the_first_place():
 
 def test_a_setting_does_not_beat_a_faster_one_over_the_limit():
     found = threads(setting(1, 10), setting(2, 5, p99_ms=99), max_p99_ms=50)
-    assert "1 setting(s) missed the limit. It is the only one" in answer(found)
+    assert "1 setting(s) missed the limit" in answer(found)
     assert "nothing" not in answer(found | {"tuned": True})
 
 
@@ -101,16 +109,16 @@ def test_interrupted_tuning_concludes_nothing():
 def test_a_slow_op_of_unknown_work_is_named():
     found = stored("cost_analysis")
     slow = {"type": "Mystery", "flops": 0, "bytes": 0, "bound": "overhead"}
-    found["ops"].append(found["ops"][0] | slow | {"time_us": 1e6})
+    found["op_types"].insert(0, slow | {"lower_us": 0, "time_us": 1e6})
     found["wins"] = [{"type": "Mystery"}]
     found["time_by_bound"] = {"overhead": 0.75, "compute": 0.25}
-    assert "75% of its time, most of all in Mystery" in answer(found)
+    assert "75% of the time, most of all in Mystery" in answer(found)
 
 
 def test_a_prediction_names_its_source_and_a_partial_one_has_no_error():
     times = {"predicted_ms": 3, "measured_ms": 4, "estimator": "a server's"}
     found = stored("cost_analysis") | times
-    assert "a server's" in answer(found) and "25% under" in answer(found)
+    assert "a server's" in answer(found) and "(-25%)" in answer(found)
     assert "25%" not in answer(found | {"partial": True})
 
 

@@ -36,7 +36,6 @@ from support.trained import (
     tf1_layer,
     tf1_run,
 )
-from tfgauge.base import new_files
 from tfgauge.checkpoints import encoding, store
 from tfgauge.shrink import bundle_writer
 
@@ -313,8 +312,7 @@ def test_a_damaged_source_is_refused():
     assert everything_here() == before
 
 
-@pytest.mark.parametrize("can_be_nameless", [True, False])
-def test_a_copy_that_reads_back_wrong_is_not_kept(can_be_nameless, monkeypatch):
+def test_a_copy_that_reads_back_wrong_is_not_kept(monkeypatch):
     tf1_run("./model")
     write = bundle_writer.write
 
@@ -323,8 +321,6 @@ def test_a_copy_that_reads_back_wrong_is_not_kept(can_be_nameless, monkeypatch):
         flip(prefix + SHARD, 9)
 
     monkeypatch.setattr(bundle_writer, "write", write_badly)
-    if not can_be_nameless:
-        monkeypatch.delattr(new_files.os, "O_TMPFILE", raising=False)
     before = os.listdir()
     said = error("checkpoint_sizes", "model", "--save_inference", "small")
     assert "small was not written" in said
@@ -336,8 +332,6 @@ import os, signal, sys
 import checkpoint_sizes
 from tfgauge.shrink import copying
 signal.signal(signal.SIGINT, signal.default_int_handler)
-if sys.argv.pop() == "named":
-    del os.O_TMPFILE
 command, sent = os.getpid(), int(sys.argv.pop())
 def stop(*arguments):
     os.kill(command, sent)
@@ -347,16 +341,15 @@ sys.exit(checkpoint_sizes.main())
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs O_TMPFILE")
-@pytest.mark.parametrize("files", ["nameless", "named"])
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.parametrize(
     "sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 )
-def test_nothing_is_left_if_it_is_stopped(sent, files):
+def test_nothing_is_left_if_it_is_stopped(sent):
     source = save_tensors(**{"w": [1.0], "w/Adam": [0.0]})
     os.mkdir("temporary")
     before = sorted(Path().rglob("*"))
-    arguments = [source, "--save_inference", "small", str(int(sent)), files]
+    arguments = [source, "--save_inference", "small", str(int(sent))]
     done = subprocess.run(
         [sys.executable, "-c", STOPPED_WHILE_WRITING, *arguments],
         env=os.environ

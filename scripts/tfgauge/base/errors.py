@@ -38,9 +38,9 @@ class Damaged(Exception):
     """The bytes are not what the format says they must be."""
 
 
-def without_advice(message: object) -> str:
-    """One of our own messages without its advice, to quote in a sentence."""
-    return str(message).splitlines()[0].rstrip(".")
+def without_advice(message: str) -> str:
+    """Of an error that a result holds as text, to quote in a sentence."""
+    return message.splitlines()[0].rstrip(".")
 
 
 def name_a_few(names: Iterable[str], most: int = 5) -> str:

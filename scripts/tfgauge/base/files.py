@@ -3,8 +3,9 @@
 A path with a scheme (file://, gs://, ...) goes through tf.io.gfile.
 """
 
-import codecs
 import contextlib
+import io
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -123,12 +124,5 @@ def read(path: str, count: int = -1, start: int = 0) -> bytes:
 
 def decode(data: bytes) -> str:
     """Text in UTF-8 or UTF-16, with or without a BOM, with Unix newlines."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:1] == b"\0":
-        encoding = "utf-16-be"
-    elif data[1:2] == b"\0":
-        encoding = "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    return re.sub(r"\r\n?", "\n", data.decode(encoding, "replace"))
+    encoding = json.detect_encoding(data)
+    return io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()

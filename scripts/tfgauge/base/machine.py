@@ -10,12 +10,9 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from tfgauge.base import devices
-
-if TYPE_CHECKING:
-    from typing_extensions import NotRequired
 
 
 class Machine(TypedDict):
@@ -23,7 +20,7 @@ class Machine(TypedDict):
 
     cpu: str
     cores: float
-    device: NotRequired[str]  # that ran the graph; read it with device_of()
+    device: str  # that ran the graph
     system: str
     python: str
     tensorflow: str | None  # None if it was never imported
@@ -125,11 +122,6 @@ def _cpu_name() -> str:
     if name:
         return name[1]
     return platform.processor() or platform.machine()
-
-
-def device_of(about: Machine) -> str:
-    """A stored result or device file that names no device is of a CPU."""
-    return about.get("device", devices.CPU)
 
 
 def describe(device: str = devices.CPU) -> Machine:

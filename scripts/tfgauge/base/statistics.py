@@ -4,6 +4,23 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
+# Quantiles of Student's t, by the degrees of freedom.
+_T_COLUMNS = (0.95, 0.975, 0.99, 0.995)
+_T_TABLE = {
+    1: (6.314, 12.706, 31.821, 63.657),
+    2: (2.920, 4.303, 6.965, 9.925),
+    3: (2.353, 3.182, 4.541, 5.841),
+    4: (2.132, 2.776, 3.747, 4.604),
+    5: (2.015, 2.571, 3.365, 4.032),
+    6: (1.943, 2.447, 3.143, 3.707),
+    7: (1.895, 2.365, 2.998, 3.499),
+    8: (1.860, 2.306, 2.896, 3.355),
+    10: (1.812, 2.228, 2.764, 3.169),
+    15: (1.753, 2.131, 2.602, 2.947),
+    20: (1.725, 2.086, 2.528, 2.845),
+    30: (1.697, 2.042, 2.457, 2.750),
+}
+
 
 class Summary(TypedDict):
     median: float
@@ -41,21 +58,9 @@ def summarize(values: Sequence[float]) -> Summary:
 
 
 def t_quantile(probability: float, freedom: float) -> float:
-    """Student's t, by integrating its density from the middle outward.
-
-    With t = sqrt(freedom) x tan(angle), the range is finite, and the density
-    is a power of cos(angle).
-    """
-    log_scale = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
-    scale = math.exp(log_scale) / math.sqrt(math.pi)
-    step = math.pi / 8000
-    area = 0.5
-    angle = 0.0
-    while area < probability and angle < math.pi / 2 - step:
-        density = scale * math.cos(angle + step / 2) ** (freedom - 1)
-        area += density * step
-        angle += step
-    return math.sqrt(freedom) * math.tan(angle)
+    """Student's t. Between two rows of the table it takes the larger value."""
+    rows = [row for least, row in _T_TABLE.items() if least <= max(1, freedom)]
+    return rows[-1][_T_COLUMNS.index(round(probability, 3))]
 
 
 def estimate_ratio(

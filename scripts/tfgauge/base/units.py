@@ -45,3 +45,7 @@ def parse_size(text: str) -> int:
 def show_share(part: float, whole: float) -> str:
     """1 of 8 as '12.5%'."""
     return f"{100 * part / whole:.1f}%" if whole else "-"
+
+
+def show_ms(millis: float) -> str:
+    return f"{millis:,.0f} ms" if millis >= 100 else f"{millis:.3g} ms"

@@ -6,6 +6,7 @@ Nothing is unpacked to disk, and nothing inflates without a limit.
 import contextlib
 import errno
 import io
+import json
 import struct
 import zipfile
 import zlib
@@ -15,6 +16,7 @@ from typing import Any, BinaryIO
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, NotRead, UserError, first_line
 from tfgauge.base.units import show_size
+from tfgauge.checkpoints import file_kinds
 
 CONFIG = "config.json"  # the members of a .keras file
 WEIGHTS = "model.weights.h5"
@@ -66,6 +68,14 @@ def check_inflation(what: str, stored: int, inflated: int) -> None:
             f"{show_size(_ALWAYS_ALLOWED_BYTES)}, or else {_MOST_INFLATION} "
             "times its compressed size. Store it uncompressed."
         )
+
+
+def config_of(path: str) -> Any:
+    """The parsed config of a .keras file."""
+    try:
+        return json.loads(read(path, CONFIG))
+    except RecursionError:
+        raise file_kinds.too_deep(path) from None
 
 
 def members(path: str) -> dict[str, zipfile.ZipInfo]:

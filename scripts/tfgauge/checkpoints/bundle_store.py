@@ -15,12 +15,14 @@ from tfgauge.checkpoints.store import Store, Tensor
 from tfgauge.checkpoints.tensorflow_store import TensorFlowStore
 
 _CHECKSUM_SIZE = 4
-_MOST_BYTES_FOR_SLOW_CRC = 2**24  # about two seconds without google-crc32c
+
+
+_FAILS_CHECKSUM = "its data fails its checksum"
 
 
 def check_crc(crc: int, part: Part) -> None:
     if masked_crc(crc) != part.crc:
-        raise Damaged("its data fails its checksum")
+        raise Damaged(_FAILS_CHECKSUM)
 
 
 def _read_length(data: bytes, position: int) -> tuple[int, int]:
@@ -143,8 +145,8 @@ class BundleStore(Store):
         data = b"".join(self.read_span(part, 0, part.size))
         split = _split_strings if dtype == "string" else _split_variants
         elements, checked = split(data, math.prod(part.shape))
-        if encoding.HAVE_CRC or part.size <= _MOST_BYTES_FOR_SLOW_CRC:
-            check_crc(encoding.crc_of(checked), part)
+        if encoding.stored_crc_of(checked) != part.crc:
+            raise Damaged(_FAILS_CHECKSUM)
         return elements
 
     def _check_strings(self, part: Part) -> None:

@@ -4,10 +4,11 @@ Importing any of TensorFlow's own protos would take four seconds, so the
 little that a checkpoint needs is decoded here.
 """
 
-import functools
 import math
+import threading
 from collections.abc import Iterator
 
+from tfgauge.base import files, tf_logs
 from tfgauge.base.errors import Damaged
 
 try:
@@ -135,20 +136,19 @@ def extend_crc(crc: int, data: bytes) -> int:
     return int(google_crc32c.extend(crc, data))
 
 
-@functools.cache
-def _crc_table() -> list[int]:
-    return [_multiply(byte, _X_TO_THE_8) for byte in range(256)]
-
-
-def crc_of(data: bytes) -> int:
-    """The CRC32C. Without google-crc32c it is slow, so keep `data` small."""
+def stored_crc_of(data: bytes) -> int:
+    """The masked CRC32C. TensorFlow gives one only at the end of a TFRecord."""
     if HAVE_CRC:
-        return extend_crc(0, data)
-    table = _crc_table()
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
-    return crc ^ 0xFFFFFFFF
+        return masked_crc(extend_crc(0, data))
+    tf_logs.import_tensorflow()
+    import tensorflow as tf
+
+    path = f"ram://tfgauge-{threading.get_ident()}"
+    with tf.io.TFRecordWriter(path) as record:
+        record.write(data)
+    crc = little_endian(files.read(path)[-4:])
+    tf.io.gfile.remove(path)
+    return crc
 
 
 def masked_crc(crc: int) -> int:

@@ -1,7 +1,6 @@
 """What a .keras file's config says about its tensors. It may say nothing."""
 
 import contextlib
-import json
 from typing import Any
 
 from tfgauge.base.errors import Damaged
@@ -16,7 +15,7 @@ def read(store: Store) -> Settings:
     if store.format != "Keras archive":
         return {}
     with contextlib.suppress(Damaged), archives.errors_as_damage():
-        config = json.loads(archives.read(store.path, archives.CONFIG))
+        config = archives.config_of(store.path)
         return config if isinstance(config, dict) else {}
     return {}
 

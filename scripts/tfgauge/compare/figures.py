@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import NamedTuple, cast
 
-from tfgauge.base import machine
 from tfgauge.base.shapes import Shape
 from tfgauge.results.common_keys import Computation, Result, optimizer_name
 from tfgauge.results.completeness import Completeness
@@ -136,7 +135,7 @@ def _add_sizes(figures: Figures, result: SizesResult) -> None:
 def _add_threads(figures: Figures, result: ThreadsResult) -> None:
     _add_computation(figures, result)
     figures.batch_is_a_setting = True
-    figures.was_busy = result.get("busy", False)
+    figures.was_busy = result["busy"]
     for row in result["results"]:
         if row.get("samples_ms") and not row.get("searched"):
             title = f"latency ({setting_label(row)})"
@@ -149,7 +148,6 @@ def figures_of(result: Result) -> Figures:
         for key, value in result["machine"].items()
         if key not in ("python", "tensorflow")
     }
-    hardware["device"] = machine.device_of(result["machine"])
     figures = Figures(result["model"], hardware, Completeness.of(result))
     figures.is_lite = result.get("model_format") == "TFLite"
     if result["tool"] == "model_prof":

@@ -9,7 +9,14 @@ from tfgauge.base.reach import reach
 from tfgauge.base.shapes import Shape
 from tfgauge.core.table import Record, Table, summed
 from tfgauge.graphdef import op_types
-from tfgauge.graphdef.names import canonical, is_control, node_of, tensor_name
+from tfgauge.graphdef.names import (
+    canonical,
+    is_control,
+    node_of,
+    tensor_name,
+    without_number,
+    without_numbers,
+)
 from tfgauge.graphdef.op_types import any_of
 from tfgauge.results.profile_keys import LayerRow
 
@@ -20,7 +27,6 @@ _INNER_SCOPE = re.compile(
     r"|separable_conv2d)(_\d+)?"
 )
 _SEPARABLE_LAYER = re.compile(r"(separable_conv2d[_\d]*)/separable_conv2d/")
-_NUMBERS = re.compile(r"_\d+")
 _DIRECTION = re.compile("(for|back)ward_")
 _CONTROL_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
 # Free ops that make a new tensor, and may be all that a layer is. Those in
@@ -49,11 +55,6 @@ class ByLayer(NamedTuple):
 def at_depth(name: str, depth: int | None) -> str:
     """So many parts of a layer's name; with no depth, all."""
     return "/".join(name.split("/")[:depth])
-
-
-def without_number(scope: str) -> str:
-    """TensorFlow numbers a scope that is opened again."""
-    return re.sub(r"_\d+$", "", scope)
 
 
 def _keras_layers(records: list[Record]) -> set[str]:
@@ -126,7 +127,7 @@ def _join_calls(
             if record.name in stored:
                 owners[record.name] = owner
             own = layers[record.name]
-            if _NUMBERS.sub("", own) == _NUMBERS.sub("", owner):
+            if without_numbers(own) == without_numbers(owner):
                 first_calls[own] = owner
     for name, layer in layers.items():
         layers[name] = first_calls.get(layer, layer)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tfgauge.base import devices, machine
+from tfgauge.base import devices
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.machine import Machine
 from tfgauge.core.table import Record, Table
@@ -82,8 +82,8 @@ def _beyond_grappler(table: Table, predicted: Prediction) -> list[str]:
 
 
 def _hardware(about: Machine) -> str:
-    if devices.is_gpu(machine.device_of(about)):
-        return f"the {machine.device_of(about)}"
+    if devices.is_gpu(about["device"]):
+        return f"the {about['device']}"
     return f"{about['cpu']}, {about['cores']:g} cores"
 
 

@@ -3,22 +3,21 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tfgauge.base import devices, machine, tables
+from tfgauge.base import devices, tables
 from tfgauge.base.console import printable
 from tfgauge.base.shapes import Shape
 from tfgauge.base.tables import Cell
 from tfgauge.base.units import show_known_size, show_share, show_size
 from tfgauge.cost.advice import best_known_us
+from tfgauge.cost.cost_findings import PARTIAL
 from tfgauge.graphdef.nodes import Nodes, dtype_of
 from tfgauge.results.completeness import Completeness
 from tfgauge.results.cost_keys import (
     BatchSearch,
     CostResult,
     OpCost,
-    PeakMemory,
 )
 
-PARTIAL = " (partial: at least this)"
 _WINS_SHOWN = 5
 # The original's columns, with their widths.
 _TYPE_COLUMNS = {
@@ -55,64 +54,6 @@ def _padded(cells: Iterable[str], columns: dict[str, int]) -> str:
         f"{printable(cell):>{width}},"
         for cell, width in zip(cells, columns.values(), strict=True)
     )
-
-
-def _time_line(result: CostResult) -> str:
-    line = f"Predicted latency: {result['predicted_ms']:.3f} ms"
-    complete = Completeness.of(result)
-    if not complete.prediction:
-        line += PARTIAL
-    if measured := result["measured_ms"]:
-        error = result["predicted_ms"] / measured - 1
-        line += f"; measured {measured:.3f} ms ({error:+.0%})"
-        if not complete.time:
-            line += ", also partial"
-    return line
-
-
-def _bound_lines(result: CostResult) -> list[str]:
-    lines = []
-    if shares := result["time_by_bound"]:
-        bound = max(shares, key=lambda name: shares[name])
-        share = shares[bound]
-        types = [
-            row["type"]
-            for row in result["op_types"]
-            if row["bound"] == bound and row["lower_us"]  # so it does work
-        ]
-        where = f", most of all in {printable(types[0])}" if types else ""
-        lines.append(f"Bound by {bound} for {share:.0%} of the time{where}.")
-    in_ops_ms = result["serialized_ms"]
-    if in_ops_ms and in_ops_ms < (result["measured_ms"] or 0) / 2:
-        lines.append(
-            f"But its ops take only {in_ops_ms:.3f} ms. The rest is the cost "
-            "of the call, which a larger batch would spread."
-        )
-    for dtype, cost in result["slow_dtypes"].items():
-        factor = cost["predicted_us"] / cost["as_float32_us"]
-        lines.append(
-            f"{dtype} makes it slow: on this device its ops take {factor:.1f} "
-            "times as long as they would in float32."
-        )
-    return lines
-
-
-def answer(result: CostResult, memory: PeakMemory | None) -> str:
-    """Time, bound and peak, in a few lines that come before the tables."""
-    lines = [_time_line(result), *_bound_lines(result)]
-    if memory:
-        is_partial = not Completeness.of({**result, **memory}).memory
-        weights = show_size(memory["peak_by_kind"]["weights"])
-        lines.append(
-            f"Peak memory: {show_size(memory['peak_bytes'])}"
-            f"{PARTIAL if is_partial else ''}, of which weights are {weights}."
-        )
-    else:
-        lines.append("Peak memory: --memory_report simulates it.")
-    source = f"Estimated by {result['estimator']}"
-    if "drift" in result:
-        source += f", which now runs at {1 / result['drift']:.0%} of that speed"
-    return "\n".join([*lines, f"{source}."])
 
 
 def totals(result: CostResult) -> str:
@@ -236,7 +177,7 @@ def rewrite(result: CostResult) -> str:
 
 def peak(result: CostResult, top: int | None) -> str:
     peak_bytes = result["peak_bytes"]
-    device = devices.full_name(machine.device_of(result["machine"]))
+    device = devices.full_name(result["machine"]["device"])
     lines = [f"Peak usage for device {device}: {peak_bytes} bytes"]
     for tensor in result["live_at_peak"][:top]:
         lines.append(
@@ -271,7 +212,7 @@ def peak(result: CostResult, top: int | None) -> str:
 
 
 def batch_answer(batch_size: int, search: BatchSearch) -> str:
-    at_most = "at most " if search.get("is_upper_bound") else ""
+    at_most = "at most " if search["is_upper_bound"] else ""
     limit = show_size(search["limit_bytes"])
     return (
         f"Largest batch whose tensors fit in {limit}: "

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tfgauge.base import devices, machine
+from tfgauge.base import devices
 from tfgauge.base.errors import name_a_few
 from tfgauge.core import description
 from tfgauge.core.table import Table
@@ -91,7 +91,7 @@ def caveats(job: GraphJob, device: Device | None) -> list[str]:
     found = []
     if job.uses_xla:
         found.append("The model asks for XLA; this is its graph without it.")
-    if device and devices.is_gpu(machine.device_of(device["machine"])):
+    if device and devices.is_gpu(device["machine"]["device"]):
         found.append(
             "The estimator is made for CPUs. Its accuracy on a GPU is unknown."
         )

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from tfgauge import common
-from tfgauge.base import devices, machine
+from tfgauge.base import devices
 from tfgauge.base.errors import UserError
 from tfgauge.core import timing
 from tfgauge.core.request import ParsedRequest
@@ -81,7 +81,7 @@ def is_for_a_cpu(settings: CostSettings, cpu_only: bool) -> bool:
     if not settings.device:
         return cpu_only
     about = device_files.load(settings.device)["machine"]
-    if not devices.is_gpu(machine.device_of(about)):
+    if not devices.is_gpu(about["device"]):
         return True
     if not settings.static and not devices.is_gpu(devices.chosen(cpu_only)):
         raise UserError(

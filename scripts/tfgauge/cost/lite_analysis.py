@@ -5,16 +5,10 @@ from tfgauge.base.errors import CannotRunError, name_a_few
 from tfgauge.base.units import show_size
 from tfgauge.core import batch_search, description, timing
 from tfgauge.core.backend import Job
-from tfgauge.cost.cost_report import PARTIAL
+from tfgauge.cost import cost_findings
 from tfgauge.cost.graph_analysis import CostSettings
 from tfgauge.results.common_keys import Timing, new_result
-from tfgauge.results.completeness import Completeness
 from tfgauge.results.cost_keys import LiteCostResult
-
-_NO_PREDICTION = (
-    "No latency is predicted: the calibrated kernels are TensorFlow's, and "
-    "TFLite has its own."
-)
 
 
 def _latency(
@@ -83,32 +77,6 @@ def analyse(
     return result
 
 
-def _memory_lines(result: LiteCostResult) -> list[str]:
-    by_kind = dict(result["peak_by_kind"])
-    weights = by_kind.pop("weights")
-    arena = result["arena_bytes"]
-    partial = "" if Completeness.of(result).memory else PARTIAL
-    kinds = [
-        f"{kind} {show_size(size)}" for kind, size in by_kind.items() if size
-    ]
-    return [
-        f"Arena:    {arena:,} bytes ({show_size(arena)}){partial}: "
-        f"{', '.join(kinds) or 'nothing'}",
-        f"Weights:  {weights:,} bytes ({show_size(weights)}) more, which stay "
-        "in the file",
-    ]
-
-
-def _latency_line(latency: Timing | None) -> str:
-    if latency is None:
-        return "Latency:  not measured"
-    return (
-        f"Latency:  {latency['median']:.3f} ms median, {latency['spread']:.3f} "
-        f"ms spread, {len(latency['samples_ms'])} runs; the interpreter gives "
-        "no times by op"
-    )
-
-
 def _batch_line(result: LiteCostResult) -> str:
     search = result["batch_search"]
     limit = show_size(search["limit_bytes"])
@@ -125,13 +93,7 @@ def _batch_line(result: LiteCostResult) -> str:
 def report(
     job: Job, result: LiteCostResult, lists_tensors: bool, top: int | None
 ) -> str:
-    lines = [description.heading(job), ""]
-    lines += [*_memory_lines(result), _latency_line(result["latency_ms"])]
-    lines += [
-        "The arena is the peak of live tensors, in the file's own op order.",
-        "A runtime needs at least that, and adds scratch space and records.",
-        _NO_PREDICTION,
-    ]
+    lines = [description.heading(job), "", *cost_findings.of_arena(result)]
     if lists_tensors:
         lines += ["", printable(f"Live at the peak, in {result['peak_op']}:")]
         for tensor in result["live_at_peak"][:top]:

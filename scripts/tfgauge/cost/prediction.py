@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from tfgauge.base import devices, machine
+from tfgauge.base import devices
 from tfgauge.base.data_types import dtype_name
 from tfgauge.base.shapes import byte_size
 from tfgauge.core.table import Record, Table
@@ -153,7 +153,7 @@ def _longest_path_us(
 
 def _ops_at_once(device: Device) -> float:
     """A GPU takes its kernels from one stream, one after another."""
-    if devices.is_gpu(machine.device_of(device["machine"])):
+    if devices.is_gpu(device["machine"]["device"]):
         return 1
     cores = device["machine"]["cores"]
     return max(1, min(device["inter_op_threads"] or cores, cores))

@@ -8,7 +8,7 @@ from tfgauge.core import layers
 from tfgauge.core.table import Record, Table
 from tfgauge.formats.model import Layer
 from tfgauge.graph.job import GraphJob
-from tfgauge.graphdef.names import node_of, split_tensor
+from tfgauge.graphdef.names import node_of, split_tensor, without_number
 from tfgauge.graphdef.nodes import dtype_of
 from tfgauge.results.profile_keys import LayerRow
 
@@ -41,7 +41,7 @@ class _Owners:
     def _by_scopes(self, name: str) -> Layer | None:
         """A subclassed model may call a layer in its own loop or function."""
         for scope in name.split("/")[:-1]:
-            for own_name in scope, layers.without_number(scope):
+            for own_name in scope, without_number(scope):
                 layer = self.by_own_name.get(own_name)
                 if layer and not layer.is_model:
                     return layer

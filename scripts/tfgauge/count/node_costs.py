@@ -5,9 +5,8 @@ from tfgauge.base.shapes import byte_size
 from tfgauge.core import pricing
 from tfgauge.core.table import Executions, Record
 from tfgauge.formulas import rules
-from tfgauge.formulas.rules import Op
+from tfgauge.formulas.rules import Op, ValueOf
 from tfgauge.graphdef.nodes import Nodes, input_dtypes, output_dtypes
-from tfgauge.shapes.trip_counts import ValueOf
 
 
 def price(

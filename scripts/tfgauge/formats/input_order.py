@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from tfgauge.base import tf_private
+
 
 def _names_in_order(structure: Any) -> list[str]:
     """The names of the specs in nested lists. A dictionary has no order."""
@@ -25,9 +27,8 @@ def find(keys: Collection[str], structures: Iterable[Any]) -> list[str]:
 
 def decoded(structure: Any) -> Any:
     """A SavedModel's StructuredValue, as Python objects."""
-    from tensorflow.python.saved_model import nested_structure_coder
 
-    return nested_structure_coder.decode_proto(structure)
+    return tf_private.decode_structure(structure)
 
 
 def structures_in(meta: Any) -> Iterator[Any]:

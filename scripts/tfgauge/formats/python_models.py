@@ -178,3 +178,9 @@ def from_object(thing: Any) -> GraphModel:
         f"Cannot analyse a {type(thing).__name__}. Pass a tf.Graph, a concrete "
         "function, a built Keras model or a path."
     )
+
+
+def is_module(thing: Any) -> bool:
+    import tensorflow as tf
+
+    return isinstance(thing, tf.Module)

@@ -20,7 +20,9 @@ from tfgauge.base.shapes import Shape
 from tfgauge.formulas import free_ops, op_lists
 from tfgauge.graphdef.nodes import Node, attr
 from tfgauge.graphdef.op_types import op_def
-from tfgauge.shapes.trip_counts import ValueOf
+
+# A small tensor's value if inference has found it, and else None.
+ValueOf = Callable[[str], "Array | None"]
 
 
 class Cost(NamedTuple):

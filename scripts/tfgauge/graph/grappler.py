@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from tfgauge.base import devices
+from tfgauge.base import devices, tf_private
 from tfgauge.base.errors import UserError, did_you_mean, first_line
 from tfgauge.core.timing import ConfigProto
 from tfgauge.graph import table_init
@@ -88,9 +88,8 @@ def parse_config(text: str, has_plugins: bool) -> RewriterConfig:
 
 @functools.cache
 def _has_gpu_kernel(op: str) -> bool:
-    from tensorflow.python.framework import kernels
 
-    registered = kernels.get_registered_kernels_for_op(op).kernel
+    registered = tf_private.kernels_of(op).kernel
     return any(each.device_type in ("GPU", "DEFAULT") for each in registered)
 
 
@@ -118,17 +117,16 @@ def _virtual_cluster(
 ) -> Iterator[Any]:
     """This machine's devices as Grappler rates them. Nothing runs on them."""
     import tensorflow as tf
-    from tensorflow.python.grappler import cluster
 
     try:
-        with cluster.Provision() as real:
+        with tf_private.Provision() as real:
             rated = real.ListDevices()
         if not devices.is_gpu(job.device):
             rated = [each for each in rated if each.properties.type == "CPU"]
         if unlimited_memory:  # or it refuses to price a graph that is too large
             for each in rated:
                 each.properties.memory_size = 2**60
-        with cluster.Provision(devices=rated) as virtual:
+        with tf_private.Provision(devices=rated) as virtual:
             yield virtual
     except (tf.errors.OpError, ValueError, RuntimeError) as error:
         raise UserError(
@@ -178,7 +176,6 @@ def optimize(
     job: J, rewriter: RewriterConfig, session_config: ConfigProto
 ) -> J:
     """The same job on the graph that Grappler makes of it."""
-    from tensorflow.python.grappler import tf_optimizer
 
     nodes = cpu_rewrites.runnable_nodes(job)
     if not job.asked.allow_side_effects:  # folding constants runs their ops
@@ -189,7 +186,7 @@ def optimize(
     if len(nodes) > LARGE_GRAPH:
         _skip_idle_passes(config.graph_options.rewrite_options, job, nodes)
     with _virtual_cluster(job) as cluster:
-        graph = tf_optimizer.OptimizeGraph(
+        graph = tf_private.OptimizeGraph(
             config,
             _meta_graph(job, nodes, cluster),
             cluster=cluster,
@@ -206,7 +203,6 @@ def optimize(
 def op_costs(job: GraphJob) -> tuple[Any, float]:
     """What Grappler's analytical model makes of the job, at its fed shapes:
     an OpPerformance for each op, and the seconds of a run."""
-    from tensorflow.python.grappler import item
 
     nodes = dict(job.nodes)
     for feed in job.feeds:
@@ -216,6 +212,6 @@ def op_costs(job: GraphJob) -> tuple[Any, float]:
             )
     with _virtual_cluster(job, unlimited_memory=True) as cluster:
         costs, seconds, _ = cluster.MeasureCosts(
-            item.Item(_meta_graph(job, nodes, cluster))
+            tf_private.Item(_meta_graph(job, nodes, cluster))
         )
     return costs, seconds

@@ -4,6 +4,7 @@
 input: it waits for a, and takes no data from it.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -59,3 +60,15 @@ class UniqueNames:
             name = f"{wanted}_{self._repeats[wanted]}"
         self._taken.add(name)
         return name
+
+
+# Keras and TensorFlow both number a name that is used again: dense, dense_1.
+
+
+def without_number(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
+
+
+def without_numbers(path: str) -> str:
+    """In all of its scopes."""
+    return re.sub(r"_\d+", "", path)

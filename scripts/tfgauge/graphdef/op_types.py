@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from tfgauge.base import tf_private
+
 PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
 VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
 ASSIGNS = {"Assign", "AssignVariableOp"}
@@ -58,7 +60,5 @@ _definitions: dict[str, Any] = {}
 def op_def(op: str) -> Any:
     """The op's OpDef, or None if this TensorFlow does not have the op."""
     if _definitions.get(op) is None:  # a library may have added it since
-        from tensorflow.python.framework import op_def_registry
-
-        _definitions[op] = op_def_registry.get(op)
+        _definitions[op] = tf_private.op_def(op)
     return _definitions[op]

@@ -82,7 +82,7 @@ def _config_of_zip(path: str) -> _Stored:
     if "metadata.json" in archives.members(path):
         metadata = json.loads(archives.read(path, "metadata.json"))
         version = str(metadata.get("keras_version", ""))
-    return _Stored(_parse(path, archives.read(path, archives.CONFIG)), version)
+    return _Stored(archives.config_of(path), version)
 
 
 def _config_of_hdf5(path: str) -> _Stored:

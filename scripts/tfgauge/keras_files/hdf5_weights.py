@@ -1,6 +1,8 @@
 """Keras's two layouts of weights in HDF5, in one file or in shards."""
 
 import re
+from collections import Counter
+from collections.abc import Callable
 
 from tfgauge.checkpoints import keras_shards
 from tfgauge.checkpoints.hdf5_contents import listed
@@ -87,3 +89,23 @@ def list_shards(index_path: str) -> StoredWeights:
         store.refuse_damage()
         _add_to_tree(tree, store)
     return StoredWeights(index_path, tree=tree)
+
+
+def plain_name(name: str) -> str:
+    """The versions of Keras differ in where they put a class's underscores.
+    The one before a final number stays: block_1 is the second Block, and block1
+    is the first Block1."""
+    return re.sub(r"_(?!\d+$)", "", name).lower()
+
+
+def item_names(
+    classes: list[str], takes_two: Callable[[str], bool] = lambda name: False
+) -> list[str]:
+    """The plain name of each item's group, in a list of objects of these
+    classes: dense, dense_1, conv2d, dense_2. An item may use up two numbers."""
+    seen: Counter[str] = Counter()
+    names = []
+    for kind in map(plain_name, classes):
+        names.append(plain_name(f"{kind}_{seen[kind]}") if seen[kind] else kind)
+        seen[kind] += 2 if takes_two(names[-1]) else 1
+    return names

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfgauge.keras_files.network import Call, LayerSpec
+from tfgauge.keras_layers.keras_private import mask_of, with_mask
 from tfgauge.keras_layers.recorder import Recorder
 
 MOST_CALLS = 50_000  # of layers in one model, each of which takes milliseconds
@@ -32,17 +33,6 @@ def is_keras_3() -> bool:
     import keras
 
     return not keras.__version__.startswith("2.")
-
-
-def mask_of(tensor: Any) -> Any:
-    """Keras hands a mask from layer to layer as an attribute of the tensor."""
-    return getattr(tensor, "_keras_mask", None)
-
-
-def with_mask(tensor: Any, mask: Any) -> Any:
-    if mask is not None:
-        tensor._keras_mask = mask
-    return tensor
 
 
 class Block:

@@ -13,11 +13,10 @@ from tfgauge.keras_layers.blocks import (
     Block,
     Context,
     Unreadable,
-    mask_of,
     scope_name,
     sizes_of,
-    with_mask,
 )
+from tfgauge.keras_layers.keras_private import mask_of, with_mask
 
 
 class FormulaBlock(Block):

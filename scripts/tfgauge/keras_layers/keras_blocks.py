@@ -9,7 +9,9 @@ from typing import Any
 
 from tfgauge.keras_files.network import Call, LayerSpec
 from tfgauge.keras_files.old_weights import SECOND_BIAS
-from tfgauge.keras_layers.blocks import Block, Context, is_keras_3, mask_of
+from tfgauge.keras_layers import keras_private
+from tfgauge.keras_layers.blocks import Block, Context, is_keras_3
+from tfgauge.keras_layers.keras_private import mask_of
 from tfgauge.keras_layers.settings import is_keras_module
 
 
@@ -36,8 +38,8 @@ def _without_tf_functions() -> Iterator[None]:
 def _half_built(top: Any) -> int:
     """The number of variables in the Keras 3 layers that are not yet built."""
     return sum(
-        len(layer._trainable_variables) + len(layer._non_trainable_variables)
-        for layer in top._flatten_layers()
+        len(keras_private.own_variables(layer))
+        for layer in keras_private.all_layers(top)
         if not layer.built
     )
 
@@ -68,18 +70,14 @@ class KerasBlock(Block):
     def members(self) -> list[Block]:
         if not hasattr(self.layer, "fit"):
             return []
-        layers = self.layer.layers
-        if hasattr(self.layer, "_operations_by_depth"):  # a Keras 3 Functional
-            layers = self.layer._operations
-        return self._blocks_of(layers)
+        return self._blocks_of(keras_private.operations_of(self.layer))
 
     def parts(self) -> list[Block]:
         is_of_keras = is_keras_module(type(self.layer).__module__)
-        has_layers = hasattr(self.layer, "_flatten_layers")  # no operation has
+        has_layers = keras_private.is_layer(self.layer)
         if is_of_keras or hasattr(self.layer, "fit") or not has_layers:
             return self.members()
-        inner = self.layer._flatten_layers(include_self=False, recursive=False)
-        return self._blocks_of(list(inner))
+        return self._blocks_of(keras_private.layers_inside(self.layer))
 
     def _blocks_of(self, layers: list[Any]) -> list[Block]:
         for layer in layers:  # a model may make more of them when it is built

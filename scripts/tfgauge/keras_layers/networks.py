@@ -11,13 +11,8 @@ from tfgauge.keras_files.network import (
     refs_in,
     replace_refs,
 )
-from tfgauge.keras_layers.blocks import (
-    MOST_CALLS,
-    Block,
-    Context,
-    scope_name,
-    with_mask,
-)
+from tfgauge.keras_layers.blocks import MOST_CALLS, Block, Context, scope_name
+from tfgauge.keras_layers.keras_private import with_mask
 
 _Step = tuple[str, int]  # a layer's name, and which of its calls
 

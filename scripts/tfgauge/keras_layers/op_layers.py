@@ -9,12 +9,11 @@ import contextlib
 import functools
 import inspect
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from tfgauge.keras_files.network import LayerSpec, Ref, Settings, replace_refs
-from tfgauge.keras_layers import keras_3_ops
+from tfgauge.keras_layers import keras_3_ops, keras_private
 from tfgauge.keras_layers.blocks import Unreadable, is_keras_3
 
 Function = Callable[..., Any]
@@ -141,7 +140,7 @@ def _operation_class(spec: LayerSpec) -> Any:
 
     stored_module = spec.module.rpartition(".")[2]
     for name in _KERAS_3_MODULES:
-        module = sys.modules.get(f"keras.src.ops.{name}")
+        module = keras_private.ops_module(name)
         found = getattr(module, spec.kind, None)
         is_operation = keras.Operation in getattr(found, "__mro__", ())
         if is_operation and stored_module in (name, ""):

@@ -11,14 +11,8 @@ from typing import Any
 
 from tfgauge.keras_files import values
 from tfgauge.keras_files.network import Call, KerasShape, LayerSpec, TensorType
-from tfgauge.keras_layers.blocks import (
-    Block,
-    Context,
-    mask_of,
-    scope_name,
-    sizes_of,
-    with_mask,
-)
+from tfgauge.keras_layers.blocks import Block, Context, scope_name, sizes_of
+from tfgauge.keras_layers.keras_private import mask_of, with_mask
 
 _NO_WEIGHTS = re.compile(r"\w*Lambda|Merge|TensorFlowOpLayer")
 _VALUE = 0.5  # harmless to a division, a logarithm and, as 0, a lookup

@@ -11,6 +11,7 @@ from tfgauge.formats.model import GraphModel, Layer, ReadWeight
 from tfgauge.formats.python_models import KnownWeight
 from tfgauge.graphdef.names import node_of
 from tfgauge.keras_files.stored import StoredArray
+from tfgauge.keras_layers import keras_private
 from tfgauge.keras_layers.blocks import Block, is_keras_3, scope_name
 from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
@@ -32,7 +33,7 @@ def _zeros(shape: Any, dtype: Any) -> Array:
 def _inner_layers(block: Block) -> Iterator[Any]:
     for each in block.walk():
         if isinstance(each, KerasBlock) and hasattr(each.layer, "weights"):
-            yield from each.layer._flatten_layers()
+            yield from keras_private.all_layers(each.layer)
 
 
 def _add_scopes(block: Block, outer: str, scopes: dict[int, str]) -> None:
@@ -89,9 +90,7 @@ class _Weights:
     def of_variable(self, variable: Any) -> KnownWeight:
         import tensorflow as tf
 
-        # Keras wraps a variable, and may cast it when it is read.
-        plain = getattr(variable, "_value", variable)
-        dtype = tf.as_dtype(getattr(plain, "_variable", plain).dtype)
+        dtype = tf.as_dtype(keras_private.inner_variable(variable).dtype)
         shape = tf.TensorShape(variable.shape)
         if not shape.is_fully_defined():
             shape = tf.TensorShape(variable.numpy().shape)

@@ -2,16 +2,17 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Callable
 from dataclasses import field
 from typing import Any, NamedTuple
 
 from tfgauge.base.shapes import show_shape
+from tfgauge.graphdef.names import without_number
 from tfgauge.keras_files import old_weights
 from tfgauge.keras_files.configs import ConfigReader
 from tfgauge.keras_files.network import LayerSpec
 from tfgauge.keras_files.stored import Group, StoredArray, StoredWeights
+from tfgauge.keras_layers import keras_private
 from tfgauge.keras_layers.blocks import Block, TimeDistributedBlock
 from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.stand_ins import StandIn
@@ -71,11 +72,7 @@ def _has_same_dtype(variable: Any, array: StoredArray) -> bool:
 
 def _own_variables(layer: Any) -> list[Any]:
     """As the layer stores them: without those of the layers inside it."""
-    kind = "variables" if hasattr(layer, "_trainable_variables") else "weights"
-    own = [
-        *getattr(layer, f"_trainable_{kind}", []),
-        *getattr(layer, f"_non_trainable_{kind}", []),
-    ]
+    own = keras_private.own_variables(layer)
     return [variable for variable in own if hasattr(variable, "handle")]
 
 
@@ -105,7 +102,7 @@ def _may_have_weights(block: Block) -> bool:
 def _owner(array: StoredArray, leaves: dict[str, Block]) -> Block | None:
     """The layer in an array's name: 'conv/kernel:0', or 'conv_W' in Keras 1."""
     *scopes, last = array.name.split("/")
-    names = scopes + [re.sub(r"_\d+$", "", scope) for scope in scopes]
+    names = scopes + [without_number(scope) for scope in scopes]
     parts = last.removeprefix("forward_").removeprefix("backward_").split("_")
     names += ["_".join(parts[:end]) for end in range(len(parts), 0, -1)]
     return next((leaves[name] for name in names if name in leaves), None)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfgauge.base import tf_private
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import FREE, Shape
 from tfgauge.base.wording import worded
@@ -39,9 +40,9 @@ def _layer_classes() -> list[type]:
 def _layers_held(owner: Any) -> Iterator[Any]:
     """Keras's layers among a tf.Module's attributes, at any depth."""
     classes = tuple(_layer_classes())
-    if hasattr(owner, "_flatten") and classes:
-        yield from owner._flatten(
-            predicate=lambda each: isinstance(each, classes)
+    if python_models.is_module(owner) and classes:
+        yield from tf_private.flatten_module(
+            owner, predicate=lambda each: isinstance(each, classes)
         )
 
 
@@ -175,7 +176,9 @@ def _traced(thing: Any, given: inputs.Given, train: bool) -> GraphModel:
         concrete.graph, concrete.captured_inputs, weights
     )
     model.path = _name_of(thing)
-    model.format = "tf.Module" if hasattr(thing, "_flatten") else "tf.function"
+    model.format = (
+        "tf.Module" if python_models.is_module(thing) else "tf.function"
+    )
     model.in_training_mode = is_training
     (signature,) = model.signatures.values()
     args, _ = concrete.structured_input_signature or ((), {})

@@ -2,6 +2,7 @@
 
 from tfgauge.formats.model import FitSettings
 from tfgauge.keras_files.containers import KerasFile
+from tfgauge.keras_layers import keras_private
 from tfgauge.keras_layers.blocks import Block
 from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.settings import is_keras_module
@@ -38,9 +39,7 @@ def of_live_model(root: KerasBlock, code: UserCode) -> FitSettings:
     fit = _of_root(root, code)
     fit.loss = getattr(model, "loss", None)
     fit.optimizer = getattr(model, "optimizer", None)
-    for holder in "_compile_loss", "compiled_loss":  # in Keras 3, and in 2
-        weights = getattr(vars(model).get(holder), "_user_loss_weights", None)
-        fit.loss_weights = fit.loss_weights or weights
+    fit.loss_weights = keras_private.loss_weights(model)
     packages = [
         each.__module__.partition(".")[0] for each in type(model).__mro__
     ]

@@ -5,10 +5,10 @@ attribute, and in a list, one for each item, named after its class.
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tfgauge.keras_files.hdf5_weights import item_names, plain_name
 from tfgauge.keras_files.stored import Group, StoredArray
 from tfgauge.keras_layers.blocks import Block, TimeDistributedBlock
 from tfgauge.keras_layers.keras_blocks import KerasBlock
@@ -32,32 +32,19 @@ class Placed(NamedTuple):
     group: Group
 
 
-def _plain(name: str) -> str:
-    """The versions of Keras differ in where they put a class's underscores.
-    The one before a final number stays: block_1 is the second Block, and block1
-    is the first Block1."""
-    return re.sub(r"_(?!\d+$)", "", name).lower()
-
-
 def _item_groups(
     classes: list[str], container: Group, repeats: bool = False
 ) -> list[Group | None]:
-    """The group of each item of a list: dense, dense_1, conv2d, dense_2.
+    """The group of each item of a list. One that `repeats` has each layer with
+    weights twice."""
+    groups = {
+        plain_name(name): group for name, group in container.children.items()
+    }
 
-    A list that `repeats` has each layer with weights twice, so that layer uses
-    up two numbers.
-    """
-    groups = {_plain(name): group for name, group in container.children.items()}
-    seen: Counter[str] = Counter()
-    found = []
-    for name in map(_plain, classes):
-        numbered = f"{name}_{seen[name]}" if seen[name] else name
-        group = groups.get(_plain(numbered))
-        found.append(group)
-        seen[name] += 1
-        if repeats and group and group.all_arrays():
-            seen[name] += 1
-    return found
+    def is_there_twice(name: str) -> bool:
+        return repeats and name in groups and bool(groups[name].all_arrays())
+
+    return [groups.get(name) for name in item_names(classes, is_there_twice)]
 
 
 def _member_groups(block: NetworkBlock, group: Group) -> list[Group | None]:

@@ -8,21 +8,18 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tfgauge.base import tf_private
+
 # A layer's code may read a small variable while it is being built.
 _MOST_REAL_ELEMENTS = 2**14
 
 
 def is_hollow(variable: Any) -> bool:
-    from tensorflow.python.ops.resource_variable_ops import (
-        UninitializedVariable,
-    )
-
-    return isinstance(variable, UninitializedVariable)
+    return isinstance(variable, tf_private.UninitializedVariable)
 
 
 def _create(_: Callable[..., Any], **given: Any) -> Any:
     import tensorflow as tf
-    from tensorflow.python.ops import resource_variable_ops
 
     value = given["initial_value"]
     shape = tf.TensorShape(given.get("shape"))
@@ -42,10 +39,8 @@ def _create(_: Callable[..., Any], **given: Any) -> Any:
             "dtype": tf.as_dtype(dtype) if dtype else None,
         }
         if stays_hollow:
-            return resource_variable_ops.UninitializedVariable(
-                shape=shape, **common
-            )
-        return resource_variable_ops.ResourceVariable(
+            return tf_private.UninitializedVariable(shape=shape, **common)
+        return tf_private.ResourceVariable(
             value, shape=given.get("shape"), **common
         )
 

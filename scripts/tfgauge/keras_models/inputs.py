@@ -23,6 +23,7 @@ from tfgauge.keras_files.network import (
     TensorType,
     refs_in,
 )
+from tfgauge.keras_layers import keras_private
 from tfgauge.keras_layers.blocks import Block, scope_name
 from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import NetworkBlock
@@ -119,9 +120,7 @@ def _spec_of_keras_input(keras_input: Any) -> Any:
 
 def _nested_inputs(keras_model: Any) -> Any:
     """A functional model's inputs, nested as its call takes them."""
-    nested = getattr(keras_model, "_inputs_struct", None)  # Keras 3
-    if nested is None:
-        nested = getattr(keras_model, "_nested_inputs", None)  # Keras 2
+    nested = keras_private.nested_inputs(keras_model)
     is_list_of_one = isinstance(nested, list) and len(nested) == 1
     if nested is not None and not is_list_of_one:
         return nested

@@ -8,13 +8,9 @@ from tfgauge.base.errors import UserError, did_you_mean
 from tfgauge.core.request import Purpose
 from tfgauge.formats import python_models
 from tfgauge.formats.model import GraphModel
-from tfgauge.keras_layers import user_code
+from tfgauge.keras_layers import keras_private, user_code
 from tfgauge.keras_models import callables, loading
 from tfgauge.keras_models.loading import Options
-
-
-def _is_keras(thing: Any) -> bool:
-    return hasattr(type(thing), "non_trainable_weights")
 
 
 def _check_backend(keras_model: Any) -> None:
@@ -32,7 +28,7 @@ def from_object(thing: Any, options: Options) -> GraphModel:
     it must declare its inputs, and None is the default graph."""
     import tensorflow as tf
 
-    if _is_keras(thing):
+    if keras_private.is_layer(thing):
         _check_backend(thing)
         return loading.from_live_model(thing, options)
     if options.asked.purpose is Purpose.VIEWS or isinstance(thing, tf.Graph):
@@ -43,8 +39,10 @@ def from_object(thing: Any, options: Options) -> GraphModel:
 def _makes_a_model(thing: Any) -> bool:
     """Is it a class or a function that is to be called with no arguments?"""
     if not inspect.isclass(thing) and not inspect.isroutine(thing):
-        is_model = _is_keras(thing) or hasattr(thing, "captured_inputs")
-        if is_model or hasattr(thing, "_flatten") or not callable(thing):
+        is_model = keras_private.is_layer(thing) or hasattr(
+            thing, "captured_inputs"
+        )
+        if is_model or python_models.is_module(thing) or not callable(thing):
             return False
     if getattr(thing, "input_signature", None) is not None:
         return False

@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tfgauge.base.errors import UserError, first_line, name_a_few
 from tfgauge.base.wording import assignments, worded
 from tfgauge.keras_files.network import Call, refs_in
-from tfgauge.keras_layers import user_code
+from tfgauge.keras_layers import keras_private, user_code
 from tfgauge.keras_layers.blocks import Block, Context
 from tfgauge.keras_layers.keras_blocks import KerasBlock
 from tfgauge.keras_layers.networks import LayerFailed, NetworkBlock
@@ -80,25 +80,6 @@ def _added_losses(root: Block, graph: Any) -> list[str]:
         ]
 
 
-@contextlib.contextmanager
-def _keeping_losses(root: Block) -> Iterator[None]:
-    """A call replaces the losses that layers have added with tensors of the
-    trace, which would be of no use to the owner of a live model."""
-    kept = [
-        (inner, list(inner._losses))
-        for layer in _keras_layers(root)
-        for inner in layer._flatten_layers()
-    ]
-    try:
-        yield
-    finally:
-        for layer in _keras_layers(root):
-            layer._clear_losses()
-        for inner, losses in kept:
-            if losses and not inner._losses:
-                inner._losses.extend(losses)
-
-
 def _trace_once(
     root: Block, specs: Call, training: bool, hollow: bool
 ) -> Trace:
@@ -116,7 +97,9 @@ def _trace_once(
                 stack.enter_context(hollow_variables.scope())
             for base_class in _base_classes(root):
                 stack.enter_context(recorder.watching(base_class))
-            stack.enter_context(_keeping_losses(root))
+            stack.enter_context(
+                keras_private.keeping_losses(list(_keras_layers(root)))
+            )
             context = Context(recorder, training)
             outputs = recorder.call(
                 root, lambda: root.call(Call(args, kwargs), context)

@@ -203,7 +203,7 @@ def _cached(path: str, config: ConfigProto) -> Device | None:
 
 
 def _needed_cores(config: ConfigProto) -> float:
-    if devices.is_gpu(machine.device_of(_machine(config))):
+    if devices.is_gpu(_machine(config)["device"]):
         return 0
     usable = machine.usable_cores()
     return min(usable, config.intra_op_parallelism_threads or usable)

@@ -87,6 +87,7 @@ def load(path: str) -> Device:
     json_files.check_version(path, stored.get("format_version"))
     device = cast(Device, stored)
     with contextlib.suppress(KeyError, TypeError, AttributeError):
+        json_files.bring_up_to_date(stored)
         if _is_sound(device):
             return device
     raise UserError(f"The device file {path} is damaged. Save it again.")

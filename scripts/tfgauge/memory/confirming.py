@@ -9,7 +9,7 @@ from typing import cast
 
 from tfgauge import common
 from tfgauge.base import devices, machine
-from tfgauge.base.errors import UserError, without_advice
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.units import show_size
 from tfgauge.core import batch_search, lifetimes
 from tfgauge.core.batch_search import Fit
@@ -104,6 +104,7 @@ def unconfirmed(question: BatchQuestion, fit: Fit) -> BatchSearch:
         "fixed_bytes": fit.fixed_bytes,
         "bytes_per_sample": fit.bytes_per_sample,
         "confirmation": None,
+        "is_upper_bound": False,
         "not_confirmed": _why_not_confirm(question, fit),
     }
 
@@ -114,8 +115,10 @@ def _confirm(question: BatchQuestion, fit: Fit) -> BatchSearch:
     if not search["not_confirmed"]:
         try:
             search["confirmation"] = _run_in_fresh_process(question, fit)
-        except (UserError, BrokenExecutor) as error:
-            search["not_confirmed"] = without_advice(error)
+        except UserError as error:
+            search["not_confirmed"] = error.cause.rstrip(".")
+        except BrokenExecutor as error:
+            search["not_confirmed"] = first_line(error)
     return search
 
 
@@ -186,7 +189,6 @@ def mark_if_upper_bound(
         simulated = lifetimes.allocated_bytes(
             simulation.buffers(job, table).peak()
         )
-    search.setdefault("is_upper_bound", False)
     if job.stand_ins:  # their own tensors and weights are not seen
         search["is_upper_bound"] = True
     if simulation.is_much_more(seen, simulated):

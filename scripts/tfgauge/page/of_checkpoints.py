@@ -6,6 +6,7 @@ from tfgauge.base.units import show_share, show_size
 from tfgauge.page.section import (
     Item,
     Section,
+    as_sentences,
     figure,
     measure,
     new_section,
@@ -18,10 +19,9 @@ from tfgauge.results.sizes_keys import (
     TensorRow,
     has_failed,
 )
+from tfgauge.sizes import verdicts
 
-_PARTLY_CHECKED = (
-    "Not all tensors were checked. None of those checked is broken."
-)
+_PARTLY_CHECKED = "Not all tensors were checked."
 
 
 def _own_name(row: TensorRow | TensorChange) -> str:
@@ -56,38 +56,20 @@ def _lacks_data(result: SizesResult) -> bool:
     return result.get("disk_bytes", 0) is None
 
 
-def _failure(result: SizesResult, faults: int) -> str:
-    checked = result.get("checked", [])
-    last_clean = None
-    if checked and not checked[-1]["problems"]:
-        last_clean = checked[-1]["path"]
-    if last_clean == result["model"]:  # it is listed in place of the newest
-        return (
-            f"The newest checkpoint, {checked[0]['path']}, cannot be read. "
-            f"The figures here are of the last clean one, {last_clean}."
-        )
-    sentence = f"The check found {faults:,} problem(s): NaN, Inf or damage."
-    if _is_filtered(result):
-        sentence += " Not all tensors were checked."
-    if last_clean:
-        sentence += f" The last clean checkpoint is {last_clean}."
-    return sentence
-
-
 def _verdict(result: SizesResult) -> tuple[str, str]:
     """In a word, and in a sentence."""
     rows = result["tensors"]
     faults = sum(bool(_fault_of(row)) for row in rows)
     checked = result.get("checked")
-    if checked:
-        faults = max(faults, len(checked[0]["problems"]))
-    if checked and "not_read" in checked[0]:
-        return "not read", (
-            f"{checked[0]['problems'][0]}. The figures here are of "
-            f"{result['model']}."
-        )
+    if checked and checked[0]["problems"]:
+        lines = verdicts.of_check(checked, top=1)
+        if checked[0]["path"] != result["model"]:
+            lines.append(f"The figures here are of {result['model']}")
+        if _is_filtered(result):
+            lines.append(_PARTLY_CHECKED)
+        return verdicts.outcome(checked[0]), " ".join(as_sentences(lines))
     if faults:
-        return "failed", _failure(result, faults)
+        return "failed", f"{faults:,} tensor(s) have NaN, Inf or damage."
     if _lacks_data(result):
         return "", "Its data is absent or cut off, so sizes are from its index."
     if not checked and not any("stats" in row for row in rows):
@@ -95,7 +77,7 @@ def _verdict(result: SizesResult) -> tuple[str, str]:
     if not checked and _is_narrowed(result):
         return "", "Only some tensors are listed; --check judges them all."
     if _is_filtered(result) or (checked and checked[0].get("not_checked")):
-        return "partial", _PARTLY_CHECKED
+        return "partial", f"{_PARTLY_CHECKED} None of those checked is broken."
     return "clean", "No tensor is broken."
 
 
@@ -115,13 +97,8 @@ def _changes(result: SizesResult) -> list[Item]:
 
 
 def _diff_answer(result: SizesResult) -> list[str]:
-    diff = result["diff"]
-    counts = [f"{len(each):,} {kind}" for kind, each in diff.items() if each]
-    sentences = [
-        f"Tensors from this checkpoint to {result['other']}: "
-        f"{', '.join(counts) or 'none'}."
-    ]
-    if _is_filtered(result):
+    sentences = as_sentences(verdicts.of_diff(result))
+    if _is_filtered(result) and _changes(result):
         sentences.append("Only those that the filter leaves were compared.")
     return sentences
 
@@ -184,33 +161,17 @@ def of_checkpoint(result: SizesResult) -> Section:
 
 def _run_answer(result: RunResult) -> list[str]:
     rows = result["checkpoints"]
-    sentences = [
-        f"{len(rows)} checkpoint(s) take {show_size(result['total_bytes'])}."
-    ]
-    if state := result["bytes_by_role"].get("optimizer"):
-        share = show_share(state, result["total_bytes"])
-        sentences.append(f"Optimizer state is {share} of that.")
-    failed = list(filter(has_failed, rows))
-    sentences += [f"{row['problems'][0]}." for row in rows if "not_read" in row]
-    if failed:
-        first = failed[0]
-        sentences.append(
-            f"{len(failed)} checkpoint(s) failed. The first is "
-            f"{first['path']}: {first['problems'][0]}."
-        )
-    if not all("problems" in row for row in rows):
-        whose = "The others'" if failed else "Their"
-        sentences.append(f"{whose} data was not read; --check does that.")
-    elif result.get("is_filtered"):
+    sentences = verdicts.of_sizes_in_run(result, top=None)
+    was_read = all("problems" in row for row in rows)
+    if was_read:
+        sentences += as_sentences(verdicts.of_check_of_run(result, top=1))
+    else:  # a warning names any that could not even be listed
+        sentences.append("Their data was not read; --check does that.")
+    if was_read and result.get("is_filtered"):
         sentences.append(
             "The checks, norms and movement are only of the tensors that the "
             "filter leaves."
         )
-        if not failed:
-            sentences.append("None of those is broken.")
-    elif not failed:
-        is_partial = any("not_checked" in r or "not_read" in r for r in rows)
-        sentences.append(_PARTLY_CHECKED if is_partial else "None is broken.")
     return sentences
 
 

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from tfgauge.base.units import show_count, show_share
+from tfgauge.base.units import show_count, show_ms, show_share
 from tfgauge.page.section import (
     Figure,
     Item,
@@ -14,7 +14,6 @@ from tfgauge.page.section import (
     model_name,
     new_section,
     pick,
-    show_ms,
 )
 from tfgauge.results.completeness import Completeness
 from tfgauge.results.profile_keys import (

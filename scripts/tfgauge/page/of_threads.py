@@ -1,15 +1,13 @@
 """The section for a result of thread_bench."""
 
-from tfgauge.page.section import Item, Section, figure, new_section, show_ms
-from tfgauge.results import threads_keys
+from tfgauge.page.section import Figure, Item, Section, figure, new_section
 from tfgauge.results.completeness import Completeness
 from tfgauge.results.threads_keys import (
     SettingRow,
     ThreadsResult,
     conditions_label,
-    misses_limit,
-    setting_label,
 )
+from tfgauge.threads import thread_findings
 
 
 def _conditions(row: SettingRow) -> str:
@@ -20,20 +18,12 @@ def _conditions(row: SettingRow) -> str:
     return ", ".join(filter(None, words))
 
 
-def _label(row: SettingRow, result: ThreadsResult) -> str:
-    if "runtime" not in result:
-        return setting_label(row)
-    # An interpreter has only the one pool.
-    words = [f"threads {row['intra_op_threads'] or 'default'}"]
-    return ", ".join(filter(None, [*words, conditions_label(row)]))
-
-
 def _item(row: SettingRow, result: ThreadsResult) -> Item:
-    is_ranked = not threads_keys.has_no_winner(result)
+    is_ranked = not thread_findings.has_no_winner(result)
     return {
         "inter": row["inter_op_threads"],
         "intra": row["intra_op_threads"],
-        "label": _label(row, result),
+        "label": thread_findings.label_of(row, result),
         # Settings that differ only in threads share a heat map.
         "group": _conditions(row)
         + (", searched" if row.get("searched") else ""),
@@ -43,7 +33,7 @@ def _item(row: SettingRow, result: ThreadsResult) -> Item:
         "tie": is_ranked and row.get("tie"),
         "error": row.get("error"),
         "best": is_ranked and row == result["best"],
-        "tooSlow": misses_limit(row, result),
+        "tooSlow": thread_findings.misses_limit(row, result),
     }
 
 
@@ -56,101 +46,37 @@ def _goal(result: ThreadsResult) -> str:
     return f"The goal was {goal}."
 
 
-def _why_none(result: ThreadsResult) -> str:
-    tails = [row["p99_ms"] for row in result["results"] if row.get("p99_ms")]
-    if not tails:
-        return "Every setting failed to run."
-    nearest = show_ms(min(filter(None, tails)))
-    return (
-        f"No setting kept 99% of runs within {result['max_p99_ms']:g} ms. "
-        f"The nearest needed {nearest}."
+def _headline(result: ThreadsResult, sentences: list[str]) -> Figure:
+    best = result["best"]
+    if thread_findings.has_no_winner(result):
+        return figure("Best threads", "unknown", sentences[0])
+    if best is None:
+        return figure("Best threads", "none", sentences[0])
+    intra = best["intra_op_threads"] or "default"
+    threads = f"inter {best['inter_op_threads'] or 'default'}, intra {intra}"
+    if "runtime" in result:  # an interpreter has only the one pool
+        threads = str(intra)
+    at_most = "" if Completeness.of(result).time else "at most "
+    meaning = (
+        f"For {result['objective']}, at {_conditions(best)}: "
+        f"{at_most}{best['throughput']:,.1f} samples a second."
     )
-
-
-def _about_ties(
-    result: ThreadsResult, best: SettingRow, ties: list[SettingRow]
-) -> str:
-    if result.get("objective") == "throughput":
-        fastest = max(ties, key=lambda row: row["throughput"] or 0)
-        speed = f"{fastest['throughput']:,.1f} samples a second"
-    else:
-        fastest = min(ties, key=lambda row: row["median_ms"] or 0)
-        speed = show_ms(fastest["median_ms"] or 0)
-    sentence = (
-        f"It ties with {len(ties) - 1} other(s), and has the fewest threads of "
-        "them."
-    )
-    if fastest != best:
-        sentence += f" The fastest gave {speed} ({_label(fastest, result)})."
-    return sentence
-
-
-def _why_it_won(result: ThreadsResult, best: SettingRow) -> list[str]:
-    sentences = [
-        f"The starred setting gives {best['throughput']:,.1f} samples a "
-        f"second at {show_ms(best['median_ms'] or 0)} a batch, measured in a "
-        "process of its own."
-    ]
-    compared = threads_keys.compared_rows(result)
-    ran = [row for row in compared if not row.get("error")]
-    rivals = [row for row in ran if not misses_limit(row, result)]
-    if failed := len(compared) - len(ran):
-        sentences.append(f"{failed} setting(s) failed to run.")
-    if too_slow := len(ran) - len(rivals):
-        sentences.append(f"{too_slow} setting(s) missed the limit.")
-    ties = [row for row in compared if row.get("tie")]
-    undecided = threads_keys.what_is_undecided(result)
-    if ties:
-        sentences += [_about_ties(result, best, ties), *undecided]
-    elif undecided:
-        sentences += undecided
-    elif len(rivals) > 1:
-        sentences.append("It beat the rest by more than the noise.")
-    elif len(compared) > 1:
-        sentences.append("It is the only one left.")
-    elif not result.get("tuned"):
-        sentences.append("It was the only one tried.")
-    return sentences
+    title = "Threads tried" if len(result["results"]) == 1 else "Best threads"
+    return figure(title, threads, meaning)
 
 
 def of_threads(result: ThreadsResult) -> Section:
     section = new_section(result, "threads", "Thread settings")
-    section["answer"] = [_goal(result)]
-    if threads_keys.has_no_winner(result):
-        section["answer"].append(threads_keys.NO_WINNER)
-        section["figures"] = [
-            figure("Best threads", "unknown", threads_keys.NO_WINNER)
-        ]
-    elif best := result["best"]:
-        section["answer"] += _why_it_won(result, best)
-        if result.get("tuned"):
-            section["answer"].append(threads_keys.what_tuning_found(result))
-        if not Completeness.of(result).time:
-            section["answer"].append(
-                "These times are partial: the real model is slower."
-            )
-        intra = best["intra_op_threads"] or "default"
-        threads = (
-            f"inter {best['inter_op_threads'] or 'default'}, intra {intra}"
-        )
-        if "runtime" in result:  # an interpreter has only the one pool
-            threads = str(intra)
-        at_most = "" if Completeness.of(result).time else "at most "
-        objective = result.get("objective", "latency")
-        meaning = (
-            f"For {objective}, at {_conditions(best)}: "
-            f"{at_most}{best['throughput']:,.1f} samples a second."
-        )
-        title = "Best threads"
-        if len(result["results"]) == 1:
-            title = "Threads tried"
-        section["figures"] = [figure(title, threads, meaning)]
-    else:
-        section["answer"].append(_why_none(result))
-        section["figures"] = [figure("Best threads", "none", _why_none(result))]
+    found = thread_findings.findings(result)
+    section["answer"] = [
+        _goal(result),
+        *found,
+        *thread_findings.caveats(result),
+    ]
+    section["figures"] = [_headline(result, found)]
     section["data"] = {
         "rows": [_item(row, result) for row in result["results"]],
-        "byThroughput": result.get("objective") == "throughput",
+        "byThroughput": result["objective"] == "throughput",
         "hasOnePool": "runtime" in result,
     }
     return section

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict, cast
 
-from tfgauge.base import devices, machine
+from tfgauge.base import devices
+from tfgauge.base.units import show_ms
 from tfgauge.results.common_keys import Computation, Result, Timing
 from tfgauge.results.completeness import Completeness
 
@@ -54,12 +55,14 @@ def pick(rows: Sequence[Mapping[str, object]], keys: list[str]) -> list[Item]:
     return [{key: row[key] for key in keys if row.get(key)} for row in rows]
 
 
+def as_sentences(lines: Iterable[str]) -> list[str]:
+    """A report's findings, which a page runs together in a paragraph."""
+    texts = [" ".join(line.split()) for line in lines]
+    return [text if text.endswith((".", ":")) else f"{text}." for text in texts]
+
+
 def at_least(figure: str, is_partial: bool) -> str:
     return f"at least {figure}" if is_partial else figure
-
-
-def show_ms(millis: float) -> str:
-    return f"{millis:,.0f} ms" if millis >= 100 else f"{millis:.3g} ms"
 
 
 def figure(title: str, value: str, meaning: str) -> Figure:
@@ -88,8 +91,8 @@ def model_name(result: Result) -> str:
 
 def _hardware(result: Result) -> str:
     about = result["machine"]
-    if machine.device_of(about) != devices.CPU:
-        return f"the {machine.device_of(about)}"
+    if about["device"] != devices.CPU:
+        return f"the {about['device']}"
     return f"{about.get('cpu')}, {about.get('cores')} cores"
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from tfgauge.base import devices, machine, tables
+from tfgauge.base import devices, tables
 from tfgauge.base.errors import without_advice
 from tfgauge.base.shapes import show_shape
 from tfgauge.base.tables import Cell
@@ -61,7 +61,7 @@ def make_result(rows: Sequence[Row]) -> TableResult:
         warnings += [f"{row.path}: {text}" for text in row.result["warnings"]]
     paths = ", ".join(dict.fromkeys(row.path for row in rows))
     counted = [row.result for row in rows if not row.error] or [rows[0].result]
-    device = machine.device_of(counted[0]["machine"])
+    device = counted[0]["machine"]["device"]
     return {
         **new_result("model_prof", paths, warnings, device),
         "results": [row.result for row in rows],
@@ -119,7 +119,7 @@ def _notes(results: list[ProfileResult]) -> list[str]:
     if timed := [result for result in results if "latency_ms" in result]:
         about = timed[0]["machine"]
         runs = len(timed[0]["latency_ms"]["samples_ms"])
-        device = machine.device_of(about)
+        device = about["device"]
         if not devices.is_gpu(device):
             device = f"{about['cpu']}, {about['cores']:g} core(s)"
         notes.append(

@@ -72,8 +72,8 @@ class Analysis(TypedDict):
     upper_bound_ms: float
     lower_bound_ms: float
     serialized_ms: float | None
-    time_by_bound: NotRequired[dict[str, float]]  # shares of the ops' time
-    slow_dtypes: NotRequired[dict[str, DtypeCost]]
+    time_by_bound: dict[str, float]  # shares of the ops' time
+    slow_dtypes: dict[str, DtypeCost]
     wins: list[Win]
     op_types: list[TypeCost]
     ops: list[OpCost]
@@ -120,12 +120,12 @@ class Confirmation(TypedDict):
 
 class BatchSearch(TypedDict):
     limit_bytes: int
-    purpose: NotRequired[str]  # training or inference
+    purpose: str  # training or inference
     fixed_bytes: int
     bytes_per_sample: int
     confirmation: Confirmation | None
     not_confirmed: str  # why there is none
-    is_upper_bound: NotRequired[bool]  # the true batch may be much smaller
+    is_upper_bound: bool  # the true batch may be much smaller
 
 
 class CostResult(Result, Computation, RunSettings, Analysis):

@@ -3,10 +3,11 @@
 import contextlib
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import cast
+from typing import Any, cast
 
-from tfgauge.base import console, files, outputs
+from tfgauge.base import console, devices, files, outputs
 from tfgauge.base.errors import UserError
 from tfgauge.results.common_keys import FORMAT_VERSION, Result
 
@@ -122,6 +123,36 @@ def check_version(path: str, version: object) -> None:
         )
 
 
+def _time_by_bound(ops: list[dict[str, Any]]) -> dict[str, float]:
+    times: dict[str, float] = defaultdict(float)
+    for op in ops:
+        if op["flops"] or op["bytes"]:
+            times[op["bound"]] += op["time_us"] or op["predicted_us"]
+    whole = sum(times.values())
+    return {bound: time / whole for bound, time in times.items() if whole}
+
+
+def bring_up_to_date(stored: dict[str, Any]) -> None:
+    """Add the keys that the release which wrote it did not have yet."""
+    stored["machine"].setdefault("device", devices.CPU)
+    if stored["tool"] == "model_prof":
+        stored.setdefault("untimed", [])
+        for each in stored.get("results", []):
+            bring_up_to_date(each)
+    elif stored["tool"] == "cost_analysis" and "ops" in stored:
+        stored.setdefault("slow_dtypes", {})
+        if "time_by_bound" not in stored:
+            stored["time_by_bound"] = _time_by_bound(stored["ops"])
+    elif stored["tool"] == "thread_bench":
+        stored.setdefault("busy", False)
+        for row in filter(None, [*stored["results"], stored.get("best")]):
+            row.setdefault("undecided", False)
+    if search := stored.get("batch_search"):
+        search.setdefault("is_upper_bound", False)
+        trains = "training" in stored
+        search.setdefault("purpose", "training" if trains else "inference")
+
+
 def load_result(path: str, may_be_several: bool = False) -> Result:
     """A stored result. Read its contents inside `with reading(path)`. That of a
     table or a whole folder is refused, unless it `may_be_several`."""
@@ -145,6 +176,8 @@ def load_result(path: str, may_be_several: bool = False) -> Result:
     for key in "model", "machine", "warnings", essential:
         if key not in stored:
             raise UserError(f"{path} is incomplete: it has no '{key}'.")
+    with reading(path):
+        bring_up_to_date(stored)
     return cast(Result, stored)
 
 

@@ -6,7 +6,7 @@ has one for the gradients of grouped 2D convolutions.
 
 from typing import Any, NamedTuple
 
-from tfgauge.base import data_types
+from tfgauge.base import data_types, tf_private
 from tfgauge.graphdef import inline
 from tfgauge.graphdef.names import tensor_name
 from tfgauge.graphdef.nodes import (
@@ -56,12 +56,11 @@ def _split_axis(node: Node, role: str) -> int:
 
 
 def _cannot_do_groups(node: Node) -> bool:
-    from tensorflow.python.util import _pywrap_util_port
 
     if node.op not in _ROLES:
         return False
     suits_onednn = _rank(node) == 4 and attr(node, "T") == data_types.FLOAT
-    return not (suits_onednn and _pywrap_util_port.IsMklEnabled())
+    return not (suits_onednn and tf_private.is_onednn_on())
 
 
 def _group_count(node: Node, op: Any) -> int:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfgauge.base import data_types, machine
+from tfgauge.base import data_types, machine, tf_private
 from tfgauge.base.data_types import Array, dtype_width
 from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.shapes import byte_size, element_count
@@ -226,7 +226,7 @@ class Runner(Runnable):
         targets = [node_of(fetch) for fetch in self.job.fetches]
         options = CallableOptions(feed=list(self.feed), target=targets)
         try:
-            self.session._make_callable_from_options(options)
+            tf_private.make_callable(self.session, options)
         except tf.errors.OpError:
             return False
         return True

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tfgauge.base import devices
+from tfgauge.base import devices, tf_private
 from tfgauge.base.data_types import Array
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import Shape, shape_of
@@ -216,9 +216,8 @@ def allocator_peak(run_meta: RunMetadata, device: str = devices.CPU) -> int:
 
 def chrome_trace(run_meta: RunMetadata) -> str:
     """The run as JSON for chrome://tracing or Perfetto."""
-    from tensorflow.python.client import timeline
 
-    drawn = timeline.Timeline(run_meta.step_stats)
+    drawn = tf_private.Timeline(run_meta.step_stats)
     return str(drawn.generate_chrome_trace_format())
 
 

@@ -12,6 +12,7 @@ import inspect
 import math
 from collections.abc import Hashable
 
+from tfgauge.base import tf_private
 from tfgauge.base.data_types import Array
 from tfgauge.base.shapes import FREE, Shape, element_count, is_known
 from tfgauge.core.feed_plans import Feed
@@ -55,13 +56,12 @@ class ScratchGraph:
 
     def value(self, tensor: SymbolicTensor | None) -> Array | None:
         """The value of a small tensor that follows from constants."""
-        from tensorflow.python.framework import tensor_util
 
         shape = self.shape(tensor)
         if shape is None or math.prod(shape) > SMALL or self.is_data(tensor):
             return None
         if id(tensor) not in self._values:
-            self._values[id(tensor)] = tensor_util.try_evaluate_constant(tensor)
+            self._values[id(tensor)] = tf_private.try_evaluate_constant(tensor)
         return self._values[id(tensor)]
 
     def data(self, dtype: int, shape: Shape) -> SymbolicTensor:
@@ -76,7 +76,9 @@ class ScratchGraph:
 
     def can_be_data(self, tensor: SymbolicTensor) -> bool:
         """Only floats are shared. A predicate, say, identifies its branch."""
-        is_float = tensor.dtype.is_floating and not tensor.dtype._is_ref_dtype
+        is_float = tensor.dtype.is_floating and not tf_private.is_ref_dtype(
+            tensor.dtype
+        )
         return bool(is_float) and self.shape(tensor) is not None
 
     def as_data(self, tensor: SymbolicTensor) -> SymbolicTensor:

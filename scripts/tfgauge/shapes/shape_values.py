@@ -8,9 +8,9 @@ import math
 
 from tfgauge.base import data_types
 from tfgauge.base.errors import UserError
+from tfgauge.formulas.rules import ValueOf
 from tfgauge.graphdef.nodes import Node, data_inputs, output_dtypes
 from tfgauge.shapes.tensor_lists import SymbolicTensor, known_shape
-from tfgauge.shapes.trip_counts import ValueOf
 
 Integers = tuple[int, ...]
 

@@ -7,8 +7,8 @@ tensors here are those of the scratch graph in inference.py.
 from typing import Any, NamedTuple
 
 from tfgauge.base.shapes import FREE, Shape
+from tfgauge.formulas.rules import ValueOf
 from tfgauge.graphdef.nodes import Node, attr
-from tfgauge.shapes.trip_counts import ValueOf
 
 SymbolicTensor = Any
 

@@ -20,16 +20,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
 from tfgauge.base.data_types import Array
+from tfgauge.formulas.rules import ValueOf
 from tfgauge.graphdef import control_flow, walk
 from tfgauge.graphdef.nodes import Nodes
-
-# A small tensor's value if inference has found it, and else None.
-ValueOf = Callable[[str], "Array | None"]
 
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 

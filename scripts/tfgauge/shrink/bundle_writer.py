@@ -20,7 +20,7 @@ from tfgauge.checkpoints.bundle_index import (
     SLICES,
 )
 from tfgauge.checkpoints.bundle_store import BundleStore
-from tfgauge.checkpoints.encoding import crc_of, masked_crc, read_fields
+from tfgauge.checkpoints.encoding import read_fields, stored_crc_of
 from tfgauge.checkpoints.file_kinds import TABLE_FOOTER_SIZE, TABLE_MAGIC
 from tfgauge.checkpoints.structured_roles import OBJECT_GRAPH
 from tfgauge.shrink import object_graph, protos
@@ -35,7 +35,7 @@ Entry = tuple[bytes, bytes]  # a key and its value
 
 
 def _checksum(data: bytes) -> bytes:
-    return struct.pack("<I", masked_crc(crc_of(data)))
+    return struct.pack("<I", stored_crc_of(data))
 
 
 def _write_block(file: BinaryIO, entries: list[Entry]) -> bytes:

@@ -8,14 +8,15 @@ the layer's class.
 import contextlib
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from tfgauge.checkpoints import keras_config
 from tfgauge.checkpoints.hdf5_store import H5Store
 from tfgauge.checkpoints.keras_config import Settings
 from tfgauge.checkpoints.keras_shards import group_names, hdf5_files
 from tfgauge.checkpoints.store import Store, Tensor
-from tfgauge.keras_files.hdf5_weights import split_path
+from tfgauge.graphdef.names import without_number
+from tfgauge.keras_files.hdf5_weights import item_names, plain_name, split_path
 from tfgauge.sizes import keras_slots
 
 _STATISTICS = ["moving_mean", "moving_variance"]
@@ -44,22 +45,17 @@ _VARIABLES = {
 
 
 def _plain(path: str) -> str:
-    """The versions of Keras differ in where they put a class's underscores."""
-    return "/".join(split_path(path)).replace("_", "").lower()
+    return "/".join(map(plain_name, split_path(path)))
 
 
 def _add_layers(
     settings: Settings, path: str, found: dict[str, Settings]
 ) -> None:
-    """The layers of a model have the groups dense, dense_1, conv2d, dense_2."""
-    seen: Counter[str] = Counter()
-    for entry in settings.get("layers", []):
-        kind = entry["class_name"]
-        group = f"{path}layers/{kind}"
-        if seen[kind]:
-            group += f"_{seen[kind]}"
-        seen[kind] += 1
-        found[_plain(group)] = entry["config"]
+    entries = settings.get("layers", [])
+    names = item_names([entry["class_name"] for entry in entries])
+    for name, entry in zip(names, entries, strict=True):
+        group = f"{path}layers/{name}"
+        found[group] = entry["config"]
         _add_layers(entry["config"], f"{group}/", found)
 
 
@@ -83,7 +79,9 @@ def layers_without_weights(store: Store, config: Settings) -> list[str]:
     settings = {
         group: each
         for group, each in _settings_by_group(config).items()
-        if re.fullmatch(r"layers/(dense|embedding|conv[123]d)\d*", group)
+        if re.fullmatch(
+            r"layers/(dense|embedding|conv[123]d)", without_number(group)
+        )
     }
     names = [
         str(each.get("name"))
@@ -115,7 +113,7 @@ def _variable_names(
     kinds = [group[-1]] if is_in_list else [*group[-1:], layer_name]
     names: list[str] = []
     for kind in kinds:
-        kind = re.sub(r"_\d+$", "", kind.lstrip("_"))
+        kind = without_number(kind.lstrip("_"))
         for pattern, known in _VARIABLES.items():
             if not names and re.fullmatch(pattern, kind):
                 names = known

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfgauge.base import data_types
-from tfgauge.base.errors import NotRead, UserError, name_a_few, without_advice
+from tfgauge.base.errors import NotRead, UserError, name_a_few
 from tfgauge.checkpoints import locate, roles, run_folders
 from tfgauge.checkpoints.opening import open_store
 from tfgauge.checkpoints.store import Store, Tensor
@@ -185,9 +185,10 @@ def check(listing: Listing) -> CheckedFile:
 
 def unopened(path: str, error: UserError | OSError) -> CheckedFile:
     """The check of a checkpoint that ended in this error."""
-    problem = without_advice(error)
     if isinstance(error, OSError):
         problem = f"{path} could not be read: {error.strerror or error}"
+    else:
+        problem = error.cause.rstrip(".")
     checked: CheckedFile = {"path": path, "problems": [problem]}
     if isinstance(error, NotRead | OSError):
         checked["not_read"] = True

@@ -10,12 +10,12 @@ import re
 from collections import Counter
 
 from tfgauge.checkpoints.store import Store, Tensor
+from tfgauge.graphdef.names import without_numbers
 from tfgauge.sizes.listing import KERAS_FORMATS
 
 Pair = tuple[Tensor | None, Tensor | None]  # None where one lacks it
 
 _PLACE = re.compile(r"(^|/)(\d+|layer(_with_weights)?-\d+)(/|$)")
-_NUMBERING = re.compile(r"_\d+")
 _NUMBERED_MODEL = re.compile(r"^(sequential|functional|model)_\d+(?=/.*/)")
 
 
@@ -66,7 +66,7 @@ def _partners(old: Store, new: Store) -> dict[str, str]:
         before = _name_of(old.tensors[key])
         after = _name_of(new.tensors[key])
         are_named = before in old_labels and after in new_labels
-        are_alike = _NUMBERING.sub("", before) == _NUMBERING.sub("", after)
+        are_alike = without_numbers(before) == without_numbers(after)
         if not are_named or are_alike:
             partners[key] = key
     return partners

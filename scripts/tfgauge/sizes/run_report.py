@@ -5,7 +5,7 @@ import os
 from tfgauge.base import tables
 from tfgauge.base.errors import name_a_few
 from tfgauge.base.tables import Cell
-from tfgauge.base.units import show_share, show_size
+from tfgauge.base.units import show_size
 from tfgauge.checkpoints.roles import FOR_INFERENCE, ROLES
 from tfgauge.results.sizes_keys import CheckpointRow, RunResult, has_failed
 from tfgauge.sizes import verdicts
@@ -80,52 +80,16 @@ def _table(result: RunResult, form: str, top: int | None) -> str:
     return tables.render_dicts(table, form, left=("Checkpoint", "Check"))
 
 
-def _totals(result: RunResult, top: int | None) -> list[str]:
-    whole = result["disk_bytes"]
-    rest = whole - result["total_bytes"]
-    line = f"The folder {result['model']} holds {show_size(whole)}"
-    if rest > 0:
-        line += f", of which {show_size(rest)} is in other files"
-    lines = [f"{line}."]
-    if top and top < len(result["checkpoints"]):
-        lines.insert(0, f"The rows are of the last {top}.")
-    if state := result["bytes_by_role"].get("optimizer"):
-        lines.append(
-            f"Optimizer state is {show_share(state, whole)} of it. "
-            "--save_inference copies a checkpoint without that."
-        )
-    return lines
-
-
-def _verdict(result: RunResult, top: int | None) -> list[str]:
-    rows = result["checkpoints"]
-    failed = list(filter(has_failed, rows))
-    unread = [row["problems"][0] for row in rows if "not_read" in row]
-    if not failed and (unread or any("not_checked" in row for row in rows)):
-        return [
-            f"Check of {len(rows)} checkpoint(s): no fault, but not all "
-            "checked",
-            *verdicts.indented(unread, top),
-        ]
-    if not failed:
-        return [f"Check of {len(rows)} checkpoint(s): clean"]
-    first = failed[0]
-    at_step = "" if first["step"] is None else f" (step {first['step']})"
-    clean = [row for row in rows[: rows.index(first)] if not row["problems"]]
-    last_clean = clean[-1]["path"] if clean else "none"
-    return [
-        f"Check of {len(rows)} checkpoint(s): {len(failed)} failed",
-        f"It began in {first['path']}{at_step}:",
-        *verdicts.indented(first["problems"], top),
-        f"Last clean checkpoint before it: {last_clean}",
-    ]
-
-
 def report(result: RunResult, form: str, top: int | None, check: bool) -> str:
     table = _table(result, form, top)
     if form == "csv":
         return table
-    blocks = [table, tables.paragraph(_totals(result, top), form)]
+    blocks = [
+        table,
+        tables.paragraph(verdicts.of_sizes_in_run(result, top), form),
+    ]
     if check:
-        blocks.append(verdicts.framed(_verdict(result, top), form))
+        blocks.append(
+            verdicts.framed(verdicts.of_check_of_run(result, top), form)
+        )
     return "\n\n".join(blocks)

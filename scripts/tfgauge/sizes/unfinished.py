@@ -8,7 +8,8 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError, name_a_few
@@ -28,13 +29,15 @@ def _cut_graph(path: str) -> Iterator[str]:
         yield f"{path} is cut off or damaged"
 
 
-def _against_config(store: Store, text: bytes) -> Iterator[str]:
+def _against_config(store: Store, read: Callable[[], Any]) -> Iterator[str]:
     from tfgauge.sizes import keras_names  # which imports numpy
 
     try:
-        config = json.loads(text)
-    except (ValueError, RecursionError):
+        config = read()
+    except (json.JSONDecodeError, UnicodeError):
         yield f"The config of {store.path} is cut off or damaged"
+        return
+    if not isinstance(config, dict):
         return
     if missing := keras_names.layers_without_weights(store, config):
         yield f"{store.path} lacks the weights of {name_a_few(missing, 3)}"
@@ -69,14 +72,17 @@ def signs(store: Store) -> list[str]:
         found += _cut_graph(os.path.join(store.model_folder, "saved_model.pb"))
         config = os.path.join(store.model_folder, "config.json")
         if store.format == "HDF5" and files.is_file(config):
-            found += _against_config(store, files.read(config))
+            found += _against_config(
+                store, lambda: json.loads(files.read(config))
+            )
     elif store.format == "Keras archive":
         from tfgauge.checkpoints import archives  # zipfile is slow to import
 
         # A member that cannot be read is reported by its checksum.
         with contextlib.suppress(Damaged), archives.errors_as_damage():
-            text = archives.read(store.path, archives.CONFIG)
-            found += _against_config(store, text)
+            found += _against_config(
+                store, lambda: archives.config_of(store.path)
+            )
     elif store.format == "HDF5":
         found += _against_the_one_before(store)
     return found

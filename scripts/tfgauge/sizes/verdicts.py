@@ -1,9 +1,11 @@
-"""What a check or a diff found, in the few lines that end the report."""
+"""What a check or a diff found, in the lines of the report and the page."""
 
 from tfgauge.base import tables
 from tfgauge.base.errors import name_a_few
+from tfgauge.base.units import show_share, show_size
 from tfgauge.results.sizes_keys import (
     CheckedFile,
+    RunResult,
     SizesResult,
     TensorChange,
     has_failed,
@@ -29,7 +31,7 @@ def framed(lines: list[str], form: str) -> str:
     return "\n".join([_RULE, *lines, _RULE])
 
 
-def _outcome(entry: CheckedFile) -> str:
+def outcome(entry: CheckedFile) -> str:
     if entry["problems"]:
         return "failed" if has_failed(entry) else "not read"
     if "not_checked" in entry:
@@ -40,7 +42,7 @@ def _outcome(entry: CheckedFile) -> str:
 def of_check(checked: list[CheckedFile], top: int | None) -> list[str]:
     """`checked` has the newest checkpoint first."""
     newest, *older = checked
-    lines = [f"Check of {newest['path']}: {_outcome(newest)}"]
+    lines = [f"Check of {newest['path']}: {outcome(newest)}"]
     lines += indented(newest["problems"], top)
     if unknown := newest.get("not_checked"):
         names = name_a_few(unknown, min(top or 3, 3))
@@ -96,3 +98,44 @@ def of_diff(result: SizesResult) -> list[str]:
         how = describe_change(furthest)
         lines.append(f"Most changed: {title_of(furthest)} {how}".rstrip())
     return lines
+
+
+def of_sizes_in_run(result: RunResult, top: int | None) -> list[str]:
+    whole = result["disk_bytes"]
+    rest = whole - result["total_bytes"]
+    line = f"The folder {result['model']} holds {show_size(whole)}"
+    if rest > 0:
+        line += f", of which {show_size(rest)} is in other files"
+    lines = [f"{line}."]
+    if top and top < len(result["checkpoints"]):
+        lines.insert(0, f"The rows are of the last {top}.")
+    if state := result["bytes_by_role"].get("optimizer"):
+        lines.append(
+            f"Optimizer state is {show_share(state, whole)} of it. "
+            "--save_inference copies a checkpoint without that."
+        )
+    return lines
+
+
+def of_check_of_run(result: RunResult, top: int | None) -> list[str]:
+    rows = result["checkpoints"]
+    failed = list(filter(has_failed, rows))
+    unread = [row["problems"][0] for row in rows if "not_read" in row]
+    if not failed and (unread or any("not_checked" in row for row in rows)):
+        return [
+            f"Check of {len(rows)} checkpoint(s): no fault, but not all "
+            "checked",
+            *indented(unread, top),
+        ]
+    if not failed:
+        return [f"Check of {len(rows)} checkpoint(s): clean"]
+    first = failed[0]
+    at_step = "" if first["step"] is None else f" (step {first['step']})"
+    clean = [row for row in rows[: rows.index(first)] if not row["problems"]]
+    last_clean = clean[-1]["path"] if clean else "none"
+    return [
+        f"Check of {len(rows)} checkpoint(s): {len(failed)} failed",
+        f"It began in {first['path']}{at_step}:",
+        *indented(first["problems"], top),
+        f"Last clean checkpoint before it: {last_clean}",
+    ]

@@ -7,10 +7,9 @@ since a fork would not inherit them.
 import gc
 import importlib
 
-from tfgauge.base import tf_logs
+from tfgauge.base import tf_logs, tf_private
 
 tf_logs.import_tensorflow()
 importlib.import_module("numpy.random")
-_kernels = importlib.import_module("tensorflow.python.framework.kernels")
-_kernels.get_registered_kernels_for_op("NoOp")  # builds the kernel registry
+tf_private.kernels_of("NoOp")  # builds the kernel registry
 gc.freeze()  # or each worker's collector would copy all of TensorFlow's pages

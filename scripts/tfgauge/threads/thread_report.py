@@ -5,14 +5,11 @@ from typing import cast
 
 from tfgauge.base import tables
 from tfgauge.base.tables import Cell
-from tfgauge.base.units import show_known_size
-from tfgauge.results import threads_keys
-from tfgauge.results.completeness import Completeness
 from tfgauge.results.threads_keys import (
     SettingRow,
     ThreadsResult,
-    setting_label,
 )
+from tfgauge.threads import thread_findings
 
 # The key in a row for each column.
 _COLUMNS = {
@@ -123,40 +120,15 @@ def _lines_to_paste(best: SettingRow, is_lite: bool) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _verdict(result: ThreadsResult) -> list[str]:
-    if threads_keys.has_no_winner(result):
-        return [threads_keys.NO_WINNER]
-    best = result["best"]
-    if best is None:
-        if result["max_p99_ms"]:
-            return [f"No setting has a p99 within {result['max_p99_ms']:g} ms."]
-        return []
-    if len(result["results"]) == 1 and not result["tuned"]:
-        return [
-            f"Load {best['load_ms']:.0f} ms, first run "
-            f"{best['first_run_ms']:.1f} ms, peak RSS "
-            f"{show_known_size(best['peak_rss_bytes'])}."
-        ]
-    title = "Best of those tried" if result.get("cut_short") else "Best"
-    lines = [f"{title} for {result['objective']}: {setting_label(best)}."]
-    if ties := sum(row["tie"] for row in result["results"]):
-        lines.append(
-            f"It is a tie among {ties} settings, within 5%; this one has the "
-            "fewest threads."
-        )
-    lines += threads_keys.what_is_undecided(result)
-    if result["tuned"]:
-        lines.append(threads_keys.what_tuning_found(result))
-    return [*lines, "", *_lines_to_paste(best, is_lite="runtime" in result)]
-
-
 def report(heading: str, result: ThreadsResult, form: str) -> str:
     blocks = []
     if form == "text":
         blocks += [heading, _original_lines(result)]
     blocks.append(_table(result, form))
-    if form != "csv" and not Completeness.of(result).time:
-        blocks.append("The figures are partial: stand-ins ran for some layers.")
-    if form != "csv" and (verdict := _verdict(result)):
-        blocks.append("\n".join(verdict))
+    if form != "csv":
+        blocks += thread_findings.caveats(result)
+        blocks.append("\n".join(thread_findings.findings(result)))
+        if result["best"] and thread_findings.recommends(result):
+            lines = _lines_to_paste(result["best"], is_lite="runtime" in result)
+            blocks.append("\n".join(lines))
     return "\n\n".join(blocks)

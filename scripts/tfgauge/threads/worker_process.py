@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 from tfgauge import common
-from tfgauge.base import devices, machine, processes, tf_logs
+from tfgauge.base import devices, machine, processes, tf_logs, tf_private
 from tfgauge.base.errors import CannotRunError, UserError, first_line
 from tfgauge.core import description, timing
 from tfgauge.core.timing import Runnable
@@ -78,7 +78,6 @@ def _start_pools(setting: Setting) -> dict[str, int] | None:
 
 def _ignored_variables(env: Environment) -> Iterator[str]:
     """Warnings about the variables that this TensorFlow build ignores."""
-    from tensorflow.python.util import _pywrap_util_port
 
     libraries = machine.read_system_file("/proc/self/maps")
     has_openmp = "libiomp" in libraries or "libomp" in libraries
@@ -88,7 +87,7 @@ def _ignored_variables(env: Environment) -> Iterator[str]:
             yield f"This TensorFlow build has no OpenMP, and ignores {name}."
         if name == "TF_ENABLE_ONEDNN_OPTS":
             wanted = value.lower() in ("1", "true")
-            if wanted != _pywrap_util_port.IsMklEnabled():
+            if wanted != tf_private.is_onednn_on():
                 yield f"This TensorFlow build ignores {name}={value}."
 
 
@@ -160,7 +159,7 @@ def _serve(parent: Connection, plan: Plan, setting: Setting) -> None:
     try:
         job = common.load(asked).plan(asked)
     except (UserError, OSError) as error:  # no other setting would do better
-        parent.send(UserError(str(error)))
+        parent.send(error)
         return
     try:
         runner = job.start()

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tfgauge.base import tf_private
 from tfgauge.base.shapes import FREE
 from tfgauge.graphdef.nodes import Node, declared_dtype, declared_shape
 
 
 def _empty_variable(shape: Any, dtype: Any, name: str | None) -> Any:
-    from tensorflow.python.ops import resource_variable_ops
 
-    return resource_variable_ops.UninitializedVariable(
+    return tf_private.UninitializedVariable(
         shape=shape, dtype=dtype, name=name, trainable=True
     )
 
@@ -42,7 +42,6 @@ def for_node(node: Node) -> Any:
 def _new_slot(given: dict[str, Any]) -> Any:
     """An optimizer's scalars are real variables, and the others empty."""
     import tensorflow as tf
-    from tensorflow.python.ops import resource_variable_ops
 
     value = given["initial_value"]
     name = given.get("name")
@@ -56,7 +55,7 @@ def _new_slot(given: dict[str, Any]) -> Any:
             dtype = value.dtype
         if shape.rank:
             return _empty_variable(shape, tf.as_dtype(dtype), name)
-        return resource_variable_ops.ResourceVariable(value, name=name)
+        return tf_private.ResourceVariable(value, name=name)
 
 
 @contextlib.contextmanager

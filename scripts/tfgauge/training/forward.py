@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Container
 from typing import Any
 
+from tfgauge.base import tf_private
 from tfgauge.base.errors import UserError
 from tfgauge.base.shapes import FREE
 from tfgauge.base.wording import worded
@@ -120,13 +121,10 @@ def added_losses(job: GraphJob, flat: FlatGraph) -> list[str]:
 
 def _load_functions(graph: GraphDef) -> dict[str, Any]:
     """As tf.saved_model.load does, which gives each its gradient."""
-    from tensorflow.python.saved_model import function_deserialization
 
     library = type(graph.library)()
     library.CopyFrom(graph.library)
-    loaded: dict[str, Any] = function_deserialization.load_function_def_library(
-        library
-    )
+    loaded: dict[str, Any] = tf_private.load_functions(library)
     return loaded
 
 
