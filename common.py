@@ -196,7 +196,7 @@ def _load_graph(
         )
     _start_tensorflow(asked)
     code = user_code.load(asked.imports, asked.allow_code)
-    options = loading.Options(asked, code, weights_path)
+    options = loading.KerasOptions(asked, code, weights_path)
     if kind is FileKind.PROTO:
         return graph_files.load(str(thing), asked.tags, asked.train)
     if kind:

@@ -143,7 +143,7 @@ def examine(path: str) -> tuple[SizesResult, int]:
     if FLAGS.check and locate.is_folder(path):
         from tfgauge.sizes import folder_check
 
-        listed, checked = folder_check.check(path, selection())
+        listed, checked = folder_check.check_folder(path, selection())
     else:
         listed = list_tensors(run_folders.find_weights(path, notes), path)
         if FLAGS.check or FLAGS.stats:
@@ -222,7 +222,7 @@ def save_inference(path: str) -> int:
     result = make_result(listed, path, notes, problems)
     result["saved"] = copying.save(listed.store, target)
     lines = sizes_report.source_lines(result)
-    lines += copy_report.lines(listed.store, result["saved"], FLAGS.top)
+    lines += copy_report.report_lines(listed.store, result["saved"], FLAGS.top)
     json_files.emit(result, tables.paragraph(lines, FLAGS.format), FLAGS.json)
     return cli.DONE
 

@@ -132,7 +132,9 @@ def compare_models(
         schedule = interleaving.Schedule(
             FLAGS.warmup, FLAGS.steps, FLAGS.max_seconds
         )
-        rows.append(two_models.time(old.job, new.job, latency_budget, schedule))
+        rows.append(
+            two_models.time_in_turns(old.job, new.job, latency_budget, schedule)
+        )
     result = gate.compare(old.figures, new.figures, rows, FLAGS.strict)
     report = compare_report.report(result, FLAGS.format, FLAGS.top)
     for path, side in zip(paths, [old, new], strict=True):

@@ -26,7 +26,12 @@ try:
     from tfgauge.base import cli, console, outputs
     from tfgauge.base.errors import UserError, name_a_few
     from tfgauge.base.units import show_size
-    from tfgauge.page.subjects import Entry, Subject, section_of, subjects_of
+    from tfgauge.page.subjects import (
+        ResultFile,
+        Subject,
+        section_of,
+        subjects_of,
+    )
     from tfgauge.results import json_files
 except ImportError as missing:
     if __name__ != "__main__":
@@ -68,10 +73,10 @@ flags.DEFINE_string(
 )
 
 
-def read_entry(path: str) -> Entry:
+def read_entry(path: str) -> ResultFile:
     result = json_files.load_result(path, may_be_several=True)
     with json_files.reading(path):
-        return Entry(path, result, section_of(result))
+        return ResultFile(path, result, section_of(result))
 
 
 def page_file(name: str) -> str:

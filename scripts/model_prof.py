@@ -206,7 +206,9 @@ def profile_one(asked: ParsedRequest) -> int:
         )
 
     result = profiling.result_of(counted, settings())
-    recorded_runs.write(counted.run_meta, FLAGS.timeline, FLAGS.save_run_meta)
+    recorded_runs.write_run(
+        counted.run_meta, FLAGS.timeline, FLAGS.save_run_meta
+    )
     report(counted, result, view_flags.texts(counted.table, views))
     return status_of(result)
 
@@ -231,7 +233,7 @@ def tabulate(paths: list[str], asked: ParsedRequest) -> int:
     rows = variations.count_all(
         asked,
         paths,
-        variations.parse(FLAGS.vary, asked),
+        variations.parse_sizes(FLAGS.vary, asked),
         settings(),
         wants_timing(),
         describe=lambda error: cli.message_of(error, FLAGS),
@@ -248,7 +250,7 @@ def tabulate(paths: list[str], asked: ParsedRequest) -> int:
 def profile(paths: list[str]) -> int:
     paths = list(dict.fromkeys(filter(None, [*paths, FLAGS.meta])))
     request = model_flags.read_request(FLAGS, paths[:1])
-    groups.check(FLAGS.group)
+    groups.check_groups(FLAGS.group)
     if wants_timing() and FLAGS.static and not FLAGS.run_meta:
         raise UserError(
             "--static never runs, so it has no time or memory to show."

@@ -210,7 +210,7 @@ def make_plan(paths: list[str]) -> Plan:
 
 
 def bench(paths: list[str]) -> int:
-    axes = axis_flags.read(FLAGS)
+    axes = axis_flags.read_axes(FLAGS)
     plan = make_plan(paths)
     if FLAGS.dump_timeline:
         outputs.check(TIMELINE, outputs.TIMELINE)

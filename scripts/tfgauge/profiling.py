@@ -131,7 +131,7 @@ def _check(settings: Settings, timed: bool) -> None:
     arguments.whole_number("depth", settings.depth, least=1)
     arguments.whole_number("steps", settings.steps, least=1)
     arguments.whole_number("warmup", settings.warmup, least=0)
-    groups.check(settings.group)
+    groups.check_groups(settings.group)
     if settings.static and timed:
         raise UserError(
             worded("{--static} never runs, so it has no time to show.")

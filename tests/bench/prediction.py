@@ -19,7 +19,7 @@ from tfgauge.core import timing
 from tfgauge.core.request import Request
 from tfgauge.cost import prediction
 from tfgauge.kernels import device_files
-from tfgauge.kernels.kernel_timing import Probe
+from tfgauge.kernels.kernel_timing import DriftProbe
 from tfgauge.memory import simulation
 from tfgauge.run import traces
 from tfgauge.run.session import Runner
@@ -51,7 +51,7 @@ def calibrate():
 def try_case(name, model, batch, device):
     job = common.prepare(model, Request(batch_size=batch)).as_it_runs()
     table = job.count_as_it_runs(static=False)
-    probe = Probe(CONFIG)
+    probe = DriftProbe(CONFIG)
     samples_ms = []
     with Runner(job, CONFIG) as runner:
 

@@ -10,7 +10,7 @@ import pytest
 from support import networks
 from support.tools import STORED, STORED_TOOLS, error, result, run, stored
 from tfgauge.compare import causes
-from tfgauge.compare.figures import Part
+from tfgauge.compare.figures import Component
 
 
 def gate(old, new, *budgets):
@@ -50,11 +50,11 @@ def test_ten_percent_exactly_and_its_cause():
 
 def test_an_inserted_layer_is_the_only_one_blamed():
     old = [
-        Part(name, {"macs": macs})
+        Component(name, {"macs": macs})
         for name, macs in [("m/dense", 1), ("m/dense_1", 2), ("m/dense_2", 3)]
     ]
     new = [
-        Part(f"m_1/dense_{8 + i}", {"macs": macs})
+        Component(f"m_1/dense_{8 + i}", {"macs": macs})
         for i, macs in enumerate([1, 7, 2, 3])
     ]
     pairs = [

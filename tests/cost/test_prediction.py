@@ -110,7 +110,7 @@ def machine(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "cache")
     monkeypatch.setattr(calibration, "measure", measure)
     monkeypatch.setattr(
-        kernel_timing.Probe,
+        kernel_timing.DriftProbe,
         "sample",
         lambda probe, seconds=0: probe.samples_us.append(Machine.probe_us),
     )
@@ -155,7 +155,7 @@ def test_a_calibration_under_load_is_not_kept(machine, sign, value, attempts):
 def test_a_disturbed_timing_is_taken_again(monkeypatch):
     verdicts = iter([True, True, False])
     monkeypatch.setattr(load.Window, "was_busy", lambda *_: next(verdicts))
-    timer = kernel_timing.Timer(config=None, needed_cores=2)
+    timer = kernel_timing.KernelTimer(config=None, needed_cores=2)
     assert timer.when_quiet(iter([900, 800, 100]).__next__) == 100
     assert not timer.was_busy
 

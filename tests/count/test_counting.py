@@ -21,7 +21,7 @@ from tfgauge import common
 from tfgauge.core.request import Request
 from tfgauge.count import counting
 from tfgauge.run import traces
-from tfgauge.run.session import Runner, trace_turn_by_turn
+from tfgauge.run.session import Runner, trace_in_order
 
 
 def random_step(rng, x, depth=0):
@@ -93,7 +93,7 @@ def test_shapes_and_trace_agree_and_flattening_keeps_the_values(seed):
     config = common.session_config(request, rewrite=False)
     static = counting.count(job)
     traced = counting.count(
-        job, functools.partial(trace_turn_by_turn, job, config), trace_all=True
+        job, functools.partial(trace_in_order, job, config), trace_all=True
     )
     assert not static.uncounted
     for a, b in zip(static.needed, traced.needed, strict=True):

@@ -30,7 +30,7 @@ def test_live_function_and_saved_model(seed):
     job = job_of(program.call.get_concrete_function(), request)
     config = common.session_config(request, rewrite=False)
     table = counting.count(
-        job, functools.partial(session.trace_turn_by_turn, job, config)
+        job, functools.partial(session.trace_in_order, job, config)
     )
     assert (table.totals()["macs"], table.uncounted) == (program.macs, [])
 

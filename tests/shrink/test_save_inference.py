@@ -314,7 +314,7 @@ def test_a_damaged_source_is_refused():
 
 def test_a_copy_that_reads_back_wrong_is_not_kept(monkeypatch):
     tf1_run("./model")
-    write = bundle_writer.write
+    write = bundle_writer.write_bundle
 
     def write_badly(source, dropped, prefix):
         write(source, dropped, prefix)

@@ -14,7 +14,7 @@ def hide_gpus() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
-def chosen(cpu_only: bool) -> str:
+def chosen_device(cpu_only: bool) -> str:
     """'CPU', or the GPU that a session puts its ops on, as 'GPU (its name)'."""
     if cpu_only:
         return CPU
@@ -35,7 +35,7 @@ def is_gpu(device: str) -> bool:
     return device.startswith("GPU")
 
 
-def full_name(device: str) -> str:
+def full_device_name(device: str) -> str:
     """The device as a graph names it."""
     kind = "GPU" if is_gpu(device) else "CPU"
     return f"/job:localhost/replica:0/task:0/device:{kind}:0"

@@ -104,7 +104,7 @@ def _until_one_crashes(
     return [*results, Crash(signal.Signals(-status).name)]
 
 
-def run_each(
+def run_each_isolated(
     tasks: Sequence[Callable[[], T]], patience: float
 ) -> list[T | Crash]:
     """What each returns, or how it crashed. An exception is passed on. One
@@ -118,5 +118,5 @@ def run_each(
     return results
 
 
-def run(task: Callable[[], T], patience: float) -> T | Crash:
-    return run_each([task], patience)[0]
+def run_isolated(task: Callable[[], T], patience: float) -> T | Crash:
+    return run_each_isolated([task], patience)[0]

@@ -225,15 +225,15 @@ def _survey(path: str, member: str | None, reads_attributes: bool) -> Contents:
     return survey.contents
 
 
-def read(path: str, member: str | None = None) -> Contents:
+def read_contents(path: str, member: str | None = None) -> Contents:
     """Raises Damaged if not even its arrays can be listed."""
     survey = functools.partial(_survey, path, member)
-    whole = isolation.run(lambda: survey(True), _PATIENCE_SECONDS)
+    whole = isolation.run_isolated(lambda: survey(True), _PATIENCE_SECONDS)
     if isinstance(whole, Contents):
         return whole
     if whole.was_killed:
         raise NotRead(f"The reader of {path} {whole.verb}.")
-    arrays = isolation.run(lambda: survey(False), _PATIENCE_SECONDS)
+    arrays = isolation.run_isolated(lambda: survey(False), _PATIENCE_SECONDS)
     if isinstance(arrays, isolation.Crash):
         raise Damaged(f"the HDF5 library {arrays.verb} on it")
     arrays.damage.append(

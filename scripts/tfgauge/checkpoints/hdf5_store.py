@@ -27,7 +27,7 @@ class H5Store(Store):
     def __init__(self, path: str, zipped: bool) -> None:
         super().__init__(path, "Keras archive" if zipped else "HDF5", [path])
         self._member = archives.WEIGHTS if zipped else None
-        contents = hdf5_contents.read(path, self._member)
+        contents = hdf5_contents.read_contents(path, self._member)
         self.groups = contents.groups
         self.damage = contents.damage
         self.is_of_keras = contents.is_of_keras

@@ -10,7 +10,7 @@ from tfgauge.checkpoints.store import Store
 Settings = dict[str, Any]
 
 
-def read(store: Store) -> Settings:
+def config_of_store(store: Store) -> Settings:
     """Empty for any other format, and if it is damaged."""
     if store.format != "Keras archive":
         return {}
@@ -20,7 +20,7 @@ def read(store: Store) -> Settings:
     return {}
 
 
-def optimizer_of(config: Settings, group: str) -> Settings:
+def optimizer_in_config(config: Settings, group: str) -> Settings:
     """The settings of the optimizer whose variables are in this group, with its
     `class_name`. Only the one that the model was compiled with has any."""
     if group not in ("optimizer", "optimizer/inner_optimizer"):

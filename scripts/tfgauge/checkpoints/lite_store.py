@@ -24,7 +24,7 @@ class LiteStore(Store):
     def __init__(self, path: str) -> None:
         super().__init__(path, "TFLite", [path])
         self.file = reading.read(path)
-        self.constants: dict[str, contents.Tensor] = {}
+        self.constants: dict[str, contents.LiteTensor] = {}
         self._names: dict[Span, str] = {}
         self._without_data: list[str] = []
         for subgraph in self.file.subgraphs:
@@ -39,7 +39,7 @@ class LiteStore(Store):
         self.not_decoded.update(self._without_data)
         self._add_other_parts()
 
-    def _add_tensor(self, tensor: contents.Tensor, is_weight: bool) -> None:
+    def _add_tensor(self, tensor: contents.LiteTensor, is_weight: bool) -> None:
         if not tensor.data.size:
             if tensor.is_constant and tensor.size:
                 self._without_data.append(tensor.name)

@@ -29,7 +29,7 @@ def _read_array_file(path: str, kind: FileKind) -> Store:
     if kind is FileKind.KERAS_JSON:
         from tfgauge.checkpoints import tfjs_store
 
-        if store := tfjs_store.open_model(path):
+        if store := tfjs_store.open_tfjs_model(path):
             return store
         raise NotRead(
             f"{path} is a model's architecture, with no weights. Pass a file "

@@ -143,7 +143,7 @@ def _stored_steps(paths: list[str]) -> dict[str, int | None]:
     from tfgauge.base import isolation
 
     tasks = [functools.partial(_stored_step, path) for path in paths]
-    found = isolation.run_each(tasks, PATIENCE_SECONDS)
+    found = isolation.run_each_isolated(tasks, PATIENCE_SECONDS)
     return {
         path: step if isinstance(step, int) else None
         for path, step in zip(paths, found, strict=True)
@@ -157,7 +157,7 @@ def _holds_bare_arrays(path: str) -> bool:
     from tfgauge.checkpoints import hdf5_contents  # which imports h5py
 
     with contextlib.suppress(UserError, Damaged, OSError):
-        return not hdf5_contents.read(path).is_of_keras
+        return not hdf5_contents.read_contents(path).is_of_keras
     return False
 
 
@@ -186,7 +186,7 @@ def in_order(folder: str, paths: list[str]) -> dict[str, int | None]:
         if (original := path.removesuffix(BACKUP_SUFFIX)) != path
         and original in paths
     }
-    named = steps.by_name(folder, [p for p in paths if p not in backups])
+    named = steps.steps_by_name(folder, [p for p in paths if p not in backups])
     stored = _stored_steps([path for path in paths if path not in named])
     others = _not_checkpoints(paths, named)
 
@@ -214,7 +214,7 @@ def predecessor(path: str) -> str | None:
         for each in locate.array_files_in(folder)
         if steps.series_of(each, folder) == series
     ]
-    step_of = steps.by_name(folder, alike)
+    step_of = steps.steps_by_name(folder, alike)
     earlier = [p for p in step_of if step_of[p] < step_of.get(path, 0)]
     return max(earlier, key=lambda each: step_of[each], default=None)
 
@@ -249,7 +249,7 @@ def rivals(folder: str, first: str, ordered: list[str]) -> list[str]:
     """Others that may be where the run really stands: the last in order, and
     the last to be written, unless its name shows it to be an earlier step."""
     series = steps.series_of(first, folder)
-    others = _not_checkpoints(ordered, steps.by_name(folder, ordered))
+    others = _not_checkpoints(ordered, steps.steps_by_name(folder, ordered))
     unrelated = [
         path
         for path in ordered

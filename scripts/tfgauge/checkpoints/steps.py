@@ -48,7 +48,7 @@ def _steps_of_series(stems: list[str]) -> list[int] | None:
     return None
 
 
-def by_name(folder: str, paths: list[str]) -> dict[str, int]:
+def steps_by_name(folder: str, paths: list[str]) -> dict[str, int]:
     """The step of each path in a folder whose name gives one."""
     series = defaultdict(list)
     for path in paths:

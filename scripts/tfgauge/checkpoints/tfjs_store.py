@@ -15,7 +15,7 @@ from tfgauge.checkpoints.store import Store
 Entry = dict[str, Any]  # of the manifest
 
 
-class _Place(NamedTuple):
+class _PlaceInShards(NamedTuple):
     entry: Entry
     shards: list[str]  # which are one run of bytes, cut anywhere
     start: int
@@ -42,7 +42,7 @@ class TfjsStore(Store):
     def __init__(self, path: str, manifest: list[Entry]) -> None:
         super().__init__(path, "TF.js", [path])
         self.other_parts["config"] = self.disk_bytes
-        self._places: dict[str, _Place] = {}
+        self._places: dict[str, _PlaceInShards] = {}
         for group in manifest:
             self._add_group(group)
 
@@ -56,7 +56,7 @@ class TfjsStore(Store):
             dtype = _stored_dtype(entry)
             size = math.prod(entry["shape"]) * dtype.itemsize
             self.add(name, dtype.name, entry["shape"], size)
-            self._places[name] = _Place(entry, shards, start)
+            self._places[name] = _PlaceInShards(entry, shards, start)
             start += size
             if start > stored and not self.why_absent:
                 self.cut_off.add(name)
@@ -77,7 +77,7 @@ class TfjsStore(Store):
         return array.reshape(entry["shape"]).astype(entry["dtype"])
 
 
-def open_model(path: str) -> TfjsStore | None:
+def open_tfjs_model(path: str) -> TfjsStore | None:
     """None for JSON that is only an architecture."""
     config = read_json(path)
     if not isinstance(config, dict) or not config.get("weightsManifest"):

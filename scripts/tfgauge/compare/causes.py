@@ -9,12 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypedDict, cast
 
-from tfgauge.compare.figures import COUNTS, Part
+from tfgauge.compare.figures import COUNTS, Component
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
 
-Pair = tuple[Part | None, Part | None]  # old and new; None where one lacks it
+Pair = tuple[
+    Component | None, Component | None
+]  # old and new; None where one lacks it
 
 _NUMBERING = re.compile(r"(?:[_-]\d+)+(?=[/:]|$)")
 _MANY_PARTS = 2000  # above this, difflib uses its faster heuristic
@@ -33,7 +35,7 @@ class Cause(TypedDict):
     bytes: NotRequired[int]
 
 
-def _order_made(part: Part) -> list[list[int]]:
+def _order_made(part: Component) -> list[list[int]]:
     """A sort key for dense, dense_1, ..., dense_10, in each scope."""
     numbers = []
     for scope in part.name.split("/"):
@@ -44,8 +46,8 @@ def _order_made(part: Part) -> list[list[int]]:
 
 
 def _by_bare_name(
-    parts: list[Part], without_model: bool = False
-) -> dict[str, list[Part]]:
+    parts: list[Component], without_model: bool = False
+) -> dict[str, list[Component]]:
     groups = defaultdict(list)
     for part in sorted(parts, key=_order_made):
         name = part.name.split("/", 1)[-1] if without_model else part.name
@@ -53,7 +55,7 @@ def _by_bare_name(
     return groups
 
 
-def _align(old: list[Part], new: list[Part]) -> Iterator[Pair]:
+def _align(old: list[Component], new: list[Component]) -> Iterator[Pair]:
     """Parts with the same figures are aligned first, and the rest in order."""
     if len(old) == len(new):
         yield from zip(old, new, strict=True)
@@ -69,7 +71,7 @@ def _align(old: list[Part], new: list[Part]) -> Iterator[Pair]:
         )
 
 
-def pair_up(old: list[Part], new: list[Part]) -> Iterator[Pair]:
+def pair_up(old: list[Component], new: list[Component]) -> Iterator[Pair]:
     """Pair the parts whose names differ only by their numbers, or by the
     model's own scope, which an export's names have and a Keras file's lack."""
     choices = [
@@ -84,7 +86,7 @@ def pair_up(old: list[Part], new: list[Part]) -> Iterator[Pair]:
         yield from _align(old_groups.get(name, []), new_groups.get(name, []))
 
 
-def _cause(old: Part | None, new: Part | None) -> Cause:
+def _cause(old: Component | None, new: Component | None) -> Cause:
     named = new or old
     assert named is not None
     kind = "changed"
@@ -111,18 +113,20 @@ def changes_of(cause: Cause) -> dict[str, int]:
     }
 
 
-def _with_metrics_of(others: list[Part], parts: list[Part]) -> list[Part]:
+def _with_metrics_of(
+    others: list[Component], parts: list[Component]
+) -> list[Component]:
     """One result may have non-zero counts, and the other not."""
     if not others:
         return parts
     shared = others[0].amounts.keys()
     return [
-        Part(name, {key: amounts[key] for key in amounts if key in shared})
+        Component(name, {key: amounts[key] for key in amounts if key in shared})
         for name, amounts in parts
     ]
 
 
-def find_causes(old: list[Part], new: list[Part]) -> list[Cause]:
+def find_causes(old: list[Component], new: list[Component]) -> list[Cause]:
     """The parts that differ, largest change first."""
 
     def sizes(cause: Cause) -> list[int]:

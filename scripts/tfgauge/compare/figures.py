@@ -27,7 +27,7 @@ COUNTS = (
 WEIGHT_COUNTS = ("params", "trainable_params", "nonzero_params", "bytes")
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     """A layer, an op or a tensor."""
 
     name: str
@@ -46,7 +46,7 @@ class Figures:
     complete: Completeness
     counts: dict[str, int] = field(default_factory=dict)  # by metric
     timings: dict[str, Samples] = field(default_factory=dict)  # by title
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Component] = field(default_factory=list)
     inputs: dict[str, Shape] = field(default_factory=dict)
     batch_is_a_setting: bool = False  # so the inputs' first sizes do not matter
     output_count: int = 0
@@ -60,14 +60,14 @@ class Figures:
 
 def _parts(
     rows: Sequence[Mapping[str, object]], metrics: list[str]
-) -> list[Part]:
+) -> list[Component]:
     parts = []
     for row in rows:
         amounts = {metric: cast(int, row.get(metric, 0)) for metric in metrics}
         name = row["name"]
         if not isinstance(name, str):
             raise TypeError(f"{name} is no name")
-        parts.append(Part(name, amounts))
+        parts.append(Component(name, amounts))
     return parts
 
 

@@ -34,7 +34,7 @@ def count(
     return Side(job, figures, counted.table.warnings())
 
 
-def time(
+def time_in_turns(
     old: Job, new: Job, budget: Budget | None, schedule: Schedule
 ) -> MetricRow:
     def is_decided(timing: PairedTiming) -> bool:

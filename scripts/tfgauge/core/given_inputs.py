@@ -129,7 +129,7 @@ def with_names(
     ]
 
 
-def collect(
+def collect_given(
     feeds: Mapping[str, str],
     values: Mapping[str, str],
     examples: Sequence[Example],

@@ -22,7 +22,7 @@ USUAL_STEPS = 50
 _PROBE_SIZE = 512
 
 
-class OpTimes(NamedTuple):
+class TypicalRun(NamedTuple):
     """Of a typical traced run."""
 
     milliseconds: float
@@ -52,7 +52,7 @@ class Runnable(ABC):
     def for_another_client(self) -> "Runnable":
         """What a second thread can run while this one does."""
 
-    def time_ops(self, table: Table, runs: int | None) -> OpTimes | None:
+    def time_ops(self, table: Table, runs: int | None) -> TypicalRun | None:
         """Trace a few runs, and charge each op's time to the table. None if its
         runtime does not tell."""
         return None

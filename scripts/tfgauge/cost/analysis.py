@@ -134,7 +134,7 @@ def _warnings_about_dtypes(table: Table, predicted: Prediction) -> list[str]:
     ]
 
 
-def analyse(
+def analyse_ops(
     job: GraphJob,
     table: Table,
     device: Device | None,

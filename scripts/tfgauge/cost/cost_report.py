@@ -177,7 +177,7 @@ def rewrite(result: CostResult) -> str:
 
 def peak(result: CostResult, top: int | None) -> str:
     peak_bytes = result["peak_bytes"]
-    device = devices.full_name(result["machine"]["device"])
+    device = devices.full_device_name(result["machine"]["device"])
     lines = [f"Peak usage for device {device}: {peak_bytes} bytes"]
     for tensor in result["live_at_peak"][:top]:
         lines.append(

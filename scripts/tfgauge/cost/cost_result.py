@@ -15,7 +15,7 @@ from tfgauge.results.cost_keys import CostResult, GraphCost, PeakMemory
 
 
 @dataclasses.dataclass
-class Measurement:
+class GraphTimes:
     """With --static, there is none of it."""
 
     latency: Timing | None = None  # of the rewritten graph
@@ -45,10 +45,12 @@ def make_result(
     job: GraphJob,
     table: Table,
     device: Device | None,
-    measured: Measurement,
+    measured: GraphTimes,
 ) -> CostResult:
     """`job` is `original` as Grappler rewrote it."""
-    figures, gaps = analysis.analyse(job, table, device, measured.rewritten_ms)
+    figures, gaps = analysis.analyse_ops(
+        job, table, device, measured.rewritten_ms
+    )
     return {
         **new_result("cost_analysis", job.model.path, gaps, job.device),
         **description.computation(job),
@@ -70,7 +72,7 @@ def add_peak(
     peak: PeakMemory,
     job: GraphJob,
     table: Table,
-    measured: Measurement,
+    measured: GraphTimes,
 ) -> None:
     result.update(peak)
     result["allocator_peak_bytes"] = measured.allocator_peak

@@ -12,13 +12,13 @@ from tfgauge.core.request import ParsedRequest
 from tfgauge.core.table import Table
 from tfgauge.core.timing import ConfigProto
 from tfgauge.cost import cost_result
-from tfgauge.cost.cost_result import Measurement
+from tfgauge.cost.cost_result import GraphTimes
 from tfgauge.count import op_times
 from tfgauge.graph import grappler
 from tfgauge.graph.backend import SessionJob
 from tfgauge.kernels import calibration, device_choice, device_files
 from tfgauge.kernels.device_files import Device
-from tfgauge.kernels.kernel_timing import Probe
+from tfgauge.kernels.kernel_timing import DriftProbe
 from tfgauge.memory import simulation
 from tfgauge.results.cost_keys import CostResult, PeakMemory
 from tfgauge.run import safety, traces
@@ -43,7 +43,7 @@ class CostSettings:
 class Analysed(NamedTuple):
     job: SessionJob  # as it runs
     table: Table
-    measured: Measurement
+    measured: GraphTimes
     peak: PeakMemory | None
     result: CostResult
 
@@ -83,7 +83,9 @@ def is_for_a_cpu(settings: CostSettings, cpu_only: bool) -> bool:
     about = device_files.load(settings.device)["machine"]
     if not devices.is_gpu(about["device"]):
         return True
-    if not settings.static and not devices.is_gpu(devices.chosen(cpu_only)):
+    if not settings.static and not devices.is_gpu(
+        devices.chosen_device(cpu_only)
+    ):
         raise UserError(
             f"{settings.device} is of a GPU, and this run would be on the CPU. "
             "Pass --static to predict without measuring."
@@ -115,8 +117,8 @@ def _measure(
     job: SessionJob,
     table: Table,
     settings: CostSettings,
-    probe: Probe | None,
-) -> Measurement:
+    probe: DriftProbe | None,
+) -> GraphTimes:
     """Time both graphs, and charge the times of its ops to the table."""
     warmup = settings.warmup
     steps = settings.steps
@@ -133,7 +135,7 @@ def _measure(
         )
     op_times.charge(table, job, runs)
     fullest = max(runs, key=lambda run: traces.allocator_peak(run, job.device))
-    return Measurement(
+    return GraphTimes(
         latency,
         original_ms=timing.median_ratio(*samples_ms) * latency["median"],
         allocator_peak=traces.allocator_peak(fullest, job.device),
@@ -151,8 +153,8 @@ def analyse(original: SessionJob, settings: CostSettings) -> Analysed:
     device = find_device(asked, settings, notes)
     probe = None
     if device and not settings.device:  # it is this machine's
-        probe = Probe(_calibration_config(asked))
-    measured = Measurement()
+        probe = DriftProbe(_calibration_config(asked))
+    measured = GraphTimes()
     if not settings.static:
         measured = _measure(original, job, table, settings, probe)
     drift = None

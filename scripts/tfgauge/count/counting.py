@@ -114,7 +114,7 @@ def count(
     count from the trace, to check the one way by the other.
     """
     inferred = inference.infer(job)
-    job.warnings += lookups.warnings_about(inferred)
+    job.warnings += lookups._lookups_that_fail(inferred)
     table = Table({})
     needs_trace = trace_all
     for node in inferred.order:
@@ -127,7 +127,7 @@ def count(
             name, node.op, all_inputs(node), runs=runs, executions=executions
         )
         table.records[name] = record
-        needs_trace |= node_costs.price(
+        needs_trace |= node_costs._price(
             record, job.nodes, executions, inferred.value
         )
         if xla_modules.is_module(node) and runs != 0:
@@ -142,7 +142,7 @@ def count(
     elif needs_trace and tracer is not None:
         table.counted_from = "a traced run"
         if table.uncounted:
-            job.warnings += recount.warnings_about(inferred)
+            job.warnings += recount._what_a_run_depends_on(inferred)
         traced = tracer(recount.tensors_that_rules_read(job.nodes))
         recount.recount(table, inferred, traced)
 

@@ -56,7 +56,7 @@ class _Owners:
         return inner or layer
 
 
-def layer_names(table: Table, job: GraphJob) -> dict[str, str]:
+def _keras_layer_names(table: Table, job: GraphJob) -> dict[str, str]:
     """Each op's layer."""
     owners = _Owners(job)
     layer_of = {op.name: owners.of(op.name) for op in table.needed}
@@ -102,7 +102,7 @@ def _output_bytes(layer: Layer, table: Table, job: GraphJob) -> int:
     )
 
 
-def roll_up(
+def _keras_rows(
     table: Table, job: GraphJob, names: dict[str, str]
 ) -> list[LayerRow]:
     """A row for each layer. A model has one only for what it does itself."""
@@ -131,7 +131,7 @@ def roll_up(
     return rows
 
 
-def warnings(table: Table, names: dict[str, str]) -> list[str]:
+def _foldable_macs(table: Table, names: dict[str, str]) -> list[str]:
     """Of MACs that no input takes part in, as with LoRA before it is merged."""
     on_data = layers.fed_records(table.needed)
     foldable = [op for op in table.needed if op.macs and op.name not in on_data]

@@ -36,17 +36,17 @@ def _cut_layers(listed: list[Layer], depth: int) -> list[Layer]:
 def _of_keras(job: GraphJob, table: Table, depth: int | None) -> ByLayer:
     if depth:
         job = _with_layers(job, job.model.inner_layers or job.model.layers)
-    layer_of = keras_rows.layer_names(table, job)
+    layer_of = keras_rows._keras_layer_names(table, job)
     if depth:
         layer_of = {
             op: layers.at_depth(name, depth) for op, name in layer_of.items()
         }
         job = _with_layers(job, _cut_layers(job.model.layers, depth))
     return ByLayer(
-        keras_rows.roll_up(table, job, layer_of),
+        keras_rows._keras_rows(table, job, layer_of),
         layer_of,
         has_inner_layers=bool(job.model.inner_layers) and not depth,
-        warnings=[] if job.step else keras_rows.warnings(table, layer_of),
+        warnings=[] if job.step else keras_rows._foldable_macs(table, layer_of),
     )
 
 

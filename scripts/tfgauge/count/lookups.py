@@ -68,7 +68,7 @@ def _largest_index(inferred: Inference, tensor: str) -> int | None:
     return None
 
 
-def warnings_about(inferred: Inference) -> list[str]:
+def _lookups_that_fail(inferred: Inference) -> list[str]:
     """A sequence may be longer than the model's table of positions."""
     found = []
     for node in inferred.nodes.values():

@@ -15,7 +15,7 @@ from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import control_flow, op_types, walk
 from tfgauge.graphdef.nodes import Node, Nodes, constant_array, declared_shape
 
-_READS = op_types.ALIASES | {"ReadVariableOp", "Cast"}
+_READS_OF_A_MASK = op_types.ALIASES | {"ReadVariableOp", "Cast"}
 _BY_NAME = "With no weights to read, pruning masks are told by their names."
 
 
@@ -28,7 +28,7 @@ class Masking(NamedTuple):
 def stored_behind(nodes: Nodes, tensor: str) -> str:
     """The node that a tensor is read from, also from within a loop."""
     while True:
-        node = walk.origin_node(nodes, tensor, _READS)
+        node = walk.origin_node(nodes, tensor, _READS_OF_A_MASK)
         if not control_flow.is_loop_invariant(nodes, node):
             return str(node.name)
         tensor = control_flow.loop_entry(nodes, node).name
@@ -104,7 +104,7 @@ def _is_mask(
     return has_same_shape or zeros > 0
 
 
-def find(
+def masks_among(
     job: GraphJob, shapes: Mapping[str, Shape], trainable: set[str]
 ) -> list[Masking]:
     """The masks on these weights. Only their candidates' values are read."""

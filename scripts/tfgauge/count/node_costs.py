@@ -9,7 +9,7 @@ from tfgauge.formulas.rules import Op, ValueOf
 from tfgauge.graphdef.nodes import Nodes, input_dtypes, output_dtypes
 
 
-def price(
+def _price(
     record: Record, nodes: Nodes, executions: Executions, value_of: ValueOf
 ) -> bool:
     """Fill in a record from its executions. True if a trace could say more."""

@@ -277,7 +277,7 @@ def _weights(job: GraphJob) -> dict[str, Param]:
 def _masks_among(job: GraphJob, weights: dict[str, Param]) -> list[Masking]:
     shapes = {name: weight.shape for name, weight in weights.items()}
     trainable = {name for name, weight in weights.items() if weight.trainable}
-    return masks.find(job, shapes, trainable)
+    return masks.masks_among(job, shapes, trainable)
 
 
 def find_masks(job: GraphJob) -> list[Masking]:

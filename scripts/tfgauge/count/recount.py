@@ -119,7 +119,7 @@ def recount(table: Table, inference: Inference, traced: TracedRun) -> None:
         if record.runs and record.runs > executions.total():
             executions[inferred] += record.runs - executions.total()
 
-        node_costs.price(record, nodes, executions, value_of)
+        node_costs._price(record, nodes, executions, value_of)
         if record.runs is None and record.uncounted and why_unknown:
             record.uncounted = why_unknown
         if is_cut_off and not has_known_runs and record.flops:
@@ -143,7 +143,7 @@ def _deciding_tensors(inference: Inference) -> list[str]:
     return tensors
 
 
-def warnings_about(inference: Inference) -> list[str]:
+def _what_a_run_depends_on(inference: Inference) -> list[str]:
     """What a count that was taken from one run may depend on."""
     nodes = inference.nodes
 

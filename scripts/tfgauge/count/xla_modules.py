@@ -14,7 +14,7 @@ from tfgauge.graphdef.nodes import Node, data_inputs, has_variables
 from tfgauge.shapes.inference import Inference
 from tfgauge.xla import compiling, inlining
 from tfgauge.xla.compiling import CannotCompile
-from tfgauge.xla.inlining import Inlined, Step
+from tfgauge.xla.inlining import HloStep, Inlined
 
 
 def is_module(node: Node) -> bool:
@@ -33,7 +33,7 @@ def _known_integers(node: Node, inferred: Inference) -> list[int | None]:
     return numbers
 
 
-def _price(record: Record, step: Step, module: Inlined, times: int) -> None:
+def _price(record: Record, step: HloStep, module: Inlined, times: int) -> None:
     """`times` is how often the module runs."""
     made = compiling.arrays_of(step.instruction.shape)
     shapes = OpShapes(
@@ -53,10 +53,10 @@ def _price(record: Record, step: Step, module: Inlined, times: int) -> None:
 
 def records_of(
     module: Inlined, caller: Record, times: int, names: UniqueNames
-) -> dict[Step, Record]:
+) -> dict[HloStep, Record]:
     """Each is named by the caller's scope, and then by JAX's."""
     outer_scope = caller.name.rpartition("/")[0]
-    records: dict[Step, Record] = {}
+    records: dict[HloStep, Record] = {}
     for step in module.steps:
         name = "/".join(filter(None, [outer_scope, step.scope, step.primitive]))
         inputs = [
@@ -74,14 +74,14 @@ def records_of(
     return records
 
 
-def _taken_by_products(module: Inlined) -> set[Step]:
+def _taken_by_products(module: Inlined) -> set[HloStep]:
     """The steps whose values a product takes, past any that only move them."""
-    taken: set[Step] = set()
+    taken: set[HloStep] = set()
     for step in reversed(module.steps):
         is_product = step.opcode in ("dot", "convolution")
         moves = step in taken and hlo_rules.is_free(step, module.computations)
         if is_product or moves:
-            taken.update(s for s in step.sources if isinstance(s, Step))
+            taken.update(s for s in step.sources if isinstance(s, HloStep))
     return taken
 
 
@@ -93,7 +93,9 @@ class _Opener:
         self.names = UniqueNames(table.records)
         self._counted: set[bytes] = set()  # of the constants that are params
 
-    def _add_params(self, module: Inlined, records: dict[Step, Record]) -> None:
+    def _add_params(
+        self, module: Inlined, records: dict[HloStep, Record]
+    ) -> None:
         """JAX bakes in the arrays that a function closes over. As in a graph,
         those beside variables are weights only if a product takes them.
 
@@ -138,14 +140,14 @@ class _Opener:
         try:
             for inputs, times in times_by_inputs.items():
                 hlo = self.inferred.modules.hlo_of(node, inputs)
-                module = inlining.inline(hlo, numbers)
+                module = inlining.inline_module(hlo, numbers)
                 records = records_of(module, caller, times, self.names)
                 self._add_params(module, records)
                 found += records.values()
                 results += [
                     records[s].name
                     for s in module.results
-                    if isinstance(s, Step)
+                    if isinstance(s, HloStep)
                 ]
         except CannotCompile as reason:
             caller.uncounted = str(reason)

@@ -38,7 +38,7 @@ def _holds_a_model(path: str) -> bool:
     from tfgauge.checkpoints import hdf5_contents  # which imports h5py
 
     try:
-        return "model_config" in hdf5_contents.read(path).groups[""]
+        return "model_config" in hdf5_contents.read_contents(path).groups[""]
     except Damaged:
         return False
 

@@ -14,7 +14,7 @@ from tfgauge.formulas.product_rules import (
 )
 from tfgauge.formulas.rules import Cost, NeedsRun, Unknown
 from tfgauge.xla.compiling import arrays_of
-from tfgauge.xla.inlining import Step
+from tfgauge.xla.inlining import HloStep
 
 # Those whose operands and results are as TensorFlow's op has them.
 _SAME_AS = {
@@ -94,13 +94,13 @@ def _sizes(instruction: Any) -> tuple[int, ...]:
 
 
 def _like(
-    op_type: str, step: Step, inputs: list[Shape], **attrs: object
+    op_type: str, step: HloStep, inputs: list[Shape], **attrs: object
 ) -> Cost:
     outputs = (_sizes(step.instruction),)
     return rules.cost_as(op_type, tuple(inputs), outputs, attrs)
 
 
-def _dot(step: Step) -> Cost:
+def _dot(step: HloStep) -> Cost:
     axes = step.instruction.dot_dimension_numbers
     return as_general_product(
         _sizes(step.operands[0]),
@@ -110,15 +110,15 @@ def _dot(step: Step) -> Cost:
     )
 
 
-def _is_transposed_at_stride_1(step: Step) -> bool:
+def _is_transposed_at_stride_1(step: HloStep) -> bool:
     """True if its kernel is flipped, or is a weight with full padding."""
     sides = step.instruction.window.dimensions
     if any(side.stride > 1 for side in sides):
         return False
     kernel = step.sources[-1]
-    while isinstance(kernel, Step) and kernel.opcode in _KEEPS_KERNEL:
+    while isinstance(kernel, HloStep) and kernel.opcode in _KEEPS_KERNEL:
         kernel = kernel.sources[0]
-    if isinstance(kernel, Step) and kernel.opcode != "constant":
+    if isinstance(kernel, HloStep) and kernel.opcode != "constant":
         return kernel.opcode == "reverse"
     for side in sides:
         full_padding = (side.size - 1) * side.window_dilation
@@ -127,7 +127,7 @@ def _is_transposed_at_stride_1(step: Step) -> bool:
     return True
 
 
-def _convolution(step: Step) -> Cost:
+def _convolution(step: HloStep) -> Cost:
     """A transposed one dilates its input, and is counted by input positions."""
     instruction = step.instruction
     axes = instruction.convolution_dimension_numbers
@@ -165,7 +165,7 @@ def _convolution(step: Step) -> Cost:
     )
 
 
-def _reduce_window(step: Step) -> Cost:
+def _reduce_window(step: HloStep) -> Cost:
     """JAX writes a running sum as a window as long as its axis."""
     sides = step.instruction.window.dimensions
     long_sides = [
@@ -183,7 +183,7 @@ def _reduce_window(step: Step) -> Cost:
     return _like("MaxPool", step, [_sizes(step.operands[0])], ksize=window)
 
 
-def _fft(step: Step) -> Cost:
+def _fft(step: HloStep) -> Cost:
     lengths = list(step.instruction.fft_length)
     transforms = math.prod(_sizes(step.instruction)[: -len(lengths)])
     is_real = step.instruction.fft_type >= 2  # RFFT or IRFFT
@@ -191,7 +191,7 @@ def _fft(step: Step) -> Cost:
     return rules.cost_as("IRFFT" if is_real else "FFT", (shape,), (shape,), {})
 
 
-def _sort(step: Step) -> Cost:
+def _sort(step: HloStep) -> Cost:
     """Nominal: log2 of the length in comparisons, for each element."""
     shape = _sizes(step.operands[0])
     length = shape[step.instruction.dimensions[0]]
@@ -204,7 +204,7 @@ def _combines(instruction: Any, computations: dict[int, Any]) -> bool:
     return any(each.opcode not in _FREE for each in inner)
 
 
-def is_free(step: Step, computations: dict[int, Any]) -> bool:
+def is_free(step: HloStep, computations: dict[int, Any]) -> bool:
     instruction = step.instruction
     op_type = type_of(instruction)
     if op_type in ("dot", "convolution"):
@@ -221,21 +221,21 @@ def is_free(step: Step, computations: dict[int, Any]) -> bool:
     return op_type in _FREE or (is_on_integers and not is_custom)
 
 
-def _operands(step: Step) -> list[Shape]:
+def _operands(step: HloStep) -> list[Shape]:
     return [_sizes(operand) for operand in step.operands]
 
 
-def _scatter(step: Step) -> Cost:
+def _scatter(step: HloStep) -> Cost:
     operands = _operands(step)
     return _like("TensorScatterAdd", step, [*operands[:2], operands[-1]])
 
 
-def _pool_gradient(step: Step) -> Cost:
+def _pool_gradient(step: HloStep) -> Cost:
     window = [side.size for side in step.instruction.window.dimensions]
     return _like("MaxPoolGrad", step, _operands(step), ksize=window)
 
 
-_FORMULAS: dict[str, Callable[[Step], Cost]] = {
+_FORMULAS: dict[str, Callable[[HloStep], Cost]] = {
     "dot": _dot,
     "convolution": _convolution,
     "reduce": lambda step: _like("Sum", step, _operands(step)),
@@ -248,7 +248,7 @@ _FORMULAS: dict[str, Callable[[Step], Cost]] = {
 
 
 def formula_for(
-    step: Step, computations: dict[int, Any]
+    step: HloStep, computations: dict[int, Any]
 ) -> Callable[[object], Cost] | None:
     """None if the instruction is free. Raises Unknown if it has no rule."""
     if is_free(step, computations):

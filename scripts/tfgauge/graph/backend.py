@@ -86,7 +86,7 @@ class GraphBackend(Backend):
         return is_of_a_node or super().can_be_fed(name, asked)
 
     def list_io(self) -> dict[str, TensorGroups]:
-        return io_listing.of_model(self.model)
+        return io_listing._list_io(self.model)
 
     def _given(
         self, asked: ParsedRequest, signature: Signature, flat: FlatGraph
@@ -100,7 +100,9 @@ class GraphBackend(Backend):
             self.input_names(asked) if asked.examples else [],
             functools.partial(endpoints.in_order_of_a_list, signature),
         )
-        return given_inputs.collect(asked.shapes, asked.values, examples, find)
+        return given_inputs.collect_given(
+            asked.shapes, asked.values, examples, find
+        )
 
     def _plan_on(self, model: GraphModel, asked: ParsedRequest) -> SessionJob:
         key = self.choose_signature(asked)
@@ -113,7 +115,7 @@ class GraphBackend(Backend):
         given = self._given(asked, signature, flat)
         cut = feeds.cut(flat, signature, fetches, given, asked)
         if asked.must_be_runnable:
-            unknown_ops.refuse(cut.nodes, cut.fetches)
+            unknown_ops.refuse_unknown_ops(cut.nodes, cut.fetches)
         setup = table_init.setup_for(model, cut.nodes, flat.nodes)
         bound = weights.bind(model, cut.nodes, setup.nodes, asked)
         job = SessionJob(
@@ -167,7 +169,7 @@ class GraphBackend(Backend):
 
 def _device(asked: ParsedRequest) -> str:
     if asked.run_meta is None:
-        return devices.chosen(asked.cpu_only)
+        return devices.chosen_device(asked.cpu_only)
     return traces.device_of(asked.run_meta)
 
 
@@ -195,7 +197,7 @@ class SessionJob(GraphJob):
         if static:
             return None
         config = self._config(rewrite=False)
-        return functools.partial(session.trace_turn_by_turn, self, config)
+        return functools.partial(session.trace_in_order, self, config)
 
     def count(self, static: bool, sparsity: bool = False) -> Table:
         table = counting.count(self, self._tracer(static))

@@ -238,7 +238,7 @@ def cut(
     tensors = inputs.find_inputs(nodes, fetches, named)
 
     given_shapes = {tensor: entry.shape for tensor, entry in given.items()}
-    placeholders = inputs.cut(nodes, tensors, signature.shapes, given_shapes)
+    placeholders = inputs.cut_at(nodes, tensors, signature.shapes, given_shapes)
     fetches = [placeholders.get(tensor, tensor) for tensor in fetches]
     nodes = walk.prune(nodes, fetches)
     walk.check_edges(nodes)

@@ -103,7 +103,9 @@ def _meta_graph(job: GraphJob, nodes: Nodes, cluster: Any) -> MetaGraphDef:
     )
     for node in graph.node:  # Grappler fuses only ops that have a device
         on_gpu = has_gpu and _has_gpu_kernel(node.op)
-        node.device = devices.full_name(job.device if on_gpu else devices.CPU)
+        node.device = devices.full_device_name(
+            job.device if on_gpu else devices.CPU
+        )
     keep = [node_of(tensor) for tensor in job.fetches]
     keep += [name for name in nodes if table_init.holds_state(nodes[name])]
     meta = tf.compat.v1.MetaGraphDef(graph_def=graph)

@@ -172,7 +172,7 @@ def _redirect(nodes: Nodes, new_names: dict[str, str]) -> None:
             nodes[name] = rewired(node, new)
 
 
-def cut(
+def cut_at(
     nodes: Nodes,
     tensors: list[str],
     signature_shapes: dict[str, Shape],

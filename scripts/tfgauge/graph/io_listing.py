@@ -38,7 +38,7 @@ def _graph_groups(model: GraphModel) -> TensorGroups:
     likely = outputs.likely(nodes)
     optional = [n for n in nodes if nodes[n].op == "PlaceholderWithDefault"]
     fed = inputs.find_inputs(nodes, likely, optional)
-    accounted_for = outputs.housekeeping(nodes) | set(fed)
+    accounted_for = outputs.setup_and_saving(nodes) | set(fed)
     placeholders = [n for n in nodes if nodes[n].op.startswith("Placeholder")]
     groups = {
         "inputs": fed,
@@ -52,7 +52,7 @@ def _graph_groups(model: GraphModel) -> TensorGroups:
     }
 
 
-def of_model(model: GraphModel) -> dict[str, TensorGroups]:
+def _list_io(model: GraphModel) -> dict[str, TensorGroups]:
     if not model.signatures:
         return {"": _graph_groups(model)}
     nodes = by_name(model.graph)

@@ -2,7 +2,7 @@
 
 This goes by structure alone, since people call their layers `cost` and `save`.
 Whatever leads to a product that is no gradient is part of the model. Past the
-last one, the model ends where a loss or a chore begins (see stages.py).
+last one, the model ends where a loss or bookkeeping begins (see stages.py).
 """
 
 import re
@@ -62,7 +62,7 @@ def _sets_up_or_saves(node: Node) -> bool:
     return _SAVER_OP.fullmatch(node.op) is not None
 
 
-def housekeeping(nodes: Nodes) -> set[str]:
+def setup_and_saving(nodes: Nodes) -> set[str]:
     """The nodes that only initialize, save or restore."""
     seeds = [name for name, node in nodes.items() if _sets_up_or_saves(node)]
     if not seeds:
@@ -106,10 +106,10 @@ def _back_to_head(flow: Flow, start: str, enclosed: set[str]) -> str:
 
 
 def _forward_ends(flow: Flow, stages: Stages, setup: set[str]) -> list[str]:
-    """Where the forward pass ends: at nothing, at a loss, or at a chore."""
+    """Where the forward pass ends: at nothing, at a loss, or at bookkeeping."""
     nodes = flow.nodes
     users = flow.users
-    forward = nodes.keys() - stages.chores - stages.losses
+    forward = nodes.keys() - stages.bookkeeping - stages.losses
     enclosed = control_flow.enclosed(nodes)
     ends = []
     for name in forward - enclosed - setup:
@@ -182,7 +182,7 @@ def likely(nodes: Nodes) -> list[str]:
         if len(ends) == 1 and _is_a_result(nodes[ends[0]]):
             return ends
     flow = Flow(nodes)
-    setup = housekeeping(nodes)
+    setup = setup_and_saving(nodes)
     stages = Stages(flow, setup)
     ends = _forward_ends(flow, stages, setup)
     strict = stages.trains or len(ends) > _FEW_ENDS
@@ -196,7 +196,7 @@ def _ends_of_training(nodes: Nodes) -> list[str]:
     """In a graph that does not list its train op: the last ops that wait for
     an optimizer."""
     flow = Flow(nodes)
-    setup = housekeeping(nodes)
+    setup = setup_and_saving(nodes)
     if not Stages(flow, setup).trains:
         return []
     followers: dict[str, list[str]] = defaultdict(list)
@@ -242,8 +242,8 @@ def choose(
         note = f"signature {signature_key}" if is_one_of_several else ""
         return Choice(declared, note)
     if asked.purpose is Purpose.VIEWS:
-        chores = housekeeping(nodes)
-        ops = ["^" + name for name in nodes if name not in chores]
+        bookkeeping = setup_and_saving(nodes)
+        ops = ["^" + name for name in nodes if name not in bookkeeping]
         return Choice(ops, "the whole graph")
     if asked.run_meta is not None:
         names = TraceNames(nodes, flat.call_paths)

@@ -1,6 +1,7 @@
-"""Which nodes of a graph are its model, which its losses, and which chores.
+"""Which nodes of a graph are its model, which its losses, and which
+bookkeeping.
 
-A chore is any other work: gradients, optimizer updates, summaries, input
+Bookkeeping is any other work: gradients, optimizer updates, summaries, input
 pipelines, initializers, savers and assertions.
 """
 
@@ -22,7 +23,7 @@ from tfgauge.graphdef.nodes import (
     declared_shape,
 )
 
-_CHORE_OP = re.compile(
+_BOOKKEEPING_OP = re.compile(
     r"\w*(Summary|Apply|Queue|Iterator|Dataset|Assign|Initiali[sz]e|Save|Restore"
     r"|TableImport|Sharded|Grad$|BackpropFilter)\w*|Assert|NoOp|\w*ScatterAdd"
 )
@@ -88,42 +89,47 @@ def _is_training_op(flow: Flow, node: Node, setup: set[str]) -> bool:
 
 
 def is_all_model(nodes: Nodes) -> bool:
-    """Can its op types alone tell that a graph has no loss and no chore? With
-    one input, it has no labels."""
+    """Can its op types alone tell that a graph has no loss and no bookkeeping?
+    With one input, it has no labels."""
     counts = Counter(node.op for node in nodes.values())
     for op in counts:
         may_train = op_types.WRITES_VARIABLE.fullmatch(op)
-        if may_train or _CHORE_OP.fullmatch(op) or "CrossEntropy" in op:
+        if may_train or _BOOKKEEPING_OP.fullmatch(op) or "CrossEntropy" in op:
             return False
     sources = [op for op in counts if inputs.is_source_op(op)]
     return sources == ["Placeholder"] and counts["Placeholder"] == 1
 
 
 class Stages:
-    """The backward pass is among the chores. What is neither is the model."""
+    """The backward pass is among the bookkeeping. What is neither is the
+    model."""
 
     def __init__(self, flow: Flow, setup: set[str]) -> None:
         self._flow = flow
         self.trains = any(
             _is_training_op(flow, node, setup) for node in flow.nodes.values()
         )
-        self.chores: set[str] = set()
+        self.bookkeeping: set[str] = set()
         self.losses: set[str] = set()
-        self._find_chores()
+        self._find_bookkeeping()
         self._find_losses()
         if self.trains:
-            self._add_what_serves_chores()
+            self._add_what_serves_bookkeeping()
 
-    def _find_chores(self) -> None:
+    def _find_bookkeeping(self) -> None:
         flow = self._flow
         seeds = _gradient_seeds(flow) if self.trains else set()
         for name, node in flow.nodes.items():
             if name in flow.model or inputs.is_source_op(node.op):
                 continue
             before = [node_of(tensor) for tensor in flow.tensors_taken(node)]
-            follows_a_chore = not self.chores.isdisjoint(before)
-            if follows_a_chore or name in seeds or _CHORE_OP.fullmatch(node.op):
-                self.chores.add(name)
+            follows_bookkeeping = not self.bookkeeping.isdisjoint(before)
+            if (
+                follows_bookkeeping
+                or name in seeds
+                or _BOOKKEEPING_OP.fullmatch(node.op)
+            ):
+                self.bookkeeping.add(name)
 
     def _find_losses(self) -> None:
         """A loss starts past the last product, where the labels come in."""
@@ -131,7 +137,8 @@ class Stages:
         products = flow.new_layers + [
             name
             for name, node in flow.nodes.items()
-            if op_types.LAYER.fullmatch(node.op) and name not in self.chores
+            if op_types.LAYER.fullmatch(node.op)
+            and name not in self.bookkeeping
         ]
         model = flow.model
         if not model.issuperset(products):
@@ -146,7 +153,7 @@ class Stages:
             node
             for name, node in flow.nodes.items()
             if name not in model
-            and name not in self.chores
+            and name not in self.bookkeeping
             and not inputs.is_source_op(node.op)
         ]
         if not self.trains and not self._scores_any(rest, labels):
@@ -168,12 +175,12 @@ class Stages:
                 return True
         return any("CrossEntropy" in node.op for node in nodes)
 
-    def _add_what_serves_chores(self) -> None:
+    def _add_what_serves_bookkeeping(self) -> None:
         """A gradient starts with ops that take only forward values."""
         flow = self._flow
         users = flow.users
         for name in reversed(flow.nodes):
             after = {use.node.name for use in users.get(name, [])}
             is_placed = name in flow.model or name in self.losses
-            if after and after <= self.chores and not is_placed:
-                self.chores.add(name)
+            if after and after <= self.bookkeeping and not is_placed:
+                self.bookkeeping.add(name)

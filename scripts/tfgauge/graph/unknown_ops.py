@@ -28,7 +28,7 @@ def _last_outputs(
     return sorted(set(tensors))
 
 
-def refuse(nodes: Nodes, fetches: list[str]) -> None:
+def refuse_unknown_ops(nodes: Nodes, fetches: list[str]) -> None:
     unknown = {name for name, node in nodes.items() if not op_def(node.op)}
     if not unknown:
         return

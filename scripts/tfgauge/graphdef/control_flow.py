@@ -18,12 +18,12 @@ from tfgauge.graphdef.names import node_of
 from tfgauge.graphdef.nodes import Node, Nodes, all_inputs, attr
 
 # Ops that pass a value through within one iteration of a loop.
-_WITHIN_A_TURN = op_types.IDENTITIES | op_types.SWITCHES
+_WITHIN_A_ITERATION = op_types.IDENTITIES | op_types.SWITCHES
 
 
-def source_in_turn(nodes: Nodes, tensor: str) -> Node:
+def source_in_iteration(nodes: Nodes, tensor: str) -> Node:
     """The node behind a tensor, within the same iteration of a loop."""
-    return nodes[node_of(walk.origin(nodes, tensor, _WITHIN_A_TURN))]
+    return nodes[node_of(walk.origin(nodes, tensor, _WITHIN_A_ITERATION))]
 
 
 def back_edge(nodes: Nodes, merge: Node) -> Node | None:
@@ -39,7 +39,7 @@ def back_edge(nodes: Nodes, merge: Node) -> Node | None:
 
 def loop_merge(nodes: Nodes, node: Node) -> Node:
     """The Merge of the loop variable that a Switch or an Exit hands on."""
-    return source_in_turn(nodes, node.input[0])
+    return source_in_iteration(nodes, node.input[0])
 
 
 def loop_entry(nodes: Nodes, merge: Node) -> Node:
@@ -58,7 +58,7 @@ def is_loop_invariant(nodes: Nodes, merge: Node) -> bool:
     back = back_edge(nodes, merge)
     if back is None:
         return False
-    return bool(source_in_turn(nodes, back.input[0]).name == merge.name)
+    return bool(source_in_iteration(nodes, back.input[0]).name == merge.name)
 
 
 def waits_for(nodes: Nodes, node: Node) -> list[str]:

@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Callable
 
-_MOST_TURNS = 2**31 - 1
+_MOST_ITERATIONS = 2**31 - 1
 
 
 def first_false(goes_on_after: Callable[[int], bool | None]) -> int | None:
@@ -15,8 +15,10 @@ def first_false(goes_on_after: Callable[[int], bool | None]) -> int | None:
     at_first = goes_on_after(0)
     if at_first is False:
         return 0
-    if at_first is None or goes_on_after(_MOST_TURNS) is not False:
+    if at_first is None or goes_on_after(_MOST_ITERATIONS) is not False:
         return None
     return bisect.bisect_left(
-        range(_MOST_TURNS), True, key=lambda turns: not goes_on_after(turns)
+        range(_MOST_ITERATIONS),
+        True,
+        key=lambda iterations: not goes_on_after(iterations),
     )

@@ -164,7 +164,7 @@ class ConfigReader:
     def layer(self, entry: Settings) -> LayerSpec:
         """A layer or a model, from its entry as it is stored."""
         class_name = entry["class_name"]
-        config = values.decode(entry["config"])
+        config = values.decode_value(entry["config"])
         if isinstance(config, list):  # a Sequential, before Keras 2.2.3
             config = {"layers": config}
         if not isinstance(config, dict):
@@ -173,7 +173,7 @@ class ConfigReader:
         kind, settings = old_layers.translate(
             plain_name, config, self.era, self.ordering
         )
-        built = values.decode(entry.get("build_config") or {})
+        built = values.decode_value(entry.get("build_config") or {})
         name = entry.get("name") or config.get("name") or plain_name.lower()
         spec = LayerSpec(
             name=str(name),
@@ -202,7 +202,7 @@ class ConfigReader:
         if len(names) < len(layers):
             raise ValueError("two layers have the same name")
         for layer, entry in zip(layers, config["layers"], strict=True):
-            nodes = values.decode(entry.get("inbound_nodes") or [])
+            nodes = values.decode_value(entry.get("inbound_nodes") or [])
             layer.calls = [_read_call(layer, node, names) for node in nodes]
         inputs = _with_refs(config["input_layers"], names, {})
         outputs = _with_refs(config["output_layers"], names, {})

@@ -130,8 +130,8 @@ def _compiled_with(stored: _Stored) -> Settings:
     """The arguments of compile(); empty if they are absent or unreadable."""
     with contextlib.suppress(*_BAD_CONFIG):
         if stored.training_config:
-            return dict(values.decode(json.loads(stored.training_config)))
-        return dict(values.decode(stored.config["compile_config"]))
+            return dict(values.decode_value(json.loads(stored.training_config)))
+        return dict(values.decode_value(stored.config["compile_config"]))
     return {}
 
 
@@ -185,7 +185,7 @@ def _weights_of_hdf5(path: str) -> StoredWeights:
 
 
 def _weights_of_json(path: str) -> StoredWeights | None:
-    store = tfjs_store.open_model(path)
+    store = tfjs_store.open_tfjs_model(path)
     if store is None:
         return None
     if store.cut_off:

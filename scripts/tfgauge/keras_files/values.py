@@ -33,7 +33,7 @@ def is_entry(value: Any) -> bool:
 
 def _keras_tensor(config: Settings) -> Ref:
     layer, call, output = config["keras_history"]
-    shape = as_shape(decode(config.get("shape")))
+    shape = as_shape(decode_value(config.get("shape")))
     recorded = None if shape is None else TensorType(shape, config.get("dtype"))
     return Ref(layer, call, output, recorded)
 
@@ -42,7 +42,7 @@ def _sequence(marked: Settings) -> tuple[Any, ...] | None:
     items = marked.get("items", marked.get("config"))
     if isinstance(items, dict):
         items = items["value"]
-    return None if items is None else tuple(decode(items))
+    return None if items is None else tuple(decode_value(items))
 
 
 def _decode_dict(value: Settings) -> Any:
@@ -54,7 +54,7 @@ def _decode_dict(value: Settings) -> Any:
             return _sequence(value)
         case "__slice__":
             bounds = [config["start"], config["stop"], config["step"]]
-            return slice(*decode(bounds))
+            return slice(*decode_value(bounds))
         case "__ellipsis__":
             return ...
         case "__bytes__":
@@ -62,18 +62,18 @@ def _decode_dict(value: Settings) -> Any:
         case "__numpy__" | "__tensor__":
             dtype = config["dtype"]
             if dtype.startswith(("str", "bytes", "object")):
-                return np.array(decode(config["value"]))
+                return np.array(decode_value(config["value"]))
             return np.array(config["value"], numpy_dtype(dtype))
     if value.keys() == {"type", "value"} and value["type"] == "ndarray":
         return value["value"]
     if is_entry(value):
         return value
-    return {key: decode(item) for key, item in value.items()}
+    return {key: decode_value(item) for key, item in value.items()}
 
 
-def decode(value: Any) -> Any:
+def decode_value(value: Any) -> Any:
     if isinstance(value, list):
-        return [decode(item) for item in value]
+        return [decode_value(item) for item in value]
     if isinstance(value, dict):
         return _decode_dict(value)
     return value
@@ -95,7 +95,7 @@ def is_bare_lambda(value: Any) -> bool:
     code, defaults and closure."""
     if not isinstance(value, dict) or value.keys() != {"value"}:
         return False
-    parts = decode(value["value"])
+    parts = decode_value(value["value"])
     is_triple = isinstance(parts, list | tuple) and len(parts) == 3
     return is_triple and isinstance(parts[0], str)
 

@@ -85,7 +85,7 @@ class Builder:
         if is_code or values.holds_code(stored):
             if not self.code.runs_lambdas:
                 raise Unreadable(_IS_LAMBDA)
-            return lambdas.load(stored, self.code)
+            return lambdas.load_lambda(stored, self.code)
         name = stored["config"] if is_entry(stored) else stored
         module = stored.get("module") if is_entry(stored) else None
         function: Activation | None = self.code.find(name)

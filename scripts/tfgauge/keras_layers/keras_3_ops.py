@@ -5,10 +5,10 @@ from typing import Any
 
 from tfgauge.keras_layers.blocks import sizes_of
 
-Function = Callable[..., Any]
+Keras3Op = Callable[..., Any]
 
 
-def _same_in_tensorflow() -> dict[str, Function]:
+def _same_in_tensorflow() -> dict[str, Keras3Op]:
     """Those whose arguments go by the same names, or by position."""
     import tensorflow as tf
 
@@ -46,7 +46,7 @@ def _same_in_tensorflow() -> dict[str, Function]:
     }
 
 
-def _of_two_operands() -> dict[str, Function]:
+def _of_two_operands() -> dict[str, Keras3Op]:
     import tensorflow as tf
 
     return {
@@ -69,7 +69,7 @@ def _of_two_operands() -> dict[str, Function]:
     }
 
 
-def _promoting(function: Function) -> Function:
+def _promoting(function: Keras3Op) -> Keras3Op:
     """Keras brings two operands to one dtype, where TensorFlow refuses."""
     import tensorflow as tf
 
@@ -83,7 +83,7 @@ def _promoting(function: Function) -> Function:
     return call
 
 
-def _spelled_otherwise() -> dict[str, Function]:
+def _spelled_otherwise() -> dict[str, Keras3Op]:
     import tensorflow as tf
 
     def broadcast_to(x: Any, shape: list[int | None]) -> Any:
@@ -107,7 +107,7 @@ def _spelled_otherwise() -> dict[str, Function]:
     }
 
 
-def by_class(name: str) -> Function | None:
+def by_class(name: str) -> Keras3Op | None:
     if name in _of_two_operands():
         return _promoting(_of_two_operands()[name])
     return (_same_in_tensorflow() | _spelled_otherwise()).get(name)

@@ -82,10 +82,10 @@ def _usual_globals() -> dict[str, Any]:
     return names
 
 
-def load(stored: Any, code: UserCode) -> Callable[..., Any]:
+def load_lambda(stored: Any, code: UserCode) -> Callable[..., Any]:
     """`stored` has the bytecode, its defaults and its closure."""
     if isinstance(stored, dict):
-        parts = values.decode(stored.get("config", stored))
+        parts = values.decode_value(stored.get("config", stored))
         keys = ["code", "defaults", "closure"]
         stored = parts.get("value") or [parts.get(key) for key in keys]
     if isinstance(stored, str):  # Keras 1.0 and 1.1

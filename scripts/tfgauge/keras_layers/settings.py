@@ -86,7 +86,7 @@ def _quantization_object(entry: Any) -> Any:
         found = found or getattr(keras.quantizers, name, None)
     if found is None:
         raise Unreadable(f"this Keras lacks its {name}")
-    config = values.decode(entry["config"])
+    config = values.decode_value(entry["config"])
     return found(**{key: _quantization_object(config[key]) for key in config})
 
 

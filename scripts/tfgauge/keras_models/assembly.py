@@ -189,7 +189,7 @@ def _state_variables(
         if id(variable.handle) not in handles:
             state = python_models.known_weight(variable)
             state.trainable = False
-            if hollow_variables.is_hollow(variable):
+            if hollow_variables.is_unallocated(variable):
                 state.read = functools.partial(_zeros, state.shape, state.dtype)
             states.append(state)
     return states

@@ -21,7 +21,7 @@ from tfgauge.keras_files.network import Call, TensorType
 from tfgauge.keras_layers import user_code
 from tfgauge.keras_layers.recorder import Recorder
 from tfgauge.keras_models import inputs, leftovers, tracing
-from tfgauge.keras_models.loading import Options
+from tfgauge.keras_models.loading import KerasOptions
 
 
 def _parameters(function: Any) -> list[str]:
@@ -142,7 +142,10 @@ def _first_that_works(
     failures = []
     for call in calls:
         try:
-            with user_code.kept_apart(), leftovers.cleared(function):
+            with (
+                user_code.kept_apart(),
+                leftovers.attributes_restored(function),
+            ):
                 return _trace(function, call, layers), call
         except Exception as error:  # the user's code may raise any kind
             failures.append(tracing.cause_of(error))
@@ -220,7 +223,7 @@ def _at_shapes_of(thing: Any, given: inputs.Given, train: bool) -> GraphModel:
     return model
 
 
-def load(thing: Any, options: Options) -> GraphModel:
+def from_callable(thing: Any, options: KerasOptions) -> GraphModel:
     """It is called on placeholders only, so none of its variables changes.
 
     Python code may branch on a shape, so it is traced at the very shapes that

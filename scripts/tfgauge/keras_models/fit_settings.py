@@ -28,13 +28,13 @@ def _of_root(root: Block, code: UserCode) -> FitSettings:
     )
 
 
-def of_file(file: KerasFile, root: Block, code: UserCode) -> FitSettings:
+def _fit_of_file(file: KerasFile, root: Block, code: UserCode) -> FitSettings:
     fit = _of_root(root, code)
     fit.take_stored(file.compiled_with)
     return fit
 
 
-def of_live_model(root: KerasBlock, code: UserCode) -> FitSettings:
+def _fit_of_live_model(root: KerasBlock, code: UserCode) -> FitSettings:
     model = root.layer
     fit = _of_root(root, code)
     fit.loss = getattr(model, "loss", None)

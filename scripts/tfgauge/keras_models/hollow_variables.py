@@ -14,7 +14,7 @@ from tfgauge.base import tf_private
 _MOST_REAL_ELEMENTS = 2**14
 
 
-def is_hollow(variable: Any) -> bool:
+def is_unallocated(variable: Any) -> bool:
     return isinstance(variable, tf_private.UninitializedVariable)
 
 
@@ -25,12 +25,12 @@ def _create(_: Callable[..., Any], **given: Any) -> Any:
     shape = tf.TensorShape(given.get("shape"))
     dtype = given.get("dtype")
     is_large = (shape.num_elements() or 0) > _MOST_REAL_ELEMENTS
-    stays_hollow = bool(is_large and dtype)
+    stays_unallocated = bool(is_large and dtype)
     with tf.init_scope():  # outside the function that is being traced
-        if not stays_hollow and callable(value):
+        if not stays_unallocated and callable(value):
             value = value()
-        if not stays_hollow and tf.is_symbolic_tensor(value):
-            stays_hollow = True
+        if not stays_unallocated and tf.is_symbolic_tensor(value):
+            stays_unallocated = True
             shape = value.shape
             dtype = value.dtype
         common = {
@@ -38,7 +38,7 @@ def _create(_: Callable[..., Any], **given: Any) -> Any:
             "trainable": given.get("trainable"),
             "dtype": tf.as_dtype(dtype) if dtype else None,
         }
-        if stays_hollow:
+        if stays_unallocated:
             return tf_private.UninitializedVariable(shape=shape, **common)
         return tf_private.ResourceVariable(
             value, shape=given.get("shape"), **common
@@ -46,9 +46,9 @@ def _create(_: Callable[..., Any], **given: Any) -> Any:
 
 
 @contextlib.contextmanager
-def scope() -> Iterator[None]:
-    """Large variables that are made in it are hollow. It holds only for the
-    default graph, so a trace must enter it again."""
+def without_allocating() -> Iterator[None]:
+    """Large variables that are made in it are unallocated. It holds only for
+    the default graph, so a trace must enter it again."""
     import tensorflow as tf
 
     with tf.variable_creator_scope(_create):

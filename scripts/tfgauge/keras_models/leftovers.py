@@ -86,7 +86,7 @@ def _restore_dictionary(now: dict[Any, Any], before: dict[Any, Any]) -> None:
 
 
 @contextlib.contextmanager
-def cleared(root: Any) -> Iterator[None]:
+def attributes_restored(root: Any) -> Iterator[None]:
     """Around a trace of this model, module or function."""
     copies = [
         (place, dict(place) if isinstance(place, dict) else list(place))

@@ -33,7 +33,7 @@ from tfgauge.keras_models.weight_sources import Source
 
 
 @dataclasses.dataclass
-class Options:
+class KerasOptions:
     """What is asked of a Keras model, or of a function."""
 
     asked: ParsedRequest
@@ -52,7 +52,7 @@ def _finish(
     bound.keeps_values = is_live and not weights.is_given
     model, layers = assembly.assemble(trace, bound, is_live)
     stored = weights.stored
-    unseen.describe(unseen.Flow(model, layers), bound, stored is not None)
+    unseen.describe(unseen.LayerFlow(model, layers), bound, stored is not None)
     model.warnings += weights.notes
     model.in_training_mode = trace.is_training
     model.added_losses = trace.added_losses
@@ -64,7 +64,9 @@ def _finish(
     return model
 
 
-def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
+def _make_root(
+    file: KerasFile, options: KerasOptions, weights: Source
+) -> Block:
     root = Builder(file.reader, options.code, options.asked.train).block(
         file.model
     )
@@ -91,18 +93,20 @@ def _make_root(file: KerasFile, options: Options, weights: Source) -> Block:
     return root
 
 
-def _trace_file(make_root: Callable[[], Block], options: Options) -> Trace:
+def _trace_file(make_root: Callable[[], Block], options: KerasOptions) -> Trace:
     given = options.given
     try:
-        with hollow_variables.scope():
+        with hollow_variables.without_allocating():
             return tracing.trace(
-                make_root, given, options.asked.train, hollow=True
+                make_root, given, options.asked.train, unallocated=True
             )
     except UserError:
         if not options.code.names:
             raise
     # The user's code may read a large weight while it builds a layer.
-    return tracing.trace(make_root, given, options.asked.train, hollow=False)
+    return tracing.trace(
+        make_root, given, options.asked.train, unallocated=False
+    )
 
 
 def _check_backend() -> None:
@@ -117,7 +121,7 @@ def _check_backend() -> None:
         )
 
 
-def from_file(path: str, kind: FileKind, options: Options) -> GraphModel:
+def from_file(path: str, kind: FileKind, options: KerasOptions) -> GraphModel:
     _check_backend()
     file = containers.open_model(path, kind)
     if options.weights:
@@ -129,7 +133,7 @@ def from_file(path: str, kind: FileKind, options: Options) -> GraphModel:
     model = _finish(trace, weights, file.reader, is_live=False)
     model.path = path
     if options.asked.train:
-        model.fit = fit_settings.of_file(file, trace.root, options.code)
+        model.fit = fit_settings._fit_of_file(file, trace.root, options.code)
         if any(block.spec.type == "AddLoss" for block in trace.root.walk()):
             model.warnings.append(
                 "The step is partial: the loss from the model's add_loss() is "
@@ -140,7 +144,7 @@ def from_file(path: str, kind: FileKind, options: Options) -> GraphModel:
     return model
 
 
-def from_live_model(keras_model: Any, options: Options) -> GraphModel:
+def from_live_model(keras_model: Any, options: KerasOptions) -> GraphModel:
     if not keras_model.built and not options.given.types:
         raise UserError(
             worded(
@@ -154,10 +158,10 @@ def from_live_model(keras_model: Any, options: Options) -> GraphModel:
         lambda: keras_blocks.of_layer(keras_model),
         given,
         options.asked.train,
-        hollow=False,
+        unallocated=False,
     )
     model = _finish(trace, weights, ConfigReader({}, ""), is_live=True)
-    model.fit = fit_settings.of_live_model(
+    model.fit = fit_settings._fit_of_live_model(
         keras_blocks.of_layer(keras_model), options.code
     )
     return model

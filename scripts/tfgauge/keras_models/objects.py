@@ -10,7 +10,7 @@ from tfgauge.formats import python_models
 from tfgauge.formats.model import GraphModel
 from tfgauge.keras_layers import keras_private, user_code
 from tfgauge.keras_models import callables, loading
-from tfgauge.keras_models.loading import Options
+from tfgauge.keras_models.loading import KerasOptions
 
 
 def _check_backend(keras_model: Any) -> None:
@@ -23,7 +23,7 @@ def _check_backend(keras_model: Any) -> None:
         )
 
 
-def from_object(thing: Any, options: Options) -> GraphModel:
+def from_object(thing: Any, options: KerasOptions) -> GraphModel:
     """A Keras model, a tf.Module, a function or a tf.Graph. For tfprof's views
     it must declare its inputs, and None is the default graph."""
     import tensorflow as tf
@@ -33,7 +33,7 @@ def from_object(thing: Any, options: Options) -> GraphModel:
         return loading.from_live_model(thing, options)
     if options.asked.purpose is Purpose.VIEWS or isinstance(thing, tf.Graph):
         return python_models.from_object(thing)
-    return callables.load(thing, options)
+    return callables.from_callable(thing, options)
 
 
 def _makes_a_model(thing: Any) -> bool:
@@ -57,7 +57,7 @@ def _needs_arguments(function: Any) -> bool:
     return False
 
 
-def from_code(path: str, options: Options) -> GraphModel:
+def from_code(path: str, options: KerasOptions) -> GraphModel:
     """FILE.py:NAME or MODULE:NAME: a model, or a function that returns one."""
     source, _, name = path.rpartition(":")
     thing: Any = user_code.load_module(source)

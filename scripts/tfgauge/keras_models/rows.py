@@ -63,7 +63,7 @@ def _static_shape(tensor: Any) -> Shape:
     return shape_of(tensor.shape.as_proto())
 
 
-class _Owners:
+class _NodeOwners:
     """Gives each op to the innermost listed layer that was being called."""
 
     def __init__(self, graph: Any, rows: dict[Block, Layer]) -> None:
@@ -111,7 +111,7 @@ def make_rows(trace: Trace, opened: bool = False) -> dict[Block, Layer]:
         )
         for block in listed_blocks(trace.root, opened)
     }
-    owners = _Owners(trace.function.graph, rows)
+    owners = _NodeOwners(trace.function.graph, rows)
     owners.add(trace.calls)
     owners.add_inputs()
     for op, row in zip(owners.ops, owners.owners, strict=True):

@@ -81,7 +81,7 @@ def _added_losses(root: Block, graph: Any) -> list[str]:
 
 
 def _trace_once(
-    root: Block, specs: Call, training: bool, hollow: bool
+    root: Block, specs: Call, training: bool, unallocated: bool
 ) -> Trace:
     import tensorflow as tf
 
@@ -93,8 +93,8 @@ def _trace_once(
         recorders.append(recorder)
         root.is_called = True
         with contextlib.ExitStack() as stack:
-            if hollow:
-                stack.enter_context(hollow_variables.scope())
+            if unallocated:
+                stack.enter_context(hollow_variables.without_allocating())
             for base_class in _base_classes(root):
                 stack.enter_context(recorder.watching(base_class))
             stack.enter_context(
@@ -191,7 +191,7 @@ def trace(
     make_root: Callable[[], Block],
     given: inputs.Given,
     training: bool,
-    hollow: bool,
+    unallocated: bool,
 ) -> Trace:
     """Try each way of calling the model. A failed call can leave layers half
     built, so each attempt asks for a new root."""
@@ -202,8 +202,8 @@ def trace(
             root = make_root()
         try:
             owner = root.layer if isinstance(root, KerasBlock) else None
-            with user_code.kept_apart(), leftovers.cleared(owner):
-                return _trace_once(root, specs, training, hollow)
+            with user_code.kept_apart(), leftovers.attributes_restored(owner):
+                return _trace_once(root, specs, training, unallocated)
         except UserError:
             raise
         except Exception as error:  # Keras raises every kind

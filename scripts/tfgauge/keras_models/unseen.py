@@ -103,7 +103,7 @@ def give_outputs(
     return warnings
 
 
-class Flow:
+class LayerFlow:
     """Which layers come after which."""
 
     def __init__(self, model: GraphModel, layers: dict[Block, Layer]) -> None:
@@ -141,7 +141,7 @@ class Flow:
         ]
 
 
-def _shape_note(block: StandIn, flow: Flow, binding: Binding) -> str:
+def _shape_note(block: StandIn, flow: LayerFlow, binding: Binding) -> str:
     shape = show_shape(flow.row_of(block).shape)
     if block.shape_source is ShapeSource.FILE:
         return f"gives {shape}, as the file records"
@@ -158,7 +158,7 @@ def _shape_note(block: StandIn, flow: Flow, binding: Binding) -> str:
     return f"is assumed to keep its shape and give {shape}; {check}"
 
 
-def describe(flow: Flow, binding: Binding, has_weights: bool) -> None:
+def describe(flow: LayerFlow, binding: Binding, has_weights: bool) -> None:
     """Mark the rows that are not counted, or not all of them."""
     for listed, row in flow.layers.items():
         inside = [listed] if row.is_model else listed.walk()

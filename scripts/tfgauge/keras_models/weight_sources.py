@@ -69,7 +69,7 @@ def of_file(path: str, kind: FileKind) -> Source:
 def _refuse_misfits(trace: Trace, bound: Binding, weights: Source) -> None:
     """A misfit after a stand-in shows that its shape was not kept."""
     if guessed := tracing.guessed_stand_ins(trace.root):
-        flow = unseen.Flow(*assembly.assemble(trace, bound, is_live=False))
+        flow = unseen.LayerFlow(*assembly.assemble(trace, bound, is_live=False))
         for misfit in bound.misfits:
             before = [b for b in guessed if misfit.block in flow.after(b)]
             if before:
@@ -91,8 +91,8 @@ def _refuse_misfits(trace: Trace, bound: Binding, weights: Source) -> None:
 def _check_spare_arrays(trace: Trace, bound: Binding, weights: Source) -> None:
     """What a model's own file stores counts as params, whoever uses it."""
     for block in list(bound.spare):
-        is_unseen = any(isinstance(each, StandIn) for each in block.walk())
-        if is_unseen or not block.is_called:
+        has_stand_in = any(isinstance(each, StandIn) for each in block.walk())
+        if has_stand_in or not block.is_called:
             continue
         if weights.is_own:
             block.left_out = (

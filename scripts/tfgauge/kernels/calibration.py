@@ -18,7 +18,7 @@ from tfgauge.core.timing import ConfigProto
 from tfgauge.kernels import device_files, kernel_families
 from tfgauge.kernels.device_files import Device, KernelTime
 from tfgauge.kernels.kernel_families import Kernel, Sizes
-from tfgauge.kernels.kernel_timing import Benchmark, Probe, Timer
+from tfgauge.kernels.kernel_timing import Benchmark, DriftProbe, KernelTimer
 from tfgauge.results.common_keys import FORMAT_VERSION
 
 MOST_DRIFT = 2  # a greater change in speed makes a calibration unreliable
@@ -58,10 +58,10 @@ def _benchmark(kernel: Kernel, dtype: str = "float32") -> Benchmark:
 def _machine(config: ConfigProto) -> Machine:
     """This machine, with the device that a session of this config uses."""
     cpu_only = config.device_count.get("GPU") == 0
-    return machine.describe(devices.chosen(cpu_only))
+    return machine.describe(devices.chosen_device(cpu_only))
 
 
-def _run_us(timer: Timer, probe_us: float) -> float:
+def _run_us(timer: KernelTimer, probe_us: float) -> float:
     """What session.run itself takes, with a feed and a fetch. It is timed after
     the probe, since a model leaves the caches cold and the caller asleep."""
     import tensorflow as tf
@@ -71,7 +71,7 @@ def _run_us(timer: Timer, probe_us: float) -> float:
         y = -x
     session = tf.compat.v1.Session(graph=graph, config=timer.config)
     run = functools.partial(session.run, [y], {x.name: 1})
-    probe = Probe(timer.config)
+    probe = DriftProbe(timer.config)
 
     def time_calls() -> float:
         probe.samples_us.clear()
@@ -113,7 +113,7 @@ def _narrow_waste(narrow_us: float, wide_us: float) -> float:
     return round(min(1, max(0, 1 - exponent)), 3)
 
 
-def measure(timer: Timer) -> Device:
+def measure(timer: KernelTimer) -> Device:
     """Time every family at each of its sizes, under the timer's config."""
     from tfgauge.kernels import kernel_benchmarks as graphs
 
@@ -127,7 +127,7 @@ def measure(timer: Timer) -> Device:
     ops = overhead(graphs.chain_of_ops, graphs.CHAIN_LENGTH)
     views = overhead(graphs.chain_of_views, graphs.CHAIN_LENGTH)
     loops = overhead(
-        graphs.counting_loop, graphs.LOOP_TURNS * graphs.NODES_A_TURN
+        graphs.counting_loop, graphs.LOOP_ITERATIONS * graphs.NODES_AN_ITERATION
     )
     by_dtype = {
         dtype: {kernel: _benchmark(kernel, dtype) for kernel in kernels}
@@ -183,7 +183,7 @@ def _why_stale(device: Device, config: ConfigProto) -> str:
         return "it is of an earlier release"
     if sign := device_files.sign_of_load(device):
         return f"it was made under load: {sign}"
-    probe = Probe(config)
+    probe = DriftProbe(config)
     probe.sample(seconds=0.2)
     speedup = device["probe_us"] / probe.median_us
     if speedup > MOST_DRIFT:
@@ -213,7 +213,7 @@ def _calibrate(config: ConfigProto) -> tuple[Device, str]:
     """A new calibration, and what shows that it was made under load, if
     anything does."""
     for _ in range(_ATTEMPTS):
-        timer = Timer(config, _needed_cores(config))
+        timer = KernelTimer(config, _needed_cores(config))
         device = measure(timer)
         if timer.was_busy:  # it has waited for long enough
             return device, "other work kept taking its cores"

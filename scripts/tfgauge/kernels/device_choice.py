@@ -2,7 +2,7 @@
 
 from tfgauge.kernels import calibration, device_files
 from tfgauge.kernels.device_files import Device
-from tfgauge.kernels.kernel_timing import Probe
+from tfgauge.kernels.kernel_timing import DriftProbe
 
 _STATIC_SECONDS = 1.0  # of probing, where there are no runs to probe between
 _FEWEST_SAMPLES = 10
@@ -19,7 +19,7 @@ def from_file(path: str, notes: list[str]) -> Device:
     return device
 
 
-def drift_since(device: Device, probe: Probe, notes: list[str]) -> float:
+def drift_since(device: Device, probe: DriftProbe, notes: list[str]) -> float:
     """How many times as long things take now as in this machine's calibration.
     The model's own times play no part."""
     if len(probe.samples_us) < _FEWEST_SAMPLES:

@@ -19,14 +19,14 @@ TfTensor = Any
 v1 = tf.compat.v1
 
 CHAIN_LENGTH = 300
-LOOP_TURNS = 200
-NODES_A_TURN = 9
+LOOP_ITERATIONS = 200
+NODES_AN_ITERATION = 9
 
 _CHANNELS = 64  # of the images that ops without multiply-adds are timed on
 _NO_STRIDE = [1, 1, 1, 1]
 
 
-class Inputs:
+class KernelInputs:
     """The inputs of a series of copies of one op, which all share them."""
 
     def __init__(self, dtype: str) -> None:
@@ -64,7 +64,9 @@ def _image_shape(positions: int, channels: int) -> list[int]:
 # Ops with multiply-adds. Their arguments are the sizes in kernel_families.py.
 
 
-def _matmul(inputs: Inputs, rows: int, inner: int, columns: int) -> TfTensor:
+def _matmul(
+    inputs: KernelInputs, rows: int, inner: int, columns: int
+) -> TfTensor:
     x = inputs.get("x", rows, inner)
     w = inputs.get("w", inner, columns)
     if inputs.dtype == "int8":
@@ -72,12 +74,12 @@ def _matmul(inputs: Inputs, rows: int, inner: int, columns: int) -> TfTensor:
     return x @ w
 
 
-def _matvec(inputs: Inputs, inner: int, columns: int) -> TfTensor:
+def _matvec(inputs: KernelInputs, inner: int, columns: int) -> TfTensor:
     return _matmul(inputs, 1, inner, columns)
 
 
 def _fused_matmul(
-    inputs: Inputs, rows: int, inner: int, columns: int
+    inputs: KernelInputs, rows: int, inner: int, columns: int
 ) -> TfTensor:
     """A product with its bias, as Grappler fuses them."""
     operands = [
@@ -95,26 +97,26 @@ def _fused_matmul(
     return op.outputs[0]
 
 
-def _fused_matvec(inputs: Inputs, inner: int, columns: int) -> TfTensor:
+def _fused_matvec(inputs: KernelInputs, inner: int, columns: int) -> TfTensor:
     return _fused_matmul(inputs, 1, inner, columns)
 
 
 def _broadcast_matmul(
-    inputs: Inputs, batch: int, rows: int, inner: int, columns: int
+    inputs: KernelInputs, batch: int, rows: int, inner: int, columns: int
 ) -> TfTensor:
     x = inputs.get("x", batch, rows, inner)
     return tf.raw_ops.BatchMatMulV2(x=x, y=inputs.get("w", inner, columns))
 
 
 def _batched_matmul(
-    inputs: Inputs, batch: int, rows: int, inner: int, columns: int
+    inputs: KernelInputs, batch: int, rows: int, inner: int, columns: int
 ) -> TfTensor:
     x = inputs.get("x", batch, rows, inner)
     return x @ inputs.get("w", batch, inner, columns)
 
 
 def _convolution(
-    inputs: Inputs, positions: int, taps: int, filters: int, side: int = 3
+    inputs: KernelInputs, positions: int, taps: int, filters: int, side: int = 3
 ) -> TfTensor:
     channels = taps // side**2
     kernel = inputs.get("w", side, side, channels, filters)
@@ -124,7 +126,7 @@ def _convolution(
 
 
 def _convolution_3d(
-    inputs: Inputs, positions: int, taps: int, filters: int
+    inputs: KernelInputs, positions: int, taps: int, filters: int
 ) -> TfTensor:
     side = round(positions ** (1 / 3))
     channels = taps // 27
@@ -134,7 +136,7 @@ def _convolution_3d(
 
 
 def _input_gradient(
-    inputs: Inputs, positions: int, taps: int, filters: int
+    inputs: KernelInputs, positions: int, taps: int, filters: int
 ) -> TfTensor:
     channels = taps // 9
     return v1.nn.conv2d_backprop_input(
@@ -147,7 +149,7 @@ def _input_gradient(
 
 
 def _filter_gradient(
-    inputs: Inputs, positions: int, taps: int, filters: int
+    inputs: KernelInputs, positions: int, taps: int, filters: int
 ) -> TfTensor:
     channels = taps // 9
     return v1.nn.conv2d_backprop_filter(
@@ -160,7 +162,7 @@ def _filter_gradient(
 
 
 def _depthwise(
-    inputs: Inputs, positions: int, taps: int, channels: int
+    inputs: KernelInputs, positions: int, taps: int, channels: int
 ) -> TfTensor:
     side = math.isqrt(taps)
     kernel = inputs.get("w", side, side, channels, 1)
@@ -185,7 +187,7 @@ _WITH_MACS: dict[str, Callable[..., TfTensor]] = {
 
 
 def _quantized_matmul(
-    inputs: Inputs, rows: int, inner: int, columns: int
+    inputs: KernelInputs, rows: int, inner: int, columns: int
 ) -> TfTensor:
     return tf.raw_ops.QuantizedMatMul(
         a=inputs.get("x", rows, inner),
@@ -198,7 +200,7 @@ def _quantized_matmul(
 
 
 def _quantized_convolution(
-    inputs: Inputs, positions: int, taps: int, filters: int, side: int = 3
+    inputs: KernelInputs, positions: int, taps: int, filters: int, side: int = 3
 ) -> TfTensor:
     channels = taps // side**2
     return tf.raw_ops.QuantizedConv2D(
@@ -224,13 +226,13 @@ _QUANTIZED: dict[str, Callable[..., TfTensor]] = {
 # The other ops, each on a block of images x.
 
 
-def _batch_norm(x: TfTensor, inputs: Inputs) -> TfTensor:
+def _batch_norm(x: TfTensor, inputs: KernelInputs) -> TfTensor:
     roles = ["scale", "offset", "mean", "variance"]
     vectors = [inputs.get(role, _CHANNELS, dtype="float32") for role in roles]
     return v1.nn.fused_batch_norm(x, *vectors, is_training=False)[0]
 
 
-_IN_PLACE: dict[str, Callable[[TfTensor, Inputs], TfTensor]] = {
+_IN_PLACE: dict[str, Callable[[TfTensor, KernelInputs], TfTensor]] = {
     "elementwise": lambda x, inputs: tf.nn.relu(x),
     "binary": lambda x, inputs: x + inputs.get("y", *x.shape),
     "broadcast": lambda x, inputs: x + inputs.get("y", _CHANNELS),
@@ -253,7 +255,7 @@ _INTO_NEW_BUFFER: dict[str, Callable[[TfTensor], TfTensor]] = {
 }
 
 
-def _one_copy(kernel: Kernel, inputs: Inputs) -> TfTensor:
+def _one_copy(kernel: Kernel, inputs: KernelInputs) -> TfTensor:
     family, sizes = kernel
     if inputs.dtype == "quint8":
         return _QUANTIZED[family](inputs, *sizes)
@@ -266,7 +268,7 @@ def _one_copy(kernel: Kernel, inputs: Inputs) -> TfTensor:
 
 def series(kernel: Kernel, count: int, dtype: str = "float32") -> TfTensor:
     """`count` copies of a kernel, each of which waits for the last."""
-    inputs = Inputs(dtype)
+    inputs = KernelInputs(dtype)
     inputs.previous = _one_copy(kernel, inputs)
     for _ in range(count - 1):
         with tf.control_dependencies([inputs.previous]):
@@ -277,7 +279,7 @@ def series(kernel: Kernel, count: int, dtype: str = "float32") -> TfTensor:
 def probe() -> TfTensor:
     """A few milliseconds of the usual kinds of work. Its time is the machine's
     speed. Device files hold that time, so this graph must never change."""
-    inputs = Inputs("float32")
+    inputs = KernelInputs("float32")
     x = inputs.image("x", 784, 64)
     for block in range(2):
         x = tf.nn.conv2d(x, inputs.get(f"w{block}", 3, 3, 64, 64), 1, "SAME")
@@ -316,7 +318,9 @@ def counting_loop() -> TfTensor:
     was_v2 = v1.control_flow_v2_enabled()
     v1.disable_control_flow_v2()  # Switch and Merge, as in a job's graph
     try:
-        return v1.while_loop(lambda i: i < LOOP_TURNS, lambda i: i + 1, [0])
+        return v1.while_loop(
+            lambda i: i < LOOP_ITERATIONS, lambda i: i + 1, [0]
+        )
     finally:
         if was_v2:
             v1.enable_control_flow_v2()

@@ -57,7 +57,7 @@ def typical_us(run: Callable[[], object]) -> float:
     return statistics.median(runs_us)
 
 
-class Probe:
+class DriftProbe:
     """One fixed graph, whose time tells the machine's speed just now."""
 
     def __init__(self, config: ConfigProto) -> None:
@@ -98,7 +98,7 @@ def _groups(benchmarks: list[Benchmark]) -> Iterator[list[Benchmark]]:
     yield group
 
 
-class Timer:
+class KernelTimer:
     """Takes measurements again until other work leaves them undisturbed.
 
     Where that does not happen, `was_busy` is true.
@@ -120,7 +120,7 @@ class Timer:
                 return figures
 
     def _time_group(
-        self, group: list[Benchmark], probe: Probe, rounds: int
+        self, group: list[Benchmark], probe: DriftProbe, rounds: int
     ) -> list[float]:
         """Fill in their times, and return the probe's beside them."""
         import tensorflow as tf
@@ -149,7 +149,7 @@ class Timer:
     def time_all(self, benchmarks: list[Benchmark]) -> float:
         """Fill in their times, as they would be at one steady speed of the
         machine. Returns the probe's microseconds at that speed."""
-        probe = Probe(self.config)
+        probe = DriftProbe(self.config)
         end = time.monotonic() + _MOST_SECONDS
         probes_by_group = []
         groups = list(_groups(benchmarks))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfgauge.base.shapes import FREE
-from tfgauge.lite.operands import Call, Clash, broadcast, shapes_of
+from tfgauge.lite.operands import Clash, OpCall, broadcast, shapes_of
 
 Shapes = list[Sequence[int]]
 
@@ -20,7 +20,7 @@ Shapes = list[Sequence[int]]
     REVERSE_SEQUENCE REVERSE_V2 SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE
     RSQRT ADD_N BUCKETIZE STABLEHLO_SCATTER
 """)
-def unchanged(call: Call) -> Shapes:
+def unchanged(call: OpCall) -> Shapes:
     return [call.shape()]
 
 
@@ -29,17 +29,17 @@ def unchanged(call: Call) -> Shapes:
     ATAN2 PRELU LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL
     LOGICAL_AND LOGICAL_OR BITWISE_XOR RIGHT_SHIFT SELECT_V2
 """)
-def broadcasting(call: Call) -> Shapes:
+def broadcasting(call: OpCall) -> Shapes:
     return [broadcast(*call.shapes())]
 
 
 @shapes_of("SELECT")
-def select(call: Call) -> Shapes:
+def select(call: OpCall) -> Shapes:
     return [call.shape(1)]
 
 
 @shapes_of("MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL")
-def reduction(call: Call) -> Shapes:
+def reduction(call: OpCall) -> Shapes:
     sizes = dict(enumerate(call.shape()))
     for axis in {axis % max(1, len(sizes)) for axis in call.integers(1)}:
         if call.option("keep_dims") and axis in sizes:
@@ -50,19 +50,19 @@ def reduction(call: Call) -> Shapes:
 
 
 @shapes_of("ARG_MAX ARG_MIN")
-def arg_max(call: Call) -> Shapes:
+def arg_max(call: OpCall) -> Shapes:
     shape = list(call.shape())
     del shape[call.integer(1)]
     return [shape]
 
 
 @shapes_of("TOPK_V2")
-def top_k(call: Call) -> Shapes:
+def top_k(call: OpCall) -> Shapes:
     return [[*call.shape()[:-1], call.integer(1)]]
 
 
 @shapes_of("SEGMENT_SUM")
-def segments(call: Call) -> Shapes:
+def segments(call: OpCall) -> Shapes:
     return [[max(call.integers(1)) + 1, *call.shape()[1:]]]
 
 
@@ -70,7 +70,7 @@ def segments(call: Call) -> Shapes:
     "UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD",
     "UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN",
 )
-def unsorted_segments(call: Call) -> Shapes:
+def unsorted_segments(call: OpCall) -> Shapes:
     return [[call.integer(2), *call.shape()[len(call.shape(1)) :]]]
 
 
@@ -78,7 +78,7 @@ def unsorted_segments(call: Call) -> Shapes:
 
 
 @shapes_of("RESHAPE")
-def reshape(call: Call) -> Shapes:
+def reshape(call: OpCall) -> Shapes:
     """Old files have the new shape as an option, and [0] there for a scalar."""
     elements = math.prod(call.shape())
     if call.has(1) and len(call.shape(1)) == 1:
@@ -99,7 +99,7 @@ def reshape(call: Call) -> Shapes:
 
 
 @shapes_of("SQUEEZE")
-def squeeze(call: Call) -> Shapes:
+def squeeze(call: OpCall) -> Shapes:
     shape = call.shape()
     axes = {axis % len(shape) for axis in call.operator.options["squeeze_dims"]}
     if not axes:
@@ -115,12 +115,12 @@ def _inserted(shape: Sequence[int], axis: int, size: int) -> list[int]:
 
 
 @shapes_of("EXPAND_DIMS")
-def expand_dims(call: Call) -> Shapes:
+def expand_dims(call: OpCall) -> Shapes:
     return [_inserted(call.shape(), call.integer(1), 1)]
 
 
 @shapes_of("TRANSPOSE")
-def transpose(call: Call) -> Shapes:
+def transpose(call: OpCall) -> Shapes:
     return [[call.shape()[axis] for axis in call.integers(1)]]
 
 
@@ -128,14 +128,14 @@ def transpose(call: Call) -> Shapes:
 
 
 @shapes_of("PACK")
-def pack(call: Call) -> Shapes:
+def pack(call: OpCall) -> Shapes:
     if len(set(call.shapes())) > 1:
         raise Clash("they differ")
     return [_inserted(call.shape(), call.option("axis"), len(call.inputs))]
 
 
 @shapes_of("UNPACK")
-def unpack(call: Call) -> Shapes:
+def unpack(call: OpCall) -> Shapes:
     shape = list(call.shape())
     if shape.pop(call.option("axis")) != len(call.operator.outputs):
         raise Clash(f"it must make {len(call.operator.outputs)} parts")
@@ -143,7 +143,7 @@ def unpack(call: Call) -> Shapes:
 
 
 @shapes_of("CONCATENATION")
-def concatenation(call: Call) -> Shapes:
+def concatenation(call: OpCall) -> Shapes:
     if not call.shape():  # old converters join scalars
         return [[len(call.inputs)]]
     axis = call.option("axis") % len(call.shape())
@@ -156,7 +156,7 @@ def concatenation(call: Call) -> Shapes:
 
 
 @shapes_of("SPLIT")
-def split(call: Call) -> Shapes:
+def split(call: OpCall) -> Shapes:
     shape = list(call.shape(1))
     axis = call.integer(0)
     shape[axis], rest = divmod(shape[axis], len(call.operator.outputs))
@@ -166,7 +166,7 @@ def split(call: Call) -> Shapes:
 
 
 @shapes_of("SPLIT_V")
-def split_by_sizes(call: Call) -> Shapes:
+def split_by_sizes(call: OpCall) -> Shapes:
     shape = call.shape()
     axis = call.integer(2) % len(shape)
     sizes = call.integers(1)
@@ -182,7 +182,7 @@ def split_by_sizes(call: Call) -> Shapes:
 
 
 @shapes_of("SLICE")
-def slice_by_size(call: Call) -> Shapes:
+def slice_by_size(call: OpCall) -> Shapes:
     sizes = call.integers(2)
     for axis, size in enumerate(sizes):
         if size == FREE:
@@ -192,7 +192,7 @@ def slice_by_size(call: Call) -> Shapes:
     return [sizes]
 
 
-def strided_index(call: Call) -> tuple[Any, ...]:
+def strided_index(call: OpCall) -> tuple[Any, ...]:
     """A STRIDED_SLICE as what stands between numpy's square brackets."""
     index: list[Any] = []
     limits = zip(*map(call.integers, (1, 2, 3)), strict=True)
@@ -214,13 +214,13 @@ def strided_index(call: Call) -> tuple[Any, ...]:
 
 
 @shapes_of("STRIDED_SLICE")
-def strided_slice(call: Call) -> Shapes:
+def strided_slice(call: OpCall) -> Shapes:
     without_memory = np.broadcast_to(False, call.shape())
     return [without_memory[strided_index(call)].shape]
 
 
 @shapes_of("GATHER")
-def gather(call: Call) -> Shapes:
+def gather(call: OpCall) -> Shapes:
     shape = call.shape()
     axis = call.option("axis") % len(shape)
     picked = call.shape(1)[call.option("batch_dims") :]
@@ -228,23 +228,23 @@ def gather(call: Call) -> Shapes:
 
 
 @shapes_of("GATHER_ND")
-def gather_nd(call: Call) -> Shapes:
+def gather_nd(call: OpCall) -> Shapes:
     *picked, depth = call.shape(1)
     return [[*picked, *call.shape()[depth:]]]
 
 
 @shapes_of("EMBEDDING_LOOKUP")
-def embedding_lookup(call: Call) -> Shapes:
+def embedding_lookup(call: OpCall) -> Shapes:
     return [[*call.shape(), *call.shape(1)[1:]]]
 
 
 @shapes_of("HASHTABLE_FIND")
-def table_lookup(call: Call) -> Shapes:
+def table_lookup(call: OpCall) -> Shapes:
     return [call.shape(1)]
 
 
 @shapes_of("WHERE")
-def where(call: Call) -> Shapes:
+def where(call: OpCall) -> Shapes:
     return [np.argwhere(call.values()).shape]
 
 
@@ -252,63 +252,63 @@ def where(call: Call) -> Shapes:
 
 
 @shapes_of("SHAPE")
-def shape_of_input(call: Call) -> Shapes:
+def shape_of_input(call: OpCall) -> Shapes:
     return [[len(call.shape())]]
 
 
 @shapes_of("RANK VAR_HANDLE")
-def scalar(call: Call) -> Shapes:
+def scalar(call: OpCall) -> Shapes:
     return [[]]
 
 
 @shapes_of("BROADCAST_ARGS")
-def broadcast_args(call: Call) -> Shapes:
+def broadcast_args(call: OpCall) -> Shapes:
     return [max(call.shapes())]
 
 
 @shapes_of("FILL RANDOM_UNIFORM RANDOM_STANDARD_NORMAL")
-def given_by_first_input(call: Call) -> Shapes:
+def given_by_first_input(call: OpCall) -> Shapes:
     return [call.integers(0)]
 
 
 @shapes_of("BROADCAST_TO SPARSE_TO_DENSE")
-def given_by_second_input(call: Call) -> Shapes:
+def given_by_second_input(call: OpCall) -> Shapes:
     return [call.integers(1)]
 
 
 @shapes_of("SCATTER_ND")
-def given_by_third_input(call: Call) -> Shapes:
+def given_by_third_input(call: OpCall) -> Shapes:
     return [call.integers(2)]
 
 
 @shapes_of("RANGE")
-def range_of_numbers(call: Call) -> Shapes:
+def range_of_numbers(call: OpCall) -> Shapes:
     start, limit, step = (call.values(place).item() for place in range(3))
     return [[max(0, math.ceil((limit - start) / step))]]
 
 
 @shapes_of("ONE_HOT")
-def one_hot(call: Call) -> Shapes:
+def one_hot(call: OpCall) -> Shapes:
     return [_inserted(call.shape(), call.option("axis"), call.integer(1))]
 
 
 @shapes_of("MULTINOMIAL")
-def multinomial(call: Call) -> Shapes:
+def multinomial(call: OpCall) -> Shapes:
     return [[call.shape()[0], call.integer(1)]]
 
 
 @shapes_of("MATRIX_DIAG")
-def diagonal_matrix(call: Call) -> Shapes:
+def diagonal_matrix(call: OpCall) -> Shapes:
     return [[*call.shape(), call.shape()[-1]]]
 
 
 @shapes_of("TILE")
-def tile(call: Call) -> Shapes:
+def tile(call: OpCall) -> Shapes:
     pairs = zip(call.shape(), call.integers(1), strict=True)
     return [[size * times for size, times in pairs]]
 
 
 @shapes_of("PAD PADV2 MIRROR_PAD")
-def pad(call: Call) -> Shapes:
+def pad(call: OpCall) -> Shapes:
     pairs = zip(call.shape(), call.values(1).sum(axis=1), strict=True)
     return [[size + added for size, added in pairs]]

@@ -34,7 +34,7 @@ _NO_PREDICTION = "no latency is predicted for it"
 
 
 def _tensor_groups(
-    file: LiteFile, signature: contents.Signature
+    file: LiteFile, signature: contents.LiteSignature
 ) -> TensorGroups:
     tensors = file.subgraphs[signature.subgraph].tensors
 
@@ -165,7 +165,7 @@ class InterpreterJob(LiteJob):
         tensors = walk.tensors[walk.first].values()
         if not static and any(tensor.shape is None for tensor in tensors):
             walk = following.from_a_run(self) or walk
-        return lite_memory.buffers(lite_table.Builder(self, walk))
+        return lite_memory.buffers(lite_table.TableBuilder(self, walk))
 
     def at_batch(self, batch_size: int) -> Job:
         asked = dataclasses.replace(self.asked, batch_size=batch_size)

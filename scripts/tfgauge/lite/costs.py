@@ -14,7 +14,7 @@ from tfgauge.formulas.product_rules import (
 )
 from tfgauge.formulas.rules import Cost, Op, PlainOp, Unknown
 from tfgauge.lite import custom_ops
-from tfgauge.lite.operands import Call
+from tfgauge.lite.operands import OpCall
 from tfgauge.lite_files import weights
 from tfgauge.lite_files.contents import Operator
 
@@ -113,7 +113,7 @@ FREE = set(
 
 # The other ops' inputs or attributes are first put as TensorFlow has them.
 
-LiteFormula = Callable[[Op, Call], Cost]
+LiteFormula = Callable[[Op, OpCall], Cost]
 _FORMULAS: dict[str, LiteFormula] = {}
 
 
@@ -130,14 +130,14 @@ def _like(op_type: str, op: Op, **attrs: object) -> Cost:
     return rules.cost_as(op_type, op.inputs[:1], op.outputs, attrs)
 
 
-def _with_bias(cost: Cost, op: Op, call: Call, place: int) -> Cost:
+def _with_bias(cost: Cost, op: Op, call: OpCall, place: int) -> Cost:
     if not call.has(place):
         return cost
     return Cost(cost.macs, cost.other + op.out_size())
 
 
 @_formula("FULLY_CONNECTED")
-def _fully_connected(op: Op, call: Call) -> Cost:
+def _fully_connected(op: Op, call: OpCall) -> Cost:
     inner = op.input(1)[-1]
     rows = op.size(0) // inner
     cost = as_matmul((), rows, inner, columns=op.size(1) // inner)
@@ -145,14 +145,14 @@ def _fully_connected(op: Op, call: Call) -> Cost:
 
 
 @_formula("BATCH_MATMUL")
-def _batch_matmul(op: Op, call: Call) -> Cost:
+def _batch_matmul(op: Op, call: OpCall) -> Cost:
     *batch, rows, columns = op.output()
     inner = op.input(0)[-2 if call.option("adj_x") else -1]
     return as_matmul(tuple(batch), rows, inner, columns)
 
 
 @_formula("STABLEHLO_DOT_GENERAL")
-def _dot_general(op: Op, call: Call) -> Cost:
+def _dot_general(op: Op, call: OpCall) -> Cost:
     options = call.operator.options
     return as_general_product(
         op.input(0),
@@ -163,7 +163,7 @@ def _dot_general(op: Op, call: Call) -> Cost:
 
 
 @_formula("CONV_2D DEPTHWISE_CONV_2D")
-def _convolution(op: Op, call: Call) -> Cost:
+def _convolution(op: Op, call: OpCall) -> Cost:
     first, height, width, last = op.input(1)
     is_depthwise = op.type == "DEPTHWISE_CONV_2D"
     channels = (first, last) if is_depthwise else (last, first)
@@ -173,7 +173,7 @@ def _convolution(op: Op, call: Call) -> Cost:
 
 
 @_formula("CONV_3D")
-def _convolution_3d(op: Op, call: Call) -> Cost:
+def _convolution_3d(op: Op, call: OpCall) -> Cost:
     cost = as_convolution(op.input(0), op.input(1), op.output())
     return _with_bias(cost, op, call, 2)
 
@@ -188,17 +188,17 @@ def _transposed(op: Op, image: int) -> Cost:
 
 
 @_formula("TRANSPOSE_CONV CONV_3D_TRANSPOSE")
-def _transposed_convolution(op: Op, call: Call) -> Cost:
+def _transposed_convolution(op: Op, call: OpCall) -> Cost:
     return _with_bias(_transposed(op, image=2), op, call, 3)
 
 
 @_formula("Convolution2DTransposeBias")
-def _mediapipe_transposed_convolution(op: Op, call: Call) -> Cost:
+def _mediapipe_transposed_convolution(op: Op, call: OpCall) -> Cost:
     return _with_bias(_transposed(op, image=0), op, call, 2)
 
 
 @_formula("STABLEHLO_CONVOLUTION")
-def _general_convolution(op: Op, call: Call) -> Cost:
+def _general_convolution(op: Op, call: OpCall) -> Cost:
     """With a dilated input it is a transposed one, which goes by its input."""
     options = call.operator.options
     filters = op.output()[call.option("output_feature_dimension")]
@@ -211,7 +211,7 @@ def _general_convolution(op: Op, call: Call) -> Cost:
     return Cost(macs=positions * op.size(1))
 
 
-def _kernel_elements(op: Op, call: Call) -> int:
+def _kernel_elements(op: Op, call: OpCall) -> int:
     """A kernel that is only a diagonal makes no matrix product."""
     places = filter(call.has, weights.kernel_places(call.operator))
     return sum(op.size(place) for place in places if len(op.input(place)) == 2)
@@ -221,7 +221,7 @@ def _kernel_elements(op: Op, call: Call) -> int:
     LSTM UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM
     RNN UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN
 """)
-def _recurrent(op: Op, call: Call) -> Cost:
+def _recurrent(op: Op, call: OpCall) -> Cost:
     """Its kernels tell its MACs: it may lack a gate, or have a projection."""
     rows = math.prod(op.input(0)[:-1])  # the batch times the steps
     is_lstm = "LSTM" in op.type
@@ -240,13 +240,13 @@ def _recurrent(op: Op, call: Call) -> Cost:
 
 
 @_formula("SVDF")
-def _svdf(op: Op, call: Call) -> Cost:
+def _svdf(op: Op, call: OpCall) -> Cost:
     cost = Cost(macs=op.input(0)[0] * _kernel_elements(op, call))
     return _with_bias(cost, op, call, 3)
 
 
 @_formula("AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D")
-def _pool(op: Op, call: Call) -> Cost:
+def _pool(op: Op, call: OpCall) -> Cost:
     window = [call.option("filter_height"), call.option("filter_width")]
     if op.type == "L2_POOL_2D":  # which squares too
         window.append(2)
@@ -254,34 +254,34 @@ def _pool(op: Op, call: Call) -> Cost:
 
 
 @_formula("MaxPoolingWithArgmax2D")
-def _mediapipe_pool(op: Op, call: Call) -> Cost:
+def _mediapipe_pool(op: Op, call: OpCall) -> Cost:
     """Its windows do not overlap."""
     return Cost(other=op.size(0))
 
 
 @_formula("STABLEHLO_REDUCE_WINDOW")
-def _reduce_window(op: Op, call: Call) -> Cost:
+def _reduce_window(op: Op, call: OpCall) -> Cost:
     window = call.operator.options["window_dimensions"]
     return _like("MaxPool", op, ksize=window)
 
 
 @_formula("REDUCE_WINDOW")
-def _reduce_given_window(op: Op, call: Call) -> Cost:
+def _reduce_given_window(op: Op, call: OpCall) -> Cost:
     return _like("MaxPool", op, ksize=call.integers(2))
 
 
 @_formula("LOCAL_RESPONSE_NORMALIZATION")
-def _local_response_norm(op: Op, call: Call) -> Cost:
+def _local_response_norm(op: Op, call: OpCall) -> Cost:
     return _like("LRN", op, depth_radius=call.option("radius"))
 
 
 @_formula(" ".join(_FUSED_FUNCTIONS))
-def _fused_function(op: Op, call: Call) -> Cost:
+def _fused_function(op: Op, call: OpCall) -> Cost:
     return Cost(other=op.out_size() * _FUSED_FUNCTIONS[op.type])
 
 
 @_formula("TFLite_Detection_PostProcess")
-def _detections(op: Op, call: Call) -> Cost:
+def _detections(op: Op, call: OpCall) -> Cost:
     """Nominal: 20 to decode each box, and then non-max suppression."""
     decoding = 20 * math.prod(op.input(0)[:-1])
     suppression = rules.cost_as(
@@ -290,11 +290,11 @@ def _detections(op: Op, call: Call) -> Cost:
     return Cost(other=decoding + suppression.other)
 
 
-def _as_op(call: Call, shapes: OpShapes, op_type: str) -> Op:
+def _as_op(call: OpCall, shapes: OpShapes, op_type: str) -> Op:
     def values(place: int) -> "Array | None":
         return call.operand(place).values
 
-    settings = custom_ops.Settings(call.file, call.operator)
+    settings = custom_ops.CustomOptions(call.file, call.operator)
     return PlainOp(op_type, shapes.inputs, shapes.outputs, settings.get, values)
 
 
@@ -320,7 +320,7 @@ def _rule_type(operator: Operator) -> str:
     return SAME_AS.get(operator.builtin) or custom_ops.tensorflow_type(operator)
 
 
-def cost_of(call: Call, shapes: OpShapes) -> Cost:
+def cost_of(call: OpCall, shapes: OpShapes) -> Cost:
     """Of one execution of an op that is not free."""
     operator = call.operator
     op = _as_op(call, shapes, _rule_type(operator))

@@ -53,7 +53,7 @@ def flex_node(file: LiteFile, operator: Operator) -> Node:
     return node
 
 
-class Settings:
+class CustomOptions:
     """An op's attributes, each of which is read only when it is asked for."""
 
     def __init__(self, file: LiteFile, operator: Operator) -> None:

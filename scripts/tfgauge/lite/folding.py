@@ -7,10 +7,10 @@ import numpy as np
 
 from tfgauge.base.data_types import Array
 from tfgauge.lite import array_shapes
-from tfgauge.lite.operands import Call, Sizes, broadcast
+from tfgauge.lite.operands import OpCall, Sizes, broadcast
 
 # Gives the values of all outputs, in any shape that has as many.
-Formula = Callable[[Call, Sizes], Any]
+Formula = Callable[[OpCall, Sizes], Any]
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "ADD": np.add,
@@ -48,35 +48,35 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _all_values(call: Call) -> list[Array]:
+def _all_values(call: OpCall) -> list[Array]:
     return [call.values(place) for place in range(len(call.inputs))]
 
 
-def _slice(call: Call, shape: Sizes) -> Any:
+def _slice(call: OpCall, shape: Sizes) -> Any:
     ranges = zip(call.integers(1), shape, strict=True)
     return call.values()[tuple(slice(at, at + size) for at, size in ranges)]
 
 
-def _gather(call: Call, shape: Sizes) -> Any:
+def _gather(call: OpCall, shape: Sizes) -> Any:
     if call.option("batch_dims"):
         return None
     return np.take(call.values(), call.values(1), call.option("axis"))
 
 
-def _segment_products(call: Call, shape: Sizes) -> Any:
+def _segment_products(call: OpCall, shape: Sizes) -> Any:
     products = np.ones(shape, call.values().dtype)
     is_kept = call.values(1) >= 0
     np.multiply.at(products, call.values(1)[is_kept], call.values()[is_kept])
     return products
 
 
-def _select(call: Call, shape: Sizes) -> Any:
+def _select(call: OpCall, shape: Sizes) -> Any:
     """A condition of one dimension picks whole rows."""
     condition, yes, no = _all_values(call)
     return np.where(condition.T, yes.T, no.T).T
 
 
-def _unchanged(call: Call, shape: Sizes) -> Any:
+def _unchanged(call: OpCall, shape: Sizes) -> Any:
     return call.values()
 
 
@@ -123,7 +123,7 @@ _FORMULAS: dict[str, Formula] = {
 }
 
 
-def _compute(call: Call, shape: Sizes) -> Any:
+def _compute(call: OpCall, shape: Sizes) -> Any:
     op_type = call.operator.builtin
     if any(call.operator.options.get("fused_activation_function", ())):
         return None
@@ -136,7 +136,7 @@ def _compute(call: Call, shape: Sizes) -> Any:
     return None
 
 
-def fold(call: Call, shape: Sizes, dtype: str) -> list[Array] | None:
+def fold(call: OpCall, shape: Sizes, dtype: str) -> list[Array] | None:
     """The values of the op's outputs, which all have this shape and dtype."""
     if call.operator.builtin == "RANGE" and "int" not in dtype:
         return None

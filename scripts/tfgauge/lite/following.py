@@ -16,10 +16,10 @@ from tfgauge.lite.interpreter import LiteRunner
 from tfgauge.lite.jobs import LiteJob
 from tfgauge.lite.operands import Clash, Operand
 from tfgauge.lite.walk import Known, Walk
-from tfgauge.lite_files.contents import Operator, Tensor
+from tfgauge.lite_files.contents import LiteTensor, Operator
 
 
-def _fed(feed: Feed, tensor: Tensor) -> Operand:
+def _fed(feed: Feed, tensor: LiteTensor) -> Operand:
     """Its values are a constant only if the user gave them."""
     if feed.fixed and outputs.can_hold_values(tensor, feed.shape):
         return Operand(feed.shape, feed.make())

@@ -241,7 +241,7 @@ def check_does_not_abort(job: LiteJob) -> None:
         with contextlib.suppress(Exception):  # the real run will report it
             LiteRunner(job).run()
 
-    if crash := isolation.run(attempt, patience=0):
+    if crash := isolation.run_isolated(attempt, patience=0):
         raise CannotRunError(
             f"{job.runtime} ends with {crash.signal_name} on this model."
         )

@@ -12,7 +12,7 @@ from tfgauge.core.given_inputs import GivenInput
 from tfgauge.core.request import ParsedRequest, Purpose
 from tfgauge.lite_files import contents
 from tfgauge.lite_files.checks import MOST_ELEMENTS
-from tfgauge.lite_files.contents import LiteFile, Tensor
+from tfgauge.lite_files.contents import LiteFile, LiteTensor
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -21,7 +21,7 @@ class LiteJob(Job):
     be done with one."""
 
     file: LiteFile
-    signature: contents.Signature
+    signature: contents.LiteSignature
 
     @property
     def nodes(self) -> dict[str, object]:
@@ -33,7 +33,7 @@ class Inputs:
     """A signature's inputs, by their tensors' numbers."""
 
     def __init__(
-        self, path: str, file: LiteFile, signature: contents.Signature
+        self, path: str, file: LiteFile, signature: contents.LiteSignature
     ) -> None:
         self.path = path
         self.keys = list(signature.inputs)
@@ -68,7 +68,7 @@ class Inputs:
 
     def feeds(self, asked: ParsedRequest) -> list[Feed]:
         examples = given_inputs.with_names(asked.examples, self.keys)
-        given = given_inputs.collect(
+        given = given_inputs.collect_given(
             asked.shapes, asked.values, examples, self._find
         )
         specs = [self._spec(i, given.get(str(i))) for i in self.tensors]
@@ -98,7 +98,7 @@ class Inputs:
         ]
 
 
-def _made_up(feed: Feed, tensor: Tensor, purpose: Purpose) -> MadeUp:
+def _made_up(feed: Feed, tensor: LiteTensor, purpose: Purpose) -> MadeUp:
     if tensor.quantization and tensor.dtype in ("int8", "int16"):
         return MadeUp("random", lambda rng: rng.integers(-128, 128, feed.shape))
     return feed_plans.plain_values(feed, purpose, sequence_length=1)

@@ -13,8 +13,8 @@ from tfgauge.core import lifetimes
 from tfgauge.core.lifetimes import Buffer, Buffers
 from tfgauge.graphdef.names import tensor_name
 from tfgauge.lite.operands import Operand
-from tfgauge.lite.table import Builder, tensor_bytes
-from tfgauge.lite_files.contents import Subgraph, Tensor
+from tfgauge.lite.table import TableBuilder, tensor_bytes
+from tfgauge.lite_files.contents import LiteTensor, Subgraph
 
 
 def _last_uses(subgraph: Subgraph) -> dict[int, int]:
@@ -25,14 +25,14 @@ def _last_uses(subgraph: Subgraph) -> dict[int, int]:
     return last_uses | dict.fromkeys(subgraph.outputs, end)
 
 
-class _Simulation:
-    def __init__(self, built: Builder) -> None:
+class _ArenaPlan:
+    def __init__(self, built: TableBuilder) -> None:
         self.built = built
         self.walk = built.walk
         self.unsized: list[str] = []
         self._peaks: dict[int, list[Buffer]] = {}  # by subgraph
 
-    def _size(self, name: str, tensor: Tensor, shape: Shape) -> int:
+    def _size(self, name: str, tensor: LiteTensor, shape: Shape) -> int:
         is_sized = shape is not None and tensor.dtype in data_types.NUMERIC
         if not is_sized and tensor.dtype != "resource":
             self.unsized.append(name)
@@ -96,8 +96,8 @@ class _Simulation:
         return buffers
 
 
-def buffers(built: Builder) -> Buffers:
-    simulation = _Simulation(built)
+def buffers(built: TableBuilder) -> Buffers:
+    simulation = _ArenaPlan(built)
     first = built.walk.first
     operators = built.file.subgraphs[first].operators
     held = simulation.buffers_of(first)

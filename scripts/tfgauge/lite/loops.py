@@ -1,4 +1,4 @@
-"""The counters of a WHILE op, and how many turns they leave it."""
+"""The counters of a WHILE op, and how many iterations they leave it."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,7 @@ _THRESHOLD_OPS = {
 def counter_steps(
     body: Subgraph, constants: dict[int, Operand]
 ) -> dict[int, int]:
-    """The constant that each turn adds to each counter, by its place."""
+    """The constant that each iteration adds to each counter, by its place."""
     makers = {index: op for op in body.operators for index in op.outputs}
     steps = {}
     pairs = zip(body.inputs, body.outputs, strict=False)
@@ -43,7 +43,7 @@ def counter_steps(
     return steps
 
 
-def in_any_turn(state: State, body: Subgraph) -> State:
+def in_any_iteration(state: State, body: Subgraph) -> State:
     """Without the values of the variables that the body changes."""
     pairs = zip(state, body.inputs, body.outputs, strict=True)
     return [
@@ -52,18 +52,20 @@ def in_any_turn(state: State, body: Subgraph) -> State:
     ]
 
 
-def after_turns(
-    state: State, body: Subgraph, steps: dict[int, int], turns: int
+def after_iterations(
+    state: State, body: Subgraph, steps: dict[int, int], iterations: int
 ) -> State:
-    later = in_any_turn(state, body)
+    later = in_any_iteration(state, body)
     for place, step in steps.items():
         if (start := state[place].values) is not None:
-            values: Array = np.asarray(start.astype(np.int64) + turns * step)
+            values: Array = np.asarray(
+                start.astype(np.int64) + iterations * step
+            )
             later[place] = Operand(values.shape, values)
     return later
 
 
-def turns_left(
+def iterations_left(
     condition: Subgraph, goes_on_after: Callable[[int], bool | None]
 ) -> int | None:
     """It is None unless the counters alone decide."""

@@ -35,7 +35,7 @@ def _products_among(parts: list[str]) -> list[str]:
     return [part for part in parts if _PRODUCT.fullmatch(part.split("/")[-1])]
 
 
-class _Namer:
+class _OpNamer:
     def __init__(self, subgraph: Subgraph) -> None:
         self.subgraph = subgraph
         self.constants = weights.constants_behind(subgraph)
@@ -71,5 +71,5 @@ class _Namer:
 
 def of_operators(subgraph: Subgraph) -> list[str]:
     """A name for each op, in order. The names need not be unique."""
-    namer = _Namer(subgraph)
+    namer = _OpNamer(subgraph)
     return [namer.name_of(operator) for operator in subgraph.operators]

@@ -43,7 +43,7 @@ class Clash(Exception):
 
 
 @dataclasses.dataclass
-class Call:
+class OpCall:
     """One execution of an op. What is not known raises Unknown."""
 
     file: LiteFile
@@ -85,7 +85,7 @@ class Call:
 
 
 # Gives each output's shape. If it gives only one, all outputs have that.
-ShapeRule = Callable[[Call], list[Sequence[int]]]
+ShapeRule = Callable[[OpCall], list[Sequence[int]]]
 SHAPE_RULES: dict[str, ShapeRule] = {}  # by op type
 
 

@@ -12,13 +12,13 @@ from tfgauge.lite import array_shapes, custom_ops, folding, layer_shapes  # noqa
 from tfgauge.lite.operands import (
     SHAPE_RULES,
     SMALL,
-    Call,
     Clash,
     Items,
+    OpCall,
     Operand,
 )
 from tfgauge.lite_files.checks import MOST_ELEMENTS
-from tfgauge.lite_files.contents import Subgraph, Tensor
+from tfgauge.lite_files.contents import LiteTensor, Subgraph
 from tfgauge.shapes.tensor_lists import known_shape, unknown_tensor
 
 # What a rule raises when an op is not as the rule expects.
@@ -26,13 +26,13 @@ _RULE_ERRORS = (Unknown, LookupError, TypeError, ValueError, ArithmeticError)
 _PLAIN_DTYPES = ("int32", "int64", "bool", "float32")
 
 
-def can_hold_values(tensor: Tensor, shape: Shape) -> bool:
+def can_hold_values(tensor: LiteTensor, shape: Shape) -> bool:
     """Is it small, and of a type that shapes are computed in?"""
     is_plain = tensor.dtype in _PLAIN_DTYPES and not tensor.quantization
     return is_plain and shape is not None and math.prod(shape) <= SMALL
 
 
-def _of_list_op(call: Call, op_type: str) -> Operand:
+def _of_list_op(call: OpCall, op_type: str) -> Operand:
     """Keras's recurrent layers gather their outputs in lists."""
     if op_type == "TensorListReserve":
         return Operand((), items=Items(length=call.integer(1)))
@@ -50,7 +50,7 @@ def _of_list_op(call: Call, op_type: str) -> Operand:
     return Operand()
 
 
-def _by_tensorflow(call: Call, subgraph: Subgraph) -> list[Shape]:
+def _by_tensorflow(call: OpCall, subgraph: Subgraph) -> list[Shape]:
     """A Flex op has TensorFlow's own shape function."""
     node = custom_ops.flex_node(call.file, call.operator)
     import tensorflow as tf
@@ -71,7 +71,7 @@ def _by_tensorflow(call: Call, subgraph: Subgraph) -> list[Shape]:
     return [known_shape(output) for output in op.outputs]
 
 
-def _shapes(call: Call, subgraph: Subgraph, needs_rule: bool) -> list[Shape]:
+def _shapes(call: OpCall, subgraph: Subgraph, needs_rule: bool) -> list[Shape]:
     operator = call.operator
     if operator.is_flex and needs_rule:
         return _by_tensorflow(call, subgraph)
@@ -86,7 +86,7 @@ def _shapes(call: Call, subgraph: Subgraph, needs_rule: bool) -> list[Shape]:
     return list(shapes)
 
 
-def infer(call: Call, subgraph: Subgraph, needs_rule: bool) -> list[Operand]:
+def infer(call: OpCall, subgraph: Subgraph, needs_rule: bool) -> list[Operand]:
     """An Operand for each output. It may raise Clash.
 
     `needs_rule` says that the stored shapes will not do, so that a Flex op is

@@ -12,16 +12,16 @@ from tfgauge.core.table import Record, Table
 from tfgauge.graphdef.names import UniqueNames, tensor_name
 from tfgauge.lite import costs, following, names
 from tfgauge.lite.jobs import LiteJob
-from tfgauge.lite.operands import Call
+from tfgauge.lite.operands import OpCall
 from tfgauge.lite.walk import Walk
 from tfgauge.lite_files import schema, values, weights
-from tfgauge.lite_files.contents import LiteFile, Operator, Subgraph, Tensor
+from tfgauge.lite_files.contents import LiteFile, LiteTensor, Operator, Subgraph
 
 _MOST_SETTINGS_BYTES = 1024  # a custom op that has more may hold weights
 _OLD_SIZE = "it is made for the size that the file fixes, not the one given"
 
 
-def tensor_bytes(tensor: Tensor, shape: Shape) -> int:
+def tensor_bytes(tensor: LiteTensor, shape: Shape) -> int:
     if shape is None:
         return 0
     return schema.packed_bytes(tensor.dtype, math.prod(shape))
@@ -34,7 +34,7 @@ def _only_converts(operator: Operator, subgraph: Subgraph) -> bool:
     return is_quantizing and all("float" in each.dtype for each in tensors)
 
 
-def _formula_for(call: Call, subgraph: Subgraph) -> pricing.CostOfOne | None:
+def _formula_for(call: OpCall, subgraph: Subgraph) -> pricing.CostOfOne | None:
     """None if the op is free."""
     operator = call.operator
     indexes = [i for i in operator.inputs + operator.outputs if i >= 0]
@@ -44,7 +44,7 @@ def _formula_for(call: Call, subgraph: Subgraph) -> pricing.CostOfOne | None:
     return functools.partial(costs.cost_of, call)
 
 
-class Builder:
+class TableBuilder:
     """Puts each constant, input and op in the table, in the order of a run."""
 
     def __init__(self, job: LiteJob, walk: Walk) -> None:
@@ -53,8 +53,10 @@ class Builder:
         self.table = Table({}, has_dtypes=True)
         self.needs_run = False  # which could complete the count
         self.op_records: dict[Operator, Record] = {}
-        self.constants: dict[str, Tensor] = {}  # by record
-        self.kernels: dict[str, list[Tensor]] = {}  # that each product takes
+        self.constants: dict[str, LiteTensor] = {}  # by record
+        self.kernels: dict[
+            str, list[LiteTensor]
+        ] = {}  # that each product takes
         self.stored_bytes = 0  # of all constants, weights or not
         self._names = UniqueNames()
         self._stored: dict[object, Record] = {}  # by data, which may be shared
@@ -77,7 +79,9 @@ class Builder:
         self.table.records[record.name] = record
         return record
 
-    def _constant(self, tensor: Tensor, is_weight: bool, user: str) -> Record:
+    def _constant(
+        self, tensor: LiteTensor, is_weight: bool, user: str
+    ) -> Record:
         """A weight is named after the op that first takes it."""
         key = tensor.data if tensor.data.size else tensor.external or tensor
         size = tensor.data.size or tensor_bytes(tensor, tensor.shape)
@@ -96,7 +100,10 @@ class Builder:
         return record
 
     def _add_subgraph(
-        self, number: int, sources: dict[int, str], passed: dict[int, Tensor]
+        self,
+        number: int,
+        sources: dict[int, str],
+        passed: dict[int, LiteTensor],
     ) -> None:
         """`sources` names the record behind each of its inputs, and `passed`
         has the constants among them."""
@@ -128,7 +135,7 @@ class Builder:
         number: int,
         caller: Operator,
         sources: dict[int, str],
-        behind: dict[int, Tensor],
+        behind: dict[int, LiteTensor],
     ) -> None:
         """A subgraph takes its caller's last inputs."""
         if number in self._added:
@@ -146,7 +153,7 @@ class Builder:
         record: Record,
         operator: Operator,
         subgraph: Subgraph,
-        behind: dict[int, Tensor],
+        behind: dict[int, LiteTensor],
     ) -> None:
         self.op_records[operator] = record
         visit = self.walk.visits[operator]
@@ -163,7 +170,7 @@ class Builder:
         is_decoder = operator.builtin in weights.DECODERS
         if is_decoder and behind.keys() & operator.inputs:
             return  # the interpreter does that once, when it loads
-        call = Call(self.file, operator, visit.inputs)
+        call = OpCall(self.file, operator, visit.inputs)
         self.needs_run |= pricing.price(
             record, lambda: _formula_for(call, subgraph)
         )
@@ -183,7 +190,7 @@ class Builder:
         record: Record,
         operator: Operator,
         subgraph: Subgraph,
-        behind: dict[int, Tensor],
+        behind: dict[int, LiteTensor],
     ) -> None:
         """A product's dtype is that of its data, and of its stored weights."""
         indexes = dict(enumerate(operator.inputs))
@@ -212,7 +219,7 @@ def _variables_read(file: LiteFile, first: int) -> set[object]:
     return found
 
 
-def _unread_values(subgraph: Subgraph, read: set[object]) -> set[Tensor]:
+def _unread_values(subgraph: Subgraph, read: set[object]) -> set[LiteTensor]:
     """The first values of variables that only other signatures read."""
     variables = subgraph.variable_names
     unread = set()
@@ -227,7 +234,7 @@ def _unread_values(subgraph: Subgraph, read: set[object]) -> set[Tensor]:
     return unread - needed
 
 
-def _add_nonzeros(built: Builder) -> None:
+def _add_nonzeros(built: TableBuilder) -> None:
     """As for a graph: a product's MACs, times the share of its weights."""
     tensors = set(built.constants.values())
     for kernels in built.kernels.values():
@@ -254,9 +261,9 @@ def _add_nonzeros(built: Builder) -> None:
 
 def count(job: LiteJob, static: bool, sparsity: bool = False) -> Table:
     """From shapes; what they leave open from one run, unless `static`."""
-    built = Builder(job, following.from_shapes(job))
+    built = TableBuilder(job, following.from_shapes(job))
     if built.needs_run and not static and (walk := following.from_a_run(job)):
-        built = Builder(job, walk)
+        built = TableBuilder(job, walk)
         built.table.counted_from = "a run of the interpreter"
     dilation.undo_padding(built.table)
     if sparsity:

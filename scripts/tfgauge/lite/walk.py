@@ -14,20 +14,20 @@ from tfgauge.base.shapes import Shape, show_shape
 from tfgauge.core.table import Executions, OpShapes
 from tfgauge.lite import loops, outputs
 from tfgauge.lite.loops import State
-from tfgauge.lite.operands import Call, Clash, Operand
+from tfgauge.lite.operands import Clash, OpCall, Operand
 from tfgauge.lite_files import values
 from tfgauge.lite_files.contents import (
     ABSENT,
     LiteFile,
+    LiteTensor,
     Operator,
     Subgraph,
-    Tensor,
 )
 
 Times = int | None  # how often something runs; None is unknown
 Known = dict[int, Operand]  # by tensor
 
-# Executions, after which no loop is followed turn by turn.
+# Executions, after which no loop is followed one iteration at a time.
 _WORK_LIMIT = 50_000
 _SIZED_BY_DATA = ("WHERE", "UNIQUE")
 
@@ -72,7 +72,7 @@ class Walk:
         self.visits: dict[Operator, Visit] = defaultdict(Visit)
         self.tensors: dict[int, Known] = {}  # by subgraph, in its fullest run
         # By name: the tensor that was last assigned to each, and its shape.
-        self.variables: dict[object, tuple[Tensor, Shape]] = {}
+        self.variables: dict[object, tuple[LiteTensor, Shape]] = {}
         self.first = first
         self.seen = seen
         self._trusts_stored_shapes = not is_resized
@@ -85,7 +85,7 @@ class Walk:
 
     # Tensors.
 
-    def _constant(self, tensor: Tensor) -> Operand:
+    def _constant(self, tensor: LiteTensor) -> Operand:
         has_data = tensor.data.size or not tensor.size
         is_dense = tensor.is_constant and has_data and not tensor.sparsity
         if is_dense and outputs.can_hold_values(tensor, tensor.shape):
@@ -103,7 +103,7 @@ class Walk:
             }
         return self._constants[number]
 
-    def _has_stored_shape(self, tensor: Tensor) -> bool:
+    def _has_stored_shape(self, tensor: LiteTensor) -> bool:
         is_stored = tensor.is_static and tensor.has_rank
         return is_stored and self._trusts_stored_shapes
 
@@ -118,7 +118,7 @@ class Walk:
 
     # Ordinary ops.
 
-    def _infer(self, call: Call, subgraph: Subgraph) -> list[Operand]:
+    def _infer(self, call: OpCall, subgraph: Subgraph) -> list[Operand]:
         operator = call.operator
         tensors = [subgraph.tensors[index] for index in operator.outputs]
         if operator.builtin in _SIZED_BY_DATA and tensors[0].is_static:
@@ -133,7 +133,7 @@ class Walk:
                 f"{' and '.join(shapes[:3])}: {clash}"
             ) from None
 
-    def _on_variable(self, call: Call, subgraph: Subgraph) -> State:
+    def _on_variable(self, call: OpCall, subgraph: Subgraph) -> State:
         """A variable has the shape of what was last assigned to it."""
         operator = call.operator
         name = subgraph.variable_names.get(operator.inputs[0])
@@ -161,7 +161,7 @@ class Walk:
                 None if index == ABSENT else known.get(index, Operand())
                 for index in operator.inputs
             ]
-            call = Call(self.file, operator, taken)
+            call = OpCall(self.file, operator, taken)
             made = self._execute(call, number, times)
             if len(made) != len(operator.outputs):
                 raise Damaged("an op has the wrong number of outputs")
@@ -173,7 +173,7 @@ class Walk:
             self.tensors[number] = known
         return [known.get(index, Operand()) for index in subgraph.outputs]
 
-    def _note(self, call: Call, known: Known, times: Times) -> None:
+    def _note(self, call: OpCall, known: Known, times: Times) -> None:
         self._work += 1
         if self._work > 4 * self._work_limit:
             raise UserError("This model's subgraphs are nested too deeply.")
@@ -186,7 +186,7 @@ class Walk:
         if times != 0:
             visit.add(shapes, times)
 
-    def _execute(self, call: Call, number: int, times: Times) -> State:
+    def _execute(self, call: OpCall, number: int, times: Times) -> State:
         operator = call.operator
         op_type = operator.builtin
         subgraph = self.file.subgraphs[number]
@@ -238,11 +238,11 @@ class Walk:
         verdict = results[0].values if results else None
         return None if verdict is None else bool(verdict.all())
 
-    def _turns_are_alike(self, body: int, state: State) -> bool:
+    def _iterations_are_alike(self, body: int, state: State) -> bool:
         """Do all shapes of inputs to arithmetic follow without the counters?"""
         subgraph = self.file.subgraphs[body]
         open_choices = self._open_choices
-        later = self.run(body, loops.in_any_turn(state, subgraph), times=0)
+        later = self.run(body, loops.in_any_iteration(state, subgraph), times=0)
         if self._open_choices > open_choices:  # a counter may decide them
             return False
         if not all(map(Operand.has_form_of, later, state)):
@@ -255,7 +255,7 @@ class Walk:
                     return False
         return True
 
-    def _turns_left(
+    def _iterations_left(
         self, operator: Operator, state: State, ending: State
     ) -> int | None:
         """By the counters: from the condition, or from where a run left off."""
@@ -268,28 +268,34 @@ class Walk:
             if step and start is not None and end is not None:
                 return int((end - start).flat[0]) // step
 
-        def goes_on_after(turns: int) -> bool | None:
-            later = loops.after_turns(state, subgraph, steps, turns)
+        def goes_on_after(iterations: int) -> bool | None:
+            later = loops.after_iterations(state, subgraph, steps, iterations)
             return self._goes_on(condition, later, times=0)
 
-        return loops.turns_left(self.file.subgraphs[condition], goes_on_after)
+        return loops.iterations_left(
+            self.file.subgraphs[condition], goes_on_after
+        )
 
-    def _turns_at_once(
-        self, operator: Operator, state: State, times: Times, turns: int
+    def _iterations_at_once(
+        self, operator: Operator, state: State, times: Times, iterations: int
     ) -> State:
         condition, body = operator.subgraphs
         subgraph = self.file.subgraphs[body]
         steps = loops.counter_steps(subgraph, self._constants_of(body))
-        self.run(body, loops.in_any_turn(state, subgraph), _times(times, turns))
-        state = loops.after_turns(state, subgraph, steps, turns)
-        self.run(condition, state, _times(times, turns))
+        self.run(
+            body,
+            loops.in_any_iteration(state, subgraph),
+            _times(times, iterations),
+        )
+        state = loops.after_iterations(state, subgraph, steps, iterations)
+        self.run(condition, state, _times(times, iterations))
         return state
 
-    def _unknown_turns(
+    def _unknown_iterations(
         self, operator: Operator, state: State, times: Times
     ) -> State:
         condition, body = operator.subgraphs
-        state = loops.in_any_turn(state, self.file.subgraphs[body])
+        state = loops.in_any_iteration(state, self.file.subgraphs[body])
         unknown = self._unknown(times)
         self.run(condition, state, unknown)
         later = self.run(body, state, unknown)
@@ -299,23 +305,29 @@ class Walk:
     def _loop(
         self, operator: Operator, state: State, times: Times, ending: State
     ) -> State:
-        """The first turn fills the lists. The others are taken at once if they
-        are alike, and else one by one."""
+        """The first iteration fills the lists. The others are taken at once if
+        they are alike, and else one by one."""
         condition, body = operator.subgraphs
         variable_count = len(self.file.subgraphs[body].outputs)
         if len(state) != variable_count or len(ending) != variable_count:
             raise Damaged("a loop has the wrong number of variables")
-        turns = self._turns_left(operator, state, ending)
+        iterations = self._iterations_left(operator, state, ending)
         done = 0
         while True:
             goes_on = self._goes_on(condition, state, times)
-            if turns is not None:
-                goes_on = done < turns
+            if iterations is not None:
+                goes_on = done < iterations
             if goes_on is None or (goes_on and self._work > self._work_limit):
-                return self._unknown_turns(operator, state, times)
+                return self._unknown_iterations(operator, state, times)
             if not goes_on:
                 return state
-            if turns and done == 1 and self._turns_are_alike(body, state):
-                return self._turns_at_once(operator, state, times, turns - 1)
+            if (
+                iterations
+                and done == 1
+                and self._iterations_are_alike(body, state)
+            ):
+                return self._iterations_at_once(
+                    operator, state, times, iterations - 1
+                )
             state = self.run(body, state, times)
             done += 1

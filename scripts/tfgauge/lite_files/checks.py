@@ -2,13 +2,13 @@
 
 from tfgauge.base.errors import Damaged
 from tfgauge.lite_files import schema
-from tfgauge.lite_files.contents import ABSENT, LiteFile, Subgraph, Tensor
+from tfgauge.lite_files.contents import ABSENT, LiteFile, LiteTensor, Subgraph
 
 MOST_ELEMENTS = 2**60
 _DEEPEST_CALLS = 50
 
 
-def _check_tensor(tensor: Tensor) -> None:
+def _check_tensor(tensor: LiteTensor) -> None:
     if min(tensor.shape, default=0) < 0 or tensor.size > MOST_ELEMENTS:
         raise Damaged("a tensor has no valid shape")
     needed = schema.packed_bytes(tensor.dtype, tensor.size)

@@ -43,7 +43,7 @@ class Sparsity(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Tensor:
+class LiteTensor:
     name: str
     dtype: str
     shape: tuple[int, ...]  # with 1 for each size that is free
@@ -99,7 +99,7 @@ class Operator:
 
 @dataclasses.dataclass(eq=False)
 class Subgraph:
-    tensors: list[Tensor]
+    tensors: list[LiteTensor]
     operators: list[Operator]  # in the order in which they run
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -115,7 +115,7 @@ class Subgraph:
         }
 
 
-class Signature(NamedTuple):
+class LiteSignature(NamedTuple):
     key: str  # empty in a file that has no signatures
     subgraph: int
     inputs: dict[str, int]  # the tensor of each name
@@ -127,7 +127,7 @@ class LiteFile:
     path: str  # empty if it is only in memory
     data: memoryview
     subgraphs: list[Subgraph]
-    signatures: dict[str, Signature]
+    signatures: dict[str, LiteSignature]
     # What it has besides its constants and its graph, by kind.
     other_parts: dict[str, set[Span]] = field(default_factory=dict)
 

@@ -66,11 +66,11 @@ class FlatBuffer:
             self._vtables[vtable] = self.numbers("H", vtable + 4, size // 2 - 2)
         return self._vtables[vtable]
 
-    def root(self) -> "Table":
-        return Table(self, self.number("I", 0))
+    def root(self) -> "FlatTable":
+        return FlatTable(self, self.number("I", 0))
 
 
-class Table:
+class FlatTable:
     def __init__(self, buffer: FlatBuffer, start: int) -> None:
         self._buffer = buffer
         self._start = start
@@ -94,9 +94,9 @@ class Table:
         field = self._field(slot)
         return default if field is None else self._buffer.number(code, field)
 
-    def table(self, slot: int) -> "Table | None":
+    def table(self, slot: int) -> "FlatTable | None":
         start = self._target(slot)
-        return None if start is None else Table(self._buffer, start)
+        return None if start is None else FlatTable(self._buffer, start)
 
     def span(self, slot: int, width: int = 1) -> Span:
         """Where a vector's elements are. They are not read."""
@@ -116,9 +116,9 @@ class Table:
         (raw,) = self._buffer.numbers("s", span.start, span.size)
         return str(raw.decode(errors="replace"))
 
-    def tables(self, slot: int) -> list["Table"]:
+    def tables(self, slot: int) -> list["FlatTable"]:
         first = self.span(slot, _OFFSET_BYTES).start
         return [
-            Table(self._buffer, first + place * _OFFSET_BYTES + offset)
+            FlatTable(self._buffer, first + place * _OFFSET_BYTES + offset)
             for place, offset in enumerate(self.numbers(slot, "I"))
         ]

@@ -13,15 +13,15 @@ from tfgauge.base.watching import Watch
 from tfgauge.lite_files import IDENTIFIER, checks, schema
 from tfgauge.lite_files.contents import (
     LiteFile,
+    LiteSignature,
+    LiteTensor,
     Operator,
     Quantization,
-    Signature,
     SparseLevel,
     Sparsity,
     Subgraph,
-    Tensor,
 )
-from tfgauge.lite_files.flatbuffer import NOTHING, FlatBuffer, Span, Table
+from tfgauge.lite_files.flatbuffer import NOTHING, FlatBuffer, FlatTable, Span
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def _item(items: Sequence[T], index: int, what: str) -> T:
     return items[index]
 
 
-def _op_code(table: Table) -> tuple[str, bool]:
+def _op_code(table: FlatTable) -> tuple[str, bool]:
     """An op's type, and whether it is custom."""
     code = max(table.number(0, "b"), table.number(3, "i"))  # old and new
     custom_type = table.text(1)
@@ -52,7 +52,7 @@ def _op_code(table: Table) -> tuple[str, bool]:
     return schema.BUILTIN_OPS[code], False
 
 
-def _dtype(table: Table) -> str:
+def _dtype(table: FlatTable) -> str:
     code = table.number(1, "B")
     return schema.DTYPES[code] if code < len(schema.DTYPES) else f"type_{code}"
 
@@ -79,7 +79,7 @@ class _Reader:
             for table in self.model.tables(9)
         }
 
-    def _bytes(self, table: Table, slot: int, offset_slot: int) -> Span:
+    def _bytes(self, table: FlatTable, slot: int, offset_slot: int) -> Span:
         """A vector of bytes. In a file of over 2 GiB it lies after the
         flatbuffer, and the table has its offset and size."""
         start = table.number(offset_slot, "Q")
@@ -87,11 +87,13 @@ class _Reader:
             return self.buffer.span(start, table.number(offset_slot + 1, "Q"))
         return table.span(slot)
 
-    def _data(self, tensor: Table) -> Span:
+    def _data(self, tensor: FlatTable) -> Span:
         number = tensor.number(2, "I")
         return _item(self.buffers, number, "buffer") if number else NOTHING
 
-    def _blockwise(self, details: Table, tensors: list[Table]) -> Quantization:
+    def _blockwise(
+        self, details: FlatTable, tensors: list[FlatTable]
+    ) -> Quantization:
         """Its scales and zero points are tensors."""
         scales = _item(tensors, details.number(0, "i"), "tensor")
         found = Quantization(
@@ -109,7 +111,7 @@ class _Reader:
         return found
 
     def _quantization(
-        self, table: Table, tensors: list[Table]
+        self, table: FlatTable, tensors: list[FlatTable]
     ) -> Quantization | None:
         details = table.table(5)
         kind = table.number(4, "B")
@@ -128,7 +130,9 @@ class _Reader:
         self.parts[QUANTIZATION].update([found.scales, found.zero_points])
         return found if found.scales.size or details else None
 
-    def _index_vector(self, level: Table, type_slot: int) -> tuple[Span, str]:
+    def _index_vector(
+        self, level: FlatTable, type_slot: int
+    ) -> tuple[Span, str]:
         vector = level.table(type_slot + 1)
         known = _INDEX_TYPES.get(level.number(type_slot, "B"))
         if vector is None or known is None:
@@ -138,7 +142,7 @@ class _Reader:
         self.parts["sparse indices"].add(span)
         return span, dtype
 
-    def _sparse_level(self, table: Table) -> SparseLevel:
+    def _sparse_level(self, table: FlatTable) -> SparseLevel:
         is_dense = table.number(0, "b") == 0
         if is_dense:
             return SparseLevel(table.number(1, "i"), NOTHING, "", NOTHING, "")
@@ -146,14 +150,14 @@ class _Reader:
         indices = self._index_vector(table, 4)
         return SparseLevel(0, *segments, *indices)
 
-    def _tensor(self, table: Table, tensors: list[Table]) -> Tensor:
+    def _tensor(self, table: FlatTable, tensors: list[FlatTable]) -> LiteTensor:
         shape = table.numbers(0)
         signature = table.numbers(7)
         if len(signature) != len(shape):  # absent, or left from an earlier form
             signature = shape
         if len(shape) > _MOST_DIMENSIONS:
             raise Damaged("a tensor has no valid shape")
-        tensor = Tensor(
+        tensor = LiteTensor(
             name=table.text(3),
             dtype=_dtype(table),
             shape=tuple(1 if size == FREE else size for size in shape),
@@ -172,7 +176,7 @@ class _Reader:
             )
         return tensor
 
-    def _operator(self, table: Table) -> Operator:
+    def _operator(self, table: FlatTable) -> Operator:
         op_type, is_custom = _item(
             self.op_codes, table.number(0, "I"), "op code"
         )
@@ -191,7 +195,7 @@ class _Reader:
             custom_options=custom_options,
         )
 
-    def subgraph(self, table: Table) -> Subgraph:
+    def subgraph(self, table: FlatTable) -> Subgraph:
         tensors = table.tables(0)
         subgraph = Subgraph(
             tensors=[self._tensor(each, tensors) for each in tensors],
@@ -203,8 +207,8 @@ class _Reader:
         _mark_constants(subgraph)
         return subgraph
 
-    def signatures(self, subgraphs: list[Subgraph]) -> dict[str, Signature]:
-        def tensor_map(tables: list[Table]) -> dict[str, int]:
+    def signatures(self, subgraphs: list[Subgraph]) -> dict[str, LiteSignature]:
+        def tensor_map(tables: list[FlatTable]) -> dict[str, int]:
             return {each.text(0): each.number(1, "I") for each in tables}
 
         found = {}
@@ -213,7 +217,7 @@ class _Reader:
             subgraph = _item(subgraphs, number, "subgraph")
             inputs = tensor_map(table.tables(0))
             outputs = tensor_map(table.tables(1))
-            found[table.text(2)] = Signature(
+            found[table.text(2)] = LiteSignature(
                 key=table.text(2),
                 subgraph=number,
                 inputs=_up_to_date(inputs, subgraph, subgraph.inputs),
@@ -290,10 +294,12 @@ def _up_to_date(
     return _by_own_names(subgraph, ends)
 
 
-def _unnamed_signature(subgraph: Subgraph) -> Signature:
+def _unnamed_signature(subgraph: Subgraph) -> LiteSignature:
     """What a file with no signatures runs: its first subgraph."""
     inputs = _by_own_names(subgraph, subgraph.inputs)
-    return Signature("", 0, inputs, _by_own_names(subgraph, subgraph.outputs))
+    return LiteSignature(
+        "", 0, inputs, _by_own_names(subgraph, subgraph.outputs)
+    )
 
 
 def _parse(data: memoryview, path: str) -> LiteFile:

@@ -1,7 +1,7 @@
 """What the numbers in a TFLite file stand for, as its schema.fbs has it."""
 
 from tfgauge.base import data_types
-from tfgauge.lite_files.flatbuffer import Table
+from tfgauge.lite_files.flatbuffer import FlatTable
 
 Options = dict[str, tuple[int, ...]]  # a single number is a tuple of one
 
@@ -142,7 +142,7 @@ _VECTOR_CODES = {
 }
 
 
-def read_options(op_type: str, table: Table | None) -> Options:
+def read_options(op_type: str, table: FlatTable | None) -> Options:
     """Those that the file leaves out have their defaults."""
     options: Options = {}
     for slot, name in enumerate(_FIELDS_OF.get(op_type, [])):

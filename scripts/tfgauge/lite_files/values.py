@@ -10,10 +10,10 @@ from tfgauge.base.errors import Damaged
 from tfgauge.lite_files import schema
 from tfgauge.lite_files.contents import (
     LiteFile,
+    LiteTensor,
     Quantization,
     SparseLevel,
     Sparsity,
-    Tensor,
 )
 from tfgauge.lite_files.flatbuffer import Span
 
@@ -44,7 +44,7 @@ def _elements(
 
 
 def _scale_numbers(
-    tensor: Tensor, quantization: Quantization, places: Array
+    tensor: LiteTensor, quantization: Quantization, places: Array
 ) -> Array:
     """Which of its scales the elements at these flat places have."""
     count = _count_in(quantization.scales, quantization.scale_dtype)
@@ -64,7 +64,7 @@ def _scale_numbers(
 
 
 def _real(
-    file: LiteFile, tensor: Tensor, stored: Array, places: Array
+    file: LiteFile, tensor: LiteTensor, stored: Array, places: Array
 ) -> Array:
     quantization = tensor.quantization
     if quantization is None or stored.dtype.kind not in "iu" or not stored.size:
@@ -87,7 +87,7 @@ def _real(
 
 
 def dense_values(
-    file: LiteFile, tensor: Tensor, start: int, stop: int
+    file: LiteFile, tensor: LiteTensor, start: int, stop: int
 ) -> Array:
     """The real values at these flat places of a tensor that is not sparse."""
     stop = min(stop, tensor.size)
@@ -116,7 +116,9 @@ def _children(
     return np.repeat(np.arange(parent_count), lengths), indices
 
 
-def _sparse_places(file: LiteFile, tensor: Tensor, sparsity: Sparsity) -> Array:
+def _sparse_places(
+    file: LiteFile, tensor: LiteTensor, sparsity: Sparsity
+) -> Array:
     """The flat place of each value that is stored."""
     indices: dict[int, Array] = {}  # by dimension, those of blocks last
     sizes = {}
@@ -137,7 +139,7 @@ def _sparse_places(file: LiteFile, tensor: Tensor, sparsity: Sparsity) -> Array:
 
 
 def sparse_values(
-    file: LiteFile, tensor: Tensor, sparsity: Sparsity
+    file: LiteFile, tensor: LiteTensor, sparsity: Sparsity
 ) -> tuple[Array, Array]:
     """The flat places and the real values of what a sparse tensor stores. All
     its other elements are 0."""
@@ -151,7 +153,7 @@ def sparse_values(
     return places, _real(file, tensor, stored[: places.size], places)
 
 
-def count_nonzero(file: LiteFile, tensor: Tensor) -> int:
+def count_nonzero(file: LiteFile, tensor: LiteTensor) -> int:
     if tensor.sparsity:
         _, stored = sparse_values(file, tensor, tensor.sparsity)
         return int(np.sum(stored != 0))

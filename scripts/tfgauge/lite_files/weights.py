@@ -8,9 +8,9 @@ from tfgauge.lite_files import schema
 from tfgauge.lite_files.contents import (
     ABSENT,
     LiteFile,
+    LiteTensor,
     Operator,
     Subgraph,
-    Tensor,
 )
 
 _LSTM_KERNELS = (*range(1, 9), 16)  # for inputs, for the state, to project
@@ -59,7 +59,7 @@ _SMALL_INTEGERS = ("int8", "uint8", "int4", "uint4", "int2")
 _PIECE_BYTES = 2**16
 
 
-def is_real(tensor: Tensor) -> bool:
+def is_real(tensor: LiteTensor) -> bool:
     """Does it hold real numbers, as floats or quantized?"""
     is_float = "float" in tensor.dtype or "complex" in tensor.dtype
     return is_float or tensor.quantization is not None
@@ -71,8 +71,8 @@ def kernel_places(operator: Operator) -> tuple[int, ...]:
 
 
 def constants_behind(
-    subgraph: Subgraph, passed: dict[int, Tensor] | None = None
-) -> dict[int, Tensor]:
+    subgraph: Subgraph, passed: dict[int, LiteTensor] | None = None
+) -> dict[int, LiteTensor]:
     """The constant that each tensor is, or is decoded, cast or reshaped from.
 
     `passed` has the constants that the calling op gives the subgraph.
@@ -90,7 +90,7 @@ def constants_behind(
     return found
 
 
-def _taken_by_layers(subgraph: Subgraph) -> set[Tensor]:
+def _taken_by_layers(subgraph: Subgraph) -> set[LiteTensor]:
     behind = constants_behind(subgraph)
     taken = set()
     for operator in subgraph.operators:
@@ -101,7 +101,7 @@ def _taken_by_layers(subgraph: Subgraph) -> set[Tensor]:
     return taken
 
 
-def _repeats_one_value(file: LiteFile, tensor: Tensor) -> bool:
+def _repeats_one_value(file: LiteFile, tensor: LiteTensor) -> bool:
     data = file.view(tensor.data)
     width = max(1, schema.bits_of(tensor.dtype) // 8)
     repeated = bytes(data[:width]) * (_PIECE_BYTES // width)
@@ -111,7 +111,7 @@ def _repeats_one_value(file: LiteFile, tensor: Tensor) -> bool:
     )
 
 
-def _looks_like_a_weight(file: LiteFile, tensor: Tensor) -> bool:
+def _looks_like_a_weight(file: LiteFile, tensor: LiteTensor) -> bool:
     """A scalar is an epsilon, and a block of one value an initial state."""
     if len(tensor.shape) < 2:  # plain bytes may be an accelerator's program
         return bool(tensor.shape) and is_real(tensor)
@@ -120,7 +120,7 @@ def _looks_like_a_weight(file: LiteFile, tensor: Tensor) -> bool:
     return bool(tensor.sparsity) or not _repeats_one_value(file, tensor)
 
 
-def find(file: LiteFile, subgraph: Subgraph) -> set[Tensor]:
+def find(file: LiteFile, subgraph: Subgraph) -> set[LiteTensor]:
     """The weights among a subgraph's constants."""
     taken = _taken_by_layers(subgraph)
     return {

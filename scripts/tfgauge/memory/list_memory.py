@@ -31,9 +31,9 @@ def _item_of(write: Node) -> str:
     return str(write.input[1 if "Push" in write.op else 2])
 
 
-def _is_same_each_turn(nodes: Nodes, tensor: str) -> bool:
+def _is_same_each_iteration(nodes: Nodes, tensor: str) -> bool:
     """A list holds such a tensor many times, but its bytes once."""
-    source = control_flow.source_in_turn(
+    source = control_flow.source_in_iteration(
         nodes, walk.origin(nodes, tensor, _READS)
     )
     if source.op in op_types.ENTERS or source.op == "Const":
@@ -42,9 +42,9 @@ def _is_same_each_turn(nodes: Nodes, tensor: str) -> bool:
 
 
 def _is_in_another_list(nodes: Nodes, tensor: str) -> bool:
-    """A gradient keeps each turn's state and each turn's result. These are the
-    same tensors, one turn apart."""
-    merge = control_flow.source_in_turn(nodes, tensor)
+    """A gradient keeps each iteration's state and each iteration's result.
+    These are the same tensors, one iteration apart."""
+    merge = control_flow.source_in_iteration(nodes, tensor)
     back_edge = control_flow.back_edge(nodes, merge)
     if back_edge is None:
         return False
@@ -57,8 +57,8 @@ def _is_in_another_list(nodes: Nodes, tensor: str) -> bool:
 
 
 def _lists_made(write: Node, table: Table, nodes: Nodes) -> int:
-    """An inner loop starts a new list in each turn of the outer one."""
-    source = control_flow.source_in_turn(nodes, write.input[0])
+    """An inner loop starts a new list in each iteration of the outer one."""
+    source = control_flow.source_in_iteration(nodes, write.input[0])
     if control_flow.back_edge(nodes, source):
         source = control_flow.loop_entry(nodes, source)
     maker = walk.origin_node(nodes, source.name)
@@ -67,7 +67,7 @@ def _lists_made(write: Node, table: Table, nodes: Nodes) -> int:
 
 
 def added_bytes(record: Record, table: Table, nodes: Nodes) -> int:
-    """What an op that writes to a list adds to it over all turns."""
+    """What an op that writes to a list adds to it over all iterations."""
     node = nodes[record.name]
     dtypes = input_dtypes(nodes, node)
     items = {
@@ -82,8 +82,8 @@ def added_bytes(record: Record, table: Table, nodes: Nodes) -> int:
         if always_same_place:
             return 0
     item = _item_of(node)
-    if _is_same_each_turn(nodes, item) or _is_in_another_list(nodes, item):
+    if _is_same_each_iteration(nodes, item) or _is_in_another_list(nodes, item):
         return 0
     total = sum(items[run] * times for run, times in record.executions.items())
-    # The item of the last turn is still an activation of its own.
+    # The item of the last iteration is still an activation of its own.
     return max(0, total // _lists_made(node, table, nodes) - largest)

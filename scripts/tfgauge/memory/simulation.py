@@ -1,6 +1,7 @@
 """Simulate which tensors are alive as a graph runs.
 
-Ops run one at a time. A loop is one turn long, but its lists hold all turns.
+Ops run one at a time. A loop is one iteration long, but its lists hold all
+iterations.
 """
 
 import dataclasses
@@ -76,7 +77,7 @@ def _execution_order(nodes: Nodes) -> list[str]:
 
 
 def _needing_loop_state(nodes: Nodes, order: list[str]) -> set[str]:
-    """The ops of loops that must wait for the previous turn's results."""
+    """The ops of loops that must wait for the previous iteration's results."""
     found = set()
     for name in order:
         node = nodes[name]
@@ -174,8 +175,8 @@ class _Simulation:
             self._let_variable_grow(node, step)
 
     def _let_variable_grow(self, merge: Node, step: int) -> None:
-        """In its last turn, a loop variable that grows holds what the turn
-        before made, and not what it started with."""
+        """In its last iteration, a loop variable that grows holds what the
+        iteration before made, and not what it started with."""
         record = self.records[merge.name]
         dtype = attr(merge, "T")
         sizes = [byte_size(dtype, run.outputs[0]) for run in record.executions]
@@ -245,15 +246,18 @@ class _Simulation:
 
     def _let_loops_run_ahead(self) -> None:
         """What a loop can compute without its state, it computes for several
-        turns in advance. Those buffers queue up for the ops that use them."""
+        iterations in advance. Those buffers queue up for the ops that use
+        them."""
         limits = [
             attr(node, "parallel_iterations")
             for node in self.nodes.values()
             if node.op in op_types.ENTERS
         ]
-        turns_ahead = max(limits, default=1)
+        iterations_ahead = max(limits, default=1)
         for buffer in self._computed_ahead:
-            buffer.bytes *= min(turns_ahead, self.records[buffer.op].runs or 1)
+            buffer.bytes *= min(
+                iterations_ahead, self.records[buffer.op].runs or 1
+            )
 
     def add_backlogs(self, job: GraphJob) -> None:
         """While gradients pile up, the loop uses up its lists."""
@@ -263,7 +267,9 @@ class _Simulation:
                 for buffer in set(self._held_by_loop[backlog.loop])
                 if list_memory.APPENDS.fullmatch(self.nodes[buffer.op].op)
             )
-            size = max(0, backlog.bytes - int(backlog.share_of_turns * listed))
+            size = max(
+                0, backlog.bytes - int(backlog.share_of_iterations * listed)
+            )
             last = max(backlog.sums, key=self._steps.__getitem__)
             waiting = _Output.of(last, 0, size, self._steps[last])
             waiting.kind = "gradients"

@@ -33,16 +33,16 @@ def kinds_by_op(step: Step, nodes: Nodes, order: list[str]) -> dict[str, str]:
     return kinds
 
 
-# A loop's gradient adds up each weight's gradient turn by turn. Nothing in the
-# loop waits for those sums, so an executor that is short of threads puts them
-# off, for as many turns as the loop may run ahead.
+# A loop's gradient adds up each weight's gradient one iteration at a time.
+# Nothing in the loop waits for those sums, so an executor that is short of
+# threads puts them off, for as many iterations as the loop may run ahead.
 
 
 class Backlog(NamedTuple):
     loop: str
     sums: list[str]  # the ops that are put off
     bytes: int  # of what waits for them
-    share_of_turns: float  # that have run by then
+    share_of_iterations: float  # that have run by then
 
 
 def _total_added_to(nodes: Nodes, node: Node) -> Node | None:
@@ -50,11 +50,12 @@ def _total_added_to(nodes: Nodes, node: Node) -> Node | None:
     if node.op not in ("Add", "AddV2", "AddN"):
         return None
     for tensor in data_inputs(node):
-        merge = control_flow.source_in_turn(nodes, tensor)
+        merge = control_flow.source_in_iteration(nodes, tensor)
         back_edge = control_flow.back_edge(nodes, merge)
         if (
             back_edge
-            and control_flow.source_in_turn(nodes, back_edge.input[0]) is node
+            and control_flow.source_in_iteration(nodes, back_edge.input[0])
+            is node
         ):
             return merge
     return None
@@ -73,12 +74,19 @@ def backlogs(job: GraphJob, table: Table) -> list[Backlog]:
             sums[loop].append(table.records[name])
     found = []
     for loop, records in sums.items():
-        if turns := records[0].runs:
-            ahead = min(limits[loop], turns)
-            each_turn = sum(record.output_bytes for record in records) // turns
+        if iterations := records[0].runs:
+            ahead = min(limits[loop], iterations)
+            each_iteration = (
+                sum(record.output_bytes for record in records) // iterations
+            )
             names = [record.name for record in records]
             found.append(
-                Backlog(loop, names, (ahead - 1) * each_turn, ahead / turns)
+                Backlog(
+                    loop,
+                    names,
+                    (ahead - 1) * each_iteration,
+                    ahead / iterations,
+                )
             )
     return found
 

@@ -14,7 +14,7 @@ from tfgauge.results.sizes_keys import RunResult, SizesResult
 from tfgauge.results.threads_keys import ThreadsResult
 
 
-class Entry(NamedTuple):
+class ResultFile(NamedTuple):
     """One of the page's files."""
 
     path: str
@@ -46,7 +46,7 @@ def section_of(result: Result) -> Section:
     return of_threads.of_threads(cast(ThreadsResult, result))
 
 
-def _belong_together(first: Entry, second: Entry) -> bool:
+def _belong_together(first: ResultFile, second: ResultFile) -> bool:
     """Two results of one kind may be of a file before and after a change."""
     kinds = {first.section["kind"], second.section["kind"]}
     if first.section["model"] != second.section["model"] or len(kinds) == 1:
@@ -60,9 +60,9 @@ def _belong_together(first: Entry, second: Entry) -> bool:
     return bool(sweeps) or own.get("inputs") == other.get("inputs")
 
 
-def _groups(entries: list[Entry]) -> list[list[Entry]]:
+def _groups(entries: list[ResultFile]) -> list[list[ResultFile]]:
     """A result that fits several groups joins one from its own folder."""
-    groups: list[list[Entry]] = []
+    groups: list[list[ResultFile]] = []
     for entry in entries:
         fitting = [
             group
@@ -84,14 +84,14 @@ def _groups(entries: list[Entry]) -> list[list[Entry]]:
     return groups
 
 
-def _label(group: list[Entry]) -> str:
+def _label(group: list[ResultFile]) -> str:
     label = group[0].section["model"]
     if any("training" in entry.result for entry in group):
         label += ", training"
     return label
 
 
-def _work(group: list[Entry]) -> str:
+def _work(group: list[ResultFile]) -> str:
     for entry in group:
         if entry.section["kind"] in ("profile", "cost"):
             inputs = cast(Computation, entry.result).get("inputs", {})
@@ -100,7 +100,7 @@ def _work(group: list[Entry]) -> str:
     return ""
 
 
-def _subject(group: list[Entry], label: str) -> Subject:
+def _subject(group: list[ResultFile], label: str) -> Subject:
     """Of several latencies, model_prof's counts: it runs the model as it is."""
     sections = [entry.section for entry in group]
     ranked = sorted(sections, key=lambda each: each["kind"] != "profile")
@@ -119,7 +119,7 @@ def _subject(group: list[Entry], label: str) -> Subject:
     }
 
 
-def subjects_of(entries: list[Entry]) -> list[Subject]:
+def subjects_of(entries: list[ResultFile]) -> list[Subject]:
     groups = _groups(entries)
     uses = Counter(map(_label, groups))
     file_names = Counter(os.path.basename(group[0].path) for group in groups)

@@ -15,7 +15,7 @@ OTHERS = "(other)"
 _ANY_DEPTH = 2**31
 
 
-def check(groups: Sequence[str]) -> None:
+def check_groups(groups: Sequence[str]) -> None:
     if BY_TYPE in groups and len(groups) > 1:
         raise UserError(
             worded("{--group} takes either type or regular expressions.")
@@ -80,7 +80,7 @@ def _group_row(name: str, rows: list[LayerRow], whole: LayerRow) -> GroupRow:
     return {**row, "layers": [each["name"] for each in rows], "percent": shares}
 
 
-def add_up(
+def _add_up_groups(
     job: Job, table: Table, groups: Sequence[str]
 ) -> tuple[list[GroupRow], list[str]]:
     """Each of the innermost layers goes to the first group that it matches.

@@ -42,7 +42,7 @@ def make_result(
     job: Job, table: Table, depth: int | None = None, group: Sequence[str] = ()
 ) -> ProfileResult:
     found = job.by_layer(table, depth)
-    group_rows, of_groups = groups.add_up(job, table, group)
+    group_rows, of_groups = groups._add_up_groups(job, table, group)
     warnings = [*job.warnings, *table.gaps_in_times, *of_groups]
     warnings += [*table.warnings(), *found.warnings]
     result: ProfileResult = {

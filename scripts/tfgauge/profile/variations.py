@@ -22,7 +22,7 @@ def _pattern(letter: str) -> re.Pattern[str]:
     return re.compile(rf"(?<!{_LETTER}){letter}(?!{_LETTER})")
 
 
-def parse(specs: list[str], asked: ParsedRequest) -> list[Sizes]:
+def parse_sizes(specs: list[str], asked: ParsedRequest) -> list[Sizes]:
     """Every combination of the letters' sizes. Without --vary, that is [{}]."""
     choices: dict[str, list[int]] = {}
     for spec in specs:

@@ -152,7 +152,7 @@ def _with_groups_split(job: GraphJob) -> Nodes:
     def split(node: Node) -> list[Node]:
         if node.name not in refused:
             return [node]
-        return grouped_convolutions.split(node, refused[node.name])
+        return grouped_convolutions.split_by_group(node, refused[node.name])
 
     return _rewrite_each(job.nodes, split)
 

@@ -25,22 +25,22 @@ _FILTER = "filter"
 _SIZES = "sizes"  # the shape of the op's result
 
 
-class _Roles(NamedTuple):
+class _Operands(NamedTuple):
     """What an op takes, and what it gives."""
 
     inputs: tuple[str, ...]
     result: str
 
 
-_FORWARD = _Roles((_IMAGE, _FILTER), _IMAGE)
-_OF_INPUT = _Roles((_SIZES, _FILTER, _IMAGE), _IMAGE)
-_OF_FILTER = _Roles((_IMAGE, _SIZES, _IMAGE), _FILTER)
+_FORWARD = _Operands((_IMAGE, _FILTER), _IMAGE)
+_INPUT_GRADIENTS = _Operands((_SIZES, _FILTER, _IMAGE), _IMAGE)
+_FILTER_GRADIENTS = _Operands((_IMAGE, _SIZES, _IMAGE), _FILTER)
 _ROLES = {
     "Conv3D": _FORWARD,
-    "Conv2DBackpropInput": _OF_INPUT,
-    "Conv3DBackpropInputV2": _OF_INPUT,
-    "Conv2DBackpropFilter": _OF_FILTER,
-    "Conv3DBackpropFilterV2": _OF_FILTER,
+    "Conv2DBackpropInput": _INPUT_GRADIENTS,
+    "Conv3DBackpropInputV2": _INPUT_GRADIENTS,
+    "Conv2DBackpropFilter": _FILTER_GRADIENTS,
+    "Conv3DBackpropFilterV2": _FILTER_GRADIENTS,
 }
 
 
@@ -98,7 +98,7 @@ def refused_by_cpu(nodes: Nodes, model_graph: GraphDef) -> dict[str, int]:
     return refused
 
 
-def split(node: Node, groups: int) -> list[Node]:
+def split_by_group(node: Node, groups: int) -> list[Node]:
     """The nodes that replace it. The last has its name and its value."""
     roles = _ROLES[node.op]
     dtype = {"type": attr(node, "T")}

@@ -13,7 +13,7 @@ from tfgauge.base.wording import worded
 from tfgauge.core import timing
 from tfgauge.core.backend import Job
 from tfgauge.core.table import Table
-from tfgauge.core.timing import ConfigProto, OpTimes, Runnable
+from tfgauge.core.timing import ConfigProto, Runnable, TypicalRun
 from tfgauge.count import op_times
 from tfgauge.graph.job import GraphJob
 from tfgauge.graphdef import op_types
@@ -265,27 +265,27 @@ class Runner(Runnable):
         )
         return TracedRun(run_meta, values)
 
-    def trace_several(self, count: int | None) -> list[OpTimes]:
+    def trace_several(self, count: int | None) -> list[TypicalRun]:
         """Traced runs, quickest first."""
 
-        def trace_once() -> OpTimes:
+        def trace_once() -> TypicalRun:
             start = time.perf_counter()
             run_meta = self.trace().run_meta
-            return OpTimes(1000 * (time.perf_counter() - start), run_meta)
+            return TypicalRun(1000 * (time.perf_counter() - start), run_meta)
 
         runs = timing.repeat(trace_once, count, _USUAL_TRACES)
         return sorted(runs, key=lambda run: run.milliseconds)
 
-    def time_ops(self, table: Table, runs: int | None) -> OpTimes:
+    def time_ops(self, table: Table, runs: int | None) -> TypicalRun:
         traced = self.trace_several(runs)
         op_times.charge(table, self.job, [run.run_meta for run in traced])
         return traced[(len(traced) - 1) // 2]
 
 
-def trace_turn_by_turn(
+def trace_in_order(
     job: GraphJob, config: ConfigProto, also: Iterable[str]
 ) -> TracedRun:
-    """A trace to count from: each loop runs one turn at a time."""
+    """A trace to count from: each loop runs one iteration at a time."""
     nodes = cpu_rewrites.runnable_nodes(job)
     for name, node in nodes.items():
         if node.op in op_types.ENTERS:

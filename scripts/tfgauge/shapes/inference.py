@@ -52,8 +52,8 @@ _OUTPUTS_OF_UNKNOWN_OP = 8  # a guess, since there is no definition to ask
 class Inference:
     """Shapes, values and run counts of a job; None where they are unknown.
 
-    `varying` names the loop variables whose shape changes from turn to turn.
-    Call infer(), which finds them.
+    `varying` names the loop variables whose shape changes from iteration to
+    iteration. Call infer(), which finds them.
     """
 
     def __init__(
@@ -118,7 +118,7 @@ class Inference:
         return trip_counts.runs_under(conditions, self._trip_counts)
 
     def changes_shape(self, node: Node) -> bool:
-        """Is this a loop variable whose next turn has another shape?"""
+        """Is this a loop variable whose next iteration has another shape?"""
         back_edge = control_flow.back_edge(self.nodes, node)
         if back_edge is None:
             return False
@@ -323,7 +323,7 @@ class Inference:
     def _loop_variable(
         self, merge: Node, first_value: SymbolicTensor
     ) -> SymbolicTensor:
-        """A tensor that stands for a loop variable in any turn."""
+        """A tensor that stands for a loop variable in any iteration."""
         if control_flow.is_loop_invariant(self.nodes, merge):
             return first_value
         if merge.name in self._varying:
@@ -373,11 +373,11 @@ class Inference:
 
     def _last_count(self, merge: Node) -> int | None:
         loop = control_flow.loop_name(self.nodes, merge)
-        turns = self._trip_counts.get(loop)
-        if turns is None:
+        iterations = self._trip_counts.get(loop)
+        if iterations is None:
             return None
         return trip_counts.last_value(
-            self.nodes, loop, merge.name, turns, self.value
+            self.nodes, loop, merge.name, iterations, self.value
         )
 
     def _visit_exit(self, node: Node) -> None:
@@ -398,7 +398,7 @@ class Inference:
 
 
 def infer(job: GraphJob) -> Inference:
-    """Each loop variable is first taken to keep its shape. Where one turn
+    """Each loop variable is first taken to keep its shape. Where one iteration
     shows that it does not, the graph is gone through again without that."""
     order = control_flow.in_order(job.nodes)
     varying: set[str] = set()

@@ -18,14 +18,14 @@ _WRITES = ("TensorListSetItem", "TensorArrayWrite", "TensorArrayScatter")
 _READS_ONE = ("TensorListGetItem", "TensorArrayRead")
 
 
-class Contents(NamedTuple):
+class ListContents(NamedTuple):
     element: Shape = None  # None until something is written
     length: int = FREE
     # A loop pushes what its gradient needs. This refers to the one tensor that
-    # all pushes were of, which stands for that of any turn.
+    # all pushes were of, which stands for that of any iteration.
     pushed: Any = None
 
-    def admits(self, other: "Contents") -> bool:
+    def admits(self, other: "ListContents") -> bool:
         """Does the other agree with all that is known of this one?"""
         same_element = self.element in (None, other.element)
         same_push = self.pushed in (None, other.pushed)
@@ -51,13 +51,13 @@ class ListTracker:
     def __init__(self, value_of: ValueOf) -> None:
         self.value_of = value_of
         # By the id of a TensorList's handle, or a TensorArray's flow tensor.
-        self._contents: dict[int, Contents] = {}
+        self._contents: dict[int, ListContents] = {}
 
     def is_list(self, tensor: SymbolicTensor | None) -> bool:
         return id(tensor) in self._contents
 
-    def contents(self, tensor: SymbolicTensor) -> Contents:
-        return self._contents.get(id(tensor), Contents())
+    def contents(self, tensor: SymbolicTensor) -> ListContents:
+        return self._contents.get(id(tensor), ListContents())
 
     def copy(self, source: SymbolicTensor, target: SymbolicTensor) -> None:
         """Note that the target is the same list as the source, if it is one."""
@@ -87,7 +87,9 @@ class ListTracker:
             self._contents[id(outputs[-1])] = self._created(node, is_array)
         elif op == "TensorListFromTensor":
             if shape := known_shape(inputs[0]):
-                self._contents[id(outputs[0])] = Contents(shape[1:], shape[0])
+                self._contents[id(outputs[0])] = ListContents(
+                    shape[1:], shape[0]
+                )
         elif op == "TensorListPushBack":
             self._contents[id(outputs[0])] = _pushed(before, inputs[1])
         elif op == "TensorListPopBack":
@@ -102,37 +104,39 @@ class ListTracker:
                 return [taken, *outputs[1:]]
         return outputs
 
-    def _summed(self, lists: list[SymbolicTensor]) -> Contents:
+    def _summed(self, lists: list[SymbolicTensor]) -> ListContents:
         """Gradients that are lists are added up item by item."""
         every = [self.contents(each) for each in lists]
         elements = {each.element for each in every} - {None}
         element = _MIXED if len(elements) > 1 else next(iter(elements), None)
-        return Contents(element, max(each.length for each in every))
+        return ListContents(element, max(each.length for each in every))
 
-    def _created(self, node: Node, is_array: bool) -> Contents:
+    def _created(self, node: Node, is_array: bool) -> ListContents:
         length = self.value_of(node.input[0] if is_array else node.input[1])
         if length is None or attr(node, "dynamic_size"):
-            return Contents()
-        return Contents(length=int(length))
+            return ListContents()
+        return ListContents(length=int(length))
 
 
-def _written(node: Node, before: Contents, item: SymbolicTensor) -> Contents:
+def _written(
+    node: Node, before: ListContents, item: SymbolicTensor
+) -> ListContents:
     element = known_shape(item)
     if element and "Scatter" in node.op:  # it writes a stack of elements
         element = element[1:]
     if element is None or before.element not in (None, element):
         element = _MIXED
     may_grow = attr(node, "resize_if_index_out_of_bounds")
-    return Contents(element, FREE if may_grow else before.length)
+    return ListContents(element, FREE if may_grow else before.length)
 
 
-def _pushed(before: Contents, item: SymbolicTensor) -> Contents:
+def _pushed(before: ListContents, item: SymbolicTensor) -> ListContents:
     is_only_item = before.element is None or before.pushed == item.ref()
-    return Contents(_MIXED, FREE, item.ref() if is_only_item else None)
+    return ListContents(_MIXED, FREE, item.ref() if is_only_item else None)
 
 
 def _taken_out(
-    op: str, contents: Contents, inputs: list[SymbolicTensor], dtype: Any
+    op: str, contents: ListContents, inputs: list[SymbolicTensor], dtype: Any
 ) -> SymbolicTensor | None:
     """What an op reads from a list, if its contents determine that."""
     import tensorflow as tf

@@ -8,9 +8,9 @@ constant or a counter. For
         i += 4
 
 the sides are Progression(start=2, step=4) and Progression(start=11, step=0).
-Their gap of 9 closes by 4 in each turn, so the body runs ceil(9 / 4) = 3 times.
-Tests joined by `and`, as in Keras's recurrent layers, give the smaller count.
-Any other loop has an unknown count, which a traced run can then supply.
+Their gap of 9 closes by 4 in each iteration, so the body runs ceil(9 / 4) = 3
+times. Tests joined by `and`, as in Keras's recurrent layers, give the smaller
+count. Any other loop has an unknown count, which a traced run can then supply.
 
 inference.py calls trip_count() once for each loop, and runs_under() for each
 op. graphdef/control_flow.py shows the nodes that a loop is made of.
@@ -33,7 +33,7 @@ _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 
 
 class Progression(NamedTuple):
-    """An integer that is start + step x n in turn n of a loop."""
+    """An integer that is start + step x n in iteration n of a loop."""
 
     start: int
     step: int
@@ -46,35 +46,35 @@ def trip_count(
 
     `test` is the tensor that says whether to go on.
     """
-    turns = _turns_while_true(nodes, loop, test, value_of)
-    if turns is None or turns == math.inf:
+    iterations = _iterations_while_true(nodes, loop, test, value_of)
+    if iterations is None or iterations == math.inf:
         return None
-    return int(turns)
+    return int(iterations)
 
 
 def last_value(
-    nodes: Nodes, loop: str, counter: str, turns: int, value_of: ValueOf
+    nodes: Nodes, loop: str, counter: str, iterations: int, value_of: ValueOf
 ) -> int | None:
     """What a counter ends at. A gradient's loop runs until that of the forward
     loop is reached."""
     progression = _as_progression(nodes, loop, counter, value_of)
     if progression is None:
         return None
-    return progression.start + progression.step * turns
+    return progression.start + progression.step * iterations
 
 
-def _turns_while_true(
+def _iterations_while_true(
     nodes: Nodes, loop: str, test: str, value_of: ValueOf
 ) -> float | None:
-    """How many turns a test holds for, before it first fails."""
+    """How many iterations a test holds for, before it first fails."""
     constant = value_of(test)
     if constant is not None:
         return math.inf if constant else 0
 
-    node = control_flow.source_in_turn(nodes, test)
+    node = control_flow.source_in_iteration(nodes, test)
     if node.op == "LogicalAnd":
-        first = _turns_while_true(nodes, loop, node.input[0], value_of)
-        second = _turns_while_true(nodes, loop, node.input[1], value_of)
+        first = _iterations_while_true(nodes, loop, node.input[0], value_of)
+        second = _iterations_while_true(nodes, loop, node.input[1], value_of)
         if first is None or second is None:
             return None
         return min(first, second)
@@ -87,14 +87,14 @@ def _turns_while_true(
         return None
     or_equal = node.op.endswith("Equal")
     if node.op.startswith("Less"):
-        return _turns_while_less(left, right, or_equal)
-    return _turns_while_less(right, left, or_equal)
+        return _iterations_while_less(left, right, or_equal)
+    return _iterations_while_less(right, left, or_equal)
 
 
-def _turns_while_less(
+def _iterations_while_less(
     low: Progression, high: Progression, or_equal: bool
 ) -> float:
-    """How many turns `low < high`, or `low <= high`, holds for."""
+    """How many iterations `low < high`, or `low <= high`, holds for."""
     gap = high.start - low.start
     if or_equal:
         gap += 1
@@ -117,16 +117,19 @@ def _as_progression(
         return Progression(int(constant), step=0)
 
     # It must be one of this loop's variables, each of which has a Merge,
-    merge = control_flow.source_in_turn(nodes, tensor)
+    merge = control_flow.source_in_iteration(nodes, tensor)
     back_edge = control_flow.back_edge(nodes, merge)
     if back_edge is None or control_flow.loop_name(nodes, merge) != loop:
         return None
 
     # whose next value is its present one plus or minus a constant,
-    update = control_flow.source_in_turn(nodes, back_edge.input[0])
+    update = control_flow.source_in_iteration(nodes, back_edge.input[0])
     if update.op not in ("Add", "AddV2", "Sub"):
         return None
-    if control_flow.source_in_turn(nodes, update.input[0]).name != merge.name:
+    if (
+        control_flow.source_in_iteration(nodes, update.input[0]).name
+        != merge.name
+    ):
         return None
     step = _constant_in_body(nodes, update.input[1])
 

@@ -73,7 +73,7 @@ def _write_text(file: BinaryIO, entry: bytes, text: bytes) -> bytes:
     file.write(data)
     checksum = _checksum(length + _checksum(length) + text)
     return (
-        protos.without(entry, [SIZE, CRC32C])
+        protos.without_fields(entry, [SIZE, CRC32C])
         + protos.number_field(SIZE, len(data))
         + varint(CRC32C << 3 | _FIXED_32)
         + checksum
@@ -88,26 +88,28 @@ def _copy_data(
     for key, entry in bundle_index.read_table(index):
         if not key:  # the header
             one_shard = protos.number_field(NUM_SHARDS, 1)
-            yield key, one_shard + protos.without(entry, [NUM_SHARDS])
+            yield key, one_shard + protos.without_fields(entry, [NUM_SHARDS])
             continue
         name = bundle_index.tensor_of(key)
         if name in dropped:
             continue
         message = dict(read_fields(entry))
         if SLICES in message:  # the slices' own entries have its data
-            yield key, protos.without(entry, [SHARD_ID, OFFSET])
+            yield key, protos.without_fields(entry, [SHARD_ID, OFFSET])
             continue
         offset = protos.number_field(OFFSET, file.tell())
         if name == OBJECT_GRAPH and dropped:
-            graph = object_graph.without(source.text(name), dropped)
+            graph = object_graph.object_graph_without(
+                source.text(name), dropped
+            )
             entry = _write_text(file, entry, graph)
         else:
             _, part = bundle_index.parse_entry(message, len(source.shards))
             file.writelines(source.read_span(part, 0, part.size))
-        yield key, protos.without(entry, [SHARD_ID, OFFSET]) + offset
+        yield key, protos.without_fields(entry, [SHARD_ID, OFFSET]) + offset
 
 
-def write(source: BundleStore, dropped: set[str], prefix: str) -> None:
+def write_bundle(source: BundleStore, dropped: set[str], prefix: str) -> None:
     data_path, index_path = (prefix + suffix for suffix in SUFFIXES)
     with open(data_path, "wb") as data:
         entries = list(_copy_data(source, dropped, data))

@@ -30,7 +30,7 @@ def _how_to_load(store: Store) -> list[str]:
     return ["It loads without an optimizer, so training cannot go on from it."]
 
 
-def lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
+def report_lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
     saved_bytes = saved["saved_bytes"]
     first = f"Wrote {saved['path']}: {show_size(saved['disk_bytes'])}"
     if saved_bytes > 0:

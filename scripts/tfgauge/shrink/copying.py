@@ -125,7 +125,9 @@ def _check_copy(source: Store, dropped: set[str], path: str) -> None:
         if (tensor.dtype, tensor.shape) != (original.dtype, original.shape):
             raise Damaged(f"{name} has another shape")
         if name == structured_roles.OBJECT_GRAPH and dropped:
-            expected = object_graph.without(source.text(name), dropped)
+            expected = object_graph.object_graph_without(
+                source.text(name), dropped
+            )
             is_same = copy.text(name) == expected
         else:
             pairs = itertools.zip_longest(
@@ -140,13 +142,13 @@ def _check_copy(source: Store, dropped: set[str], path: str) -> None:
 
 def _write(store: Store, dropped: set[str], path: str, target: str) -> None:
     if isinstance(store, BundleStore):
-        bundle_writer.write(store, dropped, path)
+        bundle_writer.write_bundle(store, dropped, path)
     elif store.format == "V2 checkpoint":
         raise UserError(
             f"{store.path} is of a kind that only TensorFlow can read."
         )
     else:
-        keras_writer.write(store, dropped, path, target)
+        keras_writer.write_keras_file(store, dropped, path, target)
 
 
 def save(store: Store, target: str) -> SavedCopy:
@@ -158,7 +160,7 @@ def save(store: Store, target: str) -> SavedCopy:
             new_files.all_or_none(paths) as folder,
             store.watch,
         ):
-            choice = training_state.choose(store)
+            choice = training_state.choose_what_to_drop(store)
             staged = os.path.join(folder, os.path.basename(target))
             _write(store, choice.dropped, staged, target)
             _check_copy(store, choice.dropped, staged)

@@ -102,7 +102,9 @@ def _write_archive(
                 shutil.copyfileobj(content, written, PIECE_BYTES)
 
 
-def write(store: Store, dropped: set[str], path: str, final_path: str) -> None:
+def write_keras_file(
+    store: Store, dropped: set[str], path: str, final_path: str
+) -> None:
     """An archive's weights are put together on the disk of `final_path`."""
     with open(path, "w+b") as file:
         if store.format == "Keras archive":

@@ -32,7 +32,7 @@ def _stays(
     return True
 
 
-def without(graph: bytes, dropped: set[str]) -> bytes:
+def object_graph_without(graph: bytes, dropped: set[str]) -> bytes:
     """Objects go by their place, so one that is gone stays as an empty one."""
     objects = submessages(graph, _OBJECTS)
     # An iterator's tensor has the suffix _STATE, which its key here lacks.
@@ -52,4 +52,4 @@ def without(graph: bytes, dropped: set[str]) -> bytes:
             if _stays(number, field, dropped, gone)
         ]
         fields.append(protos.bytes_field(_OBJECTS, b"".join(kept)))
-    return b"".join(fields) + protos.without(graph, [_OBJECTS])
+    return b"".join(fields) + protos.without_fields(graph, [_OBJECTS])

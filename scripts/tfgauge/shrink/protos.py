@@ -42,7 +42,7 @@ def split(message: bytes) -> list[tuple[int, bytes]]:
     return fields
 
 
-def without(message: bytes, numbers: Container[int]) -> bytes:
+def without_fields(message: bytes, numbers: Container[int]) -> bytes:
     return b"".join(
         raw for number, raw in split(message) if number not in numbers
     )

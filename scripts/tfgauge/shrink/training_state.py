@@ -27,7 +27,7 @@ _KERAS_OPTIMIZER = re.compile(
 _SAMPLE = 256  # elements, by which a slot is compared with a weight
 
 
-class Choice(NamedTuple):
+class Dropping(NamedTuple):
     """Tensors by their keys."""
 
     dropped: set[str]
@@ -105,11 +105,11 @@ class _Likeness:
 
 def _sort_slots(
     tensors: list[Tensor], likeness: _Likeness, settings: Settings
-) -> Choice:
+) -> Dropping:
     """Decide which variables of one Keras optimizer can be dropped."""
     every = {tensor.name for tensor in tensors}
     if settings and not settings.get("use_ema"):
-        return Choice(every, set(), set())
+        return Dropping(every, set(), set())
     candidates = defaultdict(list)  # by kind, which is "" if it is not known
     for slot in tensors:
         kind = slot.slot_kind.rpartition("/")[2]
@@ -129,7 +129,7 @@ def _sort_slots(
             in_doubt |= names
     if averages:  # it has only one kind of them
         in_doubt = set()
-    return Choice(every - averages - in_doubt, averages, in_doubt)
+    return Dropping(every - averages - in_doubt, averages, in_doubt)
 
 
 def _in_keras_file(store: Store, averages: set[str]) -> set[str]:
@@ -139,12 +139,12 @@ def _in_keras_file(store: Store, averages: set[str]) -> set[str]:
         if tensor.optimizer and tensor.name not in averages:
             groups[tensor.optimizer].append(tensor)
     names = group_names(store)
-    config = keras_config.read(store)
+    config = keras_config.config_of_store(store)
     likeness = _Likeness(store)
     state = set()
     for group, tensors in groups.items():
         if _is_keras_optimizer(store, group, names.get(group, ""), tensors):
-            settings = keras_config.optimizer_of(config, group)
+            settings = keras_config.optimizer_in_config(config, group)
             with np.errstate(all="ignore"):
                 own = _sort_slots(tensors, likeness, settings)
             state |= own.dropped
@@ -152,7 +152,7 @@ def _in_keras_file(store: Store, averages: set[str]) -> set[str]:
     return state
 
 
-def choose(store: Store) -> Choice:
+def choose_what_to_drop(store: Store) -> Dropping:
     tensors = store.tensors.values()
     averages = {t.name for t in tensors if t.role == "moving_averages"}
     if hdf5_files(store):
@@ -167,4 +167,4 @@ def choose(store: Store) -> Choice:
     else:
         state = _slots_by_name(store)
     likely = {t.name for t in tensors if t.role in ("optimizer", "iterator")}
-    return Choice(state, averages, likely - state - averages)
+    return Dropping(state, averages, likely - state - averages)

@@ -58,7 +58,7 @@ def _where_it_stands(
     return outcome, ordered[: ordered.index(newest)]
 
 
-def check(
+def check_folder(
     folder: str, selection: Selection
 ) -> tuple[Listing, list[CheckedFile]]:
     """Check from the newest back to the last clean one.

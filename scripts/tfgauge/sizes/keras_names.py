@@ -133,7 +133,7 @@ def _variable_names(
 
 class _Namer:
     def __init__(self, store: Store) -> None:
-        self.config = keras_config.read(store)
+        self.config = keras_config.config_of_store(store)
         self.settings = _settings_by_group(self.config)
         self.names = {
             "/".join(split_path(group)): name
@@ -194,7 +194,7 @@ def _label_numbered(store: Store, parts: list[H5Store]) -> None:
 
     order = keras_slots.Order(parts)
     for path, by_number in optimizers.items():
-        settings = keras_config.optimizer_of(namer.config, path)
+        settings = keras_config.optimizer_in_config(namer.config, path)
         name = settings.get("class_name") or namer.names.get(path, "")
         main = keras_slots.main_slots(name, settings)
         keras_slots.label(by_number, path, main, trained, order)

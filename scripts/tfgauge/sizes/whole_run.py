@@ -112,7 +112,7 @@ class _Lister:
         self._last: dict[str, tuple[Listing, float | None]] = {}
 
     def _series(self, row: CheckpointRow) -> str:
-        if not steps.by_name(self.folder, [row["path"]]):
+        if not steps.steps_by_name(self.folder, [row["path"]]):
             return ""  # names such as `best` and `final` say nothing
         return steps.series_of(row["path"], self.folder)
 
@@ -173,7 +173,7 @@ def _rows(
     """They are read in a child process, so that a crash costs only one row."""
     cases = list(step_of.items())
     tasks = [functools.partial(lister.row_of, *case) for case in cases]
-    outcomes = isolation.run_each(tasks, run_folders.PATIENCE_SECONDS)
+    outcomes = isolation.run_each_isolated(tasks, run_folders.PATIENCE_SECONDS)
     rows = []
     for (path, step), outcome in zip(cases, outcomes, strict=True):
         if isinstance(outcome, isolation.Crash):

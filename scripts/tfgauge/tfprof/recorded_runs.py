@@ -38,7 +38,7 @@ def with_run_of(path: str, asked: ParsedRequest) -> ParsedRequest:
     return dataclasses.replace(asked, run_meta=run_meta)
 
 
-def write(
+def write_run(
     run_meta: RunMetadata, timeline: str | None, path: str | None
 ) -> None:
     """As a Chrome trace and as it is, each if it has a file to go to."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from tfgauge.tfprof import view_rows
 from tfgauge.tfprof.view_options import ONE_OP_A_ROW
-from tfgauge.tfprof.view_rows import Row, amounts_of
+from tfgauge.tfprof.view_rows import ViewRow, amounts_of
 
 ViewProto = Any
 
@@ -22,7 +22,7 @@ _FIELDS = {
 }
 
 
-def _set_amounts(message: ViewProto, row: Row) -> None:
+def _set_amounts(message: ViewProto, row: ViewRow) -> None:
     message.name = row.name
     for name, proto_field in _FIELDS.items():
         if own := row.own.of(name):
@@ -31,7 +31,7 @@ def _set_amounts(message: ViewProto, row: Row) -> None:
             setattr(message, f"total_{proto_field}", total)
 
 
-def _fill_graph_node(message: ViewProto, row: Row) -> None:
+def _fill_graph_node(message: ViewProto, row: ViewRow) -> None:
     _set_amounts(message, row)
     message.run_count = row.own.runs
     message.total_run_count = row.total.runs
@@ -47,15 +47,15 @@ def _fill_graph_node(message: ViewProto, row: Row) -> None:
                     proto.dim.add(size=size)
 
 
-def _fill_multi_graph_node(message: ViewProto, row: Row) -> None:
+def _fill_multi_graph_node(message: ViewProto, row: ViewRow) -> None:
     _set_amounts(message, row)
     for record in row.records:
         own = amounts_of(record)
-        member = Row(record.name, [record], own=own, total=own)
+        member = ViewRow(record.name, [record], own=own, total=own)
         _fill_graph_node(message.graph_nodes.add(), member)
 
 
-def as_proto(root: Row, kind: str) -> ViewProto:
+def as_proto(root: ViewRow, kind: str) -> ViewProto:
     """Built in place: protobuf refuses to parse or copy a deep message."""
     from tensorflow.core.profiler import tfprof_output_pb2
 

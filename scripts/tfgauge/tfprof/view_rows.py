@@ -38,10 +38,10 @@ class Amounts(NamedTuple):
 
 
 @dataclasses.dataclass(slots=True, eq=False)
-class Row:
+class ViewRow:
     name: str
     records: list[Record] = field(default_factory=list)
-    children: list[Row] = field(default_factory=list)
+    children: list[ViewRow] = field(default_factory=list)
     accounted: bool = False  # its own amounts count under the view's options
     own: Amounts = Amounts()
     total: Amounts = Amounts()  # with all that is under it
@@ -85,7 +85,7 @@ def types_of(record: Record) -> list[str]:
 # Going through a tree.
 
 
-def top_down(root: Row) -> Iterator[tuple[Row, int]]:
+def top_down(root: ViewRow) -> Iterator[tuple[ViewRow, int]]:
     """Each row before its children, with its depth; the root's is 0."""
     todo = [(root, 0)]
     while todo:
@@ -94,14 +94,14 @@ def top_down(root: Row) -> Iterator[tuple[Row, int]]:
         todo += [(child, depth + 1) for child in reversed(row.children)]
 
 
-def bottom_up(root: Row) -> list[Row]:
+def bottom_up(root: ViewRow) -> list[ViewRow]:
     """Each row after its children."""
     rows = [row for row, _ in top_down(root)]
     rows.reverse()
     return rows
 
 
-def keep_rows(root: Row, keep: Callable[[Row], bool]) -> None:
+def keep_rows(root: ViewRow, keep: Callable[[ViewRow], bool]) -> None:
     """Remove the others. Their children move up to the nearest that stays."""
     todo = [(root, child) for child in reversed(root.children)]
     root.children = []
@@ -118,25 +118,25 @@ def keep_rows(root: Row, keep: Callable[[Row], bool]) -> None:
 # The trees of the scope, graph and code views.
 
 
-def by_scope(records: list[Record]) -> Row:
+def by_scope(records: list[Record]) -> ViewRow:
     """Each op under its name scope, which gets a row if it is no op."""
-    root = Row(ROOT_NAME)
-    rows = {record.name: Row(record.name, [record]) for record in records}
+    root = ViewRow(ROOT_NAME)
+    rows = {record.name: ViewRow(record.name, [record]) for record in records}
     for name in list(rows):
         while "/" in name:
             name = name.rpartition("/")[0]
             if name in rows:
                 break
-            rows[name] = Row(name, [Record(name, "_TFScopeParent", [])])
+            rows[name] = ViewRow(name, [Record(name, "_TFScopeParent", [])])
     for name in sorted(rows):
         parent = rows[name.rpartition("/")[0]] if "/" in name else root
         parent.children.append(rows[name])
     return root
 
 
-def by_data_flow(records: list[Record]) -> Row:
+def by_data_flow(records: list[Record]) -> ViewRow:
     """Each op under the first op that is found to use it."""
-    root = Row(ROOT_NAME)
+    root = ViewRow(ROOT_NAME)
     unplaced = {record.name: record for record in records}
     used = {node_of(tensor) for record in records for tensor in record.inputs}
     ends = sorted(unplaced.keys() - used)
@@ -145,7 +145,7 @@ def by_data_flow(records: list[Record]) -> Row:
         parent, name = todo.pop()
         record = unplaced.pop(name, None)
         if record is not None:
-            row = Row(name, [record])
+            row = ViewRow(name, [record])
             parent.children.append(row)
             todo += [(row, node_of(t)) for t in reversed(record.inputs)]
     return root
@@ -157,16 +157,16 @@ def _frame_name(frame: Frame) -> str:
     return f"{os.path.basename(frame.file)}:{frame.line}:{frame.function}"
 
 
-def by_stack(records: list[Record]) -> Row:
+def by_stack(records: list[Record]) -> ViewRow:
     """Each op under the Python frames that made it."""
-    root = Row(ROOT_NAME)
-    children: dict[tuple[Row, str], Row] = {}  # by parent and name
+    root = ViewRow(ROOT_NAME)
+    children: dict[tuple[ViewRow, str], ViewRow] = {}  # by parent and name
     for record in records:
         row = root
         for frame in record.stack or [Frame("", 0, "")]:
             name = _frame_name(frame)
             if (row, name) not in children:
-                children[row, name] = Row(name)
+                children[row, name] = ViewRow(name)
                 row.children.append(children[row, name])
             row = children[row, name]
         row.records.append(record)

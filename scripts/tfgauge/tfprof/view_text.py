@@ -8,7 +8,7 @@ from tfgauge.base.shapes import Shape
 from tfgauge.core.table import Record, Table
 from tfgauge.tfprof import view_options, view_rows
 from tfgauge.tfprof.view_options import Options
-from tfgauge.tfprof.view_rows import Row, types_of
+from tfgauge.tfprof.view_rows import ViewRow, types_of
 
 _DEEPEST_INDENT = 40  # levels; deeper rows give their depth as a number
 _TITLES = {
@@ -55,7 +55,7 @@ def _input_shapes(record: Record) -> list[str]:
     return [f"{index}:{_show_dims(shape)}" for index, shape in shapes]
 
 
-def _word_cell(row: Row, column: str) -> str:
+def _word_cell(row: ViewRow, column: str) -> str:
     """A cell of one of the columns that hold no amount."""
     words: list[str] = []
     if column == "device":
@@ -68,12 +68,12 @@ def _word_cell(row: Row, column: str) -> str:
     return "|".join(words)
 
 
-def _own_and_total(row: Row, name: str) -> str:
+def _own_and_total(row: ViewRow, name: str) -> str:
     own = _show_amount(name, row.own.of(name)) if row.accounted else "--"
     return f"{own}/{_show_amount(name, row.total.of(name))}"
 
 
-def _tree_line(row: Row, depth: int, columns: list[str]) -> str:
+def _tree_line(row: ViewRow, depth: int, columns: list[str]) -> str:
     cells = []
     if "params" in columns and len(row.records) == 1 and row.records[0].params:
         cells.append(_show_dims(row.records[0].shape))
@@ -92,7 +92,7 @@ def _tree_line(row: Row, depth: int, columns: list[str]) -> str:
     return f"{indent}{printable(row.name)} ({', '.join(cells)})"
 
 
-def _amount_with_shares(row: Row, root: Row, column: str) -> str:
+def _amount_with_shares(row: ViewRow, root: ViewRow, column: str) -> str:
     """The shares are of this row with all later ones, and of it alone."""
     own = row.own.of(column)
     whole = root.total.of(column) or 1
@@ -100,7 +100,7 @@ def _amount_with_shares(row: Row, root: Row, column: str) -> str:
     return f"{_show_amount(column, own)}{_OP_UNITS.get(column, '')} {shares}"
 
 
-def _op_lines(row: Row, root: Row, columns: list[str]) -> list[str]:
+def _op_lines(row: ViewRow, root: ViewRow, columns: list[str]) -> list[str]:
     cells = []
     for column in columns:
         if column in view_options.AMOUNTS:
@@ -147,7 +147,7 @@ def _notes(table: Table, kind: str) -> list[str]:
     return notes
 
 
-def as_text(table: Table, root: Row, kind: str, options: Options) -> str:
+def as_text(table: Table, root: ViewRow, kind: str, options: Options) -> str:
     """The view that views.build() made of this table."""
     columns = _columns(kind, options)
     titles = [_TITLES[column] for column in columns]

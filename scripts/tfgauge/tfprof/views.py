@@ -9,7 +9,13 @@ from tfgauge.core.table import Record, Table
 from tfgauge.run import traces
 from tfgauge.tfprof import view_rows
 from tfgauge.tfprof.view_options import ONE_OP_A_ROW, Options
-from tfgauge.tfprof.view_rows import Amounts, Row, add_up, amounts_of, types_of
+from tfgauge.tfprof.view_rows import (
+    Amounts,
+    ViewRow,
+    add_up,
+    amounts_of,
+    types_of,
+)
 
 
 def _matcher(regexes: list[str], flags: int = 0) -> Callable[[str], bool]:
@@ -17,11 +23,11 @@ def _matcher(regexes: list[str], flags: int = 0) -> Callable[[str], bool]:
     return lambda text: any(regex.fullmatch(text) for regex in compiled)
 
 
-def _total_with_children(row: Row) -> Amounts:
+def _total_with_children(row: ViewRow) -> Amounts:
     return add_up([row.own, *(child.total for child in row.children)])
 
 
-def _total_along(chain: list[Row]) -> None:
+def _total_along(chain: list[ViewRow]) -> None:
     """In the op view, each row's total includes all the rows after it."""
     total = Amounts()
     for row in reversed(chain):
@@ -45,7 +51,7 @@ class _View:
             return False
         return any(self.is_accounted_type(name) for name in types_of(record))
 
-    def measure(self, row: Row, name: str) -> int:
+    def measure(self, row: ViewRow, name: str) -> int:
         """What a min_ option is compared with."""
         if self.kind in ONE_OP_A_ROW:
             if name == "occurrence":
@@ -56,7 +62,7 @@ class _View:
             return row.own.nodes if self.kind == "op" else row.total.nodes
         return row.total.of(name)
 
-    def shows(self, row: Row, depth: int) -> bool:
+    def shows(self, row: ViewRow, depth: int) -> bool:
         for name, least in self.options.minimums.items():
             if self.measure(row, name) < least:
                 return False
@@ -64,7 +70,7 @@ class _View:
             return False
         return self.is_shown(row.name) and not self.is_hidden(row.name)
 
-    def in_order(self, rows: list[Row]) -> list[Row]:
+    def in_order(self, rows: list[ViewRow]) -> list[ViewRow]:
         order = self.options.order_by
         if order == "occurrence" and self.kind not in ONE_OP_A_ROW:
             order = "nodes"
@@ -74,7 +80,7 @@ class _View:
 
     # The scope, graph and code views.
 
-    def account(self, root: Row) -> None:
+    def account(self, root: ViewRow) -> None:
         """Drop the rows whose ops do not count, and add up the rest."""
         for row in view_rows.bottom_up(root):
             counted = [
@@ -101,7 +107,7 @@ class _View:
         if self.kind == "graph":
             view_rows.keep_rows(root, lambda row: row.accounted)
 
-    def start_rows(self, root: Row) -> list[Row]:
+    def start_rows(self, root: ViewRow) -> list[ViewRow]:
         """The topmost rows that match start_name_regexes."""
         starts = []
         todo = list(reversed(root.children))
@@ -113,7 +119,7 @@ class _View:
                 todo += reversed(row.children)
         return starts
 
-    def hide_and_trim(self, root: Row) -> None:
+    def hide_and_trim(self, root: ViewRow) -> None:
         shown = set()
         for row, levels_down in view_rows.top_down(root):
             depth = levels_down + 1  # tfprof gives the root depth 1
@@ -123,7 +129,7 @@ class _View:
                 row.children = []
         view_rows.keep_rows(root, lambda row: row in shown)
 
-    def filter_tree(self, root: Row) -> Row:
+    def filter_tree(self, root: ViewRow) -> ViewRow:
         self.account(root)
         root.children = self.start_rows(root)
         self.hide_and_trim(root)
@@ -136,7 +142,7 @@ class _View:
 
     # The op view, which is a chain: each row is the only child of the last.
 
-    def type_rows(self, records: list[Record]) -> list[Row]:
+    def type_rows(self, records: list[Record]) -> list[ViewRow]:
         by_type = defaultdict(list)
         for record in sorted(records, key=lambda r: (r.type, r.name)):
             if self.accounts(record):
@@ -144,11 +150,13 @@ class _View:
         rows = []
         for name, members in by_type.items():
             own = add_up(amounts_of(record) for record in members)
-            rows.append(Row(name, members, accounted=True, own=own, total=own))
+            rows.append(
+                ViewRow(name, members, accounted=True, own=own, total=own)
+            )
         return self.in_order(rows)
 
-    def chain_by_type(self, records: list[Record]) -> Row:
-        root = Row(view_rows.ROOT_NAME)
+    def chain_by_type(self, records: list[Record]) -> ViewRow:
+        root = ViewRow(view_rows.ROOT_NAME)
         rows = self.type_rows(records)
         _total_along([root, *rows])
         started = itertools.dropwhile(lambda r: not self.is_start(r.name), rows)
@@ -164,7 +172,7 @@ class _View:
         return root
 
 
-def build(table: Table, kind: str, options: Options) -> Row:
+def build(table: Table, kind: str, options: Options) -> ViewRow:
     """The root of a view."""
     # tfprof's views have no row for a copy between devices.
     records = [r for r in table.records.values() if r.type != traces.COPY]

@@ -67,7 +67,7 @@ def _environments(given: flags.FlagValues) -> list[Environment]:
     return list(itertools.product(*choices.values()))
 
 
-def read(given: flags.FlagValues) -> Axes:
+def read_axes(given: flags.FlagValues) -> Axes:
     env = _environments(given)  # first, since it may set the thread flags
     return Axes(
         inter_op_threads=_numbers(given, "inter_op_threads", 0, MOST_THREADS),

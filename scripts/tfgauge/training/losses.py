@@ -169,7 +169,7 @@ def _squared_error(labels: Any, predictions: Any) -> Any:
     return tf.math.squared_difference(predictions, labels)
 
 
-def choose(outputs: dict[str, Any], fit: FitSettings) -> Loss:
+def choose_losses(outputs: dict[str, Any], fit: FitSettings) -> Loss:
     """`outputs` holds the model's floating-point tensors, by their keys."""
     reason = "the model has no loss"
     if fit.loss:

@@ -105,7 +105,7 @@ def _check_backend(fit: FitSettings) -> None:
         )
 
 
-def choose(asked: Any, fit: FitSettings) -> Optimizer:
+def choose_optimizer(asked: Any, fit: FitSettings) -> Optimizer:
     """`asked` is a name, a Keras optimizer, or None."""
     _check_backend(fit)
     if asked is not None:

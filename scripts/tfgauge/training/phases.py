@@ -163,9 +163,9 @@ def weight_updates(job: GraphJob) -> list[Node]:
 
 
 def _optimizer_state(
-    job: GraphJob, chores: set[str], weights: Iterable[str]
+    job: GraphJob, bookkeeping: set[str], weights: Iterable[str]
 ) -> set[str]:
-    """The variables that are not weights, and that only chores use."""
+    """The variables that are not weights, and that only bookkeeping uses."""
     users = walk.find_users(job.nodes)
     reads = op_types.IDENTITIES | {"ReadVariableOp"}
     return {
@@ -173,29 +173,30 @@ def _optimizer_state(
         for name, node in job.nodes.items()
         if node.op in op_types.VARIABLES
         and all(
-            use.node.name in chores
+            use.node.name in bookkeeping
             for use in walk.final_uses(users, name, reads)
         )
     } - set(weights)
 
 
-def _backward_pass(flow: Flow, chores: set[str]) -> set[str]:
-    """Chores are the ops that are neither the model nor its loss. They are
-    found by structure, which mistakes the end of a forward pass for chores if
-    it only reuses weights. Name scopes of gradients, if any, correct that."""
+def _backward_pass(flow: Flow, bookkeeping: set[str]) -> set[str]:
+    """Bookkeeping is the ops that are neither the model nor its loss. They are
+    found by structure, which mistakes the end of a forward pass for bookkeeping
+    if it only reuses weights. Name scopes of gradients, if any, correct
+    that."""
     named = [
         name
         for name in flow.nodes
         if _named_in(name) or name.startswith(_TAPE + "/")
     ]
     if not named:
-        return chores
+        return bookkeeping
     users = walk.find_users(flow.nodes)
 
     def after(name: str) -> list[str]:
         return [use.node.name for use in users.get(name, [])]
 
-    is_from_no_input = {name for name in chores if not flow.inputs[name]}
+    is_from_no_input = {name for name in bookkeeping if not flow.inputs[name]}
     return reach(named, after) | is_from_no_input
 
 
@@ -205,22 +206,24 @@ def by_structure(step: Step, job: GraphJob, updates: list[Node]) -> None:
     all that is neither the model nor its loss."""
     nodes = job.nodes
     flow = Flow(nodes)
-    stages = Stages(flow, outputs.housekeeping(nodes))
-    chores = _backward_pass(flow, stages.chores)
+    stages = Stages(flow, outputs.setup_and_saving(nodes))
+    bookkeeping = _backward_pass(flow, stages.bookkeeping)
     weights = params.find_params(job)
-    step.state = _optimizer_state(job, chores, weights)
+    step.state = _optimizer_state(job, bookkeeping, weights)
     writes = walk.variable_writes(nodes)
     roots = [node.name for node in updates]
     roots += [op.name for name in step.state for op in writes.get(name, [])]
 
-    def chores_before(name: str) -> list[str]:
-        return [source for source in _sources(nodes[name]) if source in chores]
+    def bookkeeping_before(name: str) -> list[str]:
+        return [
+            source for source in _sources(nodes[name]) if source in bookkeeping
+        ]
 
     def arithmetic_before(name: str) -> list[str]:
         return [
             source
             for source in map(node_of, data_inputs(nodes[name]))
-            if source in chores
+            if source in bookkeeping
             and nodes[source].op in op_lists.ELEMENTWISE
             and not _named_in(source)
         ]
@@ -231,7 +234,9 @@ def by_structure(step: Step, job: GraphJob, updates: list[Node]) -> None:
         if not param.trainable
         for op in writes.get(name, [])
     }
-    for name in reach(roots, chores_before) - of_statistics - weights.keys():
+    for name in (
+        reach(roots, bookkeeping_before) - of_statistics - weights.keys()
+    ):
         if nodes[name].op not in op_types.VARIABLES | op_types.PLACEHOLDERS:
             step.phases[name] = BACKWARD
     for name in reach(roots, arithmetic_before) | step.state:

@@ -37,7 +37,7 @@ def _zeros(variable: Any) -> Array:
     return np.zeros(variable.shape, variable.dtype.as_numpy_dtype)
 
 
-class _Binder:
+class _Captures:
     """Puts nodes in the place of all that the traced step has captured."""
 
     def __init__(self, job: GraphJob, traced: TracedStep) -> None:
@@ -171,7 +171,7 @@ def _build(job: J) -> J:
     traced = tracing.trace(job, forward_pass, trainable)
     graph = traced.graph
     repair.unpin(graph)
-    binder = _Binder(job, traced)
+    binder = _Captures(job, traced)
     binder.bind(forward_pass)
     graph.library.function.extend(  # for the ops that fill tables
         functions_of(job.setup.values(), job.model.graph)

@@ -79,7 +79,9 @@ class _Tracer:
         }
         slots: list[Any] = []
         with empty_variables.for_slots(slots):
-            optimizer = optimizers.choose(job.asked.optimizer, job.model.fit)
+            optimizer = optimizers.choose_optimizer(
+                job.asked.optimizer, job.model.fit
+            )
         self.step = TracedStep(
             _free_scopes(forward_pass, job), variables, optimizer, slots
         )
@@ -108,7 +110,7 @@ class _Tracer:
         if not outputs:
             raise self._no_gradient()
         with tf.init_scope():
-            loss = losses.choose(outputs, self.job.model.fit)
+            loss = losses.choose_losses(outputs, self.job.model.fit)
         self.step.loss = loss.description
         added = [
             forward.tensor_in(graph, tensor)

@@ -12,18 +12,18 @@ from tfgauge.xla.counters import Number
 Times = int | None  # how often something runs; None is unknown
 
 _MOST_INSTRUCTIONS = 2_000_000
-_TURN_BY_TURN_LIMIT = 50_000  # instructions, for following one loop
+_MOST_INSTRUCTIONS_FOLLOWED = 50_000  # in one loop
 
 
 @dataclasses.dataclass(eq=False)
-class Step:
+class HloStep:
     """One instruction, at one of the places from which it is called."""
 
     instruction: Any
     scope: str
     primitive: str
     operands: list[Any]  # their instructions
-    sources: "list[Step | int]"  # an int is one of the module's inputs
+    sources: "list[HloStep | int]"  # an int is one of the module's inputs
     runs: Times
 
     @property
@@ -34,7 +34,7 @@ class Step:
 class Leaf(NamedTuple):
     """What is known of an array."""
 
-    source: Step | int | None = None
+    source: HloStep | int | None = None
     number: Number | None = None
 
 
@@ -42,8 +42,8 @@ Value = Leaf | list["Value"]  # a list is a tuple of HLO's
 
 
 class Inlined(NamedTuple):
-    steps: list[Step]
-    results: list[Step | int]
+    steps: list[HloStep]
+    results: list[HloStep | int]
     computations: dict[int, Any]  # by id
 
 
@@ -94,7 +94,7 @@ def _makes_one_integer(instruction: Any) -> bool:
 class _Inliner:
     def __init__(self, module: HloModule) -> None:
         self.computations = {each.id: each for each in module.computations}
-        self.steps: list[Step] = []
+        self.steps: list[HloStep] = []
         self._work = 0
         self._is_bisecting = False
 
@@ -150,7 +150,7 @@ class _Inliner:
         )
         if scope is None:
             scope = _assumed_scope(instruction, sources, outer_scope)
-        step = Step(
+        step = HloStep(
             instruction,
             scope,
             primitive or instruction.opcode,
@@ -206,7 +206,8 @@ class _Inliner:
         return self.run(branches[place], [arguments[place]], times, scope)
 
     def _steps_of_variables(self, body: int, state: Value) -> dict[int, int]:
-        """By how much each turn raises each counter; 0 for one that stays."""
+        """By how much each iteration raises each counter; 0 for one that
+        stays."""
         places = range(len(_leaves(state)))
         unknown = _with_numbers(state, [Number(0, place) for place in places])
         later = _leaves(self.run(body, [unknown], times=0, scope=""))
@@ -220,18 +221,18 @@ class _Inliner:
         (verdict,) = _leaves(self.run(condition, [state], times=0, scope=""))
         return bool(verdict.number.amount) if verdict.number else None
 
-    def _turns_one_by_one(
+    def _iterations_one_by_one(
         self, body: int, condition: int, state: Value
     ) -> int | None:
         """For a counter that doubles, say, or that must equal its limit."""
-        give_up_at = self._work + _TURN_BY_TURN_LIMIT
-        turns = 0
+        give_up_at = self._work + _MOST_INSTRUCTIONS_FOLLOWED
+        iterations = 0
         while self._work < give_up_at:
             goes_on = self._goes_on(condition, state)
             if not goes_on:
-                return None if goes_on is None else turns
+                return None if goes_on is None else iterations
             state = self.run(body, [state], times=0, scope="")
-            turns += 1
+            iterations += 1
         return None
 
     def _loop(
@@ -242,8 +243,9 @@ class _Inliner:
         steps = self._steps_of_variables(body, state)
         starts = [leaf.number for leaf in _leaves(state)]
 
-        def after(turns: int | None) -> Value:
-            """The state after so many turns; with None, in any turn."""
+        def after(iterations: int | None) -> Value:
+            """The state after so many iterations; with None, in any
+            iteration."""
             numbers: list[Number | None] = [None] * len(starts)
             for place, step in steps.items():
                 start = starts[place]
@@ -251,39 +253,43 @@ class _Inliner:
                     continue
                 if step == 0:
                     numbers[place] = Number(start.amount)
-                elif turns is not None:
-                    numbers[place] = Number(start.amount + turns * step)
+                elif iterations is not None:
+                    numbers[place] = Number(start.amount + iterations * step)
             return _with_numbers(state, numbers)
 
         self._is_bisecting = True
-        turns = first_false(lambda done: self._goes_on(condition, after(done)))
+        iterations = first_false(
+            lambda done: self._goes_on(condition, after(done))
+        )
         self._is_bisecting = False
-        if turns is None:
-            turns = self._turns_one_by_one(body, condition, state)
-        checks = None if turns is None else turns + 1
+        if iterations is None:
+            iterations = self._iterations_one_by_one(body, condition, state)
+        checks = None if iterations is None else iterations + 1
         self.run(condition, [after(None)], _times(times, checks), scope)
-        if turns == 0:
+        if iterations == 0:
             return state
-        result = self.run(body, [after(None)], _times(times, turns), scope)
-        last = [leaf.number for leaf in _leaves(after(turns))]
+        result = self.run(body, [after(None)], _times(times, iterations), scope)
+        last = [leaf.number for leaf in _leaves(after(iterations))]
         return _with_numbers(result, last)
 
 
 def _assumed_scope(
-    instruction: Any, sources: list[Step | int], outer: str
+    instruction: Any, sources: list[HloStep | int], outer: str
 ) -> str:
     """Functions such as relu lose their caller's scope. Such an op is taken to
     be in the scope of what it works on, unless it is a product."""
     if instruction.opcode in ("dot", "convolution"):
         return outer
-    source_scopes = [step.scope for step in sources if isinstance(step, Step)]
+    source_scopes = [
+        step.scope for step in sources if isinstance(step, HloStep)
+    ]
     for scope in source_scopes:
         if scope != outer and scope.startswith(outer):
             return scope
     return outer
 
 
-def inline(module: HloModule, numbers: list[int | None]) -> Inlined:
+def inline_module(module: HloModule, numbers: list[int | None]) -> Inlined:
     """`numbers` has the value of each input that is a known integer."""
     inliner = _Inliner(module)
     inputs: list[Value] = [
