@@ -19,23 +19,21 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfgauge.base import devices, files, tf_logs
-from tfgauge.base.errors import BeingWritten, UserError, first_line
-from tfgauge.base.wording import worded
-from tfgauge.checkpoints import locate, run_folders
-from tfgauge.checkpoints.file_kinds import FileKind, LfsPointerError, kind_of
+from tfgauge.base import files, machine, tf_logs
+from tfgauge.base.errors import BeingWritten, UserError, first_line, worded
 from tfgauge.core.backend import Backend, Job
 from tfgauge.core.request import ParsedRequest, Purpose, Request
 from tfgauge.core.timing import ConfigProto
-from tfgauge.formats import locate_graph
-from tfgauge.graphdef.nodes import has_variables
 from tfgauge.lite.backend import LiteBackend
-from tfgauge.lite_files import reading as lite_reading
+from tfgauge.readers import locate, locate_graph, run_folders
+from tfgauge.readers.file_kinds import FileKind, LfsPointerError, kind_of
+from tfgauge.readers.protos.nodes import has_variables
+from tfgauge.readers.tflite import reading
 
 # The code for graphs, Keras and training is imported where it is used, so that
 # a TFLite model is counted sooner.
 if TYPE_CHECKING:
-    from tfgauge.formats.model import GraphModel
+    from tfgauge.graph.job import GraphModel
 
 
 def parse_feeds(specs: Sequence[str], flag: str) -> dict[str, str]:
@@ -115,7 +113,7 @@ def session_config(
 def _start_tensorflow(asked: ParsedRequest) -> None:
     """Fix the thread pools before Keras can, and load custom ops."""
     if asked.cpu_only:
-        devices.hide_gpus()
+        machine.hide_gpus()
     tf_logs.import_tensorflow()
     import tensorflow as tf
 
@@ -151,8 +149,8 @@ def _add_weights(
 ) -> None:
     """Set model.store. Weights that can't be read are made up, with a warning,
     unless the user named a file that is there and is bad."""
-    from tfgauge.checkpoints.opening import open_store
-    from tfgauge.keras_models import weight_sources
+    from tfgauge.from_keras import weight_sources
+    from tfgauge.readers.checkpoints.opening import open_store
 
     path = path or _weights_beside(model, notes)
     if not path:
@@ -178,10 +176,9 @@ def _load_graph(
 ) -> GraphModel:
     """With a `kind`, `thing` is the path of such a file. Without, it is
     FILE.py:NAME if the request has a path, and else an object."""
-    from tfgauge.formats import graph_files
-    from tfgauge.keras_files.containers import MODEL_KINDS
-    from tfgauge.keras_layers import user_code
-    from tfgauge.keras_models import loading, objects
+    from tfgauge.from_keras import loading, objects, user_code
+    from tfgauge.graph import graph_files
+    from tfgauge.readers.keras.containers import MODEL_KINDS
 
     if kind and kind is not FileKind.PROTO and kind not in MODEL_KINDS:
         raise UserError(
@@ -221,7 +218,7 @@ def _load_path(asked: ParsedRequest) -> Backend:
         path, weights_path = locate_graph.find_graph(path, notes)
         kind = kind_of(path)
     if kind is FileKind.TFLITE:
-        return LiteBackend.of(lite_reading.read(path))
+        return LiteBackend.of(reading.read(path))
     if asked.weights:
         weights_path = run_folders.find_weights(
             files.tidy(asked.weights), notes
@@ -238,7 +235,7 @@ def load(asked: ParsedRequest, thing: object = None) -> Backend:
     if asked.path:
         return _load_path(asked)
     if isinstance(thing, bytes | bytearray):
-        return LiteBackend.of(lite_reading.parse(bytes(thing)))
+        return LiteBackend.of(reading.parse(bytes(thing)))
     return _as_backend(_load_graph(asked, thing))
 
 

@@ -25,18 +25,18 @@ from collections.abc import Sequence
 from absl import flags
 
 try:
-    from tfgauge.base import cli, console, files, shared_flags, tables, tf_logs
+    from tfgauge.base import cli, console, files, tables, tf_logs
     from tfgauge.base.errors import UserError
-    from tfgauge.checkpoints import locate, run_folders
-    from tfgauge.results import json_files
-    from tfgauge.results.sizes_keys import (
+    from tfgauge.commands.sizes import listing, sizes_report, sizes_result
+    from tfgauge.commands.sizes.listing import Listing, Selection
+    from tfgauge.core import results
+    from tfgauge.core.result_keys import (
         CheckedFile,
         CheckpointRow,
         SizesResult,
         has_failed,
     )
-    from tfgauge.sizes import listing, sizes_report, sizes_result
-    from tfgauge.sizes.listing import Listing, Selection
+    from tfgauge.readers import locate, run_folders
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -101,9 +101,9 @@ flags.DEFINE_multi_string(
 flags.DEFINE_multi_string(
     "exclude", [], "No names that contain this regex.", flag_values=FLAGS
 )
-shared_flags.define_format(FLAGS, ["text", "markdown", "csv"])
-shared_flags.define_json(FLAGS)
-shared_flags.define_tf_logs(FLAGS)
+cli.define_format(FLAGS, ["text", "markdown", "csv"])
+cli.define_json(FLAGS)
+cli.define_tf_logs(FLAGS)
 
 
 def selection() -> Selection:
@@ -141,9 +141,9 @@ def examine(path: str) -> tuple[SizesResult, int]:
 
     checked: list[CheckedFile] = []
     if FLAGS.check and locate.is_folder(path):
-        from tfgauge.sizes import folder_check
+        from tfgauge.commands.sizes import whole_run
 
-        listed, checked = folder_check.check_folder(path, selection())
+        listed, checked = whole_run.check_folder(path, selection())
     else:
         listed = list_tensors(run_folders.find_weights(path, notes), path)
         if FLAGS.check or FLAGS.stats:
@@ -173,7 +173,7 @@ def explain_checkpoint(path: str) -> int:
             console.note(
                 "\n".join(sizes_report.source_lines(result)), keep="\n"
             )
-    json_files.emit(result, report, FLAGS.json)
+    results.emit(result, report, FLAGS.json)
     return status
 
 
@@ -184,7 +184,7 @@ def refuse_beside(flag: str, others: list[str]) -> None:
 
 
 def explain_run(path: str) -> int:
-    from tfgauge.sizes import run_report, whole_run
+    from tfgauge.commands.sizes import run_report, whole_run
 
     refuse_beside("all", ["diff", "depth", "save_inference"])
     folder = path
@@ -194,7 +194,7 @@ def explain_run(path: str) -> int:
         folder, selection(), FLAGS.check, FLAGS.stats
     )
     report = run_report.report(result, FLAGS.format, FLAGS.top, FLAGS.check)
-    json_files.emit(result, report, FLAGS.json)
+    results.emit(result, report, FLAGS.json)
     rows = result["checkpoints"]
     if FLAGS.check:
         return status_of_check(rows)
@@ -203,7 +203,7 @@ def explain_run(path: str) -> int:
 
 
 def save_inference(path: str) -> int:
-    from tfgauge.shrink import copy_report, copying
+    from tfgauge.commands.sizes import copying
 
     refuse_beside(
         "save_inference",
@@ -222,8 +222,8 @@ def save_inference(path: str) -> int:
     result = make_result(listed, path, notes, problems)
     result["saved"] = copying.save(listed.store, target)
     lines = sizes_report.source_lines(result)
-    lines += copy_report.report_lines(listed.store, result["saved"], FLAGS.top)
-    json_files.emit(result, tables.paragraph(lines, FLAGS.format), FLAGS.json)
+    lines += copying.report_lines(listed.store, result["saved"], FLAGS.top)
+    results.emit(result, tables.paragraph(lines, FLAGS.format), FLAGS.json)
     return cli.DONE
 
 

@@ -26,15 +26,15 @@ from collections.abc import Sequence
 from absl import flags
 
 try:
-    from tfgauge.base import cli, outputs, shared_flags
+    from tfgauge.base import cli, outputs
     from tfgauge.base.errors import UserError
-    from tfgauge.compare import compare_report, gate, operands
-    from tfgauge.compare.budgets import METRICS, Budget, parse_budgets
-    from tfgauge.compare.compare_report import Comparison
-    from tfgauge.compare.figures import figures_of
+    from tfgauge.commands import model_flags
+    from tfgauge.commands.compare import comparison, figures
+    from tfgauge.commands.compare.comparison import Comparison
+    from tfgauge.commands.compare.figures import figures_of
+    from tfgauge.commands.compare.verdicts import METRICS, Budget, parse_budgets
     from tfgauge.core.request import Purpose
-    from tfgauge.graph import model_flags
-    from tfgauge.results import json_files
+    from tfgauge.core.results import emit, load_result, reading
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -53,7 +53,7 @@ flags.DEFINE_multi_string(
     f"{', '.join(METRICS)}.",
     flag_values=FLAGS,
 )
-shared_flags.define_format(FLAGS, ["text", "markdown"])
+cli.define_format(FLAGS, ["text", "markdown"])
 flags.DEFINE_integer(
     "top",
     10,
@@ -67,7 +67,7 @@ flags.DEFINE_bool(
     "Exit with 1 too if a budget is inconclusive.",
     flag_values=FLAGS,
 )
-shared_flags.define_json(FLAGS, outputs.COMPARISON)
+cli.define_json(FLAGS, outputs.COMPARISON)
 FLAGS_OF_RESULTS = {*FLAGS, "tf_logs"}  # the others are for two models
 
 flags.DEFINE_bool(
@@ -96,18 +96,18 @@ def compare_results(
                 f"--{FLAGS[name].name} is for two models, not for results."
             )
     old_path, new_path = paths
-    stored = [json_files.load_result(path) for path in paths]
+    stored = [load_result(path) for path in paths]
     old_tool, new_tool = (each["tool"] for each in stored)
     if old_tool != new_tool:
         raise UserError(
             f"{old_path} is from {old_tool} and {new_path} from {new_tool}. "
             "Compare results of one tool."
         )
-    with json_files.reading(f"{old_path} or {new_path}"):
+    with reading(f"{old_path} or {new_path}"):
         old, new = map(figures_of, stored)
-        rows = gate.judge(old, new, budgets, new_tool)
-        result = gate.compare(old, new, rows, FLAGS.strict)
-        return result, compare_report.report(result, FLAGS.format, FLAGS.top)
+        rows = comparison.judge(old, new, budgets, new_tool)
+        result = comparison.compare(old, new, rows, FLAGS.strict)
+        return result, comparison.report(result, FLAGS.format, FLAGS.top)
 
 
 def compare_models(
@@ -115,8 +115,9 @@ def compare_models(
 ) -> tuple[Comparison, str]:
     """The comparison of two models, and its report. The flags apply to both."""
     # Two results need none of the code that loads and runs models.
-    from tfgauge import common, profiling
-    from tfgauge.compare import interleaving, two_models
+    from tfgauge import common
+    from tfgauge.commands.compare import two_models
+    from tfgauge.commands.profile import profiling
 
     latency_budget = budgets.pop("latency", None)
     if latency_budget and FLAGS.static:
@@ -127,16 +128,16 @@ def compare_models(
     settings = profiling.Settings(FLAGS.static, with_sparsity)
     old, new = (two_models.count(asked, path, settings) for path in paths)
 
-    rows = gate.judge(old.figures, new.figures, budgets, "model_prof")
+    rows = comparison.judge(old.figures, new.figures, budgets, "model_prof")
     if not FLAGS.static:
-        schedule = interleaving.Schedule(
+        schedule = two_models.Schedule(
             FLAGS.warmup, FLAGS.steps, FLAGS.max_seconds
         )
         rows.append(
             two_models.time_in_turns(old.job, new.job, latency_budget, schedule)
         )
-    result = gate.compare(old.figures, new.figures, rows, FLAGS.strict)
-    report = compare_report.report(result, FLAGS.format, FLAGS.top)
+    result = comparison.compare(old.figures, new.figures, rows, FLAGS.strict)
+    report = comparison.report(result, FLAGS.format, FLAGS.top)
     for path, side in zip(paths, [old, new], strict=True):
         for warning in dict.fromkeys(side.job.warnings + side.warnings):
             result["warnings"].append(f"{path}: {warning}")
@@ -147,9 +148,9 @@ def compare(paths: list[str]) -> int:
     if len(paths) != 2:
         raise UserError("Pass two models or two results: OLD NEW. See --help.")
     budgets = parse_budgets(FLAGS.max_increase)
-    results = list(filter(operands.is_result, paths))
+    results = list(filter(figures.is_result, paths))
     if len(results) == 1:
-        json_files.load_result(results[0])  # whose own error says more
+        load_result(results[0])  # whose own error says more
         (other,) = set(paths) - set(results)
         raise UserError(
             f"{results[0]} is a result, and {other} is not. Pass two results "
@@ -159,7 +160,7 @@ def compare(paths: list[str]) -> int:
         result, report = compare_results(paths, budgets)
     else:
         result, report = compare_models(paths, budgets)
-    json_files.emit(result, report, FLAGS.json)
+    emit(result, report, FLAGS.json)
     return cli.DONE if result["passed"] else cli.CHECK_FAILED
 
 

@@ -29,29 +29,21 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import (
-        cli,
-        console,
-        outputs,
-        processes,
-        shared_flags,
-        tf_logs,
-    )
+    from tfgauge.base import cli, console, outputs, processes, tf_logs
     from tfgauge.base.errors import UserError
-    from tfgauge.base.units import parse_size
-    from tfgauge.batch_sizes import largest_batch as largest_batch
-    from tfgauge.core import description
-    from tfgauge.core.request import Purpose, Request
-    from tfgauge.cost import (
+    from tfgauge.base.tables import parse_size
+    from tfgauge.commands import model_flags
+    from tfgauge.commands.cost import (
+        batch_sizes,
         cost_findings,
         cost_report,
         graph_analysis,
         lite_analysis,
     )
-    from tfgauge.graph import model_flags
+    from tfgauge.commands.cost.batch_sizes import largest_batch as largest_batch
+    from tfgauge.core import description, results
+    from tfgauge.core.request import Purpose, Request
     from tfgauge.graph.backend import SessionJob
-    from tfgauge.memory import confirming
-    from tfgauge.results import json_files
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -123,7 +115,7 @@ flags.DEFINE_integer(
     lower_bound=1,
     flag_values=FLAGS,
 )
-shared_flags.define_json(FLAGS)
+cli.define_json(FLAGS)
 model_flags.define(FLAGS)
 model_flags.define_run_settings(FLAGS)
 
@@ -184,16 +176,16 @@ def add_batch(analysed: graph_analysis.Analysed, text: str, limit: int) -> str:
     """Returns the rest of the report. A run that confirms the batch can take
     minutes, so the answer is printed before it starts."""
     job, table, measured, _, result = analysed
-    question = confirming.BatchQuestion(job, limit, FLAGS.static, start_worker)
+    question = batch_sizes.BatchQuestion(job, limit, FLAGS.static, start_worker)
     fit = question.simulated()
-    search = confirming.unconfirmed(question, fit)
+    search = batch_sizes.unconfirmed(question, fit)
     first_answer = ""
     if not search["not_confirmed"]:
         first_answer = cost_report.batch_answer(fit.batch_size, search)
         tell(f"{text}\n\n{first_answer}")
 
-    batch_size, search = confirming.confirmed_batch(question, fit)
-    confirming.mark_if_upper_bound(
+    batch_size, search = batch_sizes.confirmed_batch(question, fit)
+    batch_sizes.mark_if_upper_bound(
         question, search, table, measured.allocator_peak
     )
     result["max_batch_size"] = batch_size
@@ -219,11 +211,11 @@ def analyse_model(request: Request) -> None:
         text = report(analysed)
         if limit is not None:
             text = add_batch(analysed, text, limit)
-        json_files.emit(analysed.result, text, FLAGS.json)
+        results.emit(analysed.result, text, FLAGS.json)
     else:
         result = lite_analysis.analyse(job, settings(), limit)
         text = lite_analysis.report(job, result, FLAGS.memory_report, FLAGS.top)
-        json_files.emit(result, text, FLAGS.json)
+        results.emit(result, text, FLAGS.json)
 
 
 def calibrate(request: Request) -> None:

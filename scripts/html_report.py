@@ -25,14 +25,14 @@ from absl import flags
 try:
     from tfgauge.base import cli, console, outputs
     from tfgauge.base.errors import UserError, name_a_few
-    from tfgauge.base.units import show_size
-    from tfgauge.page.subjects import (
+    from tfgauge.base.tables import show_size
+    from tfgauge.commands.page.subjects import (
         ResultFile,
         Subject,
         section_of,
         subjects_of,
     )
-    from tfgauge.results import json_files
+    from tfgauge.core import results
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -74,18 +74,20 @@ flags.DEFINE_string(
 
 
 def read_entry(path: str) -> ResultFile:
-    result = json_files.load_result(path, may_be_several=True)
-    with json_files.reading(path):
+    result = results.load_result(path, may_be_several=True)
+    with results.reading(path):
         return ResultFile(path, result, section_of(result))
 
 
 def page_file(name: str) -> str:
     try:
-        content = pkgutil.get_data("tfgauge.page", f"static/{name}")
+        content = pkgutil.get_data("tfgauge.commands.page", f"static/{name}")
     except OSError:
         content = None
     if content is None:
-        raise UserError(f"tfgauge/page/static/{name} is missing. Copy it too.")
+        raise UserError(
+            f"tfgauge/commands/page/static/{name} is missing. Copy it too."
+        )
     return content.decode()
 
 

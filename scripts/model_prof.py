@@ -31,28 +31,29 @@ from collections.abc import Sequence
 from absl import flags
 
 try:
-    from tfgauge import common, model_analysis, profiling
-    from tfgauge.base import cli, console, flag_syntax, outputs, shared_flags
+    from tfgauge import common
+    from tfgauge.base import cli, console, outputs
     from tfgauge.base.errors import UserError
-    from tfgauge.core import description
-    from tfgauge.core.request import ParsedRequest, Purpose
-    from tfgauge.graph import model_flags
-    from tfgauge.model_analysis import (
-        print_model_analysis as print_model_analysis,
-    )
-    from tfgauge.profile import (
-        groups,
+    from tfgauge.commands import model_flags
+    from tfgauge.commands.profile import (
         list_io,
+        model_analysis,
         models_table,
         profile_report,
-        variations,
+        profile_result,
+        profiling,
+        view_flags,
     )
-    from tfgauge.profiling import profile_model as profile_model
-    from tfgauge.results import json_files
-    from tfgauge.results.common_keys import Result
-    from tfgauge.results.completeness import Completeness
-    from tfgauge.results.profile_keys import ProfileResult
-    from tfgauge.tfprof import recorded_runs, view_flags
+    from tfgauge.commands.profile.model_analysis import (
+        print_model_analysis as print_model_analysis,
+    )
+    from tfgauge.commands.profile.profiling import (
+        profile_model as profile_model,
+    )
+    from tfgauge.core import description
+    from tfgauge.core.request import ParsedRequest, Purpose
+    from tfgauge.core.result_keys import ProfileResult
+    from tfgauge.core.results import Completeness, Result, emit
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -120,8 +121,8 @@ flags.DEFINE_bool(
     "Read the weights, and add non-zero params and MACs.",
     flag_values=FLAGS,
 )
-shared_flags.define_format(FLAGS, ["text", "markdown", "latex", "csv"])
-shared_flags.define_json(FLAGS)
+cli.define_format(FLAGS, ["text", "markdown", "latex", "csv"])
+cli.define_json(FLAGS)
 outputs.define(
     FLAGS, "timeline", outputs.TIMELINE, "Write a Chrome trace to this file."
 )
@@ -140,7 +141,7 @@ outputs.define(
 )
 model_flags.define(FLAGS)
 model_flags.define_run_settings(FLAGS)
-flag_syntax.define_alias(FLAGS, "input", "feed")
+cli.define_alias(FLAGS, "input", "feed")
 view_flags.define(FLAGS)
 
 
@@ -181,32 +182,32 @@ def report(
         outputs.write(FLAGS.dump_to_file, outputs.VIEWS, dump)
     elif FLAGS.format == "text" or FLAGS.cmd:  # a table to paste comes alone
         blocks = views + blocks
-    json_files.emit(result, "\n\n".join(blocks), FLAGS.json)
+    emit(result, "\n\n".join(blocks), FLAGS.json)
 
 
 def profile_one(asked: ParsedRequest) -> int:
     model = common.load(asked)
     if FLAGS.list_io:
         listing = list_io.make_result(model)
-        json_files.emit(listing, list_io.report(listing), FLAGS.json)
+        emit(listing, list_io.report(listing), FLAGS.json)
         return cli.DONE
     model.refuse(cli.flags_given(FLAGS))
     views = view_flags.asked_views(FLAGS)
     views = view_flags.possible_for(model, views, FLAGS.print_timing)
     if FLAGS.run_meta:
-        asked = recorded_runs.with_run_of(FLAGS.run_meta, asked)
+        asked = model_analysis.with_run_of(FLAGS.run_meta, asked)
 
     counted = profiling.count(model.plan(asked), settings())
     if wants_timing() and not FLAGS.run_meta:
         profiling.measure(counted, settings())
     if FLAGS.op_log:
-        op_log = recorded_runs.read_op_log(FLAGS.op_log)
-        counted.job.warnings += recorded_runs.apply_op_log(
+        op_log = model_analysis.read_op_log(FLAGS.op_log)
+        counted.job.warnings += model_analysis.apply_op_log(
             counted.table, op_log
         )
 
     result = profiling.result_of(counted, settings())
-    recorded_runs.write_run(
+    model_analysis.write_run(
         counted.run_meta, FLAGS.timeline, FLAGS.save_run_meta
     )
     report(counted, result, view_flags.texts(counted.table, views))
@@ -230,16 +231,16 @@ def refuse_flags_of_one_model(paths: list[str]) -> None:
 def tabulate(paths: list[str], asked: ParsedRequest) -> int:
     """A row for each model and size."""
     refuse_flags_of_one_model(paths)
-    rows = variations.count_all(
+    rows = models_table.count_all(
         asked,
         paths,
-        variations.parse_sizes(FLAGS.vary, asked),
+        models_table.parse_sizes(FLAGS.vary, asked),
         settings(),
         wants_timing(),
         describe=lambda error: cli.message_of(error, FLAGS),
     )
     result = models_table.make_result(rows)
-    json_files.emit(result, models_table.report(rows, FLAGS.format), FLAGS.json)
+    emit(result, models_table.report(rows, FLAGS.format), FLAGS.json)
     if failures := [row for row in rows if row.error]:
         for row in failures:
             console.error(f"{row.label}: {row.error}")
@@ -250,7 +251,7 @@ def tabulate(paths: list[str], asked: ParsedRequest) -> int:
 def profile(paths: list[str]) -> int:
     paths = list(dict.fromkeys(filter(None, [*paths, FLAGS.meta])))
     request = model_flags.read_request(FLAGS, paths[:1])
-    groups.check_groups(FLAGS.group)
+    profile_result.check_groups(FLAGS.group)
     if wants_timing() and FLAGS.static and not FLAGS.run_meta:
         raise UserError(
             "--static never runs, so it has no time or memory to show."

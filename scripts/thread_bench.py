@@ -28,25 +28,25 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, machine, outputs, shared_flags
+    from tfgauge.base import cli, machine, outputs
     from tfgauge.base.errors import UserError
-    from tfgauge.core.request import Purpose
-    from tfgauge.graph import model_flags
-    from tfgauge.graph.model_flags import MOST_THREADS
-    from tfgauge.results import json_files
-    from tfgauge.results.threads_keys import ThreadsResult
-    from tfgauge.threads import (
-        axis_flags,
+    from tfgauge.commands import model_flags
+    from tfgauge.commands.model_flags import MOST_THREADS
+    from tfgauge.commands.threads import (
+        grid,
         thread_report,
         worker_process,
         workers,
     )
-    from tfgauge.threads.axes import Axes
-    from tfgauge.threads.messages import Plan, Setting
-    from tfgauge.threads.ranking import Goal
-    from tfgauge.threads.sweeps import Allowance, Sweeper, Trial
-    from tfgauge.threads.threads_result import Trials, make_result
-    from tfgauge.threads.tuning import Tuner
+    from tfgauge.commands.threads.grid import Axes
+    from tfgauge.commands.threads.ranking import Goal
+    from tfgauge.commands.threads.sweeps import Allowance, Sweeper, Trial
+    from tfgauge.commands.threads.threads_result import Trials, make_result
+    from tfgauge.commands.threads.tuning import Tuner
+    from tfgauge.commands.threads.workers import Plan, Setting
+    from tfgauge.core import results
+    from tfgauge.core.request import Purpose
+    from tfgauge.core.result_keys import ThreadsResult
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -128,8 +128,8 @@ flags.DEFINE_float(
     lower_bound=1,
     flag_values=FLAGS,
 )
-shared_flags.define_format(FLAGS, ["text", "markdown", "csv"])
-shared_flags.define_json(FLAGS)
+cli.define_format(FLAGS, ["text", "markdown", "csv"])
+cli.define_json(FLAGS)
 model_flags.define(FLAGS)
 
 
@@ -175,7 +175,7 @@ def tune(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
     tuner = Tuner(plan, trials.searched, FLAGS.budget)
     scout = tuner.scout(axes)
     cores = math.ceil(machine.usable_cores(plan.pinned_cores))
-    axis_flags.widen_for_search(FLAGS, axes, cores, scout.has_free_batch)
+    grid.widen_for_search(FLAGS, axes, cores, scout.has_free_batch)
     if not plan.has_two_pools:
         axes.inter_op_threads = [1]
     trials.compared = tuner.finalists(axes, goal)
@@ -203,14 +203,14 @@ def make_plan(paths: list[str]) -> Plan:
         entry=start_worker,
         asked=dataclasses.replace(asked, cpu_devices=FLAGS.cpu_num),
         backend=backend,
-        pinned_cores=axis_flags.pinned_cores(FLAGS),
+        pinned_cores=grid.pinned_cores(FLAGS),
         warmup=FLAGS.warmup,
         tf_logs=FLAGS.tf_logs,
     )
 
 
 def bench(paths: list[str]) -> int:
-    axes = axis_flags.read_axes(FLAGS)
+    axes = grid.read_axes(FLAGS)
     plan = make_plan(paths)
     if FLAGS.dump_timeline:
         outputs.check(TIMELINE, outputs.TIMELINE)
@@ -242,7 +242,7 @@ def bench(paths: list[str]) -> int:
         timeline = workers.timeline(plan, setting_to_trace(trials, result))
         outputs.write(TIMELINE, outputs.TIMELINE, timeline)
     report = thread_report.report(ready.heading, result, FLAGS.format)
-    json_files.emit(result, report, FLAGS.json)
+    results.emit(result, report, FLAGS.json)
     if interrupted:
         return cli.INTERRUPTED
     return cli.DONE if result["best"] else cli.CHECK_FAILED

@@ -21,5 +21,5 @@ def quiet_machine(request, monkeypatch):
     """Tests run side by side, and are not to wait for each other."""
     if "real_load" not in request.keywords:
         monkeypatch.setattr(
-            "tfgauge.base.load.Window.was_busy", lambda *arguments: False
+            "tfgauge.base.machine.Window.was_busy", lambda *arguments: False
         )

@@ -55,13 +55,13 @@ def keras_file(is_partial):
 
 
 def own_code(is_partial):
-    Path("own.py").write_text(
+    Path("defined.py").write_text(
         "import tensorflow as tf\n"
         "W = tf.Variable(tf.eye(4))\n"
         "@tf.function(input_signature=[tf.TensorSpec([4, 4])])\n"
         f"def model(x): return {'tf.linalg.sqrtm' * is_partial}(x @ W)\n"
     )
-    return "own.py:model"
+    return "defined.py:model"
 
 
 def tflite(is_partial):

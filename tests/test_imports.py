@@ -1,16 +1,27 @@
-"""Imports go one way, as each folder's __init__.py says."""
+"""Imports go one way, as docs/code.md says."""
 
 import ast
+import configparser
 import re
 import subprocess
 import sys
 
 import pytest
 
-from support.tools import ROOT
+from support.tools import ROOT, TOOLS
 
 SCRIPTS = ROOT / "scripts"
 PACKAGE = SCRIPTS / "tfgauge"
+FOLDERS = ["base", "readers", "core", "graph", "from_keras", "lite", "commands"]
+# Each tool's own folder in commands/, and then those that it may use.
+COMMANDS = {
+    "checkpoint_sizes": ["sizes"],
+    "model_prof": ["profile"],
+    "cost_analysis": ["cost"],
+    "thread_bench": ["threads"],
+    "compare_runs": ["compare", "profile"],
+    "html_report": ["page", "sizes", "profile", "cost", "threads"],
+}
 
 
 def imported_names(path):
@@ -25,14 +36,65 @@ def imported_names(path):
     return names
 
 
+def imported_under(package, path):
+    """The names that a file imports directly below a package."""
+    return {
+        name.removeprefix(f"{package}.").split(".")[0]
+        for name in imported_names(path)
+        if name.startswith(f"{package}.")
+    }
+
+
+def folders_in(parent, pattern="*/__init__.py"):
+    return [path.parent for path in parent.glob(pattern)]
+
+
+def test_every_folder_is_known_here_to_pip_and_to_the_docs():
+    assert {folder.name for folder in folders_in(PACKAGE)} == set(FOLDERS)
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    packages = config["options"]["packages"].split()
+    tree = (ROOT / "docs" / "code.md").read_text()
+    for folder in folders_in(PACKAGE, "*/**/__init__.py"):
+        assert ".".join(folder.relative_to(SCRIPTS).parts) in packages
+        assert f" {folder.name}/" in tree
+
+
+@pytest.mark.parametrize("folder", FOLDERS[:-1])
+def test_a_folder_imports_only_from_those_above_it(folder):
+    allowed = {*FOLDERS[: FOLDERS.index(folder) + 1], "__version__"}
+    for path in (PACKAGE / folder).rglob("*.py"):
+        assert imported_under("tfgauge", path) <= allowed, path
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_imports_no_other_tool(tool):
+    commands = PACKAGE / "commands"
+    every = {folder.name for folder in folders_in(commands)}
+    own = COMMANDS[tool][0]
+    for path in [SCRIPTS / f"{tool}.py", *(commands / own).glob("*.py")]:
+        used = imported_under("tfgauge.commands", path) & every
+        assert used <= set(COMMANDS[tool]), path
+
+
+def test_common_imports_no_tool():
+    assert "commands" not in imported_under("tfgauge", ROOT / "common.py")
+
+
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("tfgauge.count.counting", "tfgauge.run.session"),
-        ("tfgauge.rules", "tfgauge.run.session"),
-        ("tfgauge.cost.prediction", "tfgauge.kernels.calibration"),
-        ("tfgauge.threads.worker_process", "tfgauge.graph.model_flags"),
-        ("tfgauge.threads.workers", "tfgauge.graph.model_flags"),
+        ("tfgauge.graph.counting.counting", "tfgauge.graph.running.session"),
+        ("tfgauge.rules", "tfgauge.graph.running.session"),
+        (
+            "tfgauge.commands.cost.prediction",
+            "tfgauge.commands.cost.calibration",
+        ),
+        (
+            "tfgauge.commands.threads.worker_process",
+            "tfgauge.commands.model_flags",
+        ),
+        ("tfgauge.commands.threads.workers", "tfgauge.commands.model_flags"),
         ("checkpoint_sizes", "numpy"),
     ],
 )

@@ -25,7 +25,7 @@ from support.builders import (
 )
 from support.tools import ROOT
 from tfgauge import common
-from tfgauge.formulas import rules
+from tfgauge.core.formulas import rules
 
 
 def example_checkpoint():

@@ -20,8 +20,8 @@ from support.builders import (
     variable,
 )
 from support.tools import STORED, run
-from tfgauge.threads import workers
-from tfgauge.threads.messages import Slice
+from tfgauge.commands.threads import workers
+from tfgauge.commands.threads.workers import Slice
 
 
 def assert_as_stored(name, *args, status=0):

@@ -1,8 +1,8 @@
 """The code behind the tfgauge scripts, in folders by job.
 
 Programs may import `profile_model` and `largest_batch`, and the modules
-`common`, `errors`, `model`, `rules` and `runner`. The rest is internal; the
-__init__.py of each folder says what lives there.
+`common`, `errors`, `model`, `rules` and `runner`. The rest is internal; each
+folder's __init__.py says what lives there.
 
 Scripts say `from tfgauge import common`, so that they never meet another
 project's common.py. Only this file knows where ours lies.
@@ -17,11 +17,16 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     import common as common
 
-    from tfgauge.batch_sizes import largest_batch as largest_batch
-    from tfgauge.profiling import profile_model as profile_model
+    from tfgauge.commands.cost.batch_sizes import largest_batch as largest_batch
+    from tfgauge.commands.profile.profiling import (
+        profile_model as profile_model,
+    )
 
 # They are imported when first used, so that the other tools start quickly.
-_MODULE_OF = {"profile_model": "profiling", "largest_batch": "batch_sizes"}
+_MODULE_OF = {
+    "profile_model": "commands.profile.profiling",
+    "largest_batch": "commands.cost.batch_sizes",
+}
 
 
 def __getattr__(name: str) -> object:

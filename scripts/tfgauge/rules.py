@@ -6,15 +6,14 @@
     def my_op(op):
         return Cost(macs=op.size(0) * op.input(1)[-1])
 
-tfgauge's own rules are in formulas/. They are imported here, before yours, so
-that a rule of yours for the same op replaces them.
+tfgauge's own rules are in core/formulas/. They are imported here, before yours,
+so that a rule of yours for the same op replaces them.
 """
 
-from tfgauge.formulas import (
-    linalg_rules,  # noqa: F401
+from tfgauge.core.formulas import (
     other_rules,  # noqa: F401
     product_rules,  # noqa: F401
 )
-from tfgauge.formulas.rules import Cost, Op, Unknown, rule
+from tfgauge.core.formulas.rules import Cost, Op, Unknown, rule
 
 __all__ = ["Cost", "Op", "Unknown", "rule"]

@@ -1,5 +1,5 @@
 """Run a Job in a session of its own. common.py has an example."""
 
-from tfgauge.run.session import Runner
+from tfgauge.graph.running.session import Runner
 
 __all__ = ["Runner"]

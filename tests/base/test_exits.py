@@ -25,8 +25,8 @@ from support.builders import (
 )
 from support.tools import command, error, run, totals
 from tfgauge.base import machine
-from tfgauge.count import counting
-from tfgauge.formulas import rules
+from tfgauge.core.formulas import rules
+from tfgauge.graph.counting import counting
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 

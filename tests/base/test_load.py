@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from tfgauge.base import load, machine
+from tfgauge.base import machine
 
 pytestmark = pytest.mark.real_load
 
@@ -22,7 +22,7 @@ def system(monkeypatch):
 
     monkeypatch.setattr(machine, "read_system_file", stat)
     clock = types.SimpleNamespace(monotonic=lambda: state.now)
-    monkeypatch.setattr(load, "time", clock)
+    monkeypatch.setattr(machine, "time", clock)
     return state
 
 
@@ -38,7 +38,7 @@ def system(monkeypatch):
     ],
 )
 def test_one_second_on_two_cores(system, own, idle, needed, is_busy):
-    window = load.Window(own_seconds=7, cores=[0, 1])
+    window = machine.Window(own_seconds=7, cores=[0, 1])
     system.now += 1
     system.idle[0] += idle
     system.idle[2] += 1  # not one of its cores
@@ -48,7 +48,7 @@ def test_one_second_on_two_cores(system, own, idle, needed, is_busy):
 @pytest.mark.parametrize("idle", [[], [0, 0]])
 def test_a_system_that_does_not_tell_its_idle_time(system, idle):
     system.idle = idle
-    window = load.Window(own_seconds=0, cores=[0, 1])
+    window = machine.Window(own_seconds=0, cores=[0, 1])
     system.now += 1
     assert not window.was_busy(1.0, needed_cores=2)
     assert window.was_busy(0.3, needed_cores=2)
@@ -56,7 +56,7 @@ def test_a_system_that_does_not_tell_its_idle_time(system, idle):
 
 def test_bursts_are_waited_out_and_a_steady_load_is_not():
     second = types.SimpleNamespace(seconds=1)
-    patience = load.Patience(seconds=10)
+    patience = machine.Patience(seconds=10)
     answers = [patience.wants_again(second, True) for _ in range(12)]
     assert answers == [True] * 10 + [False] * 2
     for _ in range(20):

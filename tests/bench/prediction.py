@@ -15,14 +15,12 @@ from support.networks import FAMILIES
 from support.tuning_networks import TUNED_ON
 from tfgauge import common
 from tfgauge.base import tables
+from tfgauge.commands.cost import device_files, prediction
+from tfgauge.commands.cost.calibration import DriftProbe
 from tfgauge.core import timing
 from tfgauge.core.request import Request
-from tfgauge.cost import prediction
-from tfgauge.kernels import device_files
-from tfgauge.kernels.kernel_timing import DriftProbe
-from tfgauge.memory import simulation
-from tfgauge.run import traces
-from tfgauge.run.session import Runner
+from tfgauge.graph.running import simulation, traces
+from tfgauge.graph.running.session import Runner
 
 CONFIG = common.session_config(Request(), rewrite=False)
 SECONDS = 3  # for which each case is timed

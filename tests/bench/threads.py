@@ -68,7 +68,7 @@ def against_bare_loop(path):
     """thread_bench's own workers and statistics, with a bare run after each
     slice."""
     import thread_bench
-    from tfgauge.threads import workers
+    from tfgauge.commands.threads import workers
 
     ask, ratios = workers.Worker.time_slice, []
     for _ in range(3):

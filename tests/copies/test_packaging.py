@@ -167,7 +167,7 @@ def test_single_file(tool, suffix, single_file):
 
 def test_single_file_is_imported_or_pasted_and_is_legible(single_file):
     text = Path(single_file("model_prof.py")).read_text()
-    assert (ROOT / "scripts/tfgauge/shapes/trip_counts.py").read_text() in text
+    assert (ROOT / "scripts/tfgauge/core/pricing.py").read_text() in text
     checkpoint(dense)
     code = """if True:
         import sys

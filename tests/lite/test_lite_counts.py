@@ -16,10 +16,10 @@ from support import lite_models
 from support.lite_models import Draft, filled, two_layers
 from support.networks import stack
 from support.tools import ROOT, error, result, run, totals
-from tfgauge.graphdef.nodes import make_node
 from tfgauge.lite import costs
-from tfgauge.lite_files import schema
-from tfgauge.lite_files.contents import Operator
+from tfgauge.readers.protos.nodes import make_node
+from tfgauge.readers.tflite import schema
+from tfgauge.readers.tflite.schema import Operator
 
 layers = keras.layers
 Spec = tf.TensorSpec

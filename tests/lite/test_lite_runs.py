@@ -16,8 +16,8 @@ from support import lite_models
 from support.lite_models import Draft, two_layers
 from support.networks import stack
 from support.tools import error, process, result, run
-from tfgauge.graphdef.nodes import make_node
 from tfgauge.lite import interpreter
+from tfgauge.readers.protos.nodes import make_node
 
 
 def test_latency_names_its_runtime_and_has_no_times_by_op(monkeypatch):

@@ -10,8 +10,8 @@ from support.random_models import Program, seeds, write
 from support.tools import job_of, result, totals
 from tfgauge import common
 from tfgauge.core.request import Request
-from tfgauge.count import counting
-from tfgauge.run import session
+from tfgauge.graph.counting import counting
+from tfgauge.graph.running import session
 
 
 def hides_a_body(run_meta):

@@ -11,7 +11,7 @@ from support import lite_models
 from support.random_models import seeds
 from tfgauge import common
 from tfgauge.core.request import Request
-from tfgauge.lite import following
+from tfgauge.lite import counting
 
 layers = keras.layers
 
@@ -63,7 +63,7 @@ def check_shapes(path, batch_size):
     """Each tensor's shape, against what the interpreter makes."""
     request = Request(path, batch_size=batch_size)
     job = common.prepare(common.load_model(request), request)
-    inferred = following.from_shapes(job).tensors[0]
+    inferred = counting.from_shapes(job).tensors[0]
     interpreter = tf.lite.Interpreter(
         path,
         experimental_op_resolver_type=tf.lite.experimental.OpResolverType.BUILTIN_REF,

@@ -6,12 +6,9 @@ import pytest
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
 
-from tfgauge.formulas import (
-    free_ops,
-    rules,
-)
-from tfgauge.graphdef.nodes import make_node
-from tfgauge.run import safety
+from tfgauge.core.formulas import op_lists, rules
+from tfgauge.graph.running import safety
+from tfgauge.readers.protos.nodes import make_node
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +29,7 @@ def test_each_op_is_counted_or_listed_as_free_or_unknown(every_op):
     for op in every_op:
         kind = rules.classify(op.name)
         assert kind in ("counted", "free", "unknown")
-        assert (kind == "free") == (op.name in free_ops.FREE), op.name
+        assert (kind == "free") == (op.name in op_lists.FREE), op.name
 
 
 def test_an_op_from_the_future_is_neither_free_nor_harmless():

@@ -9,7 +9,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from tfgauge.kernels import kernel_families
+from tfgauge.commands.cost import kernel_families
 
 KERAS_3 = int(keras.__version__.split(".")[0]) >= 3
 

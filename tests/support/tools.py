@@ -15,7 +15,7 @@ import numpy as np
 from support.builders import flat_device
 from tfgauge import common
 from tfgauge.core.request import Purpose, Request
-from tfgauge.run.session import Runner
+from tfgauge.graph.running.session import Runner
 
 ROOT = Path(__file__).resolve().parents[2]
 

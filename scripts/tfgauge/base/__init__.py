@@ -1,4 +1,1 @@
-"""What every tool needs: the command line, files, tables and the machine.
-
-It imports no other folder.
-"""
+"""What any command needs: flags, files, errors, tables and the machine."""

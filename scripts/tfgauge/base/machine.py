@@ -1,7 +1,4 @@
-"""What this process may use of the machine: cores and memory.
-
-Functions that take a `root` read /proc and /sys under it.
-"""
+"""The machine: its devices, cores and memory, and whether it is busy."""
 
 from __future__ import annotations
 
@@ -9,10 +6,54 @@ import os
 import platform
 import re
 import sys
+import time
 from collections.abc import Iterator
 from typing import TypedDict
 
-from tfgauge.base import devices
+from tfgauge.base import processes, tf_logs
+
+# Which device runs a graph, and what to call it.
+
+CPU = "CPU"
+
+
+def hide_gpus() -> None:
+    """Keep TensorFlow from claiming a GPU. That cannot be undone, so a program
+    that calls us keeps its own."""
+    if processes.is_ours():
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
+def chosen_device(cpu_only: bool) -> str:
+    """'CPU', or the GPU that a session puts its ops on, as 'GPU (its name)'."""
+    if cpu_only:
+        return CPU
+    tf_logs.import_tensorflow()
+    import tensorflow as tf
+
+    gpus = tf.config.list_physical_devices("GPU")
+    if not gpus:
+        return CPU
+    try:
+        details = tf.config.experimental.get_device_details(gpus[0])
+    except (ValueError, RuntimeError):  # a plug-in may tell none
+        details = {}
+    return f"GPU ({details.get('device_name', 'unnamed')})"
+
+
+def is_gpu(device: str) -> bool:
+    return device.startswith("GPU")
+
+
+def full_device_name(device: str) -> str:
+    """The device as a graph names it."""
+    kind = "GPU" if is_gpu(device) else "CPU"
+    return f"/job:localhost/replica:0/task:0/device:{kind}:0"
+
+
+# What this process may use of the machine: cores and memory.
+#
+# Functions that take a `root` read /proc and /sys under it.
 
 
 class Machine(TypedDict):
@@ -124,7 +165,7 @@ def _cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def describe(device: str = devices.CPU) -> Machine:
+def describe(device: str = CPU) -> Machine:
     tensorflow = sys.modules.get("tensorflow")
     return {
         "cpu": _cpu_name(),
@@ -134,3 +175,82 @@ def describe(device: str = devices.CPU) -> Machine:
         "python": platform.python_version(),
         "tensorflow": getattr(tensorflow, "__version__", None),
     }
+
+
+# Whether other work disturbed a measurement, and how long to try again.
+#
+# On two cores, a window of 1 s has 2 s of CPU time to give. If the measurement
+# used 0.9 s and the cores were idle for 0.2 s, then only 1.1 cores were free.
+# That is enough to time one thread, and too little to time two.
+
+WINDOW_SECONDS = 0.25  # the system counts idle time in steps of 10 ms
+BUSY_SHARE = 0.2  # a result with more of it disturbed is unreliable
+
+_ENOUGH_FREE = 0.8  # of the cores that are needed
+# A model keeps at least one core at work. This shows load where idle time does
+# not: under a quota, on a hypervisor, and on systems other than Linux.
+_ENOUGH_OF_ONE_CORE = 0.5
+_FIRST_WAIT_SECONDS = 10
+_WAIT_FOR_EACH_QUIET_SECOND = 3
+
+
+def idle_seconds(cores: list[int]) -> float | None:
+    """How long these cores have been idle, in sum; None if that is unknown."""
+    stat = read_system_file("/proc/stat")
+    lines = re.findall(r"^cpu(\d+)(?: +\d+){3} +(\d+) +(\d+)", stat, re.M)
+    ticks = [
+        int(idle) + int(waiting_for_disk)
+        for core, idle, waiting_for_disk in lines
+        if int(core) in cores
+    ]
+    # Some sandboxes show only zeros, or other cores than they give.
+    if len(ticks) < len(cores) or not any(ticks):
+        return None
+    return sum(ticks) / os.sysconf("SC_CLK_TCK")
+
+
+class Window:
+    """A stretch of time on some cores, from now on.
+
+    `own_seconds` is the CPU time that the measuring processes have used so far.
+    """
+
+    def __init__(self, own_seconds: float, cores: list[int]) -> None:
+        self._cores = cores
+        self._own_seconds = own_seconds
+        self._idle_seconds = idle_seconds(cores)
+        self._start = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    def was_busy(self, own_seconds: float, needed_cores: float) -> bool:
+        seconds = self.seconds
+        clock_step = 0.01 * needed_cores
+        free = own_seconds - self._own_seconds + clock_step
+        if free < _ENOUGH_OF_ONE_CORE * min(1, needed_cores) * seconds:
+            return True
+        idle = idle_seconds(self._cores)
+        if idle is None or self._idle_seconds is None:
+            return False
+        free += idle - self._idle_seconds
+        return free < _ENOUGH_FREE * needed_cores * seconds
+
+
+class Patience:
+    """The time that may go into measuring again. Quiet windows add to it, so
+    bursts of load are waited out, and a steady load is not."""
+
+    def __init__(self, seconds: float = _FIRST_WAIT_SECONDS) -> None:
+        self._seconds_left = seconds
+
+    def wants_again(self, window: Window, was_busy: bool) -> bool:
+        """Is what this window measured to be thrown away?"""
+        if not was_busy:
+            self._seconds_left += _WAIT_FOR_EACH_QUIET_SECOND * window.seconds
+            return False
+        if self._seconds_left <= 0:
+            return False
+        self._seconds_left -= window.seconds
+        return True

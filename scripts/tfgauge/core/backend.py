@@ -15,10 +15,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
-from tfgauge.base import devices
-from tfgauge.base.errors import UserError, name_a_few
-from tfgauge.base.shapes import Shape
-from tfgauge.base.wording import option, worded
+from tfgauge.base import machine
+from tfgauge.base.errors import UserError, name_a_few, option, worded
+from tfgauge.base.tensor_types import Shape
 from tfgauge.core import feed_plans
 from tfgauge.core.feed_plans import Feed
 from tfgauge.core.layers import ByLayer
@@ -26,7 +25,7 @@ from tfgauge.core.lifetimes import Buffers
 from tfgauge.core.request import ParsedRequest, Request
 from tfgauge.core.table import Table
 from tfgauge.core.timing import Runnable
-from tfgauge.graphdef.names import node_of
+from tfgauge.readers.protos.nodes import node_of
 
 USUAL_SIGNATURES = ("serving_default", "predict", "serve", "default")
 # It is refused as a flag is, though several flags can ask for it.
@@ -183,7 +182,7 @@ class Job(ABC):
     outputs_note: str  # how they were chosen, for the report
     weights_note: str  # where they come from
     warnings: list[str]
-    device: str = devices.CPU  # that runs it
+    device: str = machine.CPU  # that runs it
     runtime: str = ""  # the interpreter, once one has run it
 
     @property

@@ -11,11 +11,10 @@ import bisect
 import math
 from typing import NamedTuple
 
-from tfgauge.base.errors import UserError
-from tfgauge.base.wording import worded
+from tfgauge.base.errors import UserError, worded
 from tfgauge.core import lifetimes
 from tfgauge.core.backend import Job
-from tfgauge.results.cost_keys import PeakMemory
+from tfgauge.core.result_keys import PeakMemory
 
 MAX_BATCH = 2**31 - 1
 

@@ -1,12 +1,10 @@
 """A job in words: for its result, and for its report's heading."""
 
 from tfgauge.base.console import printable
-from tfgauge.base.data_types import dtype_name
-from tfgauge.base.errors import name_a_few
-from tfgauge.base.shapes import show_shape
-from tfgauge.base.wording import Say, worded
+from tfgauge.base.errors import Say, name_a_few, worded
+from tfgauge.base.tensor_types import dtype_name, show_shape
 from tfgauge.core.backend import Job
-from tfgauge.results.common_keys import Computation, RunSettings
+from tfgauge.core.results import Computation, RunSettings
 
 _MOST_LINES = 8  # of inputs, or of stand-ins
 

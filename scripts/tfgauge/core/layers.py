@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfgauge.base.reach import reach
-from tfgauge.base.shapes import Shape
+from tfgauge.base.tensor_types import Shape
+from tfgauge.core.result_keys import LayerRow
 from tfgauge.core.table import Record, Table, summed
-from tfgauge.graphdef import op_types
-from tfgauge.graphdef.names import (
+from tfgauge.readers.protos import op_types
+from tfgauge.readers.protos.nodes import (
     canonical,
     is_control,
     node_of,
@@ -17,8 +17,8 @@ from tfgauge.graphdef.names import (
     without_number,
     without_numbers,
 )
-from tfgauge.graphdef.op_types import any_of
-from tfgauge.results.profile_keys import LayerRow
+from tfgauge.readers.protos.op_types import any_of
+from tfgauge.readers.protos.walk import reach
 
 # Scopes that TensorFlow's own functions open inside a layer.
 _INNER_SCOPE = re.compile(

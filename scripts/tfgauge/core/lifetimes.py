@@ -11,7 +11,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 
-from tfgauge.results.cost_keys import PeakMemory
+from tfgauge.core.result_keys import PeakMemory
 
 KINDS = ("weights", "feeds", "activations")
 

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
-from tfgauge.base.data_types import Array
-from tfgauge.base.shapes import Shape
+from tfgauge.base.tensor_types import Array, Shape
 
 
 @dataclasses.dataclass

@@ -7,8 +7,8 @@ from dataclasses import field
 from typing import NamedTuple
 
 from tfgauge.base.errors import name_a_few
-from tfgauge.base.shapes import Shape
-from tfgauge.results.profile_keys import LayerRow, Phases, Totals, Work
+from tfgauge.base.tensor_types import Shape
+from tfgauge.core.result_keys import LayerRow, Phases, Totals, Work
 
 FORWARD = "forward"
 BACKWARD = "backward"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tfgauge.base.statistics import summarize
+from tfgauge.core.results import Timing
 from tfgauge.core.table import Table
-from tfgauge.results.common_keys import Timing
 
 T = TypeVar("T")
 ConfigProto = Any

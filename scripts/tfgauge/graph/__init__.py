@@ -1,4 +1,1 @@
-"""From a Model to a Job: inlining, outputs, inputs and their values, weights.
-
-It may import base, results, graphdef, checkpoints and formats.
-"""
+"""The backend for TensorFlow's graphs. backend.py is the way in."""

@@ -6,41 +6,107 @@ import dataclasses
 import functools
 from typing import Protocol
 
-from tfgauge.base import devices
-from tfgauge.core import description, given_inputs
+from tfgauge.base import machine
+from tfgauge.base.tensor_types import dtype_name
+from tfgauge.core import description, feed_plans
 from tfgauge.core.backend import (
     USUAL_SIGNATURES,
     Backend,
     Signature,
+    TensorEntry,
     TensorGroups,
 )
-from tfgauge.core.given_inputs import GivenInput
+from tfgauge.core.feed_plans import GivenInput
 from tfgauge.core.layers import ByLayer
 from tfgauge.core.lifetimes import Buffers
 from tfgauge.core.request import ParsedRequest, Purpose
 from tfgauge.core.table import Table
 from tfgauge.core.timing import ConfigProto
-from tfgauge.count import counting, layer_rows, nonzeros, op_times
-from tfgauge.formats.model import GraphModel
-from tfgauge.graph import (
+from tfgauge.graph.counting import counting, layer_rows, nonzeros
+from tfgauge.graph.job import GraphJob, GraphModel
+from tfgauge.graph.planning import (
     endpoints,
     feeds,
-    grappler,
-    inputs,
-    io_listing,
+    inline,
     outputs,
     table_init,
-    unknown_ops,
     weights,
 )
-from tfgauge.graph.job import GraphJob
-from tfgauge.graphdef import inline, op_types
-from tfgauge.graphdef.inline import FlatGraph
-from tfgauge.graphdef.names import node_of
-from tfgauge.graphdef.nodes import by_name, declared_shape
-from tfgauge.memory import simulation
-from tfgauge.run import session, traces
-from tfgauge.run.session import Runner
+from tfgauge.graph.planning.inline import FlatGraph
+from tfgauge.graph.running import (
+    grappler,
+    op_times,
+    session,
+    simulation,
+    traces,
+)
+from tfgauge.graph.running.session import Runner
+from tfgauge.readers.protos import op_types
+from tfgauge.readers.protos.nodes import (
+    Nodes,
+    by_name,
+    declared_shape,
+    dtype_of,
+    node_of,
+)
+
+# A graph's inputs and likely outputs, for --list_io.
+
+
+def _entry(nodes: Nodes, name: str, tensor: str) -> TensorEntry:
+    if node_of(tensor) not in nodes:
+        return {
+            "name": name,
+            "tensor": tensor,
+            "dtype": "unknown",
+            "shape": None,
+        }
+    return {
+        "name": name,
+        "tensor": tensor,
+        "dtype": dtype_name(dtype_of(nodes, tensor)),
+        "shape": endpoints.stated_shape(nodes, tensor),
+    }
+
+
+def _signature_groups(nodes: Nodes, signature: Signature) -> TensorGroups:
+    sides = {"inputs": signature.inputs, "outputs": signature.outputs}
+    return {
+        side: [_entry(nodes, key, tensor) for key, tensor in tensors.items()]
+        for side, tensors in sides.items()
+    }
+
+
+def _graph_groups(model: GraphModel) -> TensorGroups:
+    nodes = inline.flatten(model.graph, by_name(model.graph)).nodes
+    likely = outputs.likely(nodes)
+    optional = [n for n in nodes if nodes[n].op == "PlaceholderWithDefault"]
+    fed = endpoints.find_inputs(nodes, likely, optional)
+    accounted_for = outputs.setup_and_saving(nodes) | set(fed)
+    placeholders = [n for n in nodes if nodes[n].op.startswith("Placeholder")]
+    groups = {
+        "inputs": fed,
+        "likely_outputs": likely,
+        "other_inputs": [n for n in placeholders if n not in accounted_for],
+        "train_ops": [name for name in model.train_ops if name in nodes],
+    }
+    return {
+        title: [_entry(nodes, tensor, tensor) for tensor in tensors]
+        for title, tensors in groups.items()
+    }
+
+
+def _list_io(model: GraphModel) -> dict[str, TensorGroups]:
+    if not model.signatures:
+        return {"": _graph_groups(model)}
+    nodes = by_name(model.graph)
+    return {
+        key: _signature_groups(nodes, signature)
+        for key, signature in model.signatures.items()
+    }
+
+
+# The backend for TensorFlow's graphs, and for all that is traced into one.
 
 
 class MakeConfig(Protocol):
@@ -86,21 +152,21 @@ class GraphBackend(Backend):
         return is_of_a_node or super().can_be_fed(name, asked)
 
     def list_io(self) -> dict[str, TensorGroups]:
-        return io_listing._list_io(self.model)
+        return _list_io(self.model)
 
     def _given(
         self, asked: ParsedRequest, signature: Signature, flat: FlatGraph
     ) -> dict[str, GivenInput]:
         def find(name: str) -> tuple[str, int]:
             tensor = endpoints.resolve(name, signature.inputs, flat)
-            return tensor, inputs.dtype_to_feed(flat.nodes, tensor)
+            return tensor, endpoints.dtype_to_feed(flat.nodes, tensor)
 
-        examples = given_inputs.with_names(
+        examples = feed_plans.with_names(
             asked.examples,
             self.input_names(asked) if asked.examples else [],
             functools.partial(endpoints.in_order_of_a_list, signature),
         )
-        return given_inputs.collect_given(
+        return feed_plans.collect_given(
             asked.shapes, asked.values, examples, find
         )
 
@@ -115,7 +181,7 @@ class GraphBackend(Backend):
         given = self._given(asked, signature, flat)
         cut = feeds.cut(flat, signature, fetches, given, asked)
         if asked.must_be_runnable:
-            unknown_ops.refuse_unknown_ops(cut.nodes, cut.fetches)
+            endpoints.refuse_unknown_ops(cut.nodes, cut.fetches)
         setup = table_init.setup_for(model, cut.nodes, flat.nodes)
         bound = weights.bind(model, cut.nodes, setup.nodes, asked)
         job = SessionJob(
@@ -162,14 +228,14 @@ class GraphBackend(Backend):
         job = self.forward_pass(asked)
         if not asked.train:
             return job
-        from tfgauge.training import steps
+        from tfgauge.graph.training import steps
 
         return steps.training_step(job)
 
 
 def _device(asked: ParsedRequest) -> str:
     if asked.run_meta is None:
-        return devices.chosen_device(asked.cpu_only)
+        return machine.chosen_device(asked.cpu_only)
     return traces.device_of(asked.run_meta)
 
 

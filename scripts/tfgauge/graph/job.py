@@ -1,16 +1,114 @@
-"""One computation of a graph, with all that it takes to run it."""
+"""A model as a graph, and one computation of it."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import field
+from typing import Any
 
+from tfgauge.base.tensor_types import Array, Shape
 from tfgauge.core.backend import Job, LeftOutLayer, Signature, TrainingSetup
-from tfgauge.core.table import FORWARD
-from tfgauge.formats.model import GraphModel, Layer, ReadWeight
-from tfgauge.graphdef.inline import CallPath
-from tfgauge.graphdef.names import canonical, node_of
-from tfgauge.graphdef.nodes import Nodes
+from tfgauge.core.table import FORWARD, Stack
+from tfgauge.graph.planning.inline import CallPath
+from tfgauge.readers.checkpoints.store import Store
+from tfgauge.readers.protos.nodes import GraphDef, Nodes, canonical, node_of
+
+# What every format but TFLite is read as: a graph, and what is known of it.
+
+ReadWeight = Callable[[], Array]
+
+
+@dataclasses.dataclass
+class Layer:
+    """One of the user's layers, in a model that lists them: a Keras model."""
+
+    name: str
+    type: str
+    is_model: bool = False  # then this is what it has outside its layers
+    nodes: list[str] = field(default_factory=list)  # that it added to the graph
+    weights: Nodes = field(default_factory=dict)  # also those that it lacks
+    calls: int = 0
+    outputs: list[str] = field(default_factory=list)  # of all its calls
+    shape: Shape = None  # of its first output, as far as the model fixes it
+
+    # Where its code cannot be seen.
+    left_out: str = ""  # why it is not counted
+    assumption: str = ""  # about its output, for the report
+    shape_is_guessed: bool = False
+    lacks_weights: bool = False  # it may have some, and no file lists them
+
+
+def _nothing(name: str) -> None:
+    return None
+
+
+@dataclasses.dataclass
+class FitSettings:
+    """What a Keras model was compiled with: objects, or else stored entries."""
+
+    loss: Any = None
+    loss_weights: Any = None
+    optimizer: Any = None
+    output_names: list[str] = field(default_factory=list)  # in order
+    package: str = "keras"  # or tf_keras
+    own_method: str = ""  # a training method that its class overrides
+    # Gives a class or a function of the user's by its name, or None.
+    find_own: Callable[[str], Any] = _nothing
+
+    def take_stored(self, config: dict[str, Any]) -> None:
+        """From a file's compile_config or training_config."""
+        self.loss = config.get("loss")
+        self.loss_weights = config.get("loss_weights")
+        self.optimizer = config.get("optimizer")
+        if not self.optimizer:
+            self.optimizer = config.get("optimizer_config")
+
+
+@dataclasses.dataclass
+class GraphModel:
+    """A graph as its file has it, and what the file says about it."""
+
+    path: str
+    format: str  # as the reports name it
+    graph: GraphDef
+    is_saved_model: bool = False
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    trainable: set[str] | None = None  # None where the file does not say
+    train_ops: list[str] = field(default_factory=list)
+    init_ops: list[str] = field(default_factory=list)
+    restore_op: str = ""
+    # Python code may branch on a shape, so its graph holds only for the shapes
+    # that it was traced at. Given others, by input, this traces it again.
+    at_shapes: Callable[[Mapping[str, Shape]], GraphModel] | None = None
+
+    # Its weights are in a file of tensors, or else in live variables.
+    store: Store | None = None
+    store_given: bool = False  # the user named that file
+    live_weights: dict[str, ReadWeight] = field(default_factory=dict)
+    weights_from: str = ""  # the file behind live_weights, if not its own
+    why_no_weights: str = ""  # though that file lists them
+    # An export of Keras lists its weights, so no constant of its graph is one.
+    # Some layers bake theirs into constants; these are their variables.
+    lists_its_weights: bool = False
+    baked_weights: Nodes = field(default_factory=dict)
+
+    # For a training step.
+    fit: FitSettings = field(default_factory=FitSettings)
+    in_training_mode: bool = False
+    training_signature: Signature | None = None  # the usual one, in that mode
+    added_losses: list[str] = field(default_factory=list)  # the layers' tensors
+    handles: dict[str, Any] = field(default_factory=dict)  # of traced variables
+
+    layers: list[Layer] = field(default_factory=list)
+    # The same again with the layers inside the user's own, if there are any.
+    inner_layers: list[Layer] = field(default_factory=list)
+    stacks: dict[str, Stack] = field(default_factory=dict)  # by node
+    devices: dict[str, str] = field(default_factory=dict)  # as the file pins
+    warnings: list[str] = field(default_factory=list)
+
+
+# One computation of a graph, with all that it takes to run it.
 
 
 @dataclasses.dataclass

@@ -1,5 +1,1 @@
-"""A TFLite model as a job: its inputs, shapes, costs and interpreter.
-
-It may import base, graphdef, lite_files, formats, graph, run, shapes, formulas
-and count.
-"""
+"""The backend for TFLite. backend.py is the way in."""

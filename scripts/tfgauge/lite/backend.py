@@ -6,8 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar
 
-from tfgauge.base.errors import UserError
-from tfgauge.base.wording import joined, worded
+from tfgauge.base.errors import UserError, joined, worded
 from tfgauge.core import feed_plans, layers
 from tfgauge.core.backend import (
     VIEW_OF_A_RUN,
@@ -21,12 +20,11 @@ from tfgauge.core.layers import ByLayer
 from tfgauge.core.lifetimes import Buffers
 from tfgauge.core.request import ParsedRequest
 from tfgauge.core.table import Table
-from tfgauge.lite import following, interpreter, lite_memory
-from tfgauge.lite import table as lite_table
+from tfgauge.lite import arena, counting, interpreter
 from tfgauge.lite.interpreter import LiteRunner
 from tfgauge.lite.jobs import Inputs, LiteJob
-from tfgauge.lite_files import contents
-from tfgauge.lite_files.contents import LiteFile
+from tfgauge.readers.tflite import schema
+from tfgauge.readers.tflite.schema import LiteFile
 
 _NO_LAYERS = "it has no Keras layers"
 _NO_OP_TIMES = "its interpreter gives no times by op"
@@ -34,7 +32,7 @@ _NO_PREDICTION = "no latency is predicted for it"
 
 
 def _tensor_groups(
-    file: LiteFile, signature: contents.LiteSignature
+    file: LiteFile, signature: schema.LiteSignature
 ) -> TensorGroups:
     tensors = file.subgraphs[signature.subgraph].tensors
 
@@ -148,7 +146,7 @@ class InterpreterJob(LiteJob):
         return [f"Runtime:  {self.runtime}{threads if with_threads else ''}"]
 
     def count(self, static: bool, sparsity: bool = False) -> Table:
-        return lite_table.count(self, static, sparsity)
+        return counting.count(self, static, sparsity)
 
     def by_layer(self, table: Table, depth: int | None) -> ByLayer:
         layer_of = layers.layer_names(table, depth)
@@ -161,11 +159,11 @@ class InterpreterJob(LiteJob):
         interpreter.check_does_not_abort(self)
 
     def buffers(self, static: bool) -> Buffers:
-        walk = following.from_shapes(self)
+        walk = counting.from_shapes(self)
         tensors = walk.tensors[walk.first].values()
         if not static and any(tensor.shape is None for tensor in tensors):
-            walk = following.from_a_run(self) or walk
-        return lite_memory.buffers(lite_table.TableBuilder(self, walk))
+            walk = counting.from_a_run(self) or walk
+        return arena.buffers(counting.TableBuilder(self, walk))
 
     def at_batch(self, batch_size: int) -> Job:
         asked = dataclasses.replace(self.asked, batch_size=batch_size)

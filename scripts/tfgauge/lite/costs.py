@@ -3,20 +3,20 @@
 import math
 from collections.abc import Callable
 
-from tfgauge.base.data_types import Array
-from tfgauge.core.table import OpShapes
-from tfgauge.formulas import free_ops, product_rules, rules
-from tfgauge.formulas.product_rules import (
+from tfgauge.base.tensor_types import Array
+from tfgauge.core.formulas import op_lists, product_rules, rules
+from tfgauge.core.formulas.product_rules import (
     as_convolution,
     as_general_product,
     as_matmul,
     as_transposed_convolution,
 )
-from tfgauge.formulas.rules import Cost, Op, PlainOp, Unknown
-from tfgauge.lite import custom_ops
+from tfgauge.core.formulas.rules import Cost, Op, PlainOp, Unknown
+from tfgauge.core.table import OpShapes
+from tfgauge.lite import operands
 from tfgauge.lite.operands import OpCall
-from tfgauge.lite_files import weights
-from tfgauge.lite_files.contents import Operator
+from tfgauge.readers.tflite import weights
+from tfgauge.readers.tflite.schema import Operator
 
 # Ops whose inputs and outputs are those of TensorFlow's op.
 _SAME_AS = {
@@ -294,7 +294,7 @@ def _as_op(call: OpCall, shapes: OpShapes, op_type: str) -> Op:
     def values(place: int) -> "Array | None":
         return call.operand(place).values
 
-    settings = custom_ops.CustomOptions(call.file, call.operator)
+    settings = operands.CustomOptions(call.file, call.operator)
     return PlainOp(op_type, shapes.inputs, shapes.outputs, settings.get, values)
 
 
@@ -306,7 +306,7 @@ def is_free(operator: Operator, has_real_numbers: bool) -> bool:
     if op_type in _FORMULAS:
         return False
     is_of_tensorflow = operator.is_flex or op_type.startswith("TensorList")
-    if op_type in (free_ops.FREE if is_of_tensorflow else FREE):
+    if op_type in (op_lists.FREE if is_of_tensorflow else FREE):
         return True
     if operator.is_custom and not operator.is_flex:
         raise Unknown("it is a custom op, and there is no rule for it")
@@ -317,7 +317,7 @@ def _rule_type(operator: Operator) -> str:
     """The type whose rule it goes by. A user's rule for its own comes first."""
     if operator.type in rules.RULES:
         return operator.type
-    return SAME_AS.get(operator.builtin) or custom_ops.tensorflow_type(operator)
+    return SAME_AS.get(operator.builtin) or operands.tensorflow_type(operator)
 
 
 def cost_of(call: OpCall, shapes: OpShapes) -> Cost:

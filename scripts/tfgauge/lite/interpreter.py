@@ -11,24 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from tfgauge.base import data_types, files, isolation, machine, tf_logs
+from tfgauge.base import files, machine, processes, tensor_types, tf_logs
 from tfgauge.base.errors import (
     CannotRunError,
     UserError,
     first_line,
     name_a_few,
+    option,
+    worded,
 )
-from tfgauge.base.shapes import byte_size
-from tfgauge.base.units import show_size
-from tfgauge.base.wording import option, worded
+from tfgauge.base.tables import show_size
+from tfgauge.base.tensor_types import byte_size
+from tfgauge.core.formulas.rules import Unknown
 from tfgauge.core.timing import Runnable
-from tfgauge.formulas.rules import Unknown
-from tfgauge.graphdef.nodes import Node
-from tfgauge.lite import custom_ops, outputs
+from tfgauge.lite import inference, operands
 from tfgauge.lite.jobs import LiteJob
 from tfgauge.lite.operands import Operand
 from tfgauge.lite.walk import Known
-from tfgauge.lite_files.contents import LiteFile
+from tfgauge.readers.protos.nodes import Node
+from tfgauge.readers.tflite.schema import LiteFile
 
 _FAILURES = (RuntimeError, ValueError)
 
@@ -36,9 +37,9 @@ _FAILURES = (RuntimeError, ValueError)
 def _check_flex_ops(file: LiteFile) -> None:
     """They are TensorFlow's own ops, and can do all that those can."""
     nodes: list[Node] = []
-    for operator in custom_ops.flex_ops(file):
+    for operator in operands.flex_ops(file):
         try:
-            node = custom_ops.flex_node(file, operator)
+            node = operands.flex_node(file, operator)
         except Unknown as reason:
             raise UserError(
                 f"This model was not run: {operator.type} cannot be checked, "
@@ -52,7 +53,7 @@ def _check_flex_ops(file: LiteFile) -> None:
         return
     import tensorflow as tf
 
-    from tfgauge.run import safety
+    from tfgauge.graph.running import safety
 
     safety.check(nodes, tf.compat.v1.GraphDef(), other_way=option("--static"))
 
@@ -63,7 +64,7 @@ def has_litert() -> bool:
 
 def _runtime(file: LiteFile) -> tuple[Any, str]:
     """The module that has the Interpreter, and its name for the report."""
-    has_flex_ops = any(custom_ops.flex_ops(file))  # which only TensorFlow has
+    has_flex_ops = any(operands.flex_ops(file))  # which only TensorFlow has
     if has_litert() and not has_flex_ops:
         package = importlib.import_module("ai_edge_litert")
         module = importlib.import_module("ai_edge_litert.interpreter")
@@ -192,7 +193,7 @@ class LiteRunner(Runnable):
         # Its messages follow each other with no space between.
         cause = re.split(r"\.(?=[A-Z])", first_line(error))[0]
         if "Select TensorFlow op" in cause:
-            types = sorted({op.type for op in custom_ops.flex_ops(self._file)})
+            types = sorted({op.type for op in operands.flex_ops(self._file)})
             cause = f"it lacks TensorFlow's ops ({name_a_few(types, 3)})"
         return CannotRunError(
             f"{self.job.runtime} cannot run this model: {cause}.",
@@ -221,14 +222,14 @@ class LiteRunner(Runnable):
         found = {}
         for index in [*subgraph.inputs, *made]:
             tensor = subgraph.tensors[index]
-            if tensor.dtype in data_types.OPAQUE - {"string"}:
+            if tensor.dtype in tensor_types.OPAQUE - {"string"}:
                 continue
             try:
                 values = self._interpreter.get_tensor(index, number)
             except ValueError:  # it has no memory, as when it is empty
                 continue
             values = np.asarray(values)
-            is_small = outputs.can_hold_values(tensor, values.shape)
+            is_small = inference.can_hold_values(tensor, values.shape)
             found[index] = Operand(values.shape, values if is_small else None)
         return found
 
@@ -241,7 +242,7 @@ def check_does_not_abort(job: LiteJob) -> None:
         with contextlib.suppress(Exception):  # the real run will report it
             LiteRunner(job).run()
 
-    if crash := isolation.run_isolated(attempt, patience=0):
+    if crash := processes.run_isolated(attempt, patience=0):
         raise CannotRunError(
             f"{job.runtime} ends with {crash.signal_name} on this model."
         )

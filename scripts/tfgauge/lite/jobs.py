@@ -2,17 +2,16 @@
 
 import dataclasses
 
-from tfgauge.base import data_types
+from tfgauge.base import tensor_types
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few
-from tfgauge.base.shapes import element_count, shapes_fit, show_shape
-from tfgauge.core import feed_plans, given_inputs
+from tfgauge.base.tensor_types import element_count, shapes_fit, show_shape
+from tfgauge.core import feed_plans
 from tfgauge.core.backend import Job
-from tfgauge.core.feed_plans import Feed, InputSpec, MadeUp
-from tfgauge.core.given_inputs import GivenInput
+from tfgauge.core.feed_plans import Feed, GivenInput, InputSpec, MadeUp
 from tfgauge.core.request import ParsedRequest, Purpose
-from tfgauge.lite_files import contents
-from tfgauge.lite_files.checks import MOST_ELEMENTS
-from tfgauge.lite_files.contents import LiteFile, LiteTensor
+from tfgauge.readers.tflite import schema
+from tfgauge.readers.tflite.reading import MOST_ELEMENTS
+from tfgauge.readers.tflite.schema import LiteFile, LiteTensor
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -21,7 +20,7 @@ class LiteJob(Job):
     be done with one."""
 
     file: LiteFile
-    signature: contents.LiteSignature
+    signature: schema.LiteSignature
 
     @property
     def nodes(self) -> dict[str, object]:
@@ -33,7 +32,7 @@ class Inputs:
     """A signature's inputs, by their tensors' numbers."""
 
     def __init__(
-        self, path: str, file: LiteFile, signature: contents.LiteSignature
+        self, path: str, file: LiteFile, signature: schema.LiteSignature
     ) -> None:
         self.path = path
         self.keys = list(signature.inputs)
@@ -43,7 +42,7 @@ class Inputs:
         self.names |= {index: name for name, index in signature.inputs.items()}
 
     def _dtype(self, index: int) -> int:
-        return data_types.NUMBERS.get(self.tensors[index].dtype, 0)
+        return tensor_types.NUMBERS.get(self.tensors[index].dtype, 0)
 
     def _find(self, name: str) -> tuple[str, int]:
         """By its key in the signature, or by its tensor's own name."""
@@ -67,8 +66,8 @@ class Inputs:
         )
 
     def feeds(self, asked: ParsedRequest) -> list[Feed]:
-        examples = given_inputs.with_names(asked.examples, self.keys)
-        given = given_inputs.collect_given(
+        examples = feed_plans.with_names(asked.examples, self.keys)
+        given = feed_plans.collect_given(
             asked.shapes, asked.values, examples, self._find
         )
         specs = [self._spec(i, given.get(str(i))) for i in self.tensors]

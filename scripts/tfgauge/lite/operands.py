@@ -5,13 +5,16 @@ from a free one, even where it is not 1 at a batch of 1.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import importlib.util
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from tfgauge.base.data_types import Array
-from tfgauge.base.shapes import Shape
-from tfgauge.formulas.rules import UNKNOWN_SHAPE, NeedsRun, Unknown
-from tfgauge.lite_files.contents import LiteFile, Operator
+from tfgauge.base import tf_logs
+from tfgauge.base.tensor_types import Array, Shape
+from tfgauge.core.formulas.rules import UNKNOWN_SHAPE, NeedsRun, Unknown
+from tfgauge.readers.protos.nodes import Node, attr
+from tfgauge.readers.tflite.schema import FLEX, LiteFile, Operator
 
 SMALL = 4096  # elements; larger tensors matter only by their shape
 
@@ -109,3 +112,72 @@ def broadcast(*shapes: Sizes) -> Sizes:
             raise Clash("they do not broadcast")
         result.append(others.pop() if others else 1)
     return tuple(result)
+
+
+# What a file says about its custom ops, and about TensorFlow's (Flex) ops.
+#
+# Their options are a FlexBuffer: for a custom op a map of its settings, and for
+# a Flex op its type and its NodeDef.
+
+# What the FlexBuffer reader raises on bytes that are not a FlexBuffer.
+_READ_ERRORS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AssertionError,
+    RecursionError,
+    struct.error,
+)
+
+
+def _root(file: LiteFile, operator: Operator) -> Any:
+    from flatbuffers import flexbuffers
+
+    return flexbuffers.GetRoot(bytes(file.view(operator.custom_options)))
+
+
+def tensorflow_type(operator: Operator) -> str:
+    return operator.type.removeprefix(FLEX)
+
+
+def flex_node(file: LiteFile, operator: Operator) -> Node:
+    if not importlib.util.find_spec("tensorflow"):
+        raise Unknown("its options take TensorFlow to read")
+    tf_logs.import_tensorflow()
+    from google.protobuf.message import DecodeError
+    from tensorflow.core.framework.node_def_pb2 import NodeDef
+
+    try:
+        op_type, serialized = _root(file, operator).AsVector
+        node = NodeDef.FromString(bytes(serialized.AsStringBytes))
+        types = {op_type.AsString, node.op, tensorflow_type(operator)}
+    except (DecodeError, *_READ_ERRORS):
+        raise Unknown("its options cannot be read") from None
+    if len(types) > 1:
+        raise Unknown("its options are those of another op")
+    return node
+
+
+class CustomOptions:
+    """An op's attributes, each of which is read only when it is asked for."""
+
+    def __init__(self, file: LiteFile, operator: Operator) -> None:
+        self._file = file
+        self._operator = operator
+
+    def get(self, name: str, default: object = None) -> Any:
+        if self._operator.is_flex:
+            return attr(flex_node(self._file, self._operator), name, default)
+        if not self._operator.custom_options.size:
+            return default
+        try:
+            return _root(self._file, self._operator).AsMap[name].Value
+        except KeyError:
+            return default
+        except _READ_ERRORS:
+            raise Unknown("its options cannot be read") from None
+
+
+def flex_ops(file: LiteFile) -> Iterator[Operator]:
+    for subgraph in file.subgraphs:
+        yield from (each for each in subgraph.operators if each.is_flex)

@@ -1,28 +1,99 @@
-"""Go through a TFLite model as a run would, with shapes in place of tensors.
-
-Small integers are computed, so loops and branches are followed wherever
-constants decide them.
-"""
+"""Follow a TFLite job through its ops, loops and branches."""
 
 import dataclasses
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import field
 
+import numpy as np
+
 from tfgauge.base.errors import Damaged, UserError
-from tfgauge.base.shapes import Shape, show_shape
+from tfgauge.base.tensor_types import Array, Shape, show_shape
 from tfgauge.core.table import Executions, OpShapes
-from tfgauge.lite import loops, outputs
-from tfgauge.lite.loops import State
+from tfgauge.lite import inference
 from tfgauge.lite.operands import Clash, OpCall, Operand
-from tfgauge.lite_files import values
-from tfgauge.lite_files.contents import (
+from tfgauge.readers.protos.control_flow import first_false
+from tfgauge.readers.tflite import values
+from tfgauge.readers.tflite.schema import (
     ABSENT,
     LiteFile,
     LiteTensor,
     Operator,
     Subgraph,
 )
+
+# The counters of a WHILE op, and how many iterations they leave it.
+
+State = list[Operand]  # the loop's variables
+
+# A condition of only these, once false, stays false as the counters go on.
+_THRESHOLD_OPS = {
+    "LESS",
+    "LESS_EQUAL",
+    "GREATER",
+    "GREATER_EQUAL",
+    "LOGICAL_AND",
+}
+
+
+def counter_steps(
+    body: Subgraph, constants: dict[int, Operand]
+) -> dict[int, int]:
+    """The constant that each iteration adds to each counter, by its place."""
+    makers = {index: op for op in body.operators for index in op.outputs}
+    steps = {}
+    pairs = zip(body.inputs, body.outputs, strict=False)
+    for place, (before, after) in enumerate(pairs):
+        maker = makers.get(after)
+        if maker is None or maker.builtin not in ("ADD", "SUB"):
+            continue
+        if len(maker.inputs) != 2 or maker.option("fused_activation_function"):
+            continue
+        counter, amount = maker.inputs
+        step = constants.get(amount, Operand()).values
+        if counter != before or step is None:
+            continue
+        if step.dtype.kind == "i" and step.ndim == 0:
+            steps[place] = int(step) if maker.type == "ADD" else -int(step)
+    return steps
+
+
+def in_any_iteration(state: State, body: Subgraph) -> State:
+    """Without the values of the variables that the body changes."""
+    pairs = zip(state, body.inputs, body.outputs, strict=True)
+    return [
+        operand if before == after else operand.without_values()
+        for operand, before, after in pairs
+    ]
+
+
+def after_iterations(
+    state: State, body: Subgraph, steps: dict[int, int], iterations: int
+) -> State:
+    later = in_any_iteration(state, body)
+    for place, step in steps.items():
+        if (start := state[place].values) is not None:
+            values: Array = np.asarray(
+                start.astype(np.int64) + iterations * step
+            )
+            later[place] = Operand(values.shape, values)
+    return later
+
+
+def iterations_left(
+    condition: Subgraph, goes_on_after: Callable[[int], bool | None]
+) -> int | None:
+    """It is None unless the counters alone decide."""
+    if any(op.builtin not in _THRESHOLD_OPS for op in condition.operators):
+        return None
+    return first_false(goes_on_after)
+
+
+# Go through a TFLite model as a run would, with shapes in place of tensors.
+#
+# Small integers are computed, so loops and branches are followed wherever
+# constants decide them.
 
 Times = int | None  # how often something runs; None is unknown
 Known = dict[int, Operand]  # by tensor
@@ -88,7 +159,7 @@ class Walk:
     def _constant(self, tensor: LiteTensor) -> Operand:
         has_data = tensor.data.size or not tensor.size
         is_dense = tensor.is_constant and has_data and not tensor.sparsity
-        if is_dense and outputs.can_hold_values(tensor, tensor.shape):
+        if is_dense and inference.can_hold_values(tensor, tensor.shape):
             flat = values.dense_values(self.file, tensor, 0, tensor.size)
             return Operand(tensor.shape, flat.reshape(tensor.shape))
         return Operand(tensor.shape)
@@ -125,7 +196,7 @@ class Walk:
             self._trusts_stored_shapes = False  # the file marks no free sizes
         are_stored = all(map(self._has_stored_shape, tensors))
         try:
-            return outputs.infer(call, subgraph, needs_rule=not are_stored)
+            return inference.infer(call, subgraph, needs_rule=not are_stored)
         except Clash as clash:
             shapes = [show_shape(each.shape) for each in call.inputs if each]
             raise Clash(
@@ -242,7 +313,7 @@ class Walk:
         """Do all shapes of inputs to arithmetic follow without the counters?"""
         subgraph = self.file.subgraphs[body]
         open_choices = self._open_choices
-        later = self.run(body, loops.in_any_iteration(state, subgraph), times=0)
+        later = self.run(body, in_any_iteration(state, subgraph), times=0)
         if self._open_choices > open_choices:  # a counter may decide them
             return False
         if not all(map(Operand.has_form_of, later, state)):
@@ -261,7 +332,7 @@ class Walk:
         """By the counters: from the condition, or from where a run left off."""
         condition, body = operator.subgraphs
         subgraph = self.file.subgraphs[body]
-        steps = loops.counter_steps(subgraph, self._constants_of(body))
+        steps = counter_steps(subgraph, self._constants_of(body))
         for place, step in steps.items():
             start = state[place].values
             end = ending[place].values
@@ -269,25 +340,23 @@ class Walk:
                 return int((end - start).flat[0]) // step
 
         def goes_on_after(iterations: int) -> bool | None:
-            later = loops.after_iterations(state, subgraph, steps, iterations)
+            later = after_iterations(state, subgraph, steps, iterations)
             return self._goes_on(condition, later, times=0)
 
-        return loops.iterations_left(
-            self.file.subgraphs[condition], goes_on_after
-        )
+        return iterations_left(self.file.subgraphs[condition], goes_on_after)
 
     def _iterations_at_once(
         self, operator: Operator, state: State, times: Times, iterations: int
     ) -> State:
         condition, body = operator.subgraphs
         subgraph = self.file.subgraphs[body]
-        steps = loops.counter_steps(subgraph, self._constants_of(body))
+        steps = counter_steps(subgraph, self._constants_of(body))
         self.run(
             body,
-            loops.in_any_iteration(state, subgraph),
+            in_any_iteration(state, subgraph),
             _times(times, iterations),
         )
-        state = loops.after_iterations(state, subgraph, steps, iterations)
+        state = after_iterations(state, subgraph, steps, iterations)
         self.run(condition, state, _times(times, iterations))
         return state
 
@@ -295,7 +364,7 @@ class Walk:
         self, operator: Operator, state: State, times: Times
     ) -> State:
         condition, body = operator.subgraphs
-        state = loops.in_any_iteration(state, self.file.subgraphs[body])
+        state = in_any_iteration(state, self.file.subgraphs[body])
         unknown = self._unknown(times)
         self.run(condition, state, unknown)
         later = self.run(body, state, unknown)

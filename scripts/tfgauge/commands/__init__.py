@@ -1,0 +1,1 @@
+"""A folder for each tool: its steps, its findings and its report."""

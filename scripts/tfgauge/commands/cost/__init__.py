@@ -1,0 +1,1 @@
+"""cost_analysis and largest_batch()."""

@@ -1,0 +1,106 @@
+"""cost_analysis of a TFLite model: its arena and latency, and no prediction."""
+
+from tfgauge.base.console import printable
+from tfgauge.base.errors import CannotRunError, name_a_few
+from tfgauge.base.tables import show_size
+from tfgauge.commands.cost import cost_findings
+from tfgauge.commands.cost.graph_analysis import CostSettings
+from tfgauge.core import batch_search, description, timing
+from tfgauge.core.backend import Job
+from tfgauge.core.result_keys import LiteCostResult
+from tfgauge.core.results import Timing, new_result
+
+
+def _latency(
+    job: Job, settings: CostSettings, may_fail: bool, notes: list[str]
+) -> Timing | None:
+    """A model for a microcontroller may not run here, and still has a peak."""
+    try:
+        if may_fail:
+            job.check_can_run()
+        with job.start() as runner:
+            return timing.latencies([runner], settings.warmup, settings.steps)[
+                0
+            ]
+    except CannotRunError as error:
+        if not may_fail:
+            raise
+        notes.append(f"No latency was measured. {error.cause}")
+    return None
+
+
+def _add_batch(
+    result: LiteCostResult, job: Job, limit: int, static: bool
+) -> None:
+    fit = batch_search.largest_batch(job, limit, static, has_room=False)
+    result["max_batch_size"] = fit.batch_size
+    result["batch_search"] = {
+        "limit_bytes": limit,
+        "purpose": "inference",
+        "fixed_bytes": fit.fixed_bytes,
+        "bytes_per_sample": fit.bytes_per_sample,
+        "confirmation": None,
+        "not_confirmed": "an interpreter does not tell what it holds",
+        "is_upper_bound": not fit.is_checked,
+    }
+
+
+def analyse(
+    job: Job, settings: CostSettings, limit: int | None
+) -> LiteCostResult:
+    """The limit is on the arena."""
+    buffers = job.buffers(settings.static)
+    peak = buffers.peak()
+    notes: list[str] = []
+    latency = None
+    if not settings.static:
+        asks_for_memory = settings.memory_report or limit is not None
+        latency = _latency(job, settings, asks_for_memory, notes)
+    if peak["unsized"]:
+        notes.append(
+            "The peak is partial: no size is known for the tensors of "
+            f"{name_a_few(peak['unsized'], 3)}."
+        )
+    result: LiteCostResult = {
+        **new_result("cost_analysis", job.backend.path, job.warnings + notes),
+        **description.computation(job),
+        **description.run_settings(job),
+        **peak,
+        "arena_bytes": peak["peak_bytes"] - buffers.mapped_bytes,
+        "predicted_ms": None,
+        "estimator": None,
+        "measured_ms": latency["median"] if latency else None,
+        "latency_ms": latency,
+    }
+    if limit is not None:
+        _add_batch(result, job, limit, settings.static)
+    return result
+
+
+def _batch_line(result: LiteCostResult) -> str:
+    search = result["batch_search"]
+    limit = show_size(search["limit_bytes"])
+    at_most = "at most " if search["is_upper_bound"] else ""
+    line = (
+        f"Largest batch whose tensors fit in {limit}, weights apart: "
+        f"{at_most}{result['max_batch_size']}"
+    )
+    if not search["bytes_per_sample"]:
+        line += f" (the model's batch size is fixed at {result['batch_size']})"
+    return line
+
+
+def report(
+    job: Job, result: LiteCostResult, lists_tensors: bool, top: int | None
+) -> str:
+    lines = [description.heading(job), "", *cost_findings.of_arena(result)]
+    if lists_tensors:
+        lines += ["", printable(f"Live at the peak, in {result['peak_op']}:")]
+        for tensor in result["live_at_peak"][:top]:
+            name = printable(tensor["name"])
+            lines.append(f"  {name} uses {tensor['bytes']} bytes")
+            if tensor["kind"] == "state":
+                lines[-1] += " of state"
+    if "batch_search" in result:
+        lines += ["", _batch_line(result)]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""html_report. The scripts in static/ draw what these files select."""

@@ -1,0 +1,1 @@
+"""model_prof, profile_model() and tfprof's views."""

@@ -1,0 +1,1 @@
+"""A Keras model, or any Python callable, is traced into a graph."""

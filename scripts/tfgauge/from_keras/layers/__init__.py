@@ -1,0 +1,1 @@
+"""A callable for each layer of a stored config."""

@@ -1,0 +1,1 @@
+"""From a model to a job: its outputs, inputs, tables and weights."""

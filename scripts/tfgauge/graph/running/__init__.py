@@ -1,0 +1,1 @@
+"""Run a job: the safety check, the session, its traces and its memory."""

@@ -1,0 +1,1 @@
+"""A training step: its loss, gradients, optimizer and phases."""

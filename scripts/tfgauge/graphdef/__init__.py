@@ -1,4 +1,0 @@
-"""TensorFlow's graph protos: parsing them, walking them, and inlining calls.
-
-It may import base.
-"""

@@ -1,4 +1,0 @@
-"""Keras's files of every version, read as plain data without TensorFlow.
-
-It may import base and checkpoints.
-"""

@@ -1,0 +1,1 @@
+"""Find and read files as plain data, without TensorFlow where possible."""

@@ -1,0 +1,1 @@
+"""Files of tensors, each opened as a Store."""

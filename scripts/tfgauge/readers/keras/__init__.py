@@ -1,0 +1,1 @@
+"""Keras's configs and weights, of every version."""

@@ -1,0 +1,1 @@
+"""TensorFlow's graph protos: nodes, walks and control flow."""

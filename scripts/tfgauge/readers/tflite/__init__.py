@@ -1,0 +1,1 @@
+"""TFLite files: their ops, their tensors and the real values of those."""

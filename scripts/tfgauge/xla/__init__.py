@@ -1,4 +1,0 @@
-"""The inside of an XlaCallModule, which is what JAX exports: its HLO.
-
-It may import base and graphdef.
-"""
