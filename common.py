@@ -15,6 +15,7 @@ common.py of your own.
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -63,18 +64,18 @@ def parse(request: Request, purpose: Purpose) -> ParsedRequest:
         weights=request.weights,
         shapes=parse_feeds(request.feeds, "-i"),
         values=parse_feeds(request.values, "--set"),
-        outputs=tuple(request.outputs),
+        outputs=tuple(request.outputs or ()),
         batch_size=request.batch_size,
         signature=request.signature,
         tags=None if request.tags is None else tuple(request.tags),
-        op_libraries=tuple(request.op_libraries),
+        op_libraries=tuple(request.op_libraries or ()),
         allow_side_effects=request.allow_side_effects,
         inter_op_threads=request.inter_op_threads,
         intra_op_threads=request.intra_op_threads,
         seed=request.seed,
         timeout=request.timeout,
         cpu_only=request.cpu_only,
-        imports=tuple(request.imports),
+        imports=tuple(request.imports or ()),
         allow_code=request.allow_code,
         layer_outputs=parse_feeds(request.layer_outputs, "--layer_output"),
         train=request.train,
@@ -187,7 +188,8 @@ def _load_graph(
                 thing=thing,
             )
         )
-    if asked.path and asked.layer_outputs and kind in (None, FileKind.PROTO):
+    has_no_stand_ins = asked.path and kind in (None, FileKind.PROTO)
+    if asked.layer_outputs and has_no_stand_ins and not asked.is_for_several:
         raise UserError(
             worded("{--layer_output} is only for the layers of a Keras file.")
         )
@@ -250,7 +252,8 @@ def backend_for(path: str) -> type[Backend]:
 
 def load_model(request: Request) -> Backend:
     """Read request.path, in any format, and find its weights."""
-    return _load_path(parse(request, Purpose.COUNTING))
+    to_load = dataclasses.replace(request, optimizer=None)  # that is for a job
+    return _load_path(parse(to_load, Purpose.COUNTING))
 
 
 def prepare(model: Backend, request: Request) -> Job:

@@ -124,6 +124,9 @@ def compare_models(
         raise UserError("--static never runs, so it has no latency to judge.")
     request = model_flags.read_request(FLAGS, paths[:1])
     asked = common.parse(request, Purpose.COUNTING)
+    old_backend, new_backend = map(common.backend_for, paths)
+    if old_backend is new_backend:  # or else a flag may be for one of them
+        old_backend.refuse(asked.flags_used())
     with_sparsity = any(metric.startswith("nonzero") for metric in budgets)
     settings = profiling.Settings(FLAGS.static, with_sparsity)
     old, new = (two_models.count(asked, path, settings) for path in paths)

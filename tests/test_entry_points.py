@@ -1,6 +1,7 @@
 """One model has one count and one verdict, whichever way it is asked for."""
 
 import json
+import pickle
 import warnings
 from pathlib import Path
 
@@ -11,8 +12,11 @@ import tensorflow as tf
 
 from support import builders, lite_models, xla_modules
 from support.builders import flat_device, placeholder, variable
+from support.networks import stack
 from support.tools import result, run
 from tfgauge import largest_batch, profile_model
+from tfgauge.base.errors import UserError
+from tfgauge.errors import UserError
 
 # Each model is one product, of [4, 4] by [4, 4].
 MACS = 4 * 4 * 4
@@ -241,3 +245,18 @@ def test_the_largest_batch_is_one_for_the_same_question():
     assert by_command("--fetch", "out") == (by_call(), "inference")
     # The weights, and a row of the input and of the output for each sample.
     assert by_call() == (2**20 - 4 * 8 * 64) // (4 * (8 + 64))
+
+
+def test_a_layer_output_may_be_for_one_of_two_models():
+    stack((4,), keras.layers.Lambda(lambda x: x, name="odd")).save("odd.keras")
+    stack((4,), keras.layers.Dense(2)).save("plain.keras")
+    flags = "--layer_output", "odd=1,4", "--static"
+    found = result("compare_runs", "odd.keras", "plain.keras", *flags)
+    assert any("odd is not used" in warning for warning in found["warnings"])
+
+
+def test_an_error_is_made_and_copied_as_any_value_error():
+    assert str(UserError(ValueError("why"))) == "why"
+    copy = pickle.loads(pickle.dumps(UserError("Why.", "Do this.")))
+    assert copy.args == ("Why.\nDo this.",)
+    assert (copy.cause, copy.advice) == ("Why.", "Do this.")

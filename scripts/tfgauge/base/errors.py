@@ -15,13 +15,10 @@ class UserError(ValueError):
     It reads as its cause, and then its advice on a line of its own.
     """
 
-    def __init__(self, cause: str, advice: str = "") -> None:
-        super().__init__(cause, advice)
-        self.cause = cause
+    def __init__(self, cause: object = "", advice: str = "") -> None:
+        self.cause = cause if isinstance(cause, str) else str(cause)
         self.advice = advice
-
-    def __str__(self) -> str:
-        return "\n".join(filter(None, [self.cause, self.advice]))
+        super().__init__("\n".join(filter(None, [self.cause, advice])))
 
 
 class NotRead(UserError):

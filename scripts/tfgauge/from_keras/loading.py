@@ -130,10 +130,7 @@ def _make_root(
         binding.join_shared_layers(root, weights.stored.tree)
         with user_code.running(f"Reading the vocabularies of {file.path}"):
             binding.restore_vocabularies(root, weights.stored.tree)
-    batch = options.asked.batch_size
-    weights.notes += stand_in_shapes.give_outputs(
-        root, options.asked.layer_outputs, batch
-    )
+    weights.notes += stand_in_shapes.give_outputs(root, options.asked)
     return root
 
 

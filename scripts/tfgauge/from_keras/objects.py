@@ -250,9 +250,6 @@ def from_callable(thing: Any, options: KerasOptions) -> GraphModel:
     return _at_shapes_of(thing, given, options.asked.train)
 
 
-# A model that is a Python object, or that a PATH of FILE.py:NAME names.
-
-
 def _check_backend(keras_model: Any) -> None:
     is_of_keras_3 = hasattr(keras_model, "stateless_call")
     backend = sys.modules["keras"].backend.backend() if is_of_keras_3 else ""

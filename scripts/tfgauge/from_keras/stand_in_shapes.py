@@ -1,11 +1,11 @@
 """Say what was assumed about the layers whose code cannot be seen."""
 
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfgauge.base.errors import UserError, did_you_mean, name_a_few, worded
 from tfgauge.base.tensor_types import show_shape
+from tfgauge.core.request import ParsedRequest
 from tfgauge.from_keras import assembly, inputs
 from tfgauge.from_keras.binding import Binding
 from tfgauge.from_keras.layers.blocks import Block, ShapeSource, StandIn
@@ -62,17 +62,15 @@ def _parse_output(name: str, text: str, batch: int | None) -> KerasShape:
     return shape
 
 
-def give_outputs(
-    root: Block, given: Mapping[str, str], batch: int | None
-) -> list[str]:
+def give_outputs(root: Block, asked: ParsedRequest) -> list[str]:
     """Hand each --layer_output to its stand-in, and return warnings."""
     blocks = assembly.listed_blocks(root) + list(root.walk())
     warnings = []
-    for key, text in given.items():
+    for key, text in asked.layer_outputs.items():
         name, call, output = _parse_key(key)
         named = [block for block in blocks if block.path == name]
         named = named or [block for block in blocks if block.spec.name == name]
-        if not named:
+        if not named and not asked.is_for_several:
             stand_ins = [b.path for b in blocks if isinstance(b, StandIn)]
             hint = did_you_mean(name, stand_ins)
             if stand_ins and not hint:
@@ -85,15 +83,14 @@ def give_outputs(
                     hint=hint,
                 )
             )
-        shape = _parse_output(key, text, batch)
+        shape = _parse_output(key, text, asked.batch_size)
         for block in named:
             if isinstance(block, StandIn):
                 block.given[call, output] = shape
         if not any(isinstance(block, StandIn) for block in named):
             warnings.append(
                 worded(
-                    "{--layer_output} {key} is not used: that layer is no "
-                    "stand-in.",
+                    "{--layer_output} {key} is not used: it names no stand-in.",
                     key=key,
                 )
             )

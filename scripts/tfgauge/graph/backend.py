@@ -106,9 +106,6 @@ def _list_io(model: GraphModel) -> dict[str, TensorGroups]:
     }
 
 
-# The backend for TensorFlow's graphs, and for all that is traced into one.
-
-
 class MakeConfig(Protocol):
     """common.session_config"""
 

@@ -247,10 +247,13 @@ def _svdf(op: Op, call: OpCall) -> Cost:
 
 @_formula("AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D")
 def _pool(op: Op, call: OpCall) -> Cost:
-    window = [call.option("filter_height"), call.option("filter_width")]
+    window = [1, call.option("filter_height"), call.option("filter_width"), 1]
+    if op.type == "MAX_POOL_2D":
+        return _like("MaxPool", op, ksize=window)
+    cost = _like("AvgPool", op, ksize=window)
     if op.type == "L2_POOL_2D":  # which squares too
-        window.append(2)
-    return _like("MaxPool", op, ksize=window)
+        return Cost(cost.macs, 2 * cost.other)
+    return cost
 
 
 @_formula("MaxPoolingWithArgmax2D")

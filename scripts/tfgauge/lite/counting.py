@@ -179,8 +179,6 @@ def with_old_sizes(job: LiteJob, walk: Walk) -> list[Operator]:
     return found + [each[0] for each in slices.values() if len(each) > 2]
 
 
-# Make the per-op table of a TFLite job.
-
 _MOST_SETTINGS_BYTES = 1024  # a custom op that has more may hold weights
 _OLD_SIZE = "it is made for the size that the file fixes, not the one given"
 

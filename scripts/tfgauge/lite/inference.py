@@ -167,8 +167,6 @@ def fold(call: OpCall, shape: Sizes, dtype: str) -> list[Array] | None:
     return [np.asarray(output) for output in outputs]
 
 
-# What one execution of an op makes, from what is known of its inputs.
-
 # Importing the shape rules registers them.
 
 # What a rule raises when an op is not as the rule expects.

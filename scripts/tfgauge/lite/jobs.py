@@ -91,7 +91,8 @@ class Inputs:
         """A warning for each that is not of the size that the file fixes."""
         return [
             f"The file fixes {feed.name} at {show_shape(tensor.signature)}. It "
-            "is resized, but an interpreter may refuse that."
+            "is resized, but an interpreter may refuse that, and sizes that "
+            "are built in, such as a loop's turns, stay as they are."
             for feed, tensor in zip(feeds, self.tensors.values(), strict=True)
             if tensor.has_rank and not shapes_fit(feed.shape, tensor.signature)
         ]

@@ -95,9 +95,6 @@ def time_both(
             return found
 
 
-# Count two models as model_prof does, and time them in turns.
-
-
 class Side(NamedTuple):
     job: Job
     figures: Figures
@@ -107,7 +104,7 @@ class Side(NamedTuple):
 def count(
     asked: ParsedRequest, path: str, settings: profiling.Settings
 ) -> Side:
-    asked = dataclasses.replace(asked, path=path)
+    asked = dataclasses.replace(asked, path=path, is_for_several=True)
     model = common.load(asked)
     try:
         job = model.plan(model.own_part_of(asked))

@@ -109,9 +109,6 @@ def caveats(job: GraphJob, device: Device | None) -> list[str]:
     return found
 
 
-# A graph as Grappler rewrites it: counted, measured and predicted.
-
-
 @dataclasses.dataclass
 class CostSettings:
     """As the flags of the same names."""

@@ -245,7 +245,6 @@ def _load_for_every_size(
 def _count_sizes(
     asked: ParsedRequest,
     sizes: list[Sizes],
-    is_alone: bool,
     count: Callable[[Job], Counted],
 ) -> Iterator[Counted | Exception]:
     """One model at each size; the error where it fails."""
@@ -258,7 +257,7 @@ def _count_sizes(
         try:
             sized = _at_sizes(asked, each)
             model = shared or common.load(sized)
-            if not is_alone:
+            if asked.is_for_several:
                 sized = model.own_part_of(sized)
             yield count(model.plan(sized))
         except Exception as error:
@@ -284,8 +283,10 @@ def count_all(
             return counted
 
         for path in paths:
-            own = dataclasses.replace(asked, path=path)
-            for each in _count_sizes(own, sizes, len(paths) == 1, count):
+            own = dataclasses.replace(
+                asked, path=path, is_for_several=len(paths) > 1
+            )
+            for each in _count_sizes(own, sizes, count):
                 found.append(
                     describe(each) if isinstance(each, Exception) else each
                 )

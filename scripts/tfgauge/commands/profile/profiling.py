@@ -77,9 +77,6 @@ class Profile:
         return f"<pre>{html.escape(self._preamble())}</pre>\n{table}"
 
 
-# Count and time a model: model_prof's steps, and profile_model() on them.
-
-
 @dataclasses.dataclass
 class Settings:
     """As the flags of the same names."""

@@ -72,8 +72,6 @@ def add_members(store: Store) -> None:
     _sort_in(store, sizes)
 
 
-# Open one checkpoint, choose among its tensors, and add them up.
-
 KERAS_FORMATS = ("Keras archive", "HDF5", "sharded HDF5")
 
 

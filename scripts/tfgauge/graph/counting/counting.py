@@ -286,8 +286,6 @@ def _what_a_run_depends_on(inference: Inference) -> list[str]:
     return warnings
 
 
-# Make a job's table: from shapes, and what those leave open from a trace.
-
 # Runs the job once with a trace, and also fetches these tensors.
 Tracer = Callable[[list[str]], TracedRun]
 

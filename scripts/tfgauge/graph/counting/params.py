@@ -223,8 +223,6 @@ class Unpacking:
         return stored * unpacked // packed
 
 
-# Which of a job's variables and constants are its params.
-
 # What stands between a variable and the op that computes with it.
 _READS = {*op_types.ALIASES, *op_types.MERGES, "ReadVariableOp"}
 # Where a GraphDef has nothing else to tell an untrained statistic by.

@@ -288,9 +288,6 @@ def formula_for(
     raise Unknown("there is no rule for this op")
 
 
-# Count inside XlaCallModule ops: a record for each of their instructions.
-
-
 def is_module(node: Node) -> bool:
     """One that the user has no rule for."""
     return node.op == OP_TYPE and node.op not in rules.RULES

@@ -275,8 +275,6 @@ def to_suit_its_use(nodes: Nodes, users: Users, feed: Feed) -> MadeUp | None:
     return _ids(feed, vocabulary_size) if vocabulary_size else None
 
 
-# Cut a graph at its inputs, and say what its use of each one implies.
-
 _FILE_READERS = re.compile(r"ReadFile|Decode(Png|\w*Jpeg|Image|Gif|Bmp|Wav)")
 
 

@@ -157,9 +157,6 @@ def split_by_group(node: Node, groups: int) -> list[Node]:
     return [*nodes, *parts, joined]
 
 
-# Rewrite the ops that this machine's kernels would refuse.
-
-
 class _Layout(NamedTuple):
     """Which of an op's tensors are laid out as its data_format says."""
 
