@@ -15,7 +15,6 @@ from support.builders import flat_device, placeholder, variable
 from support.networks import stack
 from support.tools import result, run
 from tfgauge import largest_batch, profile_model
-from tfgauge.base.errors import UserError
 from tfgauge.errors import UserError
 
 # Each model is one product, of [4, 4] by [4, 4].
