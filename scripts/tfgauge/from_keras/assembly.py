@@ -17,7 +17,7 @@ from tfgauge.from_keras.layers.blocks import (
 )
 from tfgauge.from_keras.layers.keras_blocks import KerasBlock, NetworkBlock
 from tfgauge.from_keras.tracing import Trace
-from tfgauge.graph import live_graphs
+from tfgauge.graph import empty_variables, live_graphs
 from tfgauge.graph.job import GraphModel, Layer, ReadWeight
 from tfgauge.graph.live_graphs import KnownWeight
 from tfgauge.readers.keras.stored_weights import StoredArray
@@ -305,7 +305,7 @@ def _state_variables(
         if id(variable.handle) not in handles:
             state = live_graphs.known_weight(variable)
             state.trainable = False
-            if tracing.is_unallocated(variable):
+            if empty_variables.is_unallocated(variable):
                 state.read = functools.partial(_zeros, state.shape, state.dtype)
             states.append(state)
     return states

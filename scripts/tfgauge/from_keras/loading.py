@@ -24,6 +24,7 @@ from tfgauge.from_keras.layers.keras_blocks import KerasBlock
 from tfgauge.from_keras.tracing import Trace
 from tfgauge.from_keras.user_code import UserCode, is_keras_module
 from tfgauge.from_keras.weight_sources import Source
+from tfgauge.graph import empty_variables
 from tfgauge.graph.job import FitSettings, GraphModel
 from tfgauge.readers.file_kinds import FileKind
 from tfgauge.readers.keras import containers
@@ -137,7 +138,7 @@ def _make_root(
 def _trace_file(make_root: Callable[[], Block], options: KerasOptions) -> Trace:
     given = options.given
     try:
-        with tracing.without_allocating():
+        with empty_variables.without_allocating():
             return tracing.trace(
                 make_root, given, options.asked.train, unallocated=True
             )

@@ -15,6 +15,7 @@ from tfgauge.from_keras import (
     inputs,
     keras_private,
     loading,
+    restoring,
     tracing,
     user_code,
 )
@@ -150,7 +151,7 @@ def _first_that_works(
         try:
             with (
                 user_code.kept_apart(),
-                tracing.attributes_restored(function),
+                restoring.attributes_restored(function),
             ):
                 return _trace(function, call, layers), call
         except Exception as error:  # the user's code may raise any kind

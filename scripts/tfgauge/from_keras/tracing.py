@@ -2,12 +2,10 @@
 
 import contextlib
 import dataclasses
-import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from tfgauge.base import tf_private
 from tfgauge.base.errors import (
     UserError,
     assignments,
@@ -15,7 +13,7 @@ from tfgauge.base.errors import (
     name_a_few,
     worded,
 )
-from tfgauge.from_keras import inputs, keras_private, user_code
+from tfgauge.from_keras import inputs, keras_private, restoring, user_code
 from tfgauge.from_keras.layers.blocks import (
     Block,
     Context,
@@ -30,157 +28,8 @@ from tfgauge.from_keras.layers.keras_blocks import (
     NetworkBlock,
 )
 from tfgauge.from_keras.user_code import is_keras_module
+from tfgauge.graph import empty_variables
 from tfgauge.readers.keras.network import Call, refs_in
-
-# Variables that take no memory, so that a model of any size can be counted.
-#
-# A trace needs only their shapes. If the model is run, its session gets the
-# values straight from the file.
-
-# A layer's code may read a small variable while it is being built.
-_MOST_REAL_ELEMENTS = 2**14
-
-
-def is_unallocated(variable: Any) -> bool:
-    return isinstance(variable, tf_private.UninitializedVariable)
-
-
-def _create(_: Callable[..., Any], **given: Any) -> Any:
-    import tensorflow as tf
-
-    value = given["initial_value"]
-    shape = tf.TensorShape(given.get("shape"))
-    dtype = given.get("dtype")
-    is_large = (shape.num_elements() or 0) > _MOST_REAL_ELEMENTS
-    stays_unallocated = bool(is_large and dtype)
-    with tf.init_scope():  # outside the function that is being traced
-        if not stays_unallocated and callable(value):
-            value = value()
-        if not stays_unallocated and tf.is_symbolic_tensor(value):
-            stays_unallocated = True
-            shape = value.shape
-            dtype = value.dtype
-        common = {
-            "name": given.get("name"),
-            "trainable": given.get("trainable"),
-            "dtype": tf.as_dtype(dtype) if dtype else None,
-        }
-        if stays_unallocated:
-            return tf_private.UninitializedVariable(shape=shape, **common)
-        return tf_private.ResourceVariable(
-            value, shape=given.get("shape"), **common
-        )
-
-
-@contextlib.contextmanager
-def without_allocating() -> Iterator[None]:
-    """Large variables that are made in it are unallocated. It holds only for
-    the default graph, so a trace must enter it again."""
-    import tensorflow as tf
-
-    with tf.variable_creator_scope(_create):
-        yield
-
-
-# Take the tensors of a trace out of the user's objects again.
-#
-# A model may keep a tensor in an attribute, as a cache or for a look later. One
-# from a trace has no value, and the model's next real call would fail on it.
-
-_PLAIN = (type(None), int, float, str)
-
-
-def _has_layers_or_state(thing: Any) -> bool:
-    return hasattr(type(thing), "trainable_variables")
-
-
-def _held_by(thing: Any) -> list[Any]:
-    if isinstance(thing, dict):
-        return list(thing.values())
-    if isinstance(thing, list | tuple):
-        return list(thing)
-    if inspect.ismethod(thing):
-        return [thing.__self__]
-    if inspect.isfunction(thing):
-        with contextlib.suppress(ValueError):  # a variable is not yet bound
-            used = inspect.getclosurevars(thing)
-            return [*used.nonlocals.values(), *used.globals.values()]
-        return []
-    return list(getattr(thing, "__dict__", {}).values())
-
-
-def _places(root: Any) -> list[Any]:
-    """The lists and dictionaries, those of attributes too, that are reached
-    from the root by way of layers and modules."""
-    places = []
-    seen = {id(root)}
-    waiting = [root]
-    while waiting:
-        thing = waiting.pop()
-        if isinstance(thing, dict | list):
-            places.append(thing)
-        elif isinstance(getattr(thing, "__dict__", None), dict):
-            places.append(vars(thing))
-        for held in _held_by(thing):
-            is_container = isinstance(held, dict | list | tuple)
-            if id(held) not in seen and (
-                is_container or _has_layers_or_state(held)
-            ):
-                seen.add(id(held))
-                waiting.append(held)
-    return places
-
-
-def _is_of_a_trace(value: Any) -> bool:
-    import tensorflow as tf
-
-    if isinstance(value, dict | list | tuple):
-        return any(map(_is_of_a_trace, _held_by(value)))
-    return bool(tf.is_symbolic_tensor(value))
-
-
-def _restore_dictionary(now: dict[Any, Any], before: dict[Any, Any]) -> None:
-    """What was set along with a tensor, such as a cache's length, goes back
-    too; unless the object was built by this call."""
-    import tensorflow as tf
-
-    changed = [k for k in now if k not in before or now[k] is not before[k]]
-    stale = [key for key in changed if _is_of_a_trace(now[key])]
-    was_built = any(
-        isinstance(now[key], tf.Variable) or hasattr(now[key], "trainable")
-        for key in changed
-    )
-    if stale and not was_built:
-        stale += [
-            key
-            for key in changed
-            if isinstance(now[key], _PLAIN) and key != "built"
-        ]
-    for key in stale:
-        if key in before:
-            now[key] = before[key]
-        else:
-            del now[key]
-
-
-@contextlib.contextmanager
-def attributes_restored(root: Any) -> Iterator[None]:
-    """Around a trace of this model, module or function."""
-    copies = [
-        (place, dict(place) if isinstance(place, dict) else list(place))
-        for place in _places(root)
-    ]
-    try:
-        yield
-    finally:
-        for place, before in copies:
-            if isinstance(before, dict):
-                _restore_dictionary(place, before)
-            elif _is_of_a_trace(place) and not _is_of_a_trace(before):
-                place[:] = before
-
-
-# Call a model once on placeholders, to get its graph.
 
 
 @dataclasses.dataclass
@@ -258,7 +107,7 @@ def _trace_once(
         root.is_called = True
         with contextlib.ExitStack() as stack:
             if unallocated:
-                stack.enter_context(without_allocating())
+                stack.enter_context(empty_variables.without_allocating())
             for base_class in _base_classes(root):
                 stack.enter_context(recorder.watching(base_class))
             stack.enter_context(
@@ -366,7 +215,7 @@ def trace(
             root = make_root()
         try:
             owner = root.layer if isinstance(root, KerasBlock) else None
-            with user_code.kept_apart(), attributes_restored(owner):
+            with user_code.kept_apart(), restoring.attributes_restored(owner):
                 return _trace_once(root, specs, training, unallocated)
         except UserError:
             raise

@@ -1,0 +1,55 @@
+"""Variables that take no memory, so that a model of any size can be counted.
+
+A trace needs only their shapes. If the model is run, its session gets the
+values straight from the file.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tfgauge.base import tf_private
+
+# A layer's code may read a small variable while it is being built.
+_MOST_REAL_ELEMENTS = 2**14
+
+
+def is_unallocated(variable: Any) -> bool:
+    return isinstance(variable, tf_private.UninitializedVariable)
+
+
+def _create(_: Callable[..., Any], **given: Any) -> Any:
+    import tensorflow as tf
+
+    value = given["initial_value"]
+    shape = tf.TensorShape(given.get("shape"))
+    dtype = given.get("dtype")
+    is_large = (shape.num_elements() or 0) > _MOST_REAL_ELEMENTS
+    stays_unallocated = bool(is_large and dtype)
+    with tf.init_scope():  # outside the function that is being traced
+        if not stays_unallocated and callable(value):
+            value = value()
+        if not stays_unallocated and tf.is_symbolic_tensor(value):
+            stays_unallocated = True
+            shape = value.shape
+            dtype = value.dtype
+        common = {
+            "name": given.get("name"),
+            "trainable": given.get("trainable"),
+            "dtype": tf.as_dtype(dtype) if dtype else None,
+        }
+        if stays_unallocated:
+            return tf_private.UninitializedVariable(shape=shape, **common)
+        return tf_private.ResourceVariable(
+            value, shape=given.get("shape"), **common
+        )
+
+
+@contextlib.contextmanager
+def without_allocating() -> Iterator[None]:
+    """Large variables that are made in it are unallocated. It holds only for
+    the default graph, so a trace must enter it again."""
+    import tensorflow as tf
+
+    with tf.variable_creator_scope(_create):
+        yield
