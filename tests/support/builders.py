@@ -172,3 +172,7 @@ def save_tensors(prefix="./ckpt", **tensors):
 
 def relu_layer():
     return tf.nn.relu(placeholder([None, 256]) @ variable("w", [256, 256]))
+
+
+def keras_is_at_least(*version):
+    return tuple(map(int, keras.__version__.split(".")[:2])) >= version

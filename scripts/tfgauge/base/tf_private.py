@@ -11,12 +11,16 @@ from tfgauge.base.errors import UserError
 
 # Where each is, under tensorflow.python.
 PLACES = {
+    "FuncGraph": "framework.func_graph:FuncGraph",
+    "Function": "eager.def_function:Function",
     "Item": "grappler.item:Item",
     "OptimizeGraph": "grappler.tf_optimizer:OptimizeGraph",
     "Provision": "grappler.cluster:Provision",
     "ResourceVariable": "ops.resource_variable_ops:ResourceVariable",
     "Timeline": "client.timeline:Timeline",
     "UninitializedVariable": "ops.resource_variable_ops:UninitializedVariable",
+    "autograph_status": "autograph.core.ag_ctx:control_status_ctx",
+    "autographed": "autograph.impl.api:tf_convert",
     "decode_structure": "saved_model.nested_structure_coder:decode_proto",
     "flatten_module": "module.module:Module._flatten",
     "is_onednn_on": "util._pywrap_util_port:IsMklEnabled",

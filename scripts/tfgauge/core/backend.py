@@ -56,13 +56,13 @@ TensorGroups = dict[str, list[TensorEntry]]  # such as the inputs and outputs
 
 
 class LeftOutLayer(NamedTuple):
-    """A layer whose work is not seen."""
+    """A layer, or a part of a training step, whose work is not seen."""
 
     name: str
     type: str
     reason: str
-    assumption: str  # about its output
-    shape_is_guessed: bool  # so later layers' counts may be too high or low
+    assumption: str = ""  # about its output
+    shape_is_guessed: bool = False  # so later counts may be too high or low
 
 
 class TrainingSetup(NamedTuple):
@@ -71,6 +71,7 @@ class TrainingSetup(NamedTuple):
     loss: str
     optimizer: str
     mode: str  # of dropout and batch norm, if that is not training mode
+    accumulation_steps: int = 1  # one step in so many updates the weights
 
 
 @dataclasses.dataclass

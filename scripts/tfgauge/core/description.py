@@ -25,6 +25,9 @@ def computation(job: Job) -> Computation:
             "optimizer": training.optimizer,
             "training_mode": not training.mode,
         }
+        if training.accumulation_steps > 1:
+            every = training.accumulation_steps
+            described["training"]["accumulation_steps"] = every
     if job.stand_ins:
         described["stand_ins"] = [
             {
@@ -93,13 +96,19 @@ def _stand_in_lines(job: Job, say: Say) -> list[str]:
 def _training_lines(job: Job) -> list[str]:
     if job.training is None:
         return []
-    loss, optimizer, mode = job.training
+    loss, optimizer, mode, every = job.training
     mode = mode or "in training mode, unless the model fixes theirs"
-    return [
+    lines = [
         f"Training: loss: {loss}",
         f"          optimizer: {optimizer}",
         f"          dropout and batch norm: {mode}",
     ]
+    if every > 1:
+        lines.append(
+            f"          accumulation: 1 step in {every} updates the weights, "
+            "and these figures are of that step"
+        )
+    return lines
 
 
 def heading(

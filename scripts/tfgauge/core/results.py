@@ -53,6 +53,7 @@ class Training(TypedDict):
     loss: str
     optimizer: str
     training_mode: bool  # of dropout and batch norm
+    accumulation_steps: NotRequired[int]  # only if it is more than 1
 
 
 def optimizer_name(training: Training) -> str:

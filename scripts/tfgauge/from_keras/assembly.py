@@ -14,6 +14,7 @@ from tfgauge.from_keras.layers.blocks import (
     RecordedCall,
     is_keras_3,
     scope_name,
+    trained_weights,
 )
 from tfgauge.from_keras.layers.keras_blocks import KerasBlock, NetworkBlock
 from tfgauge.from_keras.tracing import Trace
@@ -174,7 +175,7 @@ class _Weights:
         _add_scopes(root, "", self.scopes)
         self.binding = binding
         self.is_live = is_live
-        self.trainable = {id(weight) for weight in root.trainable_weights()}
+        self.trainable = {id(weight) for weight in trained_weights(root)}
         self.of_lookups = {
             id(weight)
             for layer in _inner_layers(root)
@@ -296,13 +297,16 @@ def _share_out_weights(
 
 
 def _state_variables(
-    graph: Any, weights: list[KnownWeight]
+    trace: Trace, weights: list[KnownWeight]
 ) -> list[KnownWeight]:
-    """The graph's other variables: an RNN's states, or a random generator's."""
+    """The graph's other variables: an RNN's states, a random generator's, and
+    those of optimizers and metrics."""
     handles = {id(weight.handle) for weight in weights}
     states = []
-    for variable in graph.variables:
+    for wrapped in [*trace.function.graph.variables, *trace.variables]:
+        variable = keras_private.inner_variable(wrapped)
         if id(variable.handle) not in handles:
+            handles.add(id(variable.handle))
             state = live_graphs.known_weight(variable)
             state.trainable = False
             if empty_variables.is_unallocated(variable):
@@ -321,7 +325,7 @@ def assemble(
     listed = [weight for weights in known.values() for weight in weights]
 
     graph = trace.function.graph
-    states = _state_variables(graph, listed)
+    states = _state_variables(trace, listed)
     captured = trace.function.captured_inputs
     model = live_graphs.from_function(graph, captured, listed + states)
     model.path = trace.root.spec.name

@@ -1,9 +1,11 @@
 """A Keras model as a GraphModel: from its file, or as it is in memory."""
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from tfgauge.base.errors import UserError, worded
 from tfgauge.core.request import ParsedRequest
@@ -12,17 +14,19 @@ from tfgauge.from_keras import (
     binding,
     inputs,
     keras_private,
+    restoring,
     stand_in_shapes,
     tracing,
     user_code,
     weight_sources,
 )
 from tfgauge.from_keras.layers import keras_blocks
-from tfgauge.from_keras.layers.blocks import Block, StandIn
+from tfgauge.from_keras.layers.blocks import Block, StandIn, trained_weights
 from tfgauge.from_keras.layers.building import Builder
 from tfgauge.from_keras.layers.keras_blocks import KerasBlock
 from tfgauge.from_keras.tracing import Trace
-from tfgauge.from_keras.user_code import UserCode, is_keras_module
+from tfgauge.from_keras.training import step, trainees
+from tfgauge.from_keras.user_code import UserCode
 from tfgauge.from_keras.weight_sources import Source
 from tfgauge.graph import empty_variables
 from tfgauge.graph.job import FitSettings, GraphModel
@@ -30,31 +34,42 @@ from tfgauge.readers.file_kinds import FileKind
 from tfgauge.readers.keras import containers
 from tfgauge.readers.keras.configs import ConfigReader
 from tfgauge.readers.keras.containers import KerasFile
+from tfgauge.readers.protos.nodes import node_of
 
 # What a Keras model was compiled with, for a training step.
 
 
-def _own_method(root: Block) -> str:
-    if not isinstance(root, KerasBlock):
-        return ""
-    for name in "train_step", "compute_loss":
-        method = getattr(type(root.layer), name, None)
-        if method and not is_keras_module(method.__module__):
-            return name
-    return ""
+def _is_mixed_float16(root: Block) -> bool:
+    policies = [
+        layer.dtype_policy.name
+        for top in tracing.keras_layers(root)
+        for layer in keras_private.all_layers(top)
+    ]
+    return "mixed_float16" in policies
 
 
 def _of_root(root: Block, code: UserCode) -> FitSettings:
     return FitSettings(
+        is_mixed_float16=_is_mixed_float16(root),
         output_names=tracing.output_names(root),
-        own_method=_own_method(root),
         find_own=code.find,
     )
 
 
-def _fit_of_file(file: KerasFile, root: Block, code: UserCode) -> FitSettings:
+def _fit_of_file(
+    file: KerasFile, weights: Source, root: Block, code: UserCode
+) -> FitSettings:
+    """compile() wraps an optimizer for loss scaling, and a .keras file shows
+    that only among its weights."""
     fit = _of_root(root, code)
     fit.take_stored(file.compiled_with)
+    tree = weights.stored.tree if weights.stored else None
+    if tree and weights.is_own and "optimizer" in tree.children:
+        fit.scales_loss = "inner_optimizer" in tree.at(["optimizer"]).children
+    elif "optimizer" in file.compiled_with:
+        fit.scales_loss = fit.is_mixed_float16
+    if isinstance(root, KerasBlock) and not file.compiled_with:
+        return _fit_of_live_model(root, code)  # its class may compile it
     return fit
 
 
@@ -100,7 +115,6 @@ def _finish(
     )
     model.warnings += weights.notes
     model.in_training_mode = trace.is_training
-    model.added_losses = trace.added_losses
     if stored:
         model.weights_from = stored.path
         if stored.why_absent:
@@ -135,20 +149,65 @@ def _make_root(
     return root
 
 
-def _trace_file(make_root: Callable[[], Block], options: KerasOptions) -> Trace:
-    given = options.given
-    try:
-        with empty_variables.without_allocating():
-            return tracing.trace(
-                make_root, given, options.asked.train, unallocated=True
-            )
-    except UserError:
-        if not options.code.names:
-            raise
-    # The user's code may read a large weight while it builds a layer.
-    return tracing.trace(
-        make_root, given, options.asked.train, unallocated=False
+def _is_for_whole_step(trace: Trace, asked: ParsedRequest) -> bool:
+    """A step on only a part of the model is built on its graph instead, which
+    also says what is wrong with a model that has nothing to train."""
+    if not asked.train or asked.outputs:
+        return False
+    inner = {
+        op.name
+        for op in trace.function.graph.get_operations()
+        if op.type != "Placeholder"
+    }
+    inner.update(
+        block.spec.name
+        for block in assembly.listed_blocks(trace.root)
+        if block.spec.kind != "InputLayer"
     )
+    if not inner.isdisjoint(map(node_of, [*asked.shapes, *asked.values])):
+        return False
+    is_trainable = bool(trained_weights(trace.root))
+    return is_trainable or trainees.has_own_step(trace.root)
+
+
+def _traced(
+    make_root: Callable[[], Block],
+    options: KerasOptions,
+    fit_of: Callable[[Any], FitSettings],
+    finish: Callable[[Trace], GraphModel],
+    unallocated: bool,
+) -> GraphModel:
+    """A forward pass or, for training, the model's whole step."""
+    asked = options.asked
+    given = options.given
+    root = make_root()
+    roots = itertools.chain([root], iter(make_root, None))
+    trace = functools.partial(
+        tracing.trace, lambda: next(roots), given, asked.train, unallocated
+    )
+    forward = None
+    if asked.train and not asked.outputs and trainees.has_own_step(root):
+        # Such a model need have no call(), and a failed one must leave no mark.
+        with (
+            contextlib.suppress(UserError),
+            restoring.all_restored(
+                cast(KerasBlock, root).layer, only_on_error=True
+            ),
+        ):
+            forward = trace()
+    else:
+        forward = trace()
+    root = forward.root if forward else root
+    calls = [forward.specs] if forward else inputs.calls_to_try(root, given)
+    fit = fit_of(root)
+    if forward and not _is_for_whole_step(forward, asked):
+        model = finish(forward)
+    else:
+        model = step.traced(
+            root, forward, calls, fit, asked, unallocated, finish
+        )
+    model.fit = fit
+    return model
 
 
 def _check_backend() -> None:
@@ -171,16 +230,19 @@ def from_file(path: str, kind: FileKind, options: KerasOptions) -> GraphModel:
     else:
         weights = weight_sources.of_file(path, kind)
     make_root = functools.partial(_make_root, file, options, weights)
-    trace = _trace_file(make_root, options)
-    model = _finish(trace, weights, file.reader, is_live=False)
+    fit_of = functools.partial(_fit_of_file, file, weights, code=options.code)
+    finish = functools.partial(
+        _finish, weights=weights, reader=file.reader, is_live=False
+    )
+    try:
+        with empty_variables.without_allocating():
+            model = _traced(make_root, options, fit_of, finish, True)
+    except UserError:
+        if not options.code.names:
+            raise
+        # The user's code may read a large weight while it builds a layer.
+        model = _traced(make_root, options, fit_of, finish, False)
     model.path = path
-    if options.asked.train:
-        model.fit = _fit_of_file(file, trace.root, options.code)
-        if any(block.spec.type == "AddLoss" for block in trace.root.walk()):
-            model.warnings.append(
-                "The step is partial: the loss from the model's add_loss() is "
-                "left out, with the layers that only it needs."
-            )
     if model.weights_from == path:
         model.weights_from = ""
     return model
@@ -195,15 +257,12 @@ def from_live_model(keras_model: Any, options: KerasOptions) -> GraphModel:
             )
         )
     weights = weight_sources.given(options.weights)
-    given = options.given
-    trace = tracing.trace(
+    return _traced(
         lambda: keras_blocks.of_layer(keras_model),
-        given,
-        options.asked.train,
+        options,
+        functools.partial(_fit_of_live_model, code=options.code),
+        functools.partial(
+            _finish, weights=weights, reader=ConfigReader({}, ""), is_live=True
+        ),
         unallocated=False,
     )
-    model = _finish(trace, weights, ConfigReader({}, ""), is_live=True)
-    model.fit = _fit_of_live_model(
-        keras_blocks.of_layer(keras_model), options.code
-    )
-    return model

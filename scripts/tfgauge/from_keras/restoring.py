@@ -1,13 +1,15 @@
-"""Take the tensors of a trace out of the user's objects again.
+"""Leave the user's objects as they were before a trace."""
 
-A model may keep a tensor in an attribute, as a cache or for a look later. One
-from a trace has no value, and the model's next real call would fail on it.
-"""
-
+import collections
 import contextlib
 import inspect
+import itertools
 from collections.abc import Iterator
 from typing import Any
+
+# After a forward pass, the model stays built, as after any first call. But it
+# may keep a tensor in an attribute, as a cache or for a look later. One from a
+# trace has no value, and the model's next real call would fail on it.
 
 _PLAIN = (type(None), int, float, str)
 
@@ -100,3 +102,83 @@ def attributes_restored(root: Any) -> Iterator[None]:
                 _restore_dictionary(place, before)
             elif _is_of_a_trace(place) and not _is_of_a_trace(before):
                 place[:] = before
+
+
+# A training step also builds optimizers, losses and metrics, and the model may
+# have to be compiled for it. All of that is undone.
+
+
+def _is_stateful(thing: Any) -> bool:
+    """A layer, an optimizer, a metric, or what Keras tracks their parts in."""
+    classes = type(thing).__mro__
+    packages = {each.__module__.partition(".")[0] for each in classes}
+    is_of_keras = not packages.isdisjoint(["keras", "tf_keras"])
+    is_variable = hasattr(type(thing), "assign_add") and not is_optimizer(thing)
+    return (is_of_keras and not is_variable) or _has_layers_or_state(thing)
+
+
+def is_optimizer(thing: Any) -> bool:
+    return hasattr(type(thing), "apply_gradients")
+
+
+def reached_from(*roots: Any) -> list[Any]:
+    """The containers and Keras's objects, at any depth."""
+
+    def inside(thing: Any) -> list[Any]:
+        held = _held_by(thing)
+        if isinstance(thing, dict | list):  # a wrapper has the real one
+            held += getattr(thing, "__dict__", {}).values()
+        return [
+            each
+            for each in held
+            if isinstance(each, dict | list | set | tuple) or _is_stateful(each)
+        ]
+
+    found = {id(root): root for root in roots}
+    waiting = list(roots)
+    while waiting:
+        for held in inside(waiting.pop()):
+            if id(held) not in found:
+                found[id(held)] = held
+                waiting.append(held)
+    return list(found.values())
+
+
+def _kind_of(thing: Any) -> Any:
+    """The built-in container that it is, if any. That class's methods are used,
+    since Keras tracks what passes through those of its own."""
+    kinds = collections.OrderedDict, dict, list, set
+    return next((kind for kind in kinds if issubclass(type(thing), kind)), None)
+
+
+def _contents(container: Any) -> list[Any]:
+    kind = _kind_of(container)
+    if issubclass(kind, dict):
+        return list(itertools.chain(*kind.items(container)))
+    return list(kind.__iter__(container))
+
+
+def _put_back(container: Any, contents: list[Any]) -> None:
+    if list(map(id, _contents(container))) == list(map(id, contents)):
+        return
+    kind = _kind_of(container)
+    kind.clear(container)
+    if issubclass(kind, dict):
+        kind.update(container, zip(contents[::2], contents[1::2], strict=True))
+    else:
+        (list.extend if kind is list else set.update)(container, contents)
+
+
+@contextlib.contextmanager
+def all_restored(*roots: Any, only_on_error: bool = False) -> Iterator[None]:
+    """All that is reached from the roots."""
+    things = reached_from(*roots)
+    things += [getattr(each, "__dict__", None) for each in things]
+    before = [(each, _contents(each)) for each in things if _kind_of(each)]
+    try:
+        yield
+        if only_on_error:
+            before.clear()
+    finally:
+        for container, contents in before:
+            _put_back(container, contents)

@@ -38,7 +38,12 @@ class Trace:
     function: Any  # a concrete function
     calls: RecordedCall
     is_training: bool
-    added_losses: list[str]  # the tensors of regularizers and of add_loss()
+    specs: Call  # that it was called with
+    # Of a forward pass.
+    outputs: Any = None  # nested as the model returns them
+    has_added_losses: bool = False  # of regularizers and of add_loss()
+    # Of a training step: its optimizers' variables.
+    variables: list[Any] = dataclasses.field(default_factory=list)
 
 
 def _base_classes(root: Block) -> list[type]:
@@ -65,6 +70,20 @@ def output_names(root: Block) -> list[str]:
     return []
 
 
+def keyed_outputs(root: Block, outputs: Any) -> dict[str, Any]:
+    """In the order of tf.nest.flatten, and by the names that reports use."""
+    import tensorflow as tf
+
+    flat = tf.nest.flatten(outputs)
+    keys = [f"output_{number}" for number in range(len(flat))]
+    names = output_names(root)
+    if isinstance(outputs, dict) and len(outputs) == len(flat):
+        keys = [str(key) for key in sorted(outputs)]
+    elif isinstance(outputs, list | tuple) and len(set(names)) == len(flat):
+        keys = names
+    return dict(zip(keys, flat, strict=False))
+
+
 def _named_outputs(root: Block, outputs: Any) -> Any:
     names = output_names(root)
     if isinstance(outputs, list | tuple) and len(set(names)) == len(outputs):
@@ -72,35 +91,30 @@ def _named_outputs(root: Block, outputs: Any) -> Any:
     return outputs
 
 
-def _keras_layers(root: Block) -> list[Any]:
+def keras_layers(root: Block) -> list[Any]:
     blocks = [block for block in root.walk() if isinstance(block, KerasBlock)]
-    return [
-        block.layer for block in blocks if hasattr(type(block.layer), "losses")
-    ]
+    layers = {id(block.layer): block.layer for block in blocks}
+    return [each for each in layers.values() if hasattr(type(each), "losses")]
 
 
-def _added_losses(root: Block, graph: Any) -> list[str]:
-    import tensorflow as tf
-
-    with tf.name_scope("added_losses"):
-        losses = [
-            loss for layer in _keras_layers(root) for loss in layer.losses
-        ]
-        return [
-            tf.identity(loss).name
-            for loss in losses
-            if getattr(loss, "graph", None) is graph
-        ]
+def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """AutoGraph is to skip our code, and yet be on for the user's layers."""
+    vars(function)["autograph_info__"] = None
+    return function
 
 
-def _trace_once(
-    root: Block, specs: Call, training: bool, unallocated: bool
-) -> Trace:
+def record(
+    root: Block,
+    specs: Call,
+    unallocated: bool,
+    work: Callable[[Call, Recorder], Any],
+) -> tuple[Any, RecordedCall]:
+    """The concrete function of `work`, and the calls of layers in it."""
     import tensorflow as tf
 
     recorders = []
-    added_losses: list[str] = []
 
+    @without_autograph
     def call(args: list[Any], kwargs: dict[str, Any]) -> Any:
         recorder = Recorder(tf.compat.v1.get_default_graph())
         recorders.append(recorder)
@@ -111,24 +125,42 @@ def _trace_once(
             for base_class in _base_classes(root):
                 stack.enter_context(recorder.watching(base_class))
             stack.enter_context(
-                keras_private.keeping_losses(list(_keras_layers(root)))
+                keras_private.keeping_losses(keras_layers(root))
             )
-            context = Context(recorder, training)
-            outputs = recorder.call(
-                root, lambda: root.call(Call(args, kwargs), context)
-            )
-            if training:
-                added_losses[:] = _added_losses(root, recorder.graph)
-        return _named_outputs(root, outputs)
+            return work(Call(args, kwargs), recorder)
 
-    # AutoGraph is to skip this code, and yet be on for the user's layers.
-    vars(call)["autograph_info__"] = None
     function = tf.function(call).get_concrete_function(specs.args, specs.kwargs)
     # A cast to string shows a wrong guess of a dtype, but fails only when run.
     for op in function.graph.get_operations():
         if op.type == "Cast" and op.outputs[0].dtype == tf.string:
             raise TypeError("it takes strings")
-    return Trace(root, function, recorders[-1].top, training, added_losses)
+    return function, recorders[-1].top
+
+
+def _trace_once(
+    root: Block, specs: Call, training: bool, unallocated: bool
+) -> Trace:
+    outputs: Any = None
+    added_losses: list[Any] = []
+
+    def forward_pass(call: Call, recorder: Recorder) -> Any:
+        nonlocal outputs, added_losses
+        context = Context(recorder, training)
+        outputs = recorder.call(root, lambda: root.call(call, context))
+        if training:
+            added_losses = losses_added(root, context)
+        return _named_outputs(root, outputs)
+
+    function, calls = record(root, specs, unallocated, forward_pass)
+    return Trace(
+        root, function, calls, training, specs, outputs, bool(added_losses)
+    )
+
+
+def losses_added(root: Block, context: Context) -> list[Any]:
+    """By the call that has just been made."""
+    of_layers = [loss for layer in keras_layers(root) for loss in layer.losses]
+    return of_layers + context.added_losses
 
 
 def guessed_stand_ins(root: Block) -> list[StandIn]:

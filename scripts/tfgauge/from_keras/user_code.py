@@ -23,6 +23,19 @@ def is_keras_module(module: str) -> bool:
     return bool(_KERAS_MODULE.fullmatch(module))
 
 
+# The methods by which a model has a training step of its own.
+STEP_METHODS = ("train_step", "compute_loss", "compute_metrics")
+
+
+def overrides(a_class: Any, *methods: str) -> bool:
+    """Has the class one of these that is not Keras's?"""
+    for ancestor in getattr(a_class, "__mro__", ()):
+        is_users = not is_keras_module(ancestor.__module__)
+        if is_users and not vars(ancestor).keys().isdisjoint(methods):
+            return True
+    return False
+
+
 @dataclasses.dataclass
 class UserCode:
     names: dict[str, Any] = field(default_factory=dict)  # all that it defines

@@ -170,7 +170,8 @@ class GraphBackend(Backend):
     def _plan_on(self, model: GraphModel, asked: ParsedRequest) -> SessionJob:
         key = self.choose_signature(asked)
         signature = model.signatures[key] if key else Signature({}, {})
-        if model.training_signature and asked.train and not asked.signature:
+        is_another = asked.signature and not model.keras_step
+        if model.training_signature and asked.train and not is_another:
             signature = model.training_signature
         flat = endpoints.flatten(model, asked, signature)
         chosen = outputs.choose(model, asked, key, signature, flat)

@@ -49,10 +49,12 @@ class FitSettings:
 
     loss: Any = None
     loss_weights: Any = None
+    metrics: Any = None  # only as stored
     optimizer: Any = None
+    is_mixed_float16: bool = False  # so compile() would add loss scaling
+    scales_loss: bool = False  # though the stored optimizer does not say so
     output_names: list[str] = field(default_factory=list)  # in order
     package: str = "keras"  # or tf_keras
-    own_method: str = ""  # a training method that its class overrides
     # Gives a class or a function of the user's by its name, or None.
     find_own: Callable[[str], Any] = _nothing
 
@@ -60,9 +62,20 @@ class FitSettings:
         """From a file's compile_config or training_config."""
         self.loss = config.get("loss")
         self.loss_weights = config.get("loss_weights")
+        self.metrics = config.get("metrics") or config.get("weighted_metrics")
         self.optimizer = config.get("optimizer")
         if not self.optimizer:
             self.optimizer = config.get("optimizer_config")
+
+
+@dataclasses.dataclass
+class KerasStep:
+    """What is known of a graph that is the trace of a Keras train_step()."""
+
+    setup: TrainingSetup
+    left_out: list[LeftOutLayer]  # a loss, a metric or an optimizer
+    layer_nodes: set[str]  # that calls of layers made
+    untrained: str  # a sentence, if some weights get no gradient
 
 
 @dataclasses.dataclass
@@ -97,7 +110,7 @@ class GraphModel:
     fit: FitSettings = field(default_factory=FitSettings)
     in_training_mode: bool = False
     training_signature: Signature | None = None  # the usual one, in that mode
-    added_losses: list[str] = field(default_factory=list)  # the layers' tensors
+    keras_step: KerasStep | None = None  # then that signature is the step
     handles: dict[str, Any] = field(default_factory=dict)  # of traced variables
 
     layers: list[Layer] = field(default_factory=list)
@@ -117,6 +130,7 @@ class Step:
 
     setup: TrainingSetup
     forward: GraphJob | None = None  # the job that it was built on, if it was
+    left_out: list[LeftOutLayer] = field(default_factory=list)
     loss_nodes: set[str] = field(default_factory=set)
     state: set[str] = field(default_factory=set)  # the optimizer's variables
     forward_nodes: set[str] = field(default_factory=set)  # before any rewrite
@@ -180,7 +194,7 @@ class GraphJob(Job):
 
     @property
     def stand_ins(self) -> list[LeftOutLayer]:
-        return [
+        layers = [
             LeftOutLayer(
                 layer.name,
                 layer.type,
@@ -190,6 +204,7 @@ class GraphJob(Job):
             )
             for layer in self.left_out_layers
         ]
+        return layers + (self.step.left_out if self.step else [])
 
     @property
     def training(self) -> TrainingSetup | None:

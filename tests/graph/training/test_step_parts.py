@@ -186,23 +186,13 @@ def test_the_loss_of_one_output_is_not_taken_for_another():
 
 
 @pytest.mark.skipif(KERAS_3, reason="only Keras 2 saves a loss as a layer")
-def test_a_file_s_added_loss_is_said_to_be_left_out():
+def test_a_file_s_added_loss_is_part_of_the_step():
     x = keras.Input((4,))
     y = kl.Dense(2)(x)
     model = keras.Model(x, y)
-    model.add_loss(tf.reduce_sum(y))
-    model.save("model.h5")
-    assert "add_loss" not in run("model_prof", "model.h5").err
-    assert "add_loss" in run("model_prof", "model.h5", "--train").err
-
-
-def test_an_own_train_step_is_not_followed_and_says_so():
-    class Adversary(keras.Sequential):
-        def train_step(self, data):
-            raise NotImplementedError
-
-    step = profile_model(Adversary([kl.Dense(2)]), (1, 3), train=True)
-    assert "own train_step(), which is not followed" in step.warnings[0]
+    model.add_loss(tf.reduce_sum(kl.Dense(3)(y)))
+    step = profile_model(saved(model, "model.h5"), train=True)
+    assert step.macs == 2 * 4 * 2 + 3 * 2 * 3
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,14 @@ class Recorder:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
         self.top = RecordedCall(None)
+        self.is_paused = False
         self._under_way = [self.top]
         self._unrolled_steps = 0
         self._refusal: UserError | None = None
+
+    @property
+    def is_in_a_layer(self) -> bool:
+        return len(self._under_way) > 1
 
     def _is_in_scratch_graph(self) -> bool:
         """Do new ops go elsewhere than to the traced graph or its functions?"""
@@ -73,7 +78,8 @@ class Recorder:
         """Return what `function` does, which is to call this layer."""
         import tensorflow as tf
 
-        if self._under_way[-1].layer is layer or self._is_in_scratch_graph():
+        is_noted = self._under_way[-1].layer is layer
+        if is_noted or self.is_paused or self._is_in_scratch_graph():
             return function()
         recorded = RecordedCall(layer)
         first = self.graph.num_operations()
@@ -141,6 +147,8 @@ class Context:
 
     recorder: Recorder
     training: bool = False
+    # Keras 2 stores what a model's add_loss() was given as a layer.
+    added_losses: list[Any] = field(default_factory=list)
 
 
 def is_keras_3() -> bool:
@@ -192,6 +200,12 @@ class Block:
         yield self
         for block in self.inner_blocks():
             yield from block.walk()
+
+
+def trained_weights(root: Block) -> list[Any]:
+    """Those that a step of the whole model trains, each once."""
+    weights = root.trainable_weights() if root.spec.trainable else []
+    return list({id(weight): weight for weight in weights}.values())
 
 
 def scope_name(name: str) -> str:

@@ -31,7 +31,7 @@ from tfgauge.from_keras.layers.blocks import (
     is_keras_3,
 )
 from tfgauge.from_keras.layers.keras_blocks import KerasBlock, NetworkBlock
-from tfgauge.from_keras.user_code import UserCode
+from tfgauge.from_keras.user_code import STEP_METHODS, UserCode
 from tfgauge.readers.keras.configs import ConfigReader
 from tfgauge.readers.keras.network import (
     LayerSpec,
@@ -143,6 +143,7 @@ def load_lambda(stored: Any, code: UserCode) -> Callable[..., Any]:
 
 # Keras's own classes that load or run something that the file names.
 _RUNS_CODE = re.compile(r"Lambda|TFSMLayer|TorchModuleWrapper|(Jax|Flax)Layer")
+_MODELS = ("Functional", "Model", "Sequential", "Network", "Container")
 _DO_NOTHING = ("InputLayer", "AddLoss", "AddMetric")
 # In inference these hand their input on. Not every Keras has all of them.
 _ONLY_TRAINS = re.compile(
@@ -228,13 +229,15 @@ class Builder:
             self._omissions.append(f"its activation is left out: {reason}")
             return self._activation("linear", era)
 
-    def _regularizers(self, layer_class: Any, spec: LayerSpec) -> Settings:
+    def _for_training(self, layer_class: Any, spec: LayerSpec) -> Settings:
         made = {}
-        stored = settings.stored_regularizers(layer_class, spec)
+        stored = settings.regularizers_and_constraints(layer_class, spec)
         for key, entry in stored.items():
             try:
                 if holds_code(entry):
                     made[key] = self._function(entry, True, spec.era)
+                elif key.endswith("constraint"):
+                    made[key] = settings.make_constraint(entry, self.code)
                 else:
                     made[key] = settings.make_regularizer(entry, self.code)
             except Unreadable as reason:
@@ -285,7 +288,7 @@ class Builder:
             elif is_entry(value):  # such as how to split a text
                 arguments[key] = self._function(value, False, spec.era)
         if self.training:
-            arguments |= self._regularizers(layer_class, spec)
+            arguments |= self._for_training(layer_class, spec)
         known = activations.own_functions() | self.code.custom_objects()
         try:
             with keras.utils.custom_object_scope(known):
@@ -353,7 +356,8 @@ class Builder:
         return KerasBlock(spec, layer)
 
     def _of_keras(self, spec: LayerSpec) -> Block | None:
-        is_idle = not self.training and _ONLY_TRAINS.fullmatch(spec.kind)
+        may_train = self.training or self.reader.may_pin_training
+        is_idle = not may_train and _ONLY_TRAINS.fullmatch(spec.kind)
         if is_idle or spec.kind in _DO_NOTHING:
             return Block(spec)
         if spec.kind == "Lambda":
@@ -380,9 +384,27 @@ class Builder:
                 block.output_count = max(block.output_count, ref.output + 1)
         return NetworkBlock(spec, network, members)
 
+    def _model(self, spec: LayerSpec, network: Network) -> Block:
+        """A subclass stores its layers as Keras's own models do, and may yet
+        call them in its own way."""
+        if spec.type in _MODELS or user_code.is_keras_module(spec.module):
+            return self._network(spec, network)
+        users_class = self.code.find(spec.registered_name)
+        left_out = f"the class {spec.type} is not in the file"
+        try:
+            if user_code.overrides(users_class, "call", *STEP_METHODS):
+                return KerasBlock(spec, self._users_layer(users_class, spec))
+        except Unreadable as reason:
+            left_out = str(reason)
+        else:
+            left_out = "" if users_class else left_out
+        block = self._network(spec, network)
+        block.left_out = left_out
+        return block
+
     def _make(self, spec: LayerSpec) -> Block:
         if spec.network:
-            return self._network(spec, spec.network)
+            return self._model(spec, spec.network)
         users_class = self.code.find(spec.registered_name)
         is_surely_keras = user_code.is_keras_module(spec.module)
         if inspect.isclass(users_class) and not is_surely_keras:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -106,10 +107,8 @@ class KerasBlock(Block):
             for key, value in call.kwargs.items()
             if key in taken or not (value is None or key.endswith("mask"))
         }
-        # Keras 3 stores `training` whether it was passed or not, and overrides
-        # it. Before that, a stored True kept dropout on for good.
-        is_pinned = self.spec.era < 3 and kwargs.get("training") is not None
-        if not is_pinned:
+        default = taken["training"].default if "training" in taken else None
+        if not self.spec.is_pinned(kwargs.get("training"), default):
             kwargs["training"] = context.training
         return kwargs
 
@@ -236,13 +235,13 @@ class LayerFailed(Exception):
         self.shapes = shapes
 
 
-def _steps_in_order(name: str, network: Network) -> list[_Step]:
-    """The calls that the outputs need, each after those that feed it."""
+def _steps_in_order(name: str, network: Network, ends: Any) -> list[_Step]:
+    """The calls that these Refs need, each after those that feed it."""
     specs = {spec.name: spec for spec in network.layers}
     # A dict serves as a set that keeps its order.
     done = dict.fromkeys((ref.layer, 0) for ref in refs_in(network.inputs))
     under_way = set()
-    todo = [(ref.layer, ref.call) for ref in refs_in(network.outputs)][::-1]
+    todo = [(ref.layer, ref.call) for ref in refs_in(ends)][::-1]
     while todo:
         step = todo[-1]
         layer, number = step
@@ -270,7 +269,11 @@ class NetworkBlock(Block):
         super().__init__(spec)
         self.network = network
         self.blocks = blocks  # by name, in the config's order
-        self.steps = _steps_in_order(spec.name, network)
+        self.steps = _steps_in_order(spec.name, network, network.outputs)
+        losses = [Ref(s.name) for s in network.layers if s.kind == "AddLoss"]
+        self.steps_with_losses = _steps_in_order(
+            spec.name, network, [network.outputs, losses]
+        )
         # Models that each call the next one twice make few entries many calls.
         self.call_count = sum(blocks[name].call_count for name, _ in self.steps)
         if self.call_count > MOST_CALLS:
@@ -284,6 +287,14 @@ class NetworkBlock(Block):
 
     def members(self) -> list[Block]:
         return self.inner_blocks()
+
+    def trainable_weights(self) -> list[Any]:
+        """In Keras 3, a frozen model's unfrozen layers train when it is part of
+        another. In Keras 2 they do not."""
+        if self.spec.era < 3:
+            return super().trainable_weights()
+        blocks = self.inner_blocks()
+        return [w for block in blocks for w in block.trainable_weights()]
 
     def _take_inputs(self, call: Call) -> dict[_Step, list[Any]]:
         import tensorflow as tf
@@ -322,19 +333,22 @@ class NetworkBlock(Block):
 
         specs = {spec.name: spec for spec in self.network.layers}
         made = self._take_inputs(call)
-        if self.spec.era < 3 and call.kwargs.get("training") is not None:
-            context = Context(context.recorder, call.kwargs["training"])
+        steps = self.steps_with_losses if context.training else self.steps
+        if self.spec.is_pinned(mode := call.kwargs.get("training")):
+            context = dataclasses.replace(context, training=bool(mode))
 
         def tensor_of(ref: Ref) -> Any:
             return made[ref.layer, ref.call][ref.output]
 
         with tf.name_scope(scope_name(self.spec.name)):
-            for name, number in self.steps:
+            for name, number in steps:
                 block = self.blocks[name]
                 block.call_number = number
                 arguments = replace_refs(specs[name].calls[number], tensor_of)
                 result = self._call_layer(block, arguments, context)
                 made[name, number] = tf.nest.flatten(result)
+                if block.spec.kind == "AddLoss":
+                    context.added_losses.append(result)
         outputs = replace_refs(self.network.outputs, tensor_of)
         is_list_of_one = isinstance(outputs, list) and len(outputs) == 1
         return outputs[0] if is_list_of_one else outputs

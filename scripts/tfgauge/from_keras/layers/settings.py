@@ -179,17 +179,19 @@ def for_class(layer_class: Any, spec: LayerSpec) -> Settings:
     return settings
 
 
-def stored_regularizers(layer_class: Any, spec: LayerSpec) -> Settings:
-    """The layer's regularizers, which only a training step needs."""
+def regularizers_and_constraints(layer_class: Any, spec: LayerSpec) -> Settings:
+    """Those of the layer, which only a training step needs."""
     taken = _parameters(layer_class.__mro__)
     return {
         key: stored
         for key, stored in spec.settings.items()
-        if stored and key.endswith("regularizer") and key in taken
+        if stored
+        and key.endswith(("regularizer", "constraint"))
+        and key in taken
     }
 
 
-# A layer's regularizer, from its entry in a file.
+# A layer's regularizer or constraint, from its entry in a file.
 
 
 def _name_and_config(stored: Any) -> tuple[str, Settings]:
@@ -204,18 +206,35 @@ def _name_and_config(stored: Any) -> tuple[str, Settings]:
     return str(stored["config"]), {}
 
 
+def _users_own(name: str, config: Settings, code: UserCode) -> Any:
+    found = code.find(name)
+    if not inspect.isclass(found):
+        return found
+    with user_code.running(f"Making {name}"):
+        if hasattr(found, "from_config"):
+            return found.from_config(config)
+        return found(**config)
+
+
+def make_constraint(stored: Any, code: UserCode) -> Any:
+    import keras
+
+    name, config = _name_and_config(stored)
+    if (users_own := _users_own(name, config, code)) is not None:
+        return users_own
+    if name not in ("MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm"):
+        raise Unreadable(f"{name} is not in the file")
+    found = getattr(keras.constraints, name)
+    taken = inspect.signature(found).parameters
+    return found(**{key: config[key] for key in config if key in taken})
+
+
 def make_regularizer(stored: Any, code: UserCode) -> Any:
     """One of the user's or of Keras's; None if its factors are all zero."""
     import keras
 
     name, config = _name_and_config(stored)
-    users_own = code.find(name)
-    if inspect.isclass(users_own):
-        with user_code.running(f"Making the regularizer {name}"):
-            if hasattr(users_own, "from_config"):
-                return users_own.from_config(config)
-            return users_own(**config)
-    if users_own is not None:
+    if (users_own := _users_own(name, config, code)) is not None:
         return users_own
     if name == "OrthogonalRegularizer":
         return keras.regularizers.OrthogonalRegularizer(**config)

@@ -346,6 +346,13 @@ def _add_stand_ins(table: Table, job: GraphJob) -> None:
         )
         table.stand_ins[name] = layer.name
         table.lacks_params |= layer.lacks_weights
+    for part in job.step.left_out if job.step else []:
+        name = part.name
+        while name in table.records:
+            name += "_"
+        table.records[name] = Record(
+            name, part.type, [], runs=1, uncounted=part.reason
+        )
 
 
 def _add_what_views_show(table: Table, model: GraphModel) -> None:

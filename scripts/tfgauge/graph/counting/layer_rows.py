@@ -45,7 +45,7 @@ class _Owners:
             name = name.rpartition("/")[0]
         return self.top
 
-    def _by_scopes(self, name: str) -> Layer | None:
+    def by_scopes(self, name: str) -> Layer | None:
         """A subclassed model may call a layer in its own loop or function."""
         for scope in name.split("/")[:-1]:
             for own_name in scope, without_number(scope):
@@ -59,7 +59,7 @@ class _Owners:
             return self.of_node[name]
         caller, *_ = self.job.call_paths.get(name) or [name]
         layer = self._by_prefix(caller)
-        inner = self._by_scopes(name) if layer.is_model else None
+        inner = self.by_scopes(name) if layer.is_model else None
         return inner or layer
 
 
@@ -228,7 +228,12 @@ def _of_step(
 ) -> ByLayer:
     """The forward pass has the layers. Each other op goes to the layer of the
     op that it works for."""
-    loss = dict.fromkeys(step.loss_nodes, _free_name("loss", job))
+    of_loss = step.loss_nodes
+    if job.model.layers:  # a step may call them in a loop or a branch
+        owners = _Owners(job)
+        inlined = of_loss & job.call_paths.keys()
+        of_loss = of_loss - {n for n in inlined if owners.by_scopes(n)}
+    loss = dict.fromkeys(of_loss, _free_name("loss", job))
     records = {
         name: record
         for name, record in table.records.items()

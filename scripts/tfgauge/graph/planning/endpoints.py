@@ -235,7 +235,6 @@ def flatten(
         roots = [
             *signature.outputs.values(),
             *signature.inputs.values(),
-            *model.added_losses,
             *(signature.aliases[n] for n in named if n in signature.aliases),
             *(tensor for tensor in named if node_of(tensor) in nodes),
             *table_init.possible_roots(nodes, model.init_ops),

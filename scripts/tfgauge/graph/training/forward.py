@@ -110,19 +110,12 @@ def of_job(job: GraphJob) -> ForwardPass:
     for feed in job.feeds:
         nodes[feed.node] = _placeholder(feed)
     outputs = _outputs(job, flat)
-    nodes = walk.prune(nodes, [*outputs.values(), *added_losses(job, flat)])
+    nodes = walk.prune(nodes, outputs.values())
     _refuse_what_has_no_gradient(nodes, job)
     graph = graph_of(nodes.values(), model.graph)
     forward = ForwardPass(nodes, outputs, flat, graph, lost_gradients=[])
     _drop_custom_gradients(forward, is_live=bool(model.handles))
     return forward
-
-
-def added_losses(job: GraphJob, flat: FlatGraph) -> list[str]:
-    """The layers' own losses, if the step is of the whole model."""
-    if not job.is_whole:
-        return []
-    return [flat.moved.get(t, t) for t in job.model.added_losses]
 
 
 def _load_functions(graph: GraphDef) -> dict[str, Any]:

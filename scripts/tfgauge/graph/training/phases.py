@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from tfgauge.core.formulas import op_lists
 from tfgauge.core.table import BACKWARD, UPDATE
@@ -12,7 +12,6 @@ from tfgauge.graph.counting import params
 from tfgauge.graph.job import GraphJob, Step
 from tfgauge.graph.planning import outputs
 from tfgauge.graph.planning.stages import Flow, Stages
-from tfgauge.graph.training.tracing import Scopes
 from tfgauge.readers.protos import control_flow, op_types, walk
 from tfgauge.readers.protos.nodes import (
     Node,
@@ -23,10 +22,21 @@ from tfgauge.readers.protos.nodes import (
 )
 from tfgauge.readers.protos.walk import reach
 
-# TensorFlow puts the gradient of an op NAME in the scope gradients/NAME_grad.
-_GRADIENT_SCOPE = re.compile(r"(?:^|/)gradients_*\d*/")
-_TAPE = "gradient_tape"  # a GradientTape puts this before it
+# The name scopes that are put around the parts of a step while it is traced.
+LOSS_SCOPE = "step.loss"
+BACKWARD_SCOPE = "step.gradients"
+UPDATE_SCOPE = "step.update"
+_OF_OPTIMIZER = re.compile(r"(?:^|/)step\.update(?:_\d+)*/")
+
+# tf.gradients puts the gradient of an op NAME in the scope gradients/NAME_grad,
+# and a GradientTape puts it in gradient_tape/ and then the scope of that op.
+_GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:step\.)?gradients_*\d*/")
 _GRADIENT_END = re.compile(r"_grad(?:_\d+)?(?=/|$)")
+_TAPE = "gradient_tape"
+
+
+def is_of_optimizer(name: str) -> bool:
+    return bool(_OF_OPTIMIZER.search(name))
 
 
 def _sources(node: Node) -> list[str]:
@@ -37,13 +47,16 @@ def _sources(node: Node) -> list[str]:
 
 
 def _forward_scopes(names: Iterable[str]) -> dict[str, str]:
-    """A forward op for each name and each scope: a loop is only a scope."""
-    names = list(names)
+    """A forward op for each name and each scope: a loop is only a scope. An op
+    that is directly in a scope comes before those that are deeper."""
     found = {name: name for name in names}
-    for name in names:
-        scope = name
-        while (scope := scope.rpartition("/")[0]) and scope not in found:
-            found[scope] = name
+    scopes = dict(found)
+    while scopes:
+        outer: dict[str, str] = {}
+        for scope, name in scopes.items():
+            outer.setdefault(scope.rpartition("/")[0], name)
+        scopes = {s: name for s, name in outer.items() if s and s not in found}
+        found |= scopes
     return found
 
 
@@ -71,6 +84,15 @@ def _named_origin(name: str, forward: dict[str, str]) -> str | None:
     return None
 
 
+def _taped_origin(name: str, forward: dict[str, str]) -> str | None:
+    _, is_taped, scope = name.rpartition(f"{_TAPE}/")
+    while is_taped and scope:
+        if scope in forward:
+            return forward[scope]
+        scope = scope.rpartition("/")[0]
+    return None
+
+
 def _origins_of_gradients(step: Step, nodes: Nodes) -> None:
     """An op that is named after none, such as the sum of two gradients, goes
     with the ops that take its result, or else with those before it."""
@@ -82,8 +104,9 @@ def _origins_of_gradients(step: Step, nodes: Nodes) -> None:
     ]
     origins = step.origins
     for node in order:
-        if origin := _named_origin(node.name, forward):
-            origins[node.name] = origin
+        origin = _named_origin(node.name, forward)
+        if origin := origin or _taped_origin(node.name, forward):
+            origins.setdefault(node.name, origin)
     for node in reversed(order):
         for source in map(node_of, data_inputs(node)):
             if node.name in origins and step.phase_of(source) == BACKWARD:
@@ -121,28 +144,55 @@ def _finish(step: Step, nodes: Nodes) -> None:
     _origins_of_updates(step, nodes)
 
 
-# In a step that was built here.
+# In a step that was traced here.
 
 
-def _no_ops_before(nodes: Nodes, name: str) -> list[str]:
-    return [each for each in _sources(nodes[name]) if nodes[each].op == "NoOp"]
+def _updates_in(
+    step: Step, nodes: Nodes, weights: Container[str], of_layers: Container[str]
+) -> set[str]:
+    """What an optimizer does, a weight that the step itself writes, and all the
+    work that serves only those, such as clipping."""
+    roots = set(filter(is_of_optimizer, nodes))
+    for variable, writes in walk.variable_writes(nodes).items():
+        if variable in weights:
+            roots.update(op.name for op in writes if op.name not in of_layers)
+
+    def operands(name: str) -> list[str]:
+        return [node_of(tensor) for tensor in data_inputs(nodes[name])]
+
+    of_passes = [
+        name for name in nodes if name in step.phases or name in of_layers
+    ]
+    before = reach(of_passes, operands)
+
+    def of_update_alone(name: str) -> list[str]:
+        return [
+            source
+            for source in operands(name)
+            if source not in before and source not in weights
+        ]
+
+    return reach(roots - set(step.phases), of_update_alone)
 
 
-def by_scopes(step: Step, nodes: Nodes, scopes: Scopes, result: str) -> None:
+def by_scopes(
+    step: Step, nodes: Nodes, weights: Container[str], of_layers: Container[str]
+) -> None:
+    """`of_layers` has the nodes that the model made, and not its step. The loss
+    is all that is left."""
     for name in nodes:
-        scope = name.partition("/")[0]
-        is_recomputed = name.startswith(f"{_TAPE}/{scopes.backward}/")
-        if scope == scopes.backward or is_recomputed:
+        is_gradient = _GRADIENT_SCOPE.search(name) or f"{_TAPE}/" in name
+        if is_gradient and name not in of_layers:
             step.phases[name] = BACKWARD
-        elif scope == scopes.update:
-            step.phases[name] = UPDATE
-        elif scope == scopes.loss:
-            step.loss_nodes.add(name)
-    # The result waits for every update, by way of NoOps.
-    for name in reach([result], lambda name: _no_ops_before(nodes, name)):
-        if not step.phases.keys().isdisjoint(_sources(nodes[name])):
-            step.phases[name] = UPDATE
-    step.phases[result] = UPDATE
+    updates = _updates_in(step, nodes, weights, of_layers)
+    step.phases |= dict.fromkeys(updates, UPDATE)
+    variables = {n for n in nodes if nodes[n].op in op_types.VARIABLES}
+    step.state = updates & variables
+    step.loss_nodes = {
+        name
+        for name in nodes.keys() - step.phases.keys()
+        if name not in of_layers and name not in weights
+    }
     _finish(step, nodes)
 
 

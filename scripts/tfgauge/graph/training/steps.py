@@ -1,27 +1,39 @@
-"""Make a job's training step: the one that its graph has, or else a new one."""
+"""Make a job's training step: Keras's, the one that its graph has, or else one
+that is built on its outputs."""
 
 import dataclasses
 import functools
+from collections.abc import Container
 from typing import Any, TypeVar
 
 from tfgauge.base.errors import UserError, name_a_few, worded
 from tfgauge.base.tensor_types import Array, is_float
 from tfgauge.core.backend import TrainingSetup
-from tfgauge.graph import graph_files, live_graphs
+from tfgauge.graph import empty_variables, graph_files, live_graphs
 from tfgauge.graph.counting import params
-from tfgauge.graph.job import GraphJob, ReadWeight, Step
+from tfgauge.graph.counting.params import Param
+from tfgauge.graph.job import GraphJob, KerasStep, ReadWeight, Step
 from tfgauge.graph.planning import inline
 from tfgauge.graph.planning.inline import CallPath, FlatGraph
-from tfgauge.graph.training import forward, phases, tracing
+from tfgauge.graph.training import (
+    branches,
+    compiled_with,
+    forward,
+    phases,
+    tracing,
+)
 from tfgauge.graph.training.forward import ForwardPass
 from tfgauge.graph.training.tracing import TracedStep
 from tfgauge.readers.protos import op_types, walk
 from tfgauge.readers.protos.nodes import (
     Node,
+    Nodes,
     by_name,
+    data_inputs,
     functions_of,
     make_constant,
     make_node,
+    node_of,
 )
 
 J = TypeVar("J", bound=GraphJob)
@@ -57,10 +69,10 @@ class _Captures:
     def _optimizer_variable(self, variable: Any) -> Node:
         known = live_graphs.known_weight(variable)
         own_name = variable.name.partition(":")[0].rpartition("/")[2]
-        known.name = f"{self.traced.scopes.update}/state/{own_name}"
+        known.name = f"{phases.UPDATE_SCOPE}/state/{own_name}"
         while known.name in self.state:
             known.name += "_"
-        if variable.shape.rank:  # a slot, which is an empty variable
+        if empty_variables.is_unallocated(variable):
             self.state[known.name] = functools.partial(_zeros, variable)
         else:
             self.state[known.name] = variable.numpy
@@ -130,9 +142,7 @@ def _moved_tensors(first: FlatGraph, second: FlatGraph) -> dict[str, str]:
     return moved | second.moved
 
 
-def _warnings(
-    job: GraphJob, forward_pass: ForwardPass, traced: TracedStep
-) -> list[str]:
+def _warnings(forward_pass: ForwardPass, traced: TracedStep) -> list[str]:
     warnings = []
     if traced.untrained:
         warnings.append(
@@ -144,13 +154,6 @@ def _warnings(
             "The step has the plain gradient in place of the custom one of "
             f"{name_a_few(forward_pass.lost_gradients, 3)}."
         )
-    if job.model.fit.own_method:
-        warnings.append(
-            f"The model has its own {job.model.fit.own_method}(), which is not "
-            "followed. This step is one forward pass, a loss and its gradients."
-        )
-    if job.uses_xla:
-        warnings.append("The model asks for XLA; this step is without it.")
     return warnings
 
 
@@ -162,6 +165,29 @@ def _mode(job: GraphJob) -> str:
     if any(feed.is_training_switch for feed in job.feeds):
         return ""
     return _AS_WRITTEN if model.handles else _AS_SAVED
+
+
+def _finished(
+    job: J, step: Step, weights: dict[str, Param], of_layers: set[str]
+) -> J:
+    """The job has the nodes of a step that was traced here."""
+    trained = {name for name, weight in weights.items() if weight.trainable}
+    nodes = branches.updating(job.nodes, trained)
+    phases.by_scopes(step, nodes, weights, of_layers)
+    warnings = list(job.warnings)
+    if job.uses_xla:
+        warnings.append("The model asks for XLA; this step is without it.")
+    for part in step.left_out:
+        warnings.append(
+            worded(
+                "The step is partial: {reason}. {--import FILE.py} loads your "
+                "own classes and functions.",
+                reason=part.reason,
+            )
+        )
+    return dataclasses.replace(
+        job, nodes=nodes, uses_xla=False, warnings=warnings, step=step
+    )
 
 
 def _build(job: J) -> J:
@@ -179,25 +205,72 @@ def _build(job: J) -> J:
     flat = inline.flatten(graph, by_name(graph))
     (loss,) = traced.function.outputs
     fetches = [loss.op.name]
-    nodes = walk.prune(flat.nodes, fetches)
-    setup = TrainingSetup(traced.loss, traced.optimizer.description, _mode(job))
-    step = Step(setup, forward=job)
-    step.state = set(binder.state)
-    of_outputs = walk.prune(forward_pass.nodes, forward_pass.outputs.values())
-    step.loss_nodes = (forward_pass.nodes.keys() & nodes) - of_outputs.keys()
-    phases.by_scopes(step, nodes, traced.scopes, fetches[0])
-    return dataclasses.replace(
+    optimizer = traced.optimizer
+    setup = compiled_with.setup_of(
+        traced.loss.description,
+        [optimizer.keras_optimizer],
+        optimizer.origin,
+        _mode(job),
+    )
+    step = Step(setup, job, [*traced.loss.left_out, *optimizer.left_out])
+    built = dataclasses.replace(
         job,
         model=dataclasses.replace(job.model, graph=graph),
-        nodes=nodes,
+        nodes=walk.prune(flat.nodes, fetches),
         fetches=fetches,
         call_paths=_call_paths(forward_pass.flat, flat),
         moved=_moved_tensors(forward_pass.flat, flat),
         weights=job.weights | binder.state,
-        uses_xla=False,
-        warnings=job.warnings + _warnings(job, forward_pass, traced),
-        step=step,
+        warnings=job.warnings + _warnings(forward_pass, traced),
     )
+    of_model = _made_by(forward_pass.nodes, built.nodes, flat.call_paths)
+    return _finished(built, step, params.find_params(job), of_model)
+
+
+def _made_by(
+    callers: Container[str], nodes: Nodes, call_paths: dict[str, CallPath]
+) -> set[str]:
+    """Those nodes, and all that inlining has made of them."""
+    found = set()
+    for name in nodes:
+        scope, *_ = call_paths.get(name) or [name]
+        while scope and scope not in callers:
+            scope = scope.rpartition("/")[0]
+        if scope:
+            found.add(name)
+    return found
+
+
+def _origins_of_calls(job: GraphJob, of_layers: set[str]) -> dict[str, str]:
+    """A function's gradient is a call too, which has no name to go by. But it
+    takes what the forward call has kept for it."""
+    inside = {path[0]: name for name, path in job.call_paths.items()}
+    calls = {n.name: n for n in job.model.graph.node if n.op in inline.CALLS}
+    forward_calls = calls.keys() & of_layers & inside.keys()
+    origin_of = {
+        name: inside[source]
+        for name in calls.keys() - of_layers
+        for source in map(node_of, data_inputs(calls[name]))
+        if source in forward_calls and phases.BACKWARD_SCOPE in name
+    }
+    return {
+        name: origin_of[path[0]]
+        for name, path in job.call_paths.items()
+        if path[0] in origin_of
+    }
+
+
+def _of_keras(job: J, traced: KerasStep) -> J:
+    step = Step(traced.setup, left_out=traced.left_out)
+    step.origins = _origins_of_calls(job, traced.layer_nodes)
+    of_layers = _made_by(traced.layer_nodes, job.nodes, job.call_paths)
+    (forward_pass,) = job.model.signatures.values()
+    job = dataclasses.replace(
+        job,
+        outputs=list(forward_pass.outputs),
+        warnings=job.warnings + list(filter(None, [traced.untrained])),
+    )
+    return _finished(job, step, params.find_params(job), of_layers)
 
 
 def _own(job: J, updates: list[Node]) -> J:
@@ -217,6 +290,9 @@ def _own(job: J, updates: list[Node]) -> J:
 
 def training_step(job: J) -> J:
     """A job that trains on the inputs of this one."""
+    keras_step = job.model.keras_step
+    if keras_step and not job.asked.outputs:
+        return _of_keras(job, keras_step)
     if updates := phases.weight_updates(job):
         return _own(job, updates)
     return _build(job)

@@ -1,18 +1,20 @@
-"""Trace a training step: the loss, its gradients and the update."""
+"""Trace a training step on a graph that has none: its forward pass, a loss, the
+gradients and the update.
 
-import contextlib
+Its variables are empty, so this takes no memory for weights, and runs nothing.
+"""
+
 import dataclasses
-from collections.abc import Callable, Iterator
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfgauge.base import tf_private
 from tfgauge.base.errors import UserError, first_line, worded
 from tfgauge.base.tensor_types import FREE
+from tfgauge.graph import empty_variables
 from tfgauge.graph.job import GraphJob
-from tfgauge.graph.planning.inline import BRANCHES
-from tfgauge.graph.training import compiled_with, forward
-from tfgauge.graph.training.compiled_with import Optimizer
+from tfgauge.graph.training import compiled_with, forward, phases
+from tfgauge.graph.training.compiled_with import Loss, Optimizer
 from tfgauge.graph.training.forward import ForwardPass
 from tfgauge.readers.protos import op_types, walk
 from tfgauge.readers.protos.nodes import (
@@ -22,17 +24,8 @@ from tfgauge.readers.protos.nodes import (
     declared_shape,
 )
 
-# Variables that have a shape and take no memory, to trace a step with.
 
-
-def _empty_variable(shape: Any, dtype: Any, name: str | None) -> Any:
-
-    return tf_private.UninitializedVariable(
-        shape=shape, dtype=dtype, name=name, trainable=True
-    )
-
-
-def for_node(node: Node) -> Any:
+def _variable_for(node: Node) -> Any:
     import tensorflow as tf
 
     shape = declared_shape(node)
@@ -42,7 +35,9 @@ def for_node(node: Node) -> Any:
     dtype = tf.as_dtype(declared_dtype(node))
     # As with a variable of Keras 3, only its path may have slashes.
     name = node.name.replace("/", "_")
-    variable = _empty_variable(tf.TensorShape(sizes), dtype, name)
+    variable = tf_private.UninitializedVariable(
+        shape=tf.TensorShape(sizes), dtype=dtype, name=name, trainable=True
+    )
     variable.path = node.name
     read = variable.value
 
@@ -55,78 +50,16 @@ def for_node(node: Node) -> Any:
     return variable
 
 
-def _new_slot(given: dict[str, Any]) -> Any:
-    """An optimizer's scalars are real variables, and the others empty."""
-    import tensorflow as tf
-
-    value = given["initial_value"]
-    name = given.get("name")
-    dtype = given.get("dtype")
-    shape = tf.TensorShape(given.get("shape"))
-    with tf.init_scope():
-        if not shape.rank or not dtype:
-            value = value() if callable(value) else value
-            value = tf.convert_to_tensor(value, dtype)
-            shape = value.shape
-            dtype = value.dtype
-        if shape.rank:
-            return _empty_variable(shape, tf.as_dtype(dtype), name)
-        return tf_private.ResourceVariable(value, name=name)
-
-
-@contextlib.contextmanager
-def for_slots(made: list[Any]) -> Iterator[None]:
-    """An optimizer's new variables go into `made`. This holds for the default
-    graph, so a trace must enter it again."""
-    import tensorflow as tf
-
-    def create(_: Callable[..., Any], **given: Any) -> Any:
-        made.append(_new_slot(given))
-        return made[-1]
-
-    with tf.variable_creator_scope(create):
-        yield
-
-
-# Trace one training step: forward pass, loss, gradients and update.
-#
-# Its variables are empty, so this takes no memory for weights, and runs
-# nothing.
-
-
-class Scopes(NamedTuple):
-    """What the names of the step's own ops start with."""
-
-    weights: str
-    loss: str
-    backward: str
-    update: str
-
-
 @dataclasses.dataclass
 class TracedStep:
-    scopes: Scopes
     variables: dict[str, Any]  # the model's, by their nodes' names
     optimizer: Optimizer
     slots: list[Any]  # the optimizer's variables
     function: Any = None  # a concrete function, which returns the loss
     graph: GraphDef = None  # of that function
-    loss: str = ""  # as the report has it
+    loss: Loss = field(default_factory=lambda: Loss({}))
     untrained: list[str] = field(default_factory=list)  # they get no gradient
     why_untrained: str = ""
-
-
-def _free_scopes(forward_pass: ForwardPass, job: GraphJob) -> Scopes:
-    """Scopes that the model does not use: a layer may be called `loss`."""
-    names = [*forward_pass.nodes, *job.setup]
-    names += [layer.name for layer in job.model.layers]
-    taken = {name.partition("/")[0].lower() for name in names}
-    scopes = []
-    for scope in "weights", "loss", "gradients", "optimizer":
-        while scope in taken:
-            scope += "_"
-        scopes.append(scope)
-    return Scopes(*scopes)
 
 
 class _Tracer:
@@ -135,26 +68,21 @@ class _Tracer:
         job: GraphJob,
         forward_pass: ForwardPass,
         trainable: list[str],
-        dense: bool,
     ) -> None:
-        self.dense = dense  # whether sparse gradients are made dense
-        self.has_sparse_gradient = False
         self.job = job
         self.forward_pass = forward_pass
         self.trainable = trainable
         variables = {
-            name: for_node(node)
+            name: _variable_for(node)
             for name, node in forward_pass.nodes.items()
             if node.op in op_types.VARIABLES
         }
         slots: list[Any] = []
-        with for_slots(slots):
+        with empty_variables.without_allocating(slots):
             optimizer = compiled_with.choose_optimizer(
                 job.asked.optimizer, job.model.fit
             )
-        self.step = TracedStep(
-            _free_scopes(forward_pass, job), variables, optimizer, slots
-        )
+        self.step = TracedStep(variables, optimizer, slots)
         self.handles: dict[str, Any] = {}  # in the graph that is being traced
         self.scored: list[Any] = []  # the outputs that the loss takes
 
@@ -181,15 +109,11 @@ class _Tracer:
             raise self._no_gradient()
         with tf.init_scope():
             loss = compiled_with.choose_losses(outputs, self.job.model.fit)
-        self.step.loss = loss.description
-        added = [
-            forward.tensor_in(graph, tensor)
-            for tensor in forward.added_losses(self.job, self.forward_pass.flat)
-        ]
+        self.step.loss = loss
         if not loss.why_stand_in:
             self.scored = [outputs[key] for key in loss.terms]
-        with tf.name_scope(self.step.scopes.loss):
-            return compiled_with.total(loss, outputs, added)
+        with tf.name_scope(phases.LOSS_SCOPE):
+            return compiled_with.total(loss, outputs)
 
     def _no_gradient(self) -> UserError:
         weights = [self.handles[name] for name in self.trainable]
@@ -203,10 +127,12 @@ class _Tracer:
         import tensorflow as tf
 
         weights = [self.handles[name] for name in self.trainable]
+        optimizer = self.step.optimizer.keras_optimizer
+        if hasattr(optimizer, "scale_loss"):
+            with tf.name_scope(phases.LOSS_SCOPE):
+                loss = optimizer.scale_loss(loss)
         try:
-            gradients = tf.gradients(
-                loss, weights, name=self.step.scopes.backward
-            )
+            gradients = tf.gradients(loss, weights, name=phases.BACKWARD_SCOPE)
         except (LookupError, NotImplementedError) as error:
             raise UserError(
                 f"No gradient can be built: {forward.named_by(error)}."
@@ -215,10 +141,8 @@ class _Tracer:
         for name, gradient in zip(self.trainable, gradients, strict=True):
             if gradient is None:
                 self.step.untrained.append(name)
-                continue
-            found[name] = gradient
-            if isinstance(gradient, tf.IndexedSlices):
-                self.has_sparse_gradient = True
+            else:
+                found[name] = gradient
         if not found:
             raise self._no_gradient()
         return found
@@ -229,12 +153,13 @@ class _Tracer:
         optimizer = self.step.optimizer.keras_optimizer
         weights = [self.step.variables[name] for name in gradients]
         values = list(gradients.values())
-        if self.dense:
-            values = [tf.convert_to_tensor(value) for value in values]
         if hasattr(optimizer, "build"):  # Keras 2's legacy ones have none
-            with tf.init_scope(), for_slots(self.step.slots):
+            with (
+                tf.init_scope(),
+                empty_variables.without_allocating(self.step.slots),
+            ):
                 optimizer.build(weights)
-        with for_slots(self.step.slots):
+        with empty_variables.without_allocating(self.step.slots):
             optimizer.apply_gradients(list(zip(values, weights, strict=True)))
 
     def _step(self) -> Any:
@@ -242,13 +167,13 @@ class _Tracer:
 
         graph = tf.compat.v1.get_default_graph()
         variables = self.step.variables
-        with tf.name_scope(self.step.scopes.weights):
+        with tf.name_scope("step.weights"):
             for name, variable in variables.items():
                 self.handles[name] = graph.capture(variable.handle, "handle")
         forward.import_into(graph, self.forward_pass, self.handles)
         loss = self._loss(graph)
         gradients = self._gradients(loss)
-        with tf.name_scope(self.step.scopes.update):
+        with tf.name_scope(phases.UPDATE_SCOPE):
             self._update(gradients)
         return loss
 
@@ -267,30 +192,11 @@ class _Tracer:
         return step
 
 
-def _update_branches(step: TracedStep) -> bool:
-    return any(
-        node.op in BRANCHES and node.name.startswith(step.scopes.update + "/")
-        for node in step.graph.node
-    )
-
-
-def _trace(
-    job: GraphJob, forward_pass: ForwardPass, trainable: list[str]
-) -> TracedStep:
-    """Some optimizers branch on the ids in a sparse gradient, which only a run
-    could follow. Those get dense gradients, which cost at least as much."""
-    tracer = _Tracer(job, forward_pass, trainable, dense=False)
-    step = tracer.trace()
-    if tracer.has_sparse_gradient and _update_branches(step):
-        return _Tracer(job, forward_pass, trainable, dense=True).trace()
-    return step
-
-
 def trace(
     job: GraphJob, forward_pass: ForwardPass, trainable: list[str]
 ) -> TracedStep:
     try:
-        return _trace(job, forward_pass, trainable)
+        return _Tracer(job, forward_pass, trainable).trace()
     except UserError:
         raise
     except Exception as error:  # gradient functions and Keras raise every kind

@@ -315,11 +315,22 @@ def _record_shapes(network: Network) -> None:
             _record_in(network, taken[0], TensorType(layer.built_for))
 
 
+def _keeps_modes(era: int, version: str) -> bool | None:
+    if era < 3:
+        return True
+    release = re.match(r"(\d+)\.(\d+)", version)
+    return tuple(map(int, release.groups())) >= (3, 16) if release else None
+
+
 class ConfigReader:
     """Reads the entries of one file, each a class's name and its config."""
 
     def __init__(self, config: Any, version: str) -> None:
         self.era = era_of(config, version)
+        self.keeps_modes = _keeps_modes(self.era, version)
+        self.may_pin_training = self.keeps_modes is not False and any(
+            entry.get("training") is True for entry in dicts_in(config)
+        )
         orderings = [  # of Keras 1: "th" is channels first, and "tf" last
             entry["dim_ordering"]
             for entry in dicts_in(config)
@@ -349,6 +360,7 @@ class ConfigReader:
             kind=kind,
             settings=settings,
             era=self.era,
+            keeps_modes=self.keeps_modes,
             module=str(entry.get("module") or ""),
             registered_name=str(entry.get("registered_name") or class_name),
             shared_id=entry.get("shared_object_id"),

@@ -47,6 +47,7 @@ class LayerSpec:
     kind: str  # that class's name today
     settings: Settings  # under today's names
     era: int  # the major version of the Keras that wrote it
+    keeps_modes: bool | None = None  # see is_pinned(); None if it is not known
     module: str = ""  # of its class, if the file says
     registered_name: str = ""
     shared_id: int | None = None  # the same in each model that has this layer
@@ -61,6 +62,16 @@ class LayerSpec:
     @property
     def trainable(self) -> bool:
         return bool(self.settings.get("trainable", True))
+
+    def is_pinned(self, training: Any, default: Any = None) -> bool:
+        """Does a stored `training=` hold, whatever mode the model is in?
+
+        From 3.0 to 3.15, Keras stores a layer's default too, and overrides what
+        it has stored.
+        """
+        if self.keeps_modes is None:
+            return training is not None and training != default
+        return training is not None and self.keeps_modes
 
 
 @dataclasses.dataclass

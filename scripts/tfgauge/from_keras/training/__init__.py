@@ -1,0 +1,1 @@
+"""Trace the training step of a Keras model, as fit() would run it."""
