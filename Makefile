@@ -5,11 +5,15 @@ VENV ?= .venv
 RUN = $(VENV)/bin/python
 # One process for each core. ARGS='-n 0' runs the tests in a single one.
 PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+# For test-versions: each version of Keras, and the TensorFlow that it gets.
+KERAS_VERSIONS ?= 3.10 3.15
+TENSORFLOW_FOR_3.10 = tensorflow==2.19.*
+TEST_PACKAGES = google-crc32c pytest pytest-xdist selenium
 CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
 BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training threads gate
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
-	lint test test-all test-oldest bench corpus
+	lint test test-all test-oldest test-versions bench corpus
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' $(MAKEFILE_LIST) | expand -t 14
@@ -69,12 +73,23 @@ test-all: $(VENV)/ready ## All tests, with large networks and installs
 
 .venv-oldest/ready: setup.cfg
 	PYENV_VERSION=3.10 $(OLDEST_PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet 'tensorflow==2.15.*' \
-		google-crc32c pytest pytest-xdist selenium
+	.venv-oldest/bin/python -m pip install --quiet 'tensorflow==2.15.*' $(TEST_PACKAGES)
 	touch $@
 
 test-oldest: .venv-oldest/ready $(VENV)/ready ## The quick tests on Python 3.10 and TensorFlow 2.15
 	OTHER_KERAS_PYTHON="$(abspath $(RUN))" .venv-oldest/bin/python $(PYTEST) $(ARGS)
+
+.PRECIOUS: .venv-keras%/ready
+.venv-keras%/ready: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'keras==$*.*' \
+		'$(or $(TENSORFLOW_FOR_$*),tensorflow)' $(TEST_PACKAGES)
+	touch $@
+
+test-versions: $(KERAS_VERSIONS:%=.venv-keras%/ready) ## The quick tests on Keras 3.10 and 3.15: KERAS_VERSIONS='...'
+	for version in $(KERAS_VERSIONS); do \
+		.venv-keras$$version/bin/python $(PYTEST) $(ARGS) || exit; \
+	done
 
 bench: $(VENV)/ready ## Speed, memory and accuracy targets: BENCHES='...'
 	@for name in $(BENCHES); do echo "== $$name"; $(RUN) tests/bench/$$name.py || exit; done

@@ -44,9 +44,10 @@ def random_layer(rng, depth):
 
 
 def random_network(rng, depth):
-    """With shared layers, pinned modes and frozen parts."""
+    """With branches, shared layers, pinned modes and frozen parts."""
     x = y = keras.Input((WIDTH,))
     layers = []
+    tensors = [x]
     for _ in range(rng.randint(1, 4)):
         shares = layers and rng.random() < 0.2
         layer = rng.choice(layers) if shares else random_layer(rng, depth)
@@ -54,10 +55,13 @@ def random_network(rng, depth):
         has_modes = isinstance(
             layer, keras.Model | kl.Dropout | kl.BatchNormalization
         )
+        taken = rng.choice(tensors) if rng.random() < 0.3 else y
         if has_modes and rng.random() < 0.4:
-            y = layer(y, training=rng.random() < 0.5)
+            made = layer(taken, training=rng.random() < 0.5)
         else:
-            y = layer(y)
+            made = layer(taken)
+        y = made if taken is y else kl.Add()([made, y])
+        tensors.append(y)
     model = keras.Model(x, y if depth else kl.Dense(5, "softmax")(y))
     if depth and rng.random() < 0.5:
         model.trainable = False

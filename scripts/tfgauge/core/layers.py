@@ -133,6 +133,17 @@ def _join_calls(
         layers[name] = first_calls.get(layer, layer)
 
 
+def _has_added_numbers(records: list[Record], layers: dict[str, str]) -> bool:
+    """Some versions of Keras 3 add a number to every scope as they export: the
+    layer `dense_1` may be in `dense_1_2`. Its variables keep its own name."""
+    variables = [each.name for each in records if each.params]
+    return bool(variables) and all(
+        (scope := layers[name].rpartition("/")[2]) != without_number(scope)
+        and without_number(scope) in name.split("/")[:-1]
+        for name in variables
+    )
+
+
 def layer_names(
     table: Table, depth: int | None, is_of_keras: bool = False
 ) -> dict[str, str]:
@@ -161,6 +172,10 @@ def layer_names(
                 layers[source] = layer
     if is_of_keras:
         _join_calls(records, layers, stored)
+    if is_of_keras and _has_added_numbers(records, layers):
+        for op, name in layers.items():
+            if name != op:  # which is in no scope
+                layers[op] = "/".join(map(without_number, name.split("/")))
     if depth:
         return {op: at_depth(name, depth) for op, name in layers.items()}
     return layers

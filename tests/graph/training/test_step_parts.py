@@ -310,3 +310,50 @@ def test_a_graph_with_no_train_op():
     assert "has no train op" in error(
         "model_prof", checkpoint(build), "--train"
     )
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+@pytest.mark.parametrize(
+    "optimizer", [v1.train.AdamOptimizer, v1.train.AdagradOptimizer]
+)
+def test_the_slots_of_an_embedding_are_no_params(optimizer, use_resource):
+    def build():
+        table = variable("table", [100, 8], use_resource=use_resource)
+        rows = tf.gather(table, v1.placeholder(tf.int32, [2], "ids"))
+        y = rows @ variable("w", [8, 4], use_resource=use_resource)
+        optimizer(0.1).minimize(tf.reduce_mean(y**2))
+
+    path = checkpoint(build)
+    assert result("model_prof", path, "--train")["totals"]["params"] == 832
+    args = "--train", "--memory_report", "--static", "--estimator", "grappler"
+    peak = result("cost_analysis", path, *args)["peak_by_kind"]
+    assert peak["weights"] == pytest.approx(4 * 832, abs=300)
+
+
+@pytest.mark.parametrize("optimizer", ["adagrad", "adam", "rmsprop"])
+def test_nor_are_they_in_a_step_that_is_passed_as_a_function(optimizer):
+    model = stack((3,), kl.Embedding(100, 8), kl.Dense(4))
+    model.compile(optimizer, "mse")
+    batch = [tf.zeros([2, 3]), tf.zeros([2, 3, 4])]
+    model.train_step(tuple(batch))
+    step = profile_model(lambda x, y: model.train_step((x, y)), batch)
+    assert step.params == 800 + 36
+
+
+def test_updates_by_hand_need_no_gradient_that_nothing_uses():
+    def build():
+        w = variable("w", [3, 5])
+        top = v1.Variable(0.0, trainable=False)
+        y = placeholder([1, 3]) @ w
+        loss = tf.reduce_mean(
+            y / tf.stop_gradient(top.assign(tf.reduce_max(y)))
+        )
+        with tf.control_dependencies([top.assign_add(tf.reduce_sum(y))]):
+            (gradient,) = tf.gradients(loss, w)
+        w.assign_sub(0.1 * gradient)
+
+    phases = result("model_prof", checkpoint(build), "--train")["phases"]
+    assert [phases[each]["macs"] for each in ("forward", "backward")] == [
+        15,
+        15,
+    ]

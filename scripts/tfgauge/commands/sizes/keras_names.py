@@ -339,11 +339,18 @@ class _Namer:
         return names
 
     def is_trained(self, group: list[str]) -> bool:
+        """In Keras 3, a frozen model's unfrozen layers train when it is part of
+        another."""
         paths = ["/".join(group[: depth + 1]) for depth in range(len(group))]
-        return all(
-            self.settings.get(_plain(path), {}).get("trainable", True)
-            for path in paths
-        )
+        chain = [self.settings.get(_plain(path), {}) for path in paths]
+        if self._is_of_keras_3:
+            chain = [settings for settings in chain if "layers" not in settings]
+        return all(settings.get("trainable", True) for settings in chain)
+
+    @functools.cached_property
+    def _is_of_keras_3(self) -> bool:
+        """Only that calls the shape of an input `batch_shape`."""
+        return any("batch_shape" in each for each in self.settings.values())
 
 
 def _label_numbered(store: Store, parts: list[H5Store]) -> None:

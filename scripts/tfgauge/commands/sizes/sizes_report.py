@@ -223,6 +223,10 @@ def _conclusions(result: SizesResult) -> list[str]:
     lines = [f"For inference alone: {show_size(needed)} ({share})"]
     if result["model_format"] == "TFLite":
         lines = ["All of a TFLite file is for inference."]
+    if result["bytes_by_role"].get("copies"):
+        lines.append(
+            "Each weight is stored twice, as some versions of Keras export it."
+        )
     if result["roles_from"] == "names":
         lines.append(
             "Roles go by names and shapes: this format records no more."

@@ -146,6 +146,8 @@ class Context:
     """What all the calls of one trace share."""
 
     recorder: Recorder
+    # In Keras 2, a pinned mode holds for that one call. In Keras 3 it goes on
+    # holding for every later layer, until another is pinned.
     training: bool = False
     # Keras 2 stores what a model's add_loss() was given as a layer.
     added_losses: list[Any] = field(default_factory=list)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -110,6 +111,8 @@ class KerasBlock(Block):
         default = taken["training"].default if "training" in taken else None
         if not self.spec.is_pinned(kwargs.get("training"), default):
             kwargs["training"] = context.training
+        elif self.spec.era >= 3:
+            context.training = kwargs["training"]
         return kwargs
 
     def _build(self, args: list[Any], kwargs: dict[str, Any]) -> None:
@@ -262,6 +265,17 @@ def _steps_in_order(name: str, network: Network, ends: Any) -> list[_Step]:
     return [(layer, number) for layer, number in done if specs[layer].calls]
 
 
+def _by_depth(steps: list[_Step], network: Network) -> list[_Step]:
+    """Keras's own order, with the calls furthest from the outputs first."""
+    specs = {spec.name: spec for spec in network.layers}
+    depths: Counter[_Step] = Counter()
+    for layer, number in reversed(steps):
+        for ref in refs_in(specs[layer].calls[number]):
+            source = ref.layer, ref.call
+            depths[source] = max(depths[source], depths[layer, number] + 1)
+    return sorted(steps, key=lambda step: -depths[step])
+
+
 class NetworkBlock(Block):
     def __init__(
         self, spec: LayerSpec, network: Network, blocks: dict[str, Block]
@@ -274,6 +288,8 @@ class NetworkBlock(Block):
         self.steps_with_losses = _steps_in_order(
             spec.name, network, [network.outputs, losses]
         )
+        if spec.era >= 3 and spec.pins_a_mode:  # so that the order matters
+            self.steps = self.steps_with_losses = _by_depth(self.steps, network)
         # Models that each call the next one twice make few entries many calls.
         self.call_count = sum(blocks[name].call_count for name, _ in self.steps)
         if self.call_count > MOST_CALLS:
@@ -335,7 +351,9 @@ class NetworkBlock(Block):
         made = self._take_inputs(call)
         steps = self.steps_with_losses if context.training else self.steps
         if self.spec.is_pinned(mode := call.kwargs.get("training")):
-            context = dataclasses.replace(context, training=bool(mode))
+            if self.spec.era < 3:
+                context = dataclasses.replace(context)
+            context.training = bool(mode)
 
         def tensor_of(ref: Ref) -> Any:
             return made[ref.layer, ref.call][ref.output]

@@ -250,11 +250,21 @@ class _Roles:
         self.writes = walk.variable_writes(job.nodes)
         results = [t for t in job.fetches if not is_control(t)]
         for node in job.nodes.values():
-            if op_types.is_layer_or_lookup(node.op):
+            if op_types.is_layer_or_lookup(
+                node.op
+            ) and not self._may_serve_update(node):
                 results.append(node.name)
         # The nodes behind a layer or an output, and those that follow an input.
         self.forward = reach(map(node_of, results), self._value_sources)
         self.fed = reach([feed.node for feed in job.feeds], self._value_users)
+
+    def _may_serve_update(self, node: Node) -> bool:
+        """A sparse update looks up rows of its slots, or of what it made of
+        them. A lookup in a trained table leads on to a layer or an output."""
+        if "Gather" not in node.op:
+            return False
+        table = walk.origin_node(self.nodes, node.input[0], _READS)
+        return table.op not in op_types.VARIABLES or table.name in self.writes
 
     def _value_sources(self, name: str) -> list[str]:
         node = self.nodes[name]
@@ -312,9 +322,11 @@ class _Roles:
     def serves_another_update(self, name: str) -> bool:
         """Does its value go into a write to another variable?"""
         own = {write.name for write in self.writes.get(name, [])}
+        # In TensorFlow 1, a write hands on the variable's new value.
+        readers = [use.node.name for w in own for use in self.users.get(w, [])]
         return any(
             op_types.WRITES_VARIABLE.fullmatch(self.nodes[later].op)
-            for later in reach([name], self._value_users) - own
+            for later in reach([name, *readers], self._value_users) - own
         )
 
     def is_statistic(self, name: str) -> bool:

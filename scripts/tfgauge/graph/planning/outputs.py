@@ -190,16 +190,18 @@ def likely(nodes: Nodes) -> list[str]:
 
 
 def _ends_of_training(nodes: Nodes) -> list[str]:
-    """In a graph that does not list its train op: the last ops that wait for
-    an optimizer."""
+    """In a graph that does not list its train op: its updates, or the last ops
+    that wait for them. A gradient that nothing uses is not among those."""
     flow = Flow(nodes)
     setup = setup_and_saving(nodes)
     if not Stages(flow, setup).trains:
         return []
     followers: dict[str, list[str]] = defaultdict(list)
     for node in nodes.values():
+        is_write = op_types.WRITES_VARIABLE.fullmatch(node.op)
+        only_waits = is_write or node.op in ("NoOp", "Identity")
         for tensor in node.input:
-            if node.name not in setup:
+            if node.name not in setup and only_waits:
                 followers[node_of(tensor)].append(node.name)
     updates = [
         name

@@ -27,7 +27,6 @@ from tfgauge.graph.training.tracing import TracedStep
 from tfgauge.readers.protos import op_types, walk
 from tfgauge.readers.protos.nodes import (
     Node,
-    Nodes,
     by_name,
     data_inputs,
     functions_of,
@@ -223,17 +222,19 @@ def _build(job: J) -> J:
         weights=job.weights | binder.state,
         warnings=job.warnings + _warnings(forward_pass, traced),
     )
-    of_model = _made_by(forward_pass.nodes, built.nodes, flat.call_paths)
+    of_model = _made_by(forward_pass.nodes, flat)
     return _finished(built, step, params.find_params(job), of_model)
 
 
-def _made_by(
-    callers: Container[str], nodes: Nodes, call_paths: dict[str, CallPath]
-) -> set[str]:
+def _made_by(callers: Container[str], flat: FlatGraph | GraphJob) -> set[str]:
     """Those nodes, and all that inlining has made of them."""
-    found = set()
-    for name in nodes:
-        scope, *_ = call_paths.get(name) or [name]
+    found = {
+        node_of(new)
+        for old, new in flat.moved.items()
+        if node_of(old) in callers
+    }
+    for name in flat.nodes:
+        scope, *_ = flat.call_paths.get(name) or [name]
         while scope and scope not in callers:
             scope = scope.rpartition("/")[0]
         if scope:
@@ -263,7 +264,7 @@ def _origins_of_calls(job: GraphJob, of_layers: set[str]) -> dict[str, str]:
 def _of_keras(job: J, traced: KerasStep) -> J:
     step = Step(traced.setup, left_out=traced.left_out)
     step.origins = _origins_of_calls(job, traced.layer_nodes)
-    of_layers = _made_by(traced.layer_nodes, job.nodes, job.call_paths)
+    of_layers = _made_by(traced.layer_nodes, job)
     (forward_pass,) = job.model.signatures.values()
     job = dataclasses.replace(
         job,

@@ -21,7 +21,14 @@ from tfgauge.readers.protos.walk import reach
 # and an optimizer's scope must hold its step counter. The formats that record
 # more come further down.
 
-ROLES = ("weights", "optimizer", "moving_averages", "iterator", "bookkeeping")
+ROLES = (
+    "weights",
+    "copies",
+    "optimizer",
+    "moving_averages",
+    "iterator",
+    "bookkeeping",
+)
 FOR_INFERENCE = ("weights", "assets", "graph_constants")
 
 SLOT_SUFFIX = re.compile(
@@ -341,6 +348,21 @@ def sure_training_state(store: Store) -> set[str]:
     }
 
 
+def _mark_copies(tensors: dict[str, Tensor]) -> None:
+    """Some versions of Keras 3 export each weight twice: in `variables`, and
+    as another variable of the same name in `_all_variables`."""
+    listed = {
+        (tensor.label, tensor.shape)
+        for key, tensor in tensors.items()
+        if key.startswith("variables/") and tensor.label
+    }
+    for key, tensor in tensors.items():
+        is_again = (tensor.label, tensor.shape) in listed
+        is_weight = tensor.role == "weights"
+        if key.startswith("_all_variables/") and is_again and is_weight:
+            tensor.role = "copies"
+
+
 def assign_in_tf2_checkpoint(store: Store) -> None:
     """Roles from the graph of objects that the checkpoint was saved from."""
     try:
@@ -383,6 +405,7 @@ def assign_in_tf2_checkpoint(store: Store) -> None:
 
     for key, tensor in store.tensors.items():
         tensor.role = role_of(key, tensor)
+    _mark_copies(store.tensors)
 
 
 def _holds_only_copies(group: str, tensors: dict[str, Tensor]) -> bool:

@@ -63,6 +63,14 @@ class LayerSpec:
     def trainable(self) -> bool:
         return bool(self.settings.get("trainable", True))
 
+    @property
+    def pins_a_mode(self) -> bool:
+        """In any call of its layers, at any depth."""
+        layers = self.network.layers if self.network else []
+        modes = [c.kwargs.get("training") for s in layers for c in s.calls]
+        is_deeper = any(spec.pins_a_mode for spec in layers)
+        return is_deeper or any(map(self.is_pinned, modes))
+
     def is_pinned(self, training: Any, default: Any = None) -> bool:
         """Does a stored `training=` hold, whatever mode the model is in?
 

@@ -4,6 +4,7 @@ const ROLE_HUES = {
   weights: 0,
   optimizer: 1,
   moving_averages: 2,
+  copies: 2,
   iterator: 3,
   assets: 2,
   graph_constants: 3,
