@@ -8,7 +8,14 @@ import tensorflow as tf
 from keras import layers as kl
 
 from support import networks
-from support.builders import checkpoint, export, needs_keras_3, placeholder, v1
+from support.builders import (
+    checkpoint,
+    export,
+    keras_is_at_least,
+    needs_keras_3,
+    placeholder,
+    v1,
+)
 from support.tools import error, result, run, totals
 
 
@@ -128,7 +135,8 @@ def test_ops_and_variables_have_the_names_that_keras_gives_them():
         [keras.Input((3,)), kl.Dense(2, name="a")], name="net"
     )
     names = [op["name"] for op in result("model_prof", saved(model))["ops"]]
-    assert "net/a/MatMul" in names
+    # Some versions of Keras 3 number the scope of every call.
+    assert "net/a/MatMul" in names or "net/a_1/MatMul" in names
     assert getattr(model.weights[0], "path", "a/kernel") in names
 
 
@@ -165,7 +173,7 @@ def test_a_packed_weight_is_a_param(mode, units):
         assert "params_partial" not in found
 
 
-@needs_keras_3
+@pytest.mark.skipif(not keras_is_at_least(3, 12), reason="it has no int4")
 def test_a_packed_embedding_counts_all_its_rows():
     model = keras.Sequential(
         [keras.Input((3,), dtype="int32"), kl.Embedding(50, 7)]

@@ -231,9 +231,10 @@ def test_the_peak_with_accumulation_has_the_sums():
 
 @pytest.mark.parametrize("path", [None, "model.keras", "model.h5"])
 def test_the_unfrozen_layers_of_a_frozen_base(path):
-    base = stack((4,), kl.Dense(5), kl.Dense(6))
+    x = keras.Input((4,))
+    base = keras.Model(x, kl.Dense(6)(kl.Dense(5)(x)))
     base.trainable = False
-    base.layers[1].trainable = True
+    base.layers[-1].trainable = True
     model = stack((4,), base, kl.Dense(2))
     step = profile_model(saved(model, path) if path else model, train=True)
     if KERAS_3:

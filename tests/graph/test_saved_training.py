@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from support.builders import KERAS_3
-from support.tools import result, totals
+from support.tools import result, run, totals
 
 
 def test_a_call_that_was_saved_as_a_concrete_function():
@@ -31,3 +31,30 @@ def test_a_list_of_losses_for_a_dictionary_of_outputs():
     found = result("model_prof", "saved", "--train")
     assert found["training"]["loss"].startswith("mae, mse")
     assert found["totals"]["macs"] == 2 * 3 * (2 + 5)
+
+
+def test_an_export_with_numbered_scopes_and_copies_of_its_weights():
+    """As Keras 3.10 writes one: its layer `dense` runs in `dense_1`."""
+    names = "dense", "dense_1"
+    kernels, copies = (
+        [tf.Variable(tf.ones([4, 4]), name=f"{name}/kernel") for name in names]
+        for _ in range(2)
+    )
+
+    def serve(x):
+        for scope, kernel in zip(
+            ["dense_1", "dense_1_2"], kernels, strict=True
+        ):
+            with tf.name_scope(f"net_1/{scope}"):
+                x = x @ kernel
+        return x
+
+    root = tf.train.Checkpoint(
+        variables=kernels, trainable_variables=kernels, _all_variables=copies
+    )
+    root.serve = tf.function(serve, input_signature=[tf.TensorSpec([1, 4])])
+    tf.saved_model.save(root, "saved", root.serve)
+    rows = result("model_prof", "saved")["layers"]
+    assert [row["name"] for row in rows] == ["net/dense", "net/dense_1"]
+    assert result("checkpoint_sizes", "saved")["inference_bytes"] == 2 * 64
+    assert "stored twice" in run("checkpoint_sizes", "saved").out

@@ -60,7 +60,11 @@ def test_each_kind_of_weights(kind, dtype, weight_bytes):
         others += 2 * (1024 + 128)  # to int8 and back
     assert found["totals"]["flops"] == 2 * (stem + head) + others
     if kind == "float":
-        rows = {row["name"].split("/")[-1]: row for row in found["layers"]}
+        # Some versions of Keras 3 number the scope of every call.
+        rows = {
+            row["name"].split("/")[-1].removesuffix("_1"): row
+            for row in found["layers"]
+        }
         assert (rows["stem"]["macs"], rows["stem"]["params"]) == (stem, 2320)
         assert rows["head"]["output_shape"] == [1, 128]
     assert dtype in run("model_prof", path).out

@@ -96,7 +96,8 @@ def step_of_keras(model, labels):
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     if optimizer is not model.optimizer:  # a large scale would skip the update
         model.optimizer = keras.mixed_precision.LossScaleOptimizer(
-            optimizer, initial_scale=1.0
+            type(optimizer).from_config(optimizer.get_config()),
+            initial_scale=1.0,
         )
     every = getattr(optimizer, "gradient_accumulation_steps", None) or 1
     for _ in range(2 * every - 1):
@@ -127,9 +128,9 @@ def test_every_form_has_the_step_of_keras(seed, policy):
     metrics = rng.choice([None, ["accuracy"]])
     model.compile(random_optimizer(rng), loss, metrics=metrics)
     model.save("model.keras")
-    model.save("model.h5")
     reloaded = keras.models.load_model("model.keras", compile=False)
     reloaded.compile_from_config(model.get_compile_config())
+    model.save("model.h5")  # which may drop the optimizer from that config
     expected = step_of_keras(reloaded, labels)
     trained = sum(int(tf.size(w)) for w in reloaded.trainable_weights)
 

@@ -235,7 +235,7 @@ def write(build, folder):
 def check(path):
     expected = json.loads(path.with_suffix(".expected").read_text())
     outputs, job = computed(path, feeds=expected["feeds"])
-    assert job.warnings == []
+    assert job.warnings == [], job.stand_ins or job.warnings
     for found, wanted in zip(outputs, expected["outputs"], strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-5)
     found = result("model_prof", path)

@@ -67,7 +67,11 @@ def _item_groups(
 
 def _member_groups(block: NetworkBlock, group: Group) -> list[Group | None]:
     members = block.inner_blocks()
-    classes = [member.spec.type for member in members]
+    # Some versions store this one under the name that they export it by.
+    classes = [
+        member.spec.type.replace("GroupQuery", "GroupedQuery")
+        for member in members
+    ]
     found: list[Group | None] = [None] * len(members)
     for name in _LAYER_LISTS:
         if name not in group.children:

@@ -49,6 +49,7 @@ def _create(given: dict[str, Any]) -> Any:
             dtype = value.dtype
         common = {
             "name": given.get("name"),
+            "constraint": given.get("constraint"),
             "trainable": given.get("trainable"),
             "dtype": tf.as_dtype(dtype) if dtype else None,
         }

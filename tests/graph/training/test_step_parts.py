@@ -140,21 +140,26 @@ def test_a_file_s_orthogonal_regularizer_is_part_of_the_loss():
 
 
 GRAM_PENALTY = """
+import keras
 import tensorflow as tf
 
-def gram(kernel):
-    return tf.reduce_sum(tf.matmul(kernel, kernel, transpose_a=True))
+class Gram(keras.regularizers.Regularizer):
+    def __call__(self, kernel):
+        return tf.reduce_sum(tf.matmul(kernel, kernel, transpose_a=True))
+
+    def get_config(self):
+        return {}
 """
 
 
 @pytest.mark.parametrize("path", ["model.keras", "model.h5"])
 def test_a_regularizer_of_the_user_s_is_imported_or_else_listed(path):
     Path("penalty.py").write_text(GRAM_PENALTY)
-    gram = runpy.run_path("penalty.py")["gram"]
+    gram = runpy.run_path("penalty.py")["Gram"]()
     stack((3,), kl.Dense(2, kernel_regularizer=gram)).save(path)
     found = result("model_prof", path, "--train")
     assert found["phases"]["forward"]["macs"] == 3 * 2
-    assert "gram" in found["uncounted"][0]["reason"]
+    assert "Gram" in found["uncounted"][0]["reason"]
     found = result("model_prof", path, "--train", "--import", "penalty.py")
     assert found["phases"]["forward"]["macs"] == 3 * 2 + 2 * 3 * 2
     assert not found["uncounted"]

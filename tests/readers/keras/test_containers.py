@@ -9,6 +9,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from support import keras_configs, networks
 from support.builders import LFS_POINTER, needs_keras_3
@@ -194,7 +195,8 @@ def test_counting_neither_reads_nor_makes_the_weights(model, path, monkeypatch):
     make = initializer.__call__
 
     def note(self, shape, *args, **kwargs):
-        made.append(tuple(shape))
+        if tf.executing_eagerly():  # a trace allocates nothing
+            made.append(tuple(shape))
         return make(self, shape, *args, **kwargs)
 
     monkeypatch.setattr(initializer, "__call__", note)

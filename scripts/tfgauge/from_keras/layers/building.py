@@ -289,13 +289,20 @@ class Builder:
                 arguments[key] = self._function(value, False, spec.era)
         if self.training:
             arguments |= self._for_training(layer_class, spec)
+        # Some versions refuse a 0 in this, though their layers compute with it.
+        output_padding = arguments.pop("output_padding", None)
         known = activations.own_functions() | self.code.custom_objects()
         try:
             with keras.utils.custom_object_scope(known):
-                return layer_class(**arguments)
+                layer = layer_class(**arguments)
         except Exception as error:  # Keras raises every kind
             cause = first_line(error)
             raise Unreadable(f"Keras cannot make it: {cause}") from None
+        if output_padding is not None:
+            is_lone = isinstance(output_padding, int)
+            sizes = [output_padding] * layer.rank if is_lone else output_padding
+            layer.output_padding = tuple(sizes)
+        return layer
 
     def _tie_layers(self, config: Settings) -> dict[str, Any]:
         """A layer in the user's config may be one that the model has too,
@@ -353,6 +360,9 @@ class Builder:
             return keras_blocks.RecurrentBlock(spec, layer)
         if isinstance(layer, keras.layers.Normalization):
             return keras_blocks.NormalizationBlock(spec, layer)
+        is_first = spec.settings.get("data_format") == "channels_first"
+        if is_first and is_keras_3() and getattr(layer, "use_bias", False):
+            return keras_blocks.ChannelsFirstBlock(spec, layer)
         return KerasBlock(spec, layer)
 
     def _of_keras(self, spec: LayerSpec) -> Block | None:

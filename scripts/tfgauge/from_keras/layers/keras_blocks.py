@@ -208,6 +208,28 @@ class RecurrentBlock(KerasBlock):
         return _swap_time_and_batch(result)
 
 
+class ChannelsFirstBlock(KerasBlock):
+    """A convolution whose bias is added here. Some versions of Keras 3 add it
+    along the last axis, if that is as long as the channels are many."""
+
+    def call(self, call: Call, context: Context) -> Any:
+        import tensorflow as tf
+
+        layer = self.layer
+        self._build(call.args, {})
+        sizes = layer.compute_output_shape(tuple(call.args[0].shape))
+        if sizes[1] != sizes[-1]:
+            return super().call(call, context)
+        activation = layer.activation
+        layer.use_bias, layer.activation = False, None
+        try:
+            result = super().call(call, context)
+        finally:
+            layer.use_bias, layer.activation = True, activation
+        bias = tf.cast(layer.bias, result.dtype)
+        return activation(result + tf.reshape(bias, [-1, *[1] * layer.rank]))
+
+
 class NormalizationBlock(KerasBlock):
     """The layer copies its variables when it is built, before they have their
     values. Here it reads them in the graph instead."""

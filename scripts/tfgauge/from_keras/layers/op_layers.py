@@ -319,8 +319,7 @@ def function_of(spec: LayerSpec, data_format: str) -> Function | None:
         raise Unreadable(f"this Keras lacks the operation {spec.kind}")
     # An .h5 file names no modules. Of `Add` the layer and `Add` the operation,
     # only the layer says whether it is trainable.
-    keys = spec.settings.keys()
-    is_bare = "name" in keys and "trainable" not in keys
+    is_bare = "trainable" not in spec.settings
     if spec.era >= 3 and not spec.module and is_bare:
         return _keras_3_op(spec, data_format)
     return None

@@ -123,7 +123,9 @@ class Wrapped(Trainee):
         self, root: Block, trace: Trace, fit: FitSettings, asked: ParsedRequest
     ) -> None:
         super().__init__(root, trace, fit, asked)
-        self.model = self._model_class()(name="fit", autocast=False)
+        self.model = self._model_class()(
+            name="fit", dtype="float32", autocast=False
+        )
         if (
             fit.optimizer is not None
             and not fit.loss

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfgauge.base import machine, tensor_types, tf_private
+from tfgauge.base import machine, tensor_types, tf_logs, tf_private
 from tfgauge.base.errors import UserError, first_line, worded
 from tfgauge.base.tables import show_size
 from tfgauge.base.tensor_types import (
@@ -161,11 +161,15 @@ class Runner(Runnable):
             if name in nodes
         }
         graph = _import_graph(graph_def, job.model.path)
+        start = graph.create_op("NoOp", [], name="start")
         self.fetches = [_graph_element(graph, nodes, f) for f in job.fetches]
         try:
             self.session = tf.compat.v1.Session(graph=graph, config=config)
         except (tf.errors.OpError, ValueError, TypeError) as error:
             raise failures.cannot_run(error) from None
+        # Some versions log their first run, whatever the level of their logs.
+        with tf_logs.native_output_silenced():
+            self._run(start, {})
         self._load_weights(loaders)
         self._run_setup_ops()
 
