@@ -10,7 +10,7 @@ KERAS_VERSIONS ?= 3.10 3.15
 TENSORFLOW_FOR_3.10 = tensorflow==2.19.*
 TEST_PACKAGES = google-crc32c pytest pytest-xdist selenium
 CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
-BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training threads gate
+BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training batches epochs threads gate
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
 	lint test test-all test-oldest test-versions bench corpus

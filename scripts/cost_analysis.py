@@ -175,22 +175,19 @@ def start_worker() -> None:
 def add_batch(analysed: graph_analysis.Analysed, text: str, limit: int) -> str:
     """Returns the rest of the report. A run that confirms the batch can take
     minutes, so the answer is printed before it starts."""
-    job, table, measured, _, result = analysed
-    question = batch_sizes.BatchQuestion(job, limit, FLAGS.static, start_worker)
-    fit = question.simulated()
-    search = batch_sizes.unconfirmed(question, fit)
+    result = analysed.result
+    question = batch_sizes.BatchQuestion(analysed.job, limit, FLAGS.static)
+    fit = question.fit()
+    search = question.unconfirmed(fit)
     first_answer = ""
     if not search["not_confirmed"]:
         first_answer = cost_report.batch_answer(fit.batch_size, search)
         tell(f"{text}\n\n{first_answer}")
 
-    batch_size, search = batch_sizes.confirmed_batch(question, fit)
-    batch_sizes.mark_if_upper_bound(
-        question, search, table, measured.allocator_peak
-    )
+    batch_size, search = batch_sizes.confirmed(question, fit, start_worker)
     result["max_batch_size"] = batch_size
     result["batch_search"] = search
-    result["warnings"] += question.notes
+    result["warnings"] += batch_sizes.notes_on(batch_size)
     answer = cost_report.batch_answer(batch_size, search)
     details = cost_report.batch_details(search)
     if not first_answer:

@@ -232,12 +232,14 @@ def test_the_largest_batch_is_one_for_the_same_question():
     path = builders.checkpoint(build)
 
     def by_command(*flags):
-        limit = "--memory_limit", "1MiB", "--device", flat_device()
+        limit = "--memory_limit", "1MiB", "--static", "--device", flat_device()
         _, found = stored("cost_analysis", path, *limit, *flags)
         return found["max_batch_size"], found["batch_search"]["purpose"]
 
     def by_call(**arguments):
-        return largest_batch(path, memory_limit="1MiB", **arguments)
+        return largest_batch(
+            path, memory_limit="1MiB", static=True, **arguments
+        )
 
     training = by_call(train=True), "training"
     assert by_command() == by_command("--train") == training

@@ -65,6 +65,12 @@ class LeftOutLayer(NamedTuple):
     shape_is_guessed: bool = False  # so later counts may be too high or low
 
 
+class Allocations(NamedTuple):
+    peaks: list[int]  # the most bytes in each run, without weights and feeds
+    seconds: float  # that a run takes
+    may_overlap: bool  # its ops, so that other runs may hold more
+
+
 class TrainingSetup(NamedTuple):
     """What a training step is made of, in words."""
 
@@ -226,6 +232,10 @@ class Job(ABC):
     @abstractmethod
     def at_batch(self, batch_size: int) -> Job:
         """The same computation, for another number of samples."""
+
+    def allocations(self) -> Allocations:
+        """Run it a few times, and read its runtime's allocator."""
+        raise UserError(f"The runtime of {self.backend.kind} does not tell.")
 
     def check_can_run(self) -> None:
         """Raise CannotRunError where start() would end the whole process."""

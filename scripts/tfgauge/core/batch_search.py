@@ -1,22 +1,44 @@
 """The largest batch whose tensors fit in a limit.
 
-The bytes held at each op are taken to be linear in the batch size, and two
-small batches give that line. Where static shape inference determines every
-size, the answer is then checked by a simulation at that batch, since memory can
-grow faster than linearly. Where only runs give the shapes, the batch is raised
-step by step, so that no run is far beyond the limit.
+A simulation gives a candidate. The bytes held at each op are taken to be linear
+in the batch size, and two small batches give that line. Where static inference
+determines every size, the candidate is then simulated too, since memory can
+grow faster than linearly.
+
+A simulation cannot see kernels' scratch space, or how ops overlap. So runs at
+growing batches then show what the allocator really holds:
+
+    batch        2     16    128   | 1000
+    allocated   12     40    264   | at most 264 * 1000 / 128
+
+That bound is safe, since it lets even the fixed bytes grow with the batch. The
+runs go on until it is also close.
 """
 
 import bisect
+import itertools
 import math
+import statistics
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
+from tfgauge.base import machine
 from tfgauge.base.errors import UserError, worded
 from tfgauge.core import lifetimes
 from tfgauge.core.backend import Job
 from tfgauge.core.result_keys import PeakMemory
 
 MAX_BATCH = 2**31 - 1
+_GROWTH = 8  # from one batch that is run to the next
+_MOST_BATCHES = 12  # that are run
+_LONGEST_SECONDS = 60  # that the runs at one batch are expected to take
+_LEAST_TO_GO_BY = 2**26  # bytes; kernels may work otherwise on small tensors
+_CLOSE = 0.96  # of the batch that the last two runs point to
+# Ops that can overlap do so differently in each run, and now and then one more
+# large tensor is alive. So this share is kept free, or more if runs show it.
+_SPARE = 0.15
+_BEYOND_SEEN = 1.25  # times the most that a run held over the usual
 
 
 class _Sample(NamedTuple):
@@ -51,11 +73,14 @@ class Fit(NamedTuple):
     fixed_bytes: int  # these two are of the step that limits it
     bytes_per_sample: int
     held: _Line  # the bytes of weights, optimizer state and feeds
-    is_checked: bool  # by a simulation at that batch size
+    # By batch size, what the allocator held in a usual run. Without any, the
+    # batch size is only an upper bound.
+    allocated: Mapping[int, int] = MappingProxyType({})
+    spare: float = 0  # the share of those bytes that is kept free
+    why_not_run: str = ""
 
-    @property
-    def weights_and_feeds(self) -> int:
-        return self.held.fixed + int(self.held.per_sample * self.batch_size)
+    def weights_and_feeds(self, batch_size: int) -> int:
+        return self.held.fixed + int(self.held.per_sample * batch_size)
 
 
 def _sample(job: Job, batch_size: int, static: bool) -> _Sample:
@@ -105,27 +130,6 @@ def _weights_and_feeds(sample: _Sample) -> _Point:
     return _Point(sample.batch_size, held)
 
 
-def corrected(fit: Fit, seen: dict[int, int], limit: int) -> Fit:
-    """The batch to try next, given the bytes that runs held, by batch size.
-
-    Between one that fits and one that does not, bytes are taken to follow a
-    power of the batch size. With none that fits, they follow a line.
-    """
-    large = min(batch for batch, size in seen.items() if size > limit)
-    fitting = [batch for batch, size in seen.items() if size <= limit]
-    if fitting:
-        small = max(fitting)
-        growth_allowed = math.log(limit / seen[small])
-        growth_seen = math.log(seen[large] / seen[small])
-        share = growth_allowed / growth_seen
-        batch_size = int(small * (large / small) ** share)
-    else:
-        room = max(0, limit - fit.fixed_bytes)
-        batch_size = large * room // max(1, seen[large] - fit.fixed_bytes)
-    per_sample = max(0, limit - fit.fixed_bytes) // max(1, batch_size)
-    return fit._replace(batch_size=batch_size, bytes_per_sample=per_sample)
-
-
 def _of_fixed_batch(job: Job, limit: int, static: bool) -> Fit:
     """It either fits or does not."""
     if not job.backend.has_arena:
@@ -135,14 +139,10 @@ def _of_fixed_batch(job: Job, limit: int, static: bool) -> Fit:
     buffers = job.buffers(static)
     size = buffers.peak()["peak_bytes"] - buffers.mapped_bytes
     batch_size = job.batch_size if size <= limit else 0
-    return Fit(batch_size, size, 0, _Line(0, 0), not buffers.unsized)
+    return Fit(batch_size, size, 0, _Line(0, 0))
 
 
-def largest_batch(job: Job, limit: int, static: bool, has_room: bool) -> Fit:
-    """Unless `static`, the model may be run to learn its shapes: at small
-    batches only, unless the machine `has_room` for the limit."""
-    if not any(feed.batched for feed in job.feeds):
-        return _of_fixed_batch(job, limit, static)
+def _simulated(job: Job, limit: int, static: bool) -> Fit:
     small = _sample(job, 2, static)
     large = _sample(job, 4, static)
     if small.peak["unsized"] and not job.backend.has_arena:
@@ -153,18 +153,124 @@ def largest_batch(job: Job, limit: int, static: bool, has_room: bool) -> Fit:
                 what=small.peak["unsized"][0],
             )
         )
-    has_static_shapes = not _sample(job, 2, static=True).peak["unsized"]
-    while True:
-        line = _limiting_line(small, large, limit)
-        batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
-        stretch = batch_size / large.batch_size
-        if has_static_shapes or not has_room or stretch <= 2:
-            break
-        next_size = large.batch_size * (8 if stretch > 64 else 2)
-        small = large
-        large = _sample(job, next_size, static)
-    if has_static_shapes:
+    line = _limiting_line(small, large, limit)
+    batch_size = max(0, min(int(line.batch_within(limit)), MAX_BATCH))
+    if not _sample(job, 2, static=True).peak["unsized"]:
         batch_size = _checked(job, batch_size, limit)
     held = _Line.through(_weights_and_feeds(small), _weights_and_feeds(large))
-    per_sample = round(line.per_sample)
-    return Fit(batch_size, line.fixed, per_sample, held, has_static_shapes)
+    return Fit(batch_size, line.fixed, round(line.per_sample), held)
+
+
+# What runs show.
+
+
+def _most_allocated(seen: Mapping[int, int], batch_size: int) -> float:
+    """Between two batches that were run it follows a line. Beyond them it grows
+    as the batch does, or as the power of it that the last two show."""
+    sizes = sorted(seen)
+    most = itertools.accumulate((seen[size] for size in sizes), max)
+    points = list(map(_Point, sizes, most))
+    place = bisect.bisect_left(sizes, batch_size)
+    if place == 0:
+        return points[0].bytes
+    if place < len(points):
+        line = _Line.through(points[place - 1], points[place])
+        return line.fixed + line.per_sample * batch_size
+    last = points[-1]
+    power = 1.0
+    for before in points[-2:-1]:
+        growth = math.log(max(1, last.bytes) / max(1, before.bytes))
+        power = max(1, growth / math.log(last.batch_size / before.batch_size))
+    return float(last.bytes * (batch_size / last.batch_size) ** power)
+
+
+def lowered(fit: Fit, seen: Mapping[int, int], limit: int) -> Fit:
+    """To the batch that is safe, by what the allocator held in these runs."""
+
+    def is_too_large(size: int) -> bool:
+        allocated = (1 + fit.spare) * _most_allocated(seen, size)
+        return fit.weights_and_feeds(size) + round(allocated) > limit
+
+    sizes = range(1, fit.batch_size + 1)
+    batch_size = bisect.bisect(sizes, False, key=is_too_large)
+    if 0 < batch_size < fit.batch_size:
+        per_sample = max(0, limit - fit.fixed_bytes) // batch_size
+        fit = fit._replace(bytes_per_sample=per_sample)
+    return fit._replace(batch_size=batch_size, allocated=dict(seen))
+
+
+def _is_close(fit: Fit, candidate: int, limit: int) -> bool:
+    """Could larger runs not raise the batch by much?"""
+    points = [
+        _Point(size, fit.allocated[size]) for size in sorted(fit.allocated)
+    ]
+    if any(_CLOSE <= size / max(1, fit.batch_size) <= 1 for size, _ in points):
+        return True
+    if len(points) < 2 or fit.batch_size < points[-1].batch_size:
+        return False
+    line = _Line.through(*points[-2:])
+    total = _Line(
+        fit.held.fixed + round((1 + fit.spare) * line.fixed),
+        fit.held.per_sample + (1 + fit.spare) * max(0, line.per_sample),
+    )
+    likely = min(candidate, total.batch_within(limit))
+    is_large = points[-1].bytes >= _LEAST_TO_GO_BY
+    return is_large and fit.batch_size >= _CLOSE * likely
+
+
+def why_no_room(host_bytes: float) -> str:
+    """Why no run can be made whose tensors take this much of the host."""
+    tensorflow_itself = 2**30
+    free = machine.free_memory()
+    if free is None:
+        return "this system does not say how much memory is free"
+    if 1.5 * host_bytes + tensorflow_itself > free:
+        return "this machine has too little free memory"
+    return ""
+
+
+def _host_bytes(job: Job, fit: Fit, batch_size: int) -> float:
+    if machine.is_gpu(job.device):
+        return fit.weights_and_feeds(batch_size)
+    if not fit.allocated:
+        return fit.fixed_bytes + fit.bytes_per_sample * batch_size
+    allocated = _most_allocated(fit.allocated, batch_size)
+    return fit.weights_and_feeds(batch_size) + allocated
+
+
+def _by_runs(job: Job, candidate: Fit, limit: int) -> Fit:
+    """No batch is run that the runs before it do not show to fit."""
+    fit = candidate
+    size = min(2, candidate.batch_size)
+    excess: dict[int, float] = {}  # of the fullest run over the usual, by batch
+    while size not in fit.allocated and len(fit.allocated) < _MOST_BATCHES:
+        if why := why_no_room(_host_bytes(job, fit, size)):
+            return fit._replace(why_not_run=why)
+        try:
+            peaks, seconds, may_overlap = job.at_batch(size).allocations()
+        except UserError as error:
+            return fit._replace(why_not_run=error.cause.rstrip("."))
+        usual = statistics.median_high(peaks)
+        excess[size] = max(peaks) / max(1, usual) - 1
+        # At much smaller batches, other tensors make the peak.
+        recent = [excess[s] for s in excess if _GROWTH * s >= max(excess)]
+        spare = max(_SPARE * may_overlap, _BEYOND_SEEN * max(recent))
+        seen = {**fit.allocated, size: usual}
+        fit = lowered(candidate._replace(spare=spare), seen, limit)
+        if _is_close(fit, candidate.batch_size, limit):
+            break
+        growth = min(_GROWTH, _LONGEST_SECONDS / seconds)
+        if growth < 1.5 and fit.batch_size >= size:
+            break
+        size = max(1, min(fit.batch_size, int(size * max(1, growth))))
+    return fit
+
+
+def largest_batch(job: Job, limit: int, static: bool) -> Fit:
+    """With `static`, nothing is run."""
+    if not any(feed.batched for feed in job.feeds):
+        return _of_fixed_batch(job, limit, static)
+    candidate = _simulated(job, limit, static)
+    if static or job.backend.has_arena or not candidate.batch_size:
+        return candidate
+    return _by_runs(job, candidate, limit)

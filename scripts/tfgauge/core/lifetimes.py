@@ -11,9 +11,10 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 
-from tfgauge.core.result_keys import PeakMemory
+from tfgauge.core.result_keys import LiveTensor, PeakMemory
 
 KINDS = ("weights", "feeds", "activations")
+SCRATCH = "scratch"
 
 
 @dataclasses.dataclass(eq=False)
@@ -85,4 +86,28 @@ class Buffers:
 def allocated_bytes(peak: PeakMemory) -> int:
     """The part of a peak that a run allocates, and its allocator sees."""
     by_kind = peak["peak_by_kind"]
-    return by_kind["activations"] + by_kind.get("gradients", 0)
+    kinds = "activations", "gradients", SCRATCH
+    return sum(by_kind.get(kind, 0) for kind in kinds)
+
+
+def raised_to(allocated: int, peak: PeakMemory) -> PeakMemory:
+    """With all that the allocator held beyond the simulated tensors: kernels'
+    scratch space, and the tensors of ops that overlap."""
+    extra = allocated - allocated_bytes(peak)
+    if extra <= 0:
+        return peak
+    highest = peak["peak_bytes"]
+    scratch: LiveTensor = {"name": SCRATCH, "bytes": extra, "kind": SCRATCH}
+    alive = [*peak["live_at_peak"], scratch]
+    return {
+        **peak,
+        "peak_bytes": highest + extra,
+        "peak_by_kind": peak["peak_by_kind"] | {SCRATCH: extra},
+        "live_at_peak": sorted(alive, key=lambda tensor: -tensor["bytes"]),
+        "memory_timeline": [
+            {**step, "bytes": highest + extra}
+            if step["op"] == peak["peak_op"]
+            else step
+            for step in peak["memory_timeline"]
+        ],
+    }

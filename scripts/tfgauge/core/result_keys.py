@@ -218,6 +218,7 @@ class BatchSearch(TypedDict):
     purpose: str  # training or inference
     fixed_bytes: int
     bytes_per_sample: int
+    measured_batches: NotRequired[list[int]]  # at which the allocator was read
     confirmation: Confirmation | None
     not_confirmed: str  # why there is none
     is_upper_bound: bool  # the true batch may be much smaller

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import time
 from typing import Protocol
 
 from tfgauge.base import machine
 from tfgauge.base.tensor_types import dtype_name
-from tfgauge.core import description, feed_plans
+from tfgauge.core import description, feed_plans, timing
 from tfgauge.core.backend import (
     USUAL_SIGNATURES,
+    Allocations,
     Backend,
     Signature,
     TensorEntry,
@@ -283,7 +285,20 @@ class SessionJob(GraphJob):
         return Runner(self, self._config(rewrite))
 
     def buffers(self, static: bool) -> Buffers:
-        return simulation.buffers(self, self.count_as_it_runs(static))
+        table = self.count_as_it_runs(static)
+        return simulation.buffers(self, table, at_worst=True)
+
+    def allocations(self) -> Allocations:
+        with self.start(rewrite=False) as runner:
+
+            def peak() -> int:
+                run_meta = runner.trace().run_meta
+                return traces.allocator_peak(run_meta, self.device)
+
+            start = time.monotonic()
+            peaks = timing.repeat(peak, None, usual=20, seconds=2)
+            seconds = (time.monotonic() - start) / len(peaks)
+        return Allocations(peaks, seconds, not simulation.is_chain(self))
 
     def at_batch(self, batch_size: int) -> SessionJob:
         asked = dataclasses.replace(self.asked, batch_size=batch_size)

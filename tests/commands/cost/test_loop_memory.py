@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from support.builders import graph_file, placeholder, saved_function
 from support.tools import cost_result, cost_text
-from tfgauge.graph.running import traces
 
 W = np.eye(64, dtype="float32")
 ROW = 64 * 4  # bytes
@@ -34,7 +33,7 @@ def test_a_tensor_that_grows_has_its_last_size():
     path = saved_function(growing_cache, tf.TensorSpec([None, 64]))
     assert activations(path) == pytest.approx(199 * ROW, rel=0.1)
     found = cost_result(path, "--memory_limit", "1MiB")
-    assert found["max_batch_size"] == pytest.approx(2**20 / (200 * ROW), abs=2)
+    assert 0.8 <= found["max_batch_size"] * 200 * ROW / 2**20 <= 1
 
 
 def test_a_gradient_keeps_each_state_once_and_the_weight_once():
@@ -80,8 +79,7 @@ def test_an_op_that_hides_its_tensors_makes_the_peak_partial():
     assert found["unsized"] == ["PyFunc"]
 
 
-def test_no_batch_is_promised_where_the_allocator_saw_much_more(monkeypatch):
-    monkeypatch.setattr(traces, "allocator_peak", lambda *args: 10**9)
+def test_no_batch_is_promised_where_none_can_be_run(monkeypatch):
     monkeypatch.setattr("tfgauge.base.machine.free_memory", lambda: 2**29)
     path = graph_file(lambda: placeholder([None, 64]) @ W)
     assert "1.00 MiB: at most " in cost_text(path, "--memory_limit", "1MiB")
@@ -97,7 +95,7 @@ def test_a_batch_is_lowered_where_its_run_holds_much_more():
 
     found = cost_result(graph_file(build), "--memory_limit", "16MiB")
     assert found["max_batch_size"] < 0.6 * 2**24 / (32 * 32 * 8 * 4)
-    assert found["batch_search"]["confirmation"]["tensor_bytes"] <= 1.25 * 2**24
+    assert found["batch_search"]["confirmation"]["tensor_bytes"] <= 2**24
 
 
 @pytest.mark.slow

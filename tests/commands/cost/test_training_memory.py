@@ -1,9 +1,10 @@
 """A training step's peak, and the batch to train with."""
 
 import pytest
+import tensorflow as tf
 from keras import layers as kl
 
-from support.builders import KERAS_3, flat_device
+from support.builders import KERAS_3, flat_device, graph_file, placeholder
 from support.networks import stack
 from support.tools import cost_result, cost_text, run
 from tfgauge import largest_batch
@@ -68,6 +69,7 @@ def test_an_op_does_not_overwrite_what_another_may_be_reading(monkeypatch):
 
 def test_the_batch_says_what_it_is_for():
     args = mlp(), "--static", "--memory_limit", "64MiB"
+    assert "64.00 MiB: at most " in cost_text(*args)
     assert ", for inference\n" in cost_text(*args)
     assert ", for training\n" in cost_text(*args, "--train")
     serving = cost_result(*args)
@@ -79,7 +81,7 @@ def test_the_batch_says_what_it_is_for():
     assert training["max_batch_size"] < 0.7 * serving["max_batch_size"]
     for found, train in (serving, False), (training, True):
         assert found["max_batch_size"] == largest_batch(
-            "mlp.keras", memory_limit="64MiB", train=train
+            "mlp.keras", memory_limit="64MiB", train=train, static=True
         )
 
 
@@ -101,7 +103,7 @@ def test_static_runs_nothing_even_with_an_embedding(monkeypatch):
         *("--memory_report", "--memory_limit", "32MiB"),
     )
     assert not found["partial"] and not found["unsized"]
-    assert not found["batch_search"]["is_upper_bound"]
+    assert found["batch_search"]["is_upper_bound"]
     params = 16_000 + 4 * 8 * (16 + 8 + 1)
     assert found["peak_by_kind"]["optimizer_state"] == pytest.approx(
         2 * 4 * params, abs=100
@@ -123,3 +125,36 @@ def test_the_answer_comes_before_the_confirming_run(monkeypatch):
     )
     before, after = done.out.split("(the run starts)")
     assert ", for training" in before and "A run at that batch held" in after
+
+
+def test_scratch_space_is_in_the_peak_and_in_the_batch():
+    """An einsum copies each operand to transpose it, which no graph shows."""
+
+    def product(x):
+        return tf.raw_ops.Einsum(inputs=[x, x], equation="bijk,bjik->bk")
+
+    sample = 4 * 32 * 32 * 8
+    limit = 600 * sample
+    arguments = product, (1, 32, 32, 8)
+    assert 190 <= largest_batch(*arguments, memory_limit=limit) <= 200
+    with pytest.warns(UserWarning, match="upper bound"):
+        assert largest_batch(*arguments, memory_limit=limit, static=True) > 590
+
+    path = graph_file(lambda: product(placeholder([None, 32, 32, 8])))
+    found = cost_result(path, "--memory_report", "--batch_size", 10)
+    assert found["peak_bytes"] == pytest.approx(30 * sample, rel=0.01)
+    assert sum(found["peak_by_kind"].values()) == found["peak_bytes"]
+
+
+def test_a_limit_beyond_the_machine_is_answered_from_small_runs(monkeypatch):
+    sizes = []
+    run_once = Runner.trace
+
+    def trace(runner, *args):
+        sizes.append(runner.job.batch_size)
+        return run_once(runner, *args)
+
+    monkeypatch.setattr(Runner, "trace", trace)
+    batch = largest_batch(mlp(), memory_limit="1024GiB")
+    assert batch == pytest.approx(2**40 / (3 * 1024), rel=0.04)
+    assert max(sizes) * 3 * 1024 < 2**29

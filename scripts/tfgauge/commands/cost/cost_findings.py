@@ -87,6 +87,8 @@ def _peak_line(result: CostResult, memory: PeakMemory | None) -> str:
     if memory is None:
         return "Peak memory: --memory_report simulates it."
     partial = "" if Completeness.of({**result, **memory}).memory else PARTIAL
+    if not partial and result["measured_ms"] is None:
+        partial = " without kernels' scratch space"
     weights = show_size(memory["peak_by_kind"]["weights"])
     return (
         f"Peak memory: {show_size(memory['peak_bytes'])}{partial}, of which "

@@ -224,6 +224,11 @@ def batch_details(search: BatchSearch) -> str:
             f"  {show_size(search['fixed_bytes'])} fixed, and "
             f"{show_size(search['bytes_per_sample'])} a sample."
         )
+    if batches := search.get("measured_batches"):
+        lines.append(
+            "  That is by what the allocator held, scratch space included, at "
+            f"batches up to {batches[-1]}."
+        )
     if run := search["confirmation"]:
         lines.append(
             f"  A run at that batch held {show_size(run['tensor_bytes'])} of "

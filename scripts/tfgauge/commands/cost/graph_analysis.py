@@ -10,7 +10,7 @@ from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.commands.cost import calibration, device_files, op_costs
 from tfgauge.commands.cost.calibration import DriftProbe
 from tfgauge.commands.cost.device_files import Device
-from tfgauge.core import description, timing
+from tfgauge.core import description, lifetimes, timing
 from tfgauge.core.request import ParsedRequest
 from tfgauge.core.result_keys import CostResult, GraphCost, PeakMemory
 from tfgauge.core.results import Timing, new_result
@@ -256,6 +256,7 @@ def analyse(original: SessionJob, settings: CostSettings) -> Analysed:
     peak = None
     if settings.memory_report or len(job.nodes) <= grappler.LARGE_GRAPH:
         peak = simulation.buffers(job, table).peak()
+        peak = lifetimes.raised_to(measured.allocator_peak or 0, peak)
     if peak and settings.memory_report:
         add_peak(result, peak, job, table, measured)
     every = (

@@ -32,7 +32,7 @@ def _latency(
 def _add_batch(
     result: LiteCostResult, job: Job, limit: int, static: bool
 ) -> None:
-    fit = batch_search.largest_batch(job, limit, static, has_room=False)
+    fit = batch_search.largest_batch(job, limit, static)
     result["max_batch_size"] = fit.batch_size
     result["batch_search"] = {
         "limit_bytes": limit,
@@ -41,7 +41,7 @@ def _add_batch(
         "bytes_per_sample": fit.bytes_per_sample,
         "confirmation": None,
         "not_confirmed": "an interpreter does not tell what it holds",
-        "is_upper_bound": not fit.is_checked,
+        "is_upper_bound": fit.batch_size > 0,
     }
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from tfgauge.base import machine, tf_private
+from tfgauge.base import machine, tf_logs, tf_private
 from tfgauge.base.errors import UserError, did_you_mean, first_line
 from tfgauge.core.timing import ConfigProto
 from tfgauge.graph.job import GraphJob
@@ -121,7 +121,7 @@ def _virtual_cluster(
     import tensorflow as tf
 
     try:
-        with tf_private.Provision() as real:
+        with tf_logs.native_output_silenced(), tf_private.Provision() as real:
             rated = real.ListDevices()
         if not machine.is_gpu(job.device):
             rated = [each for each in rated if each.properties.type == "CPU"]

@@ -18,7 +18,7 @@ from tfgauge.core.result_keys import PeakMemory
 from tfgauge.core.table import Record, Table
 from tfgauge.graph.job import GraphJob
 from tfgauge.graph.running import buffer_rules
-from tfgauge.readers.protos import control_flow, op_types
+from tfgauge.readers.protos import control_flow, op_types, walk
 from tfgauge.readers.protos.nodes import (
     Node,
     Nodes,
@@ -298,24 +298,31 @@ def _is_unsized(record: Record, nodes: Nodes) -> bool:
     return record.runs is None or None in record.output_shapes[:1]
 
 
-def is_much_more(seen: int, simulated: int) -> bool:
-    return seen - simulated > _TOLERANCE * seen
+def is_chain(job: GraphJob) -> bool:
+    """Must each op on the inputs' values wait for the one before it?"""
+    users = walk.find_users(job.nodes)
+
+    def after(name: str) -> list[str]:
+        taking = [use.node for use in users.get(name, [])]
+        return [n.name for n in taking if n.op not in op_types.SHAPE_ONLY]
+
+    fed = {feed.node for feed in job.feeds}
+    on_data = reach(fed, after) - fed
+    order = [name for name in _execution_order(job.nodes) if name in on_data]
+    pairs = itertools.pairwise(order)
+    has_loop = any(job.nodes[name].op in op_types.ENTERS for name in order)
+    return not has_loop and all(b in after(a) for a, b in pairs)
 
 
 def disagreement(peak: PeakMemory, allocated: int) -> str:
-    """A sentence if the allocator saw a peak that the simulation did not."""
+    """A sentence if the allocator held much less than was simulated."""
     simulated = lifetimes.allocated_bytes(peak)
-    gap = abs(simulated - allocated)
-    if peak["unsized"] or gap <= _TOLERANCE * allocated:
+    if peak["unsized"] or simulated - allocated <= _TOLERANCE * allocated:
         return ""
-    if allocated > simulated:
-        cause = "Kernels take scratch space, and ops that overlap hold more"
-    else:
-        cause = "This run reused or freed its buffers sooner"
     return (
         f"The simulated activations ({show_size(simulated)}) are not within "
         f"{_TOLERANCE:.0%} of the allocator's peak ({show_size(allocated)}). "
-        f"{cause}."
+        "This run reused or freed its buffers sooner."
     )
 
 
@@ -338,10 +345,11 @@ def backlog_warning(job: GraphJob, table: Table, peak: PeakMemory) -> str:
     )
 
 
-def buffers(job: GraphJob, table: Table) -> Buffers:
-    """The table must have been counted as the job runs."""
+def buffers(job: GraphJob, table: Table, at_worst: bool = False) -> Buffers:
+    """The table must have been counted as the job runs. `at_worst` adds the
+    backlog of gradients that only some runs have."""
     simulation = _Simulation(job, table)
-    if buffer_rules.has_one_thread(job):
+    if at_worst or buffer_rules.has_one_thread(job):
         simulation.add_backlogs(job)
     unsized = [op.name for op in table.needed if _is_unsized(op, job.nodes)]
     found = Buffers(
