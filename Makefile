@@ -21,6 +21,7 @@ help: ## List the targets
 $(VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) -m pip install --quiet $$($(RUN) tools/package.py requirements)
+	$(RUN) -m pip install --quiet tflite-micro || echo "One test will be skipped."
 	touch $@
 
 demo/resnet50/fingerprint.pb: | $(VENV)/ready

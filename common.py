@@ -111,7 +111,7 @@ def session_config(
     return config
 
 
-def _start_tensorflow(asked: ParsedRequest) -> None:
+def start_tensorflow(asked: ParsedRequest) -> None:
     """Fix the thread pools before Keras can, and load custom ops."""
     if asked.cpu_only:
         machine.hide_gpus()
@@ -193,7 +193,7 @@ def _load_graph(
         raise UserError(
             worded("{--layer_output} is only for the layers of a Keras file.")
         )
-    _start_tensorflow(asked)
+    start_tensorflow(asked)
     code = user_code.load(asked.imports, asked.allow_code)
     options = loading.KerasOptions(asked, code, weights_path)
     if kind is FileKind.PROTO:

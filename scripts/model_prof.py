@@ -18,6 +18,7 @@ Examples:
   model_prof.py model.keras --import my_layers.py
   model_prof.py models.py:build_model -i x=1,32,32,3
   model_prof.py model.keras --train --batch_size 32
+  model_prof.py model.keras --train --dataset data.py:training_set --steps 20
   model_prof.py a.keras b.keras -i ids=1,N --vary N=128,512 --format latex
   model_prof.py model.keras --group attention ffn
   model_prof.py frozen.pb --list_io
@@ -34,7 +35,7 @@ try:
     from tfgauge import common
     from tfgauge.base import cli, console, outputs
     from tfgauge.base.errors import UserError
-    from tfgauge.commands import model_flags
+    from tfgauge.commands import calls, model_flags
     from tfgauge.commands.profile import (
         list_io,
         model_analysis,
@@ -121,6 +122,12 @@ flags.DEFINE_bool(
     "Read the weights, and add non-zero params and MACs.",
     flag_values=FLAGS,
 )
+flags.DEFINE_string(
+    "dataset",
+    None,
+    "FILE.py:NAME of a dataset: its shapes, its speed, and the epoch.",
+    flag_values=FLAGS,
+)
 cli.define_format(FLAGS, ["text", "markdown", "latex", "csv"])
 cli.define_json(FLAGS)
 outputs.define(
@@ -186,6 +193,8 @@ def report(
 
 
 def profile_one(asked: ParsedRequest) -> int:
+    if FLAGS.dataset:
+        asked = calls.with_dataset_of(FLAGS.dataset, asked)
     model = common.load(asked)
     if FLAGS.list_io:
         listing = list_io.make_result(model)
@@ -217,7 +226,7 @@ def profile_one(asked: ParsedRequest) -> int:
 def refuse_flags_of_one_model(paths: list[str]) -> None:
     names = """
         list_io print_flops print_params cmd dump_to_file timeline run_meta
-        save_run_meta op_log
+        save_run_meta op_log dataset
     """.split()
     if len(paths) > 1:
         names.append("model")

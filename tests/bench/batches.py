@@ -101,7 +101,7 @@ def held(model, batch_size, train):
     from tfgauge.graph.running import traces
 
     options = {"batch_size": batch_size}
-    job = calls.plan_job(model, [], train, None, options).as_it_runs()
+    job = calls.plan_job(model, None, train, None, options).as_it_runs()
     given = sum(job.weights[n]().nbytes for n in job.weights if n in job.nodes)
     with job.start(rewrite=False) as runner:
         given += sum(array.nbytes for array in runner.feed.values())

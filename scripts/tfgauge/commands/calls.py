@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
+import functools
 import numbers
 import os
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfgauge import common
 from tfgauge.base import tf_logs
 from tfgauge.base.errors import UserError, did_you_mean, in_python
 from tfgauge.base.tensor_types import FREE, Shape
+from tfgauge.commands import datasets
 from tfgauge.core.backend import Job
-from tfgauge.core.request import Example, Purpose, Request
+from tfgauge.core.request import Example, ParsedRequest, Purpose, Request
 
 # From the arguments of profile_model() and largest_batch() to a Job.
 
@@ -29,6 +31,7 @@ _OTHERS = (
     "allow_code",
     "allow_side_effects",
 )
+_WHOLE_BATCHES = "A dataset must give whole batches, as after .batch()."
 OPTIONS = (*_LISTS, *_MINIMUMS, *_OTHERS)
 
 
@@ -112,6 +115,84 @@ def read_inputs(inputs: Any) -> list[Example]:
     return [_example("inputs", False, inputs)]
 
 
+def _label_array(given: Any) -> Any:
+    import numpy as np
+
+    array = np.asarray(given)
+    if not array.ndim:
+        raise UserError(f"A label of the batch is one number. {_WHOLE_BATCHES}")
+    return array.astype("float32") if array.dtype == "float64" else array
+
+
+def with_batch(asked: ParsedRequest, given: Any) -> ParsedRequest:
+    """`given` is a dataset, or a batch as fit() takes one: x, (x, y) or
+    (x, y, sample_weight)."""
+    import tensorflow as tf
+
+    dataset = given if datasets.is_dataset(given) else None
+    batch = given
+    if dataset is not None:
+        batch = datasets.first_batch(dataset, asked.timeout)
+    inputs, *targets = batch if isinstance(batch, tuple) else [batch]
+    if any(
+        isinstance(each, tf.SparseTensor | tf.RaggedTensor)
+        for each in tf.nest.flatten(batch)
+    ):
+        raise UserError("A batch with sparse or ragged tensors cannot be fed.")
+    targets = [each for each in targets if each is not None]
+    return dataclasses.replace(
+        asked,
+        examples=tuple(read_inputs(inputs)),
+        targets=tf.nest.map_structure(_label_array, tuple(targets)),
+        dataset=dataset,
+    )
+
+
+def with_dataset_of(path: str, asked: ParsedRequest) -> ParsedRequest:
+    """For --dataset FILE.py:NAME."""
+    if asked.shapes or asked.batch_size:
+        raise UserError(
+            "--dataset gives the shapes. Leave out -i and --batch_size."
+        )
+    common.start_tensorflow(asked)  # before the user's code can
+    return with_batch(asked, datasets.from_code(path))
+
+
+def _may_be_a_batch(inputs: Any) -> bool:
+    """A tuple of arrays may also be several inputs."""
+
+    def has_values(item: Any) -> bool:
+        if isinstance(item, Mapping):
+            return all(map(has_values, item.values()))
+        if isinstance(item, list | tuple):
+            return all(map(has_values, item))
+        return hasattr(item, "__array__") and not _is_symbolic(item)
+
+    is_tuple = isinstance(inputs, tuple) and len(inputs) in (2, 3)
+    return is_tuple and has_values(inputs)
+
+
+def _readings(
+    asked: ParsedRequest, model: Any, inputs: Any
+) -> list[Callable[[], ParsedRequest]]:
+    """What `inputs` may mean, the likelier first."""
+
+    def as_inputs() -> ParsedRequest:
+        return dataclasses.replace(asked, examples=tuple(read_inputs(inputs)))
+
+    as_batch = functools.partial(with_batch, asked, inputs)
+    if datasets.is_dataset(inputs):
+        return [as_batch]
+    if not _may_be_a_batch(inputs):
+        return [as_inputs]
+    trains = asked.train and hasattr(model, "train_step")
+    is_nested = not all(hasattr(item, "__array__") for item in inputs)
+    declared = getattr(model, "inputs", None) or []
+    if is_nested or (trains and len(declared) != len(inputs)):
+        return [as_batch, as_inputs]
+    return [as_inputs, as_batch]
+
+
 def whole_number(name: str, value: Any, least: int) -> None:
     """Refuse a value unless it is None or an integer of at least `least`."""
     if not _is_size(value) or (value is not None and value < least):
@@ -164,17 +245,32 @@ def _make_request(model: Any, options: Mapping[str, Any]) -> Request:
 
 def plan_job(
     model: Any,
-    examples: list[Example],
+    inputs: Any,
     train: bool,
     optimizer: Any,
     options: Mapping[str, Any],
+    for_any_batch: bool = False,
 ) -> Job:
+    """With `for_any_batch`, the values of the inputs are not kept."""
     request = _make_request(model, options)
     request.train = train
     request.optimizer = optimizer
-    asked = dataclasses.replace(
-        common.parse(request, Purpose.COUNTING), examples=tuple(examples)
-    )
+    failures = []
+    for read in _readings(
+        common.parse(request, Purpose.COUNTING), model, inputs
+    ):
+        try:
+            asked = read()
+            for example in asked.examples:
+                if for_any_batch and example.shape:
+                    example.value = None
+            return _plan(model, asked)
+        except UserError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _plan(model: Any, asked: ParsedRequest) -> Job:
     backend = common.load(asked, model)
     if "--inter_op_threads" not in backend.cannot_honour:
         import tensorflow as tf

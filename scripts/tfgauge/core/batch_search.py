@@ -38,6 +38,7 @@ _CLOSE = 0.96  # of the batch that the last two runs point to
 # Ops that can overlap do so differently in each run, and now and then one more
 # large tensor is alive. So this share is kept free, or more if runs show it.
 _SPARE = 0.15
+_LEAST_SPARE = 0.02  # unless the simulation has left nothing out
 _BEYOND_SEEN = 1.25  # times the most that a run held over the usual
 
 
@@ -193,6 +194,8 @@ def lowered(fit: Fit, seen: Mapping[int, int], limit: int) -> Fit:
 
     sizes = range(1, fit.batch_size + 1)
     batch_size = bisect.bisect(sizes, False, key=is_too_large)
+    if batch_size < fit.batch_size and fit.spare < _LEAST_SPARE:
+        return lowered(fit._replace(spare=_LEAST_SPARE), seen, limit)
     if 0 < batch_size < fit.batch_size:
         per_sample = max(0, limit - fit.fixed_bytes) // batch_size
         fit = fit._replace(bytes_per_sample=per_sample)

@@ -48,7 +48,7 @@ class Buffers:
 
     order: list[str]  # the op of each step
     buffers: Sequence[Buffer]
-    kinds: Sequence[str]  # that the peak is split into
+    kinds: Sequence[str]  # that the peak is always split into
     unsized: list[str]  # ops of unknown size, which make the peak partial
     # Of a runtime that leaves the weights in the file. They are in no buffer,
     # and no limit applies to them.
@@ -62,7 +62,7 @@ class Buffers:
         alive = alive_at(self.buffers, step)
         by_kind = dict.fromkeys(self.kinds, 0) | {"weights": mapped}
         for buffer in alive:
-            by_kind[buffer.kind] += buffer.bytes
+            by_kind[buffer.kind] = by_kind.get(buffer.kind, 0) + buffer.bytes
         return {
             "peak_bytes": mapped + by_step[step],
             "peak_op": self.order[step] if self.order else None,

@@ -95,6 +95,7 @@ class ParsedRequest:
     # What only one of the tools can ask for.
     examples: tuple[Example, ...] = ()  # the inputs of a call from Python
     targets: tuple[Any, ...] = ()  # the labels and sample weights of a batch
+    dataset: Any = None  # that those and the examples are the first batch of
     run_meta: Any = None  # a recorded run, to look at in place of a new one
     is_for_several: bool = False  # models, so a flag may be for another one
     cpu_devices: int = 1

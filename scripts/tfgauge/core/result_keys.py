@@ -83,6 +83,12 @@ class ProfileResult(Result, Computation, RunSettings):
     ops: list[OpRow]
     latency_ms: NotRequired[Timing]
     tracing_overhead: NotRequired[float]
+    # With a dataset; the last three if it was timed.
+    epoch_steps: NotRequired[int | None]
+    epoch_flops: NotRequired[int]
+    input_ms: NotRequired[float]
+    input_bound: NotRequired[bool]
+    epoch_seconds: NotRequired[float | None]
     phases: NotRequired[Phases]
     groups: NotRequired[list[GroupRow]]
     depth: NotRequired[int]  # that the layers are rolled up to

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfgauge.base import tf_private
-from tfgauge.base.errors import UserError, did_you_mean, worded
+from tfgauge.base.errors import UserError, worded
 from tfgauge.base.tensor_types import FREE, Shape
 from tfgauge.core.request import Purpose
 from tfgauge.from_keras import (
@@ -297,14 +297,8 @@ def _needs_arguments(function: Any) -> bool:
 
 def from_code(path: str, options: KerasOptions) -> GraphModel:
     """FILE.py:NAME or MODULE:NAME: a model, or a function that returns one."""
-    source, _, name = path.rpartition(":")
-    thing: Any = user_code.load_module(source)
-    user_code.add_module(options.code, thing)
-    for part in name.split("."):
-        if not hasattr(thing, part):
-            hint = did_you_mean(part, [n for n in dir(thing) if n[0] != "_"])
-            raise UserError(f"{source} has no {name}.{hint}")
-        thing = getattr(thing, part)
+    thing = user_code.named_by(path, options.code)
+    name = path.rpartition(":")[2]
     # Without -i, a plain function can only be meant to build the model.
     lacks_inputs = not options.given.types and inspect.isfunction(thing)
     if _makes_a_model(thing) or lacks_inputs:

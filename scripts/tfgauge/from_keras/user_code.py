@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, first_line
+from tfgauge.base.errors import UserError, did_you_mean, first_line
 
 _KERAS_MODULE = re.compile(r"(keras|tf_keras|tensorflow|keras_core)(\..+)?")
 
@@ -159,3 +159,16 @@ def load(sources: Sequence[str], runs_lambdas: bool) -> UserCode:
     for source in sources:
         add_module(code, load_module(source))
     return code
+
+
+def named_by(path: str, code: UserCode) -> Any:
+    """What FILE.py:NAME or MODULE:NAME names. Its module is added to `code`."""
+    source, _, name = path.rpartition(":")
+    thing: Any = load_module(source)
+    add_module(code, thing)
+    for part in name.split("."):
+        if not hasattr(thing, part):
+            hint = did_you_mean(part, [n for n in dir(thing) if n[0] != "_"])
+            raise UserError(f"{source} has no {name}.{hint}")
+        thing = getattr(thing, part)
+    return thing

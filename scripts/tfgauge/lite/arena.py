@@ -2,19 +2,27 @@
 
 A tensor lives from the op that makes it to the last that takes it. An op holds
 its inputs and its outputs at once, and one that calls a subgraph holds that
-subgraph's peak too.
+subgraph's peak too. So does one whose kernel in TFLite Micro asks for scratch
+space that grows with a tensor.
 """
 
 import dataclasses
+import math
 
 from tfgauge.base import tensor_types
 from tfgauge.base.tensor_types import Shape
 from tfgauge.core import lifetimes
-from tfgauge.core.lifetimes import Buffer, Buffers
+from tfgauge.core.lifetimes import SCRATCH, Buffer, Buffers
 from tfgauge.lite.counting import TableBuilder, tensor_bytes
-from tfgauge.lite.operands import Operand
+from tfgauge.lite.operands import CustomOptions, Operand
+from tfgauge.lite.walk import Known
 from tfgauge.readers.protos.nodes import tensor_name
-from tfgauge.readers.tflite.schema import LiteTensor, Subgraph
+from tfgauge.readers.tflite.schema import (
+    LiteFile,
+    LiteTensor,
+    Operator,
+    Subgraph,
+)
 
 
 def _last_uses(subgraph: Subgraph) -> dict[int, int]:
@@ -23,6 +31,50 @@ def _last_uses(subgraph: Subgraph) -> dict[int, int]:
         last_uses.update(dict.fromkeys(operator.inputs, step))
     end = max(0, len(subgraph.operators) - 1)
     return last_uses | dict.fromkeys(subgraph.outputs, end)
+
+
+_SUM_BYTES = {"int8": 4, "int16": 8}  # in which a quantized kernel adds up
+_TAKES_A_KERNEL = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_LSTM_CELL_STATE = 19  # its place among the inputs
+
+
+def _detection_scratch(scores: tuple[int, ...], most: int) -> int:
+    """For each box: a flag, its corners and scores, and lists to sort."""
+    _, boxes, classes = scores
+    lists = 3 + 3 * most + max(classes - 1, most) + min(boxes, most)
+    return boxes * (1 + 4 * (4 + classes + lists))
+
+
+def _scratch_bytes(
+    file: LiteFile, subgraph: Subgraph, operator: Operator, known: Known
+) -> int:
+    def dtype(place: int) -> str:
+        return subgraph.tensors[operator.inputs[place]].dtype
+
+    def shape(index: int) -> tuple[int, ...]:
+        stored = subgraph.tensors[index].shape
+        return known.get(index, Operand()).shape or stored
+
+    def taken(place: int) -> tuple[int, ...]:
+        return shape(operator.inputs[place])
+
+    made = sum(math.prod(shape(index)) for index in operator.outputs)
+    if operator.builtin == "TRANSPOSE_CONV":
+        return made * _SUM_BYTES.get(dtype(2), 0)
+    if operator.builtin in ("MEAN", "SUM") and dtype(0) in _SUM_BYTES:
+        return 4 * made
+    if operator.builtin in _TAKES_A_KERNEL and dtype(1) == "int4":
+        return math.prod(taken(1))  # which it unpacks
+    if operator.builtin == "SVDF":
+        filtered = taken(0)[0] * taken(1)[0]
+        return 4 * (filtered + made * (dtype(0) == "int8"))
+    if operator.builtin == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+        state = subgraph.tensors[operator.inputs[_LSTM_CELL_STATE]]
+        return 4 * tensor_bytes(state, taken(_LSTM_CELL_STATE))
+    if operator.type == "TFLite_Detection_PostProcess":
+        most = CustomOptions(file, operator).get("max_detections", 0)
+        return _detection_scratch(taken(1), most)
+    return 0
 
 
 class _ArenaPlan:
@@ -80,6 +132,10 @@ class _ArenaPlan:
                     add(index, tensor_name(op_name, slot), "activations", step)
         for step, operator in enumerate(subgraph.operators):
             buffers += self._held_by_call(operator.subgraphs, step)
+            size = _scratch_bytes(self.built.file, subgraph, operator, known)
+            if size:
+                name = f"{self.built.op_records[operator].name} (scratch)"
+                buffers.append(Buffer(name, size, SCRATCH, step, step))
         return buffers
 
     def state(self, last_step: int) -> list[Buffer]:

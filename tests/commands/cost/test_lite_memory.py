@@ -1,9 +1,16 @@
 """A TFLite model's arena, against arithmetic."""
 
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import keras
 import pytest
+import tensorflow as tf
+from keras import layers as kl
 
 import cost_analysis
-from support.lite_models import Draft, filled, two_layers
+from support.lite_models import Draft, filled, from_keras, two_layers
 from support.tools import result, run
 
 
@@ -69,3 +76,46 @@ def test_the_largest_batch_is_of_the_arena():
     draft.dense(draft.input([2, 3]), 2, 3, 5)
     assert cost_analysis.largest_batch(draft.save(), memory_limit=64) == 2
     assert cost_analysis.largest_batch(draft.save(), memory_limit=63) == 0
+
+
+def least_arena(path):
+    """The smallest that TFLite Micro accepts, in a process of its own, since
+    it has another copy of some of TensorFlow's code."""
+    code = """if True:
+        import bisect, sys
+        from tflite_micro.python.tflite_micro.runtime import Interpreter
+        def fits(size):
+            try:
+                return bool(Interpreter.from_file(sys.argv[1], arena_size=size))
+            except RuntimeError:
+                return False
+        sizes = range(8192, 2**21, 16)
+        print(sizes[bisect.bisect(sizes, False, key=fits)])
+    """
+    command = [sys.executable, "-c", code, path]
+    return int(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+@pytest.mark.skipif(not find_spec("tflite_micro"), reason="it is not installed")
+@pytest.mark.parametrize(
+    ("layer", "kind"),
+    [
+        (lambda: kl.Conv2DTranspose(4, 2, 2), "int8"),
+        (lambda: kl.Conv2DTranspose(4, 2, 2), "float"),
+        (lambda: kl.Lambda(lambda x: tf.reduce_mean(x, 1)), "int8"),
+        (lambda: kl.Conv2D(4, 3), "int8"),
+    ],
+)
+def test_the_arena_grows_as_that_of_tflite_micro(layer, kind):
+    """Its own records are the same at both sizes."""
+    ours = []
+    theirs = []
+    for width in 512, 1024:
+        model = keras.Sequential([keras.Input((4, width, 4), 1), layer()])
+        path = from_keras(model, kind=kind)
+        ours.append(peak(path)["arena_bytes"])
+        theirs.append(least_arena(path))
+    assert ours[0] <= theirs[0]
+    assert ours[1] - ours[0] == pytest.approx(theirs[1] - theirs[0], abs=64)
+    found = peak(path, "--memory_limit", "1MiB")
+    assert found["batch_search"]["is_upper_bound"]

@@ -159,11 +159,9 @@ def largest_batch(
     """
     with calls.visiting():
         limit = _limit_in_bytes(memory_limit)
-        examples = calls.read_inputs(inputs)
-        for example in examples:
-            if example.shape:  # its values are for one batch size only
-                example.value = None
-        job = calls.plan_job(model, examples, train, optimizer, options)
+        job = calls.plan_job(
+            model, inputs, train, optimizer, options, for_any_batch=True
+        )
         fit = batch_search.largest_batch(job.as_it_runs(), limit, static)
     notes = job.warnings + notes_on(fit.batch_size)
     if is_upper_bound(job, fit):

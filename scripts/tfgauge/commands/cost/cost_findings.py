@@ -114,6 +114,6 @@ def of_arena(result: LiteCostResult) -> list[str]:
         *_arena_lines(result),
         _latency_line(result["latency_ms"]),
         "The arena is the peak of live tensors, in the file's own op order.",
-        "A runtime needs at least that, and adds scratch space and records.",
+        "A runtime needs at least that, and adds its own records.",
         _NO_PREDICTION,
     ]

@@ -2,7 +2,7 @@
 
 from tfgauge.base import tables
 from tfgauge.base.errors import Say, worded
-from tfgauge.base.tables import Cell, show_count, show_share
+from tfgauge.base.tables import Cell, show_count, show_ms, show_share
 from tfgauge.base.tensor_types import show_shape
 from tfgauge.commands.profile import profile_result
 from tfgauge.core.result_keys import (
@@ -42,6 +42,38 @@ def _latency_line(latency: Timing, tracing_overhead: float | None) -> str:
     if tracing_overhead is None:
         return f"{line}; the interpreter gives no times by op or layer"
     return f"{line}; tracing overhead {max(0, tracing_overhead):.0%}"
+
+
+def _input_lines(result: ProfileResult) -> list[str]:
+    if "input_ms" not in result:
+        return []
+    step = show_ms(result["latency_ms"]["median"])
+    bound = "the input pipeline" if result["input_bound"] else "the model"
+    return [
+        f"Input:    {show_ms(result['input_ms'])} to make a batch, and {step} "
+        f"for a step: {bound} bounds the run"
+    ]
+
+
+def _show_duration(seconds: float) -> str:
+    for unit, length in ("days", 86400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def _epoch_lines(result: ProfileResult) -> list[str]:
+    if "epoch_steps" not in result:
+        return []
+    if not (steps := result["epoch_steps"]):
+        return ["Epoch:    not known: the dataset does not tell its length"]
+    parts = [f"{steps:,} steps", f"{show_count(result['epoch_flops'])} FLOPs"]
+    if seconds := result.get("epoch_seconds"):
+        parts.insert(0, _show_duration(seconds))
+    is_complete = Completeness.of(result).work
+    return [
+        f"Epoch:    {', '.join(parts)}{'' if is_complete else ' (partial)'}"
+    ]
 
 
 def _dtype_table(macs_by_dtype: dict[str, int]) -> str:
@@ -111,6 +143,7 @@ def _totals(result: ProfileResult) -> str:
         lines.append(_latency_line(result["latency_ms"], overhead))
         if not complete.time:
             lines[-1] += " (partial: with stand-ins)"
+    lines += _input_lines(result) + _epoch_lines(result)
     lines.append(f"Counted from {result['counted_from']}.")
     lines += CONVENTION
     if result.get("macs_by_dtype"):

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfgauge.base.errors import UserError, in_python, worded
-from tfgauge.commands import calls
+from tfgauge.commands import calls, datasets
+from tfgauge.commands.datasets import InputTimes
 from tfgauge.commands.profile import profile_report, profile_result
 from tfgauge.core import description, results, timing
 from tfgauge.core.backend import Job
@@ -25,6 +26,7 @@ class Profile:
     params, trainable_params, macs, flops: the totals.
     partial: whether something is left out of them; the report says what.
     latency_ms: the median, or None if it was not timed.
+    input_ms, input_bound, epoch_seconds: with a dataset, if it was timed.
     layers: a dictionary for each row of the layer table.
     phases, groups, nonzero_params, nonzero_macs: None unless asked for.
     warnings: a list of sentences.
@@ -44,6 +46,9 @@ class Profile:
         self.partial = not Completeness.of(result).counts
         latency = result.get("latency_ms")
         self.latency_ms = latency["median"] if latency else None
+        self.input_ms = result.get("input_ms")
+        self.input_bound = result.get("input_bound")
+        self.epoch_seconds = result.get("epoch_seconds")
         stored = self.to_dict()
         self.layers: list[dict[str, Any]] = stored["layers"]
         self.phases = stored.get("phases")
@@ -101,6 +106,7 @@ class Counted:
     job: Job
     table: Table
     measurement: Measurement | None = None
+    input_times: InputTimes | None = None  # of its dataset
 
     @property
     def run_meta(self) -> RunMetadata | None:
@@ -166,12 +172,38 @@ class Timer:
                 counted.measurement = Measurement(
                     latency, overhead, traced.run_meta
                 )
+            asked = counted.job.asked
+            if asked.dataset is not None:
+                step = compiled.get(place, runner).run
+                counted.input_times = datasets.time_input(
+                    asked.dataset, step, asked.timeout
+                )
 
 
 def measure(counted: Counted, settings: Settings) -> None:
     with Timer(settings) as timer:
         timer.add(counted)
         timer.measure()
+
+
+def _add_epoch(result: ProfileResult, counted: Counted) -> None:
+    """A shuffle that fills its buffer at the start does the work of later
+    batches then, so the start is not simply added to them."""
+    steps = datasets.length_of(counted.job.asked.dataset)
+    result["epoch_steps"] = steps
+    if steps:
+        result["epoch_flops"] = steps * result["totals"]["flops"]
+    if (times := counted.input_times) is None:
+        return
+    step = result["latency_ms"]["median"] / 1000
+    each_batch = max(times.alone, times.start / steps if steps else 0)
+    result["input_ms"] = 1000 * each_batch
+    result["input_bound"] = each_batch > step
+    result["epoch_seconds"] = None
+    if steps:
+        result["epoch_seconds"] = max(
+            steps * max(times.with_step, each_batch), times.start + steps * step
+        )
 
 
 def result_of(counted: Counted, settings: Settings) -> ProfileResult:
@@ -182,6 +214,8 @@ def result_of(counted: Counted, settings: Settings) -> ProfileResult:
         result["latency_ms"] = counted.measurement.latency
         if (overhead := counted.measurement.tracing_overhead) is not None:
             result["tracing_overhead"] = overhead
+    if counted.job.asked.dataset is not None:
+        _add_epoch(result, counted)
     return result
 
 
@@ -216,7 +250,8 @@ def profile_model(
     model: a Keras model, a tf.Module, a tf.function, any callable on tensors,
         a TFLite model's bytes, or a path. It is never changed.
     inputs: a shape with its batch size, an array or a tf.TensorSpec; alone, or
-        in a list or a dictionary. Leave it out if the model declares them.
+        in a list or a dictionary. Or a dataset, or a batch (x, y). Leave it
+        out if the model declares them.
     train: count a whole training step.
     timed: run a copy of the model, and add its latency and each layer's time.
     optimizer: with train, a name or a Keras optimizer in place of the model's.
@@ -238,8 +273,7 @@ def profile_model(
         )
         timed = timed or steps is not None
         _check(settings, timed)
-        examples = calls.read_inputs(inputs)
-        job = calls.plan_job(model, examples, train, optimizer, options)
+        job = calls.plan_job(model, inputs, train, optimizer, options)
         counted = count(job, settings)
         if timed:
             measure(counted, settings)
