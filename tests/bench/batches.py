@@ -14,7 +14,7 @@ import warnings
 
 import harness
 
-LIMIT = 192 * 2**20
+LIMIT = 160 * 2**20
 POLICIES = "float32", "mixed_float16", "mixed_bfloat16"
 RUNS = 6
 
@@ -30,12 +30,12 @@ def networks():
         widths = 256, 32, 256, 784
         return stack((784,), *(kl.Dense(width, "selu") for width in widths))
 
-    def lenet():
+    def spectrogram_classifier():
         return stack(
-            (28, 28, 1),
-            *(kl.Conv2D(6, 5, activation="tanh"), kl.AveragePooling2D(2)),
-            *(kl.Conv2D(16, 5, activation="tanh"), kl.AveragePooling2D(2)),
-            *(kl.Flatten(), kl.Dense(84, "tanh"), kl.Dense(10)),
+            (40, 32, 1),
+            *(kl.Conv2D(4, 3, activation="elu"), kl.MaxPooling2D(2)),
+            *(kl.SeparableConv2D(12, 3, activation="elu"), kl.MaxPooling2D(2)),
+            *(kl.Flatten(), kl.Dropout(0.3), kl.Dense(12)),
         )
 
     def unet():
@@ -90,7 +90,13 @@ def networks():
         return keras.Model(ids, kl.Dense(1, "sigmoid")(hidden))
 
     return [
-        *(autoencoder, lenet, unet, inverted_residuals, branches),
+        *(
+            autoencoder,
+            spectrogram_classifier,
+            unet,
+            inverted_residuals,
+            branches,
+        ),
         *(mixer, attention, text_convolution, gru, recommender),
     ]
 

@@ -32,12 +32,12 @@ from tfgauge.core.result_keys import PeakMemory
 MAX_BATCH = 2**31 - 1
 _GROWTH = 8  # from one batch that is run to the next
 _MOST_BATCHES = 12  # that are run
-_LONGEST_SECONDS = 60  # that the runs at one batch are expected to take
+_LONGEST_SECONDS = 20  # that one run is expected to take
 _LEAST_TO_GO_BY = 2**26  # bytes; kernels may work otherwise on small tensors
 _CLOSE = 0.96  # of the batch that the last two runs point to
 # Ops that can overlap do so differently in each run, and now and then one more
 # large tensor is alive. So this share is kept free, or more if runs show it.
-_SPARE = 0.15
+_SPARE = 0.18
 _LEAST_SPARE = 0.02  # unless the simulation has left nothing out
 _BEYOND_SEEN = 1.25  # times the most that a run held over the usual
 

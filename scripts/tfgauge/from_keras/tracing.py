@@ -225,7 +225,9 @@ def _failure(root: Block, specs: Call, error: Exception) -> UserError:
     advice = worded("If it needs other sizes, pass them with {-i NAME=SHAPE}.")
     if not isinstance(root, NetworkBlock):
         advice = inputs.ON_SIZES_AND_DTYPES
-    if isinstance(error.__cause__, NameError):
+    if isinstance(error, NotImplementedError) and hasattr(root, "layer"):
+        advice = worded("A model that only trains is counted with {--train}.")
+    elif isinstance(error.__cause__, NameError):
         advice = worded("Pass {--import} with a file that defines that name.")
     elif any(isinstance(each, StandIn) and each.given for each in root.walk()):
         advice = worded("Check the shapes of {--layer_output}.")

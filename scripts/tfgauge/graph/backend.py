@@ -296,7 +296,7 @@ class SessionJob(GraphJob):
                 return traces.allocator_peak(run_meta, self.device)
 
             start = time.monotonic()
-            peaks = timing.repeat(peak, None, usual=20, seconds=2)
+            peaks = timing.repeat(peak, None, usual=20, seconds=2, fewest=3)
             seconds = (time.monotonic() - start) / len(peaks)
         return Allocations(peaks, seconds, not simulation.is_chain(self))
 
