@@ -1,6 +1,7 @@
 """profile_model with a dataset: its epoch against that of a real fit()."""
 
 import statistics
+import time
 
 import harness
 import keras
@@ -42,12 +43,24 @@ def photographs(side, count):
     return files.map(sample, tf.data.AUTOTUNE).batch(32).prefetch(2)
 
 
+def epoch_seconds(model, data):
+    """From the start of the epoch to its last step. fit() itself may return
+    seconds later, when tf.data's tuning thread next wakes."""
+    times = []
+    clock = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: times.append(time.perf_counter()),
+        on_train_batch_end=lambda *_: times.append(time.perf_counter()),
+    )
+    model.fit(data, callbacks=[clock], shuffle=False, verbose=0)
+    return times[-1] - times[0]
+
+
 def compare(name, model, data, is_input_bound):
-    model.fit(data.take(2), verbose=0)  # which traces its step
+    epoch_seconds(model, data.take(2))  # which traces its step
     ratios = []
     for _ in range(ROUNDS):
         found = profile_model(model, data, train=True, timed=True)
-        real = harness.seconds(lambda: model.fit(data, verbose=0))
+        real = epoch_seconds(model, data)
         print(
             f"{name}: input {found.input_ms:.1f} ms, "
             f"step {found.latency_ms:.1f} ms, "
