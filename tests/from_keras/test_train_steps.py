@@ -1,6 +1,7 @@
 """A Keras model's step is the one that Keras would run."""
 
 import gc
+import types
 from pathlib import Path
 
 import keras
@@ -114,7 +115,9 @@ def test_a_trained_model_keeps_its_optimizer_and_its_metrics():
     before = {k: float(v) for k, v in model.get_metrics_result().items()}
     model.layers[0].trainable = True  # which that optimizer does not know
     step = profile_model(model, train=True, steps=1)
-    assert macs_by_phase(step) == [12 + 6, 12 + 2 * 6, 0]
+    # Keras 2 goes by what was trainable when the model was compiled.
+    assert macs_by_phase(step) == [12 + 6, 12 + 2 * 6 if KERAS_3 else 6, 0]
+    assert model.layers[0].trainable
     assert model.optimizer is optimizer and optimizer.iterations.numpy() == 1
     assert {
         k: float(v) for k, v in model.get_metrics_result().items()
@@ -330,3 +333,23 @@ def test_the_gradient_of_a_compiled_function_is_its_layer_s():
     step = profile_model(model, train=True)
     assert row_of(step, "a")["backward"]["macs"] == 25 * 4 * 4
     assert row_of(step, "b")["backward"]["macs"] == 2 * 9 * 6 * 9 * 2
+
+
+def test_an_optimizer_that_the_model_does_not_hold():
+    hidden = types.SimpleNamespace(optimizer=keras.optimizers.Adam())
+
+    class Aloof(keras.Sequential):
+        def train_step(self, x):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(self(x))
+            descend(tape, loss, self.trainable_weights, hidden.optimizer)
+
+    model = Aloof([kl.Dense(20, use_bias=False)])
+    own, asked = (
+        profile_model(model, (1, 10), train=True, optimizer=optimizer)
+        for optimizer in (None, "sgd")
+    )
+    assert own.phases["update"]["flops"] == pytest.approx(12 * 200, abs=40)
+    assert own.to_dict()["training"]["optimizer"] == "Adam (the model's own)"
+    assert asked.phases["update"]["flops"] <= 5 * 200
+    assert len(hidden.optimizer.variables) <= 2

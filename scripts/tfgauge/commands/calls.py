@@ -72,7 +72,7 @@ def _not_an_input(name: str, given: object) -> UserError:
     return UserError(
         f"{name} is a {type(given).__name__}, and must be a shape such as "
         "(1, 224, 224, 3), an array or a tf.TensorSpec; or a flat list or "
-        "dictionary of those."
+        "dictionary of those; or a tf.data.Dataset or a keras.utils.PyDataset."
     )
 
 
@@ -182,6 +182,8 @@ def _readings(
 
     as_batch = functools.partial(with_batch, asked, inputs)
     if datasets.is_dataset(inputs):
+        if asked.batch_size:
+            raise UserError("A dataset gives the batch size. Leave that out.")
         return [as_batch]
     if not _may_be_a_batch(inputs):
         return [as_inputs]

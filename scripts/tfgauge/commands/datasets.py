@@ -42,7 +42,8 @@ def from_code(path: str) -> Any:
     if callable(thing) and (isinstance(thing, type) or not is_dataset(thing)):
         with user_code.running(f"Calling {path}"):
             thing = thing()
-    if not is_dataset(thing) and not isinstance(thing, tuple):
+    is_batch = isinstance(thing, tuple) and not any(map(is_dataset, thing))
+    if not is_dataset(thing) and not is_batch:
         raise UserError(
             f"--dataset {path} is a {type(thing).__name__}, and must be a "
             "tf.data.Dataset, a keras.utils.PyDataset or a batch (x, y)."

@@ -108,3 +108,21 @@ def keeping_losses(layers: Sequence[Any]) -> Iterator[None]:
         for inner, losses in kept:
             if losses and not inner._losses:
                 inner._losses.extend(losses)
+
+
+@contextlib.contextmanager
+def frozen_as_compiled(model: Any) -> Iterator[None]:
+    """Keras 2 trains the layers that were trainable when compile() was called,
+    whatever they are now. Keras 3 goes by what they are now."""
+    is_of_keras_2 = hasattr(model, "compiled_loss") and not hasattr(
+        model, "stateless_call"
+    )
+    if not is_of_keras_2 or model.optimizer is None:
+        yield
+        return
+    now = model._get_trainable_state()
+    model._set_trainable_state(_first_of(model, "_compiled_trainable_state"))
+    try:
+        yield
+    finally:
+        model._set_trainable_state(now)

@@ -257,12 +257,17 @@ def from_live_model(keras_model: Any, options: KerasOptions) -> GraphModel:
             )
         )
     weights = weight_sources.given(options.weights)
-    return _traced(
-        lambda: keras_blocks.of_layer(keras_model),
-        options,
-        functools.partial(_fit_of_live_model, code=options.code),
-        functools.partial(
-            _finish, weights=weights, reader=ConfigReader({}, ""), is_live=True
-        ),
-        unallocated=False,
-    )
+    as_compiled = keras_private.frozen_as_compiled(keras_model)
+    with as_compiled if options.asked.train else contextlib.nullcontext():
+        return _traced(
+            lambda: keras_blocks.of_layer(keras_model),
+            options,
+            functools.partial(_fit_of_live_model, code=options.code),
+            functools.partial(
+                _finish,
+                weights=weights,
+                reader=ConfigReader({}, ""),
+                is_live=True,
+            ),
+            unallocated=False,
+        )

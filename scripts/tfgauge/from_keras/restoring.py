@@ -113,15 +113,11 @@ def _is_stateful(thing: Any) -> bool:
     classes = type(thing).__mro__
     packages = {each.__module__.partition(".")[0] for each in classes}
     is_of_keras = not packages.isdisjoint(["keras", "tf_keras"])
-    is_variable = hasattr(type(thing), "assign_add") and not is_optimizer(thing)
+    is_variable = hasattr(type(thing), "numpy")
     return (is_of_keras and not is_variable) or _has_layers_or_state(thing)
 
 
-def is_optimizer(thing: Any) -> bool:
-    return hasattr(type(thing), "apply_gradients")
-
-
-def reached_from(*roots: Any) -> list[Any]:
+def _reached_from(*roots: Any) -> list[Any]:
     """The containers and Keras's objects, at any depth."""
 
     def inside(thing: Any) -> list[Any]:
@@ -172,7 +168,7 @@ def _put_back(container: Any, contents: list[Any]) -> None:
 @contextlib.contextmanager
 def all_restored(*roots: Any, only_on_error: bool = False) -> Iterator[None]:
     """All that is reached from the roots."""
-    things = reached_from(*roots)
+    things = _reached_from(*roots)
     things += [getattr(each, "__dict__", None) for each in things]
     before = [(each, _contents(each)) for each in things if _kind_of(each)]
     try:

@@ -160,8 +160,12 @@ class GraphBackend(Backend):
             tensor = endpoints.resolve(name, signature.inputs, flat)
             return tensor, endpoints.dtype_to_feed(flat.nodes, tensor)
 
+        given = asked.examples
+        if asked.dataset is not None or asked.targets:  # it may have more keys
+            used = [e for e in given if self.can_be_fed(e.name, asked)]
+            given = tuple(used) if used and used[0].is_named else given
         examples = feed_plans.with_names(
-            asked.examples,
+            given,
             self.input_names(asked) if asked.examples else [],
             functools.partial(endpoints.in_order_of_a_list, signature),
         )

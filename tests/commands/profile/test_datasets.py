@@ -166,3 +166,10 @@ def test_the_flag():
     assert "must be a tf.data.Dataset" in error(*args, "data.py:size")
     assert "FILE.py:NAME" in error(*args, "data.py")
     assert "Leave out" in error(*args, "data.py:size", "--batch_size", 4)
+
+
+def test_a_feature_that_the_model_does_not_take_is_ignored():
+    inputs = {"image": keras.Input((5,), name="image")}
+    model = keras.Model(inputs, kl.Dense(3)(inputs["image"]))
+    data = batches().map(lambda x, y: ({"image": x, "id": y}, y))
+    assert profile_model(model, data, train=True).macs == STEP_MACS

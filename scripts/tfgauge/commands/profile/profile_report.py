@@ -67,7 +67,10 @@ def _epoch_lines(result: ProfileResult) -> list[str]:
         return []
     if not (steps := result["epoch_steps"]):
         return ["Epoch:    not known: the dataset does not tell its length"]
-    parts = [f"{steps:,} steps", f"{show_count(result['epoch_flops'])} FLOPs"]
+    parts = [
+        f"{steps:,} steps" if steps > 1 else "1 step",
+        f"{show_count(result['epoch_flops'])} FLOPs",
+    ]
     if seconds := result.get("epoch_seconds"):
         parts.insert(0, _show_duration(seconds))
     is_complete = Completeness.of(result).work

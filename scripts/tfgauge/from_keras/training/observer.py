@@ -4,17 +4,20 @@ Each is put in a name scope, by which graph/training/phases.py knows it.
 """
 
 import contextlib
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tfgauge.base import tf_private
 from tfgauge.base.errors import UserError, name_a_few, worded
+from tfgauge.from_keras import restoring
 from tfgauge.from_keras.layers.blocks import Recorder
 from tfgauge.from_keras.tracing import without_autograph
 from tfgauge.graph import empty_variables
 from tfgauge.graph.training import forward, phases
 from tfgauge.readers.protos.nodes import node_of
+from tfgauge.readers.protos.walk import reach
 
 
 @contextlib.contextmanager
@@ -60,11 +63,32 @@ class Gradient(NamedTuple):
             return forward.describe(targets, handles)
 
 
+def _optimizer_classes() -> set[type]:
+    """Each that has been defined, since a step may get its own from anywhere."""
+    import tensorflow as tf
+
+    bases = [tf.compat.v1.train.Optimizer]
+    for name in "keras", "tf_keras":
+        if package := sys.modules.get(name):
+            bases += package.optimizers.Optimizer.__mro__
+            if not hasattr(package, "ops"):  # Keras 2
+                bases.append(package.optimizers.legacy.Optimizer)
+    bases = [each for each in bases if hasattr(each, "apply_gradients")]
+    return reach(bases, type.__subclasses__)
+
+
 class Observer:
-    def __init__(self) -> None:
+    """`choose` gives the optimizer that is to work in the place of each. One
+    that does is restored when `cleanup` is closed."""
+
+    def __init__(
+        self, choose: Callable[[Any], Any], cleanup: contextlib.ExitStack
+    ) -> None:
         self.gradients: list[Gradient] = []
-        self.applied: dict[int, Any] = {}  # the optimizers, by their ids
-        self.variables: list[Any] = []  # that those have made
+        self.applied: dict[int, Any] = {}  # by the id of the one called
+        self.variables: list[Any] = []  # that those optimizers have made
+        self._choose = choose
+        self._cleanup = cleanup
         self._is_updating = False
 
     def _note(self, target: Any, sources: Any, gradients: Any) -> None:
@@ -106,14 +130,18 @@ class Observer:
 
         return gradient
 
-    def _watched_update(self, optimizer: Any, original: Any) -> Any:
+    def _watched_update(self, original: Any, name: str) -> Callable[..., Any]:
         import tensorflow as tf
 
         @without_autograph
-        def update(*args: Any, **kwargs: Any) -> Any:
+        def update(called: Any, *args: Any, **kwargs: Any) -> Any:
             if self._is_updating:  # one method or optimizer calls another
-                return original(*args, **kwargs)
-            self.applied[id(optimizer)] = optimizer
+                return original(called, *args, **kwargs)
+            if id(called) not in self.applied:
+                with tf.init_scope():
+                    self.applied[id(called)] = self._choose(called)
+                self._cleanup.enter_context(restoring.all_restored(called))
+            method = getattr(self.applied[id(called)], name)
             with contextlib.ExitStack() as stack:
                 stack.enter_context(_replaced(self, "_is_updating", True))
                 stack.enter_context(tf.name_scope(phases.UPDATE_SCOPE))
@@ -123,16 +151,9 @@ class Observer:
                         stack.enter_context(
                             empty_variables.without_allocating(self.variables)
                         )
-                return original(*args, **kwargs)
+                return method(*args, **kwargs)
 
         return update
-
-    def watch(self, optimizer: Any) -> None:
-        """Until its attributes are restored."""
-        for method in "apply", "apply_gradients":
-            if original := getattr(optimizer, method, None):
-                watched = self._watched_update(optimizer, original)
-                vars(optimizer)[method] = watched
 
     @contextlib.contextmanager
     def watching(self, recorder: Recorder) -> Iterator[None]:
@@ -140,13 +161,18 @@ class Observer:
 
         self.gradients.clear()  # a step that makes variables is traced twice
         gradient = self._watched_gradient(recorder)
-        with (
-            _replaced(tf.GradientTape, "gradient", gradient),
-            _replaced(
-                tf_private.Function, "__call__", _inlining_call(recorder)
-            ),
-            warnings.catch_warnings(),
-        ):
+        replacements = [
+            (tf.GradientTape, "gradient", gradient),
+            (tf_private.Function, "__call__", _inlining_call(recorder)),
+        ]
+        for each in _optimizer_classes():
+            for name in vars(each).keys() & {"apply", "apply_gradients"}:
+                update = self._watched_update(vars(each)[name], name)
+                replacements.append((each, name, update))
+        with contextlib.ExitStack() as stack:
+            for replacement in replacements:
+                stack.enter_context(_replaced(*replacement))
+            stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             yield
 

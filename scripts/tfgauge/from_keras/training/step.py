@@ -1,5 +1,6 @@
 """Trace a Keras model's train_step() into a GraphModel."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from tfgauge.graph.training.compiled_with import Term
 from tfgauge.readers.keras.network import Call
 from tfgauge.readers.protos.nodes import by_name
 
+_ON_STEPS = "It must be compiled as for fit(), and work without run_eagerly."
 _MOST_LABELS = 4  # of a given batch; they repeat to fill one of any size
 
 
@@ -34,10 +36,12 @@ def _calls_of(root: Block, call: RecordedCall) -> Iterator[RecordedCall]:
 class _Attempt:
     """One trace of a step, with one form of labels."""
 
-    def __init__(self, trainee: Trainee, form: LabelForm) -> None:
+    def __init__(
+        self, trainee: Trainee, form: LabelForm, cleanup: contextlib.ExitStack
+    ) -> None:
         self.trainee = trainee
         self.form = form
-        self.observer = Observer()
+        self.observer = Observer(trainee.in_place_of, cleanup)
         self.predictions: dict[str, Any] = {}  # of the model's first call
         self.label_sizes: dict[str, Any] = {}  # a tensor for each output
         self.rewired: dict[str, str] = {}  # the new input of those tensors' ops
@@ -119,9 +123,6 @@ class _Attempt:
 
     def trace(self, specs: Call, unallocated: bool) -> Trace:
         trainee = self.trainee
-        reached = restoring.reached_from(*_roots_of(trainee.model))
-        for optimizer in filter(restoring.is_optimizer, reached):
-            self.observer.watch(optimizer)
         with user_code.kept_apart():
             function, calls = tracing.record(
                 trainee.root, specs, unallocated, self.step
@@ -189,10 +190,8 @@ def _failure(root: Block, failures: dict[bool, Exception]) -> UserError:
     return UserError(
         "\n".join([f"The step of {root.spec.type} fails.", *lines]),
         Message(
-            "Compile it as you would for fit(), and give a real batch with "
-            "--dataset FILE.py:NAME.",
-            "Compile it as you would for fit(), and give a real batch as "
-            "inputs: (x, y), or a dataset.",
+            f"{_ON_STEPS} --dataset FILE.py:NAME gives it a real batch.",
+            f"{_ON_STEPS} inputs can be a real batch (x, y), or a dataset.",
         ),
     )
 
@@ -214,8 +213,10 @@ def traced(
         trainee = trainees.trainee_for(root, forward, fit, asked)
         forms = [{}] if trainee.targets else trainee.label_forms()
         for specs, form in itertools.product(calls, forms):
-            attempt = _Attempt(trainee, form)
-            with restoring.all_restored(*_roots_of(trainee.model)):
+            with contextlib.ExitStack() as cleanup:
+                roots = _roots_of(trainee.model)
+                cleanup.enter_context(restoring.all_restored(*roots))
+                attempt = _Attempt(trainee, form, cleanup)
                 try:
                     trace = attempt.trace(specs, unallocated)
                 except Exception as error:  # the user's code may raise any kind

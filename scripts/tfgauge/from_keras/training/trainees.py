@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from tfgauge.core.backend import LeftOutLayer
 from tfgauge.core.request import ParsedRequest
-from tfgauge.from_keras import restoring, tracing, user_code
+from tfgauge.from_keras import tracing, user_code
 from tfgauge.from_keras.layers.blocks import (
     Block,
     Context,
@@ -68,6 +68,7 @@ class Trainee(ABC):
             floats, fit, bool(asked.targets)
         )
         self.optimizer = compiled_with.choose_optimizer(asked.optimizer, fit)
+        self._asked = asked.optimizer
         self.targets = asked.targets
         self.loss_description = self.loss.description
 
@@ -91,6 +92,13 @@ class Trainee(ABC):
             return None
         count = len(self.outputs)
         return _lone(compiled_with.metrics_for(self.loss, self.fit, count))
+
+    def in_place_of(self, optimizer: Any) -> Any:
+        """One that was asked for replaces each that the step applies."""
+        if self._asked is None or optimizer is self.optimizer.keras_optimizer:
+            return optimizer
+        chosen = compiled_with.choose_optimizer(self._asked, self.fit)
+        return chosen.keras_optimizer
 
     def left_out(self) -> list[LeftOutLayer]:
         return [*self.loss.left_out, *self.optimizer.left_out]
@@ -213,14 +221,6 @@ class AsItIs(Trainee):
             own = self.model.optimizer
             self.optimizer = compiled_with.Optimizer(own, compiled_with.OWN)
         self.model.optimizer = self.optimizer.keras_optimizer
-        if asked.optimizer is not None:
-            self._replace_optimizers(asked.optimizer)
-
-    def _replace_optimizers(self, asked: Any) -> None:
-        for name, value in list(vars(self.model).items()):
-            if restoring.is_optimizer(value):
-                chosen = compiled_with.choose_optimizer(asked, self.fit)
-                vars(self.model)[name] = chosen.keras_optimizer
 
     def _own_or_stand_in(self) -> Loss:
         """A step of the user's may never ask for the compiled loss."""

@@ -195,7 +195,7 @@ def choose_losses(
     except _Unusable as unusable:
         reason = str(unusable)
     except (LookupError, TypeError, ValueError) as error:
-        reason = f"its own is not understood: {first_line(error)}"
+        reason = f"its own loss is not understood: {first_line(error)}"
     return Loss(stand_in, reason, [LeftOutLayer("loss", "Loss", reason)])
 
 
@@ -329,6 +329,8 @@ def _copy_of(optimizer: Any, fit: FitSettings) -> Any:
         return _with_loss_scaling(_copy_of(inner, fit), fit)
     name = optimizer["class_name"].rpartition(">")[2]
     found = fit.find_own(name) or _classes(fit).get(name.lower())
+    if name in _WRAPPERS:  # it goes by the paths that its variables had
+        raise LookupError(f"a {name} is followed only in a live model")
     if found is None:
         raise LookupError(f"the code of {name} is not here")
     return _make(found, config, fit)
@@ -410,7 +412,7 @@ def choose_optimizer(asked: Any, fit: FitSettings) -> Optimizer:
     try:
         optimizer = _copy_of(fit.optimizer, fit)
     except Exception as error:  # Keras raises every kind
-        reason = f"its own cannot be made: {first_line(error)}"
+        reason = f"its own optimizer cannot be made: {first_line(error)}"
         return Optimizer(
             _as_compiled(_USUAL, fit),
             f"a stand-in: {reason}",

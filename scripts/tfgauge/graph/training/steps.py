@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tfgauge.base.errors import UserError, name_a_few, worded
 from tfgauge.base.tensor_types import Array, is_float
+from tfgauge.core import description
 from tfgauge.core.backend import TrainingSetup
 from tfgauge.graph import empty_variables, graph_files, live_graphs
 from tfgauge.graph.counting import params
@@ -120,7 +121,8 @@ def _trainable_weights(job: GraphJob, forward_pass: ForwardPass) -> list[str]:
     if not names:
         raise UserError(
             f"{job.model.path} has nothing to train: its outputs depend on no "
-            "trainable variable."
+            "trainable variable.",
+            *description.stand_in_advice(job),
         )
     return names
 
