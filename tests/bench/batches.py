@@ -26,78 +26,67 @@ def networks():
     def stack(shape, *layers, dtype=None):
         return keras.Sequential([keras.Input(shape, dtype=dtype), *layers])
 
-    def autoencoder():
-        widths = 256, 32, 256, 784
-        return stack((784,), *(kl.Dense(width, "selu") for width in widths))
+    def tabular():
+        layers = [kl.Dense(300), kl.BatchNormalization(), kl.PReLU()]
+        return stack((60,), *layers, kl.Dense(100, "swish"), kl.Dense(7))
 
-    def spectrogram_classifier():
+    def wide_and_deep():
+        x = keras.Input((200,))
+        deep = kl.Dense(128, "relu")(kl.Dropout(0.2)(kl.Dense(400, "relu")(x)))
+        return keras.Model(x, kl.Dense(1)(kl.Concatenate()([x, deep])))
+
+    def small_vgg():
         return stack(
-            (40, 32, 1),
-            *(kl.Conv2D(4, 3, activation="elu"), kl.MaxPooling2D(2)),
-            *(kl.SeparableConv2D(12, 3, activation="elu"), kl.MaxPooling2D(2)),
-            *(kl.Flatten(), kl.Dropout(0.3), kl.Dense(12)),
+            (24, 24, 1),
+            *(kl.Conv2D(4, 3, activation="relu") for _ in range(2)),
+            *(kl.MaxPooling2D(), kl.Conv2D(8, 3), kl.Flatten(), kl.Dense(10)),
         )
 
-    def unet():
-        x = keras.Input((32, 32, 3))
-        top = kl.Conv2D(8, 3, padding="same", activation="relu")(x)
-        low = kl.Conv2D(16, 3, padding="same")(kl.MaxPooling2D()(top))
-        up = kl.Conv2DTranspose(8, 2, 2)(low)
-        return keras.Model(x, kl.Conv2D(2, 1)(kl.Concatenate()([top, up])))
-
-    def inverted_residuals():
-        x = keras.Input((24, 24, 8))
-        y = x
-        for _ in range(2):
-            wide = kl.BatchNormalization()(kl.Conv2D(24, 1)(y))
-            wide = kl.DepthwiseConv2D(3, padding="same")(kl.ReLU(6)(wide))
-            y = y + kl.Conv2D(8, 1)(wide)
-        return keras.Model(x, kl.GlobalAveragePooling2D()(y))
-
-    def branches():
-        x = keras.Input((20, 20, 4))
-        sides = [kl.Conv2D(8, size, padding="same")(x) for size in (1, 3, 5)]
-        sides.append(kl.MaxPooling2D(3, 1, "same")(x))
-        joined = kl.Activation("swish")(kl.Concatenate()(sides))
-        return keras.Model(x, kl.Dense(3)(kl.GlobalMaxPooling2D()(joined)))
-
-    def mixer():
-        x = keras.Input((49, 32))
-        across = kl.Dense(49, "gelu")(kl.Permute((2, 1))(x))
-        y = kl.LayerNormalization()(x + kl.Permute((2, 1))(across))
-        return keras.Model(x, kl.GlobalAveragePooling1D()(kl.Dense(64)(y)))
-
-    def attention():
-        x = keras.Input((64, 16))
-        y = kl.GroupQueryAttention(8, 4, 2)(x, x, use_causal_mask=True)
-        return keras.Model(x, kl.Dense(4)(kl.LayerNormalization()(x + y)))
-
-    def text_convolution():
+    def upsampler():
         return stack(
-            (100,),
-            *(kl.Embedding(5000, 32), kl.SpatialDropout1D(0.1)),
-            *(kl.Conv1D(32, 3), kl.GlobalMaxPooling1D(), kl.Dense(2)),
-            dtype="int32",
+            (16,),
+            *(kl.Dense(6 * 6 * 8), kl.Reshape((6, 6, 8)), kl.UpSampling2D()),
+            *(kl.Conv2D(4, 3), kl.LeakyReLU(), kl.Conv2DTranspose(1, 3, 2)),
         )
 
-    def gru():
-        return stack((30, 16), kl.Bidirectional(kl.GRU(24)), kl.Dense(3))
+    def squeeze_and_excite():
+        x = keras.Input((16, 16, 6))
+        y = kl.GroupNormalization(2)(kl.Conv2D(12, 1)(x))
+        gate = kl.Dense(12, "sigmoid")(kl.GlobalAveragePooling2D()(y))
+        y = kl.Multiply()([y, kl.Reshape((1, 1, 12))(gate)])
+        return keras.Model(x, kl.Dense(5)(kl.GlobalMaxPooling2D()(y)))
 
-    def recommender():
-        ids = [keras.Input((), dtype="int32") for _ in range(3)]
-        rows = [kl.Embedding(20_000, 32)(each) for each in ids]
-        hidden = kl.Dropout(0.1)(kl.Dense(64, "relu")(kl.Concatenate()(rows)))
-        return keras.Model(ids, kl.Dense(1, "sigmoid")(hidden))
+    def dilated_residuals():
+        x = y = keras.Input((128, 8))
+        for rate in 1, 2:
+            gated = kl.Conv1D(8, 2, padding="causal", dilation_rate=rate)(y)
+            y = y + kl.Activation("tanh")(gated)
+        return keras.Model(x, kl.Dense(2)(y))
+
+    def cross_attention():
+        query, memory = keras.Input((20, 24)), keras.Input((60, 24))
+        y = kl.MultiHeadAttention(3, 8)(query, memory)
+        y = kl.Dense(48, "relu")(kl.LayerNormalization()(query + y))
+        return keras.Model([query, memory], kl.Dense(24)(y))
+
+    def language_model():
+        layers = kl.Embedding(300, 24), kl.Dense(24, "gelu"), kl.Dense(300)
+        return stack((24,), *layers, kl.Softmax(), dtype="int32")
+
+    def tagger():
+        recurrent = kl.SimpleRNN(48, return_sequences=True)
+        return stack((16, 12), recurrent, kl.Dense(9))
+
+    def two_towers():
+        ids = [keras.Input((10,), dtype="int32") for _ in range(2)]
+        bags = [kl.Embedding(4000, 48)(each) for each in ids]
+        sides = [kl.Dense(32)(kl.GlobalAveragePooling1D()(b)) for b in bags]
+        return keras.Model(ids, kl.Dot(1, normalize=True)(sides))
 
     return [
-        *(
-            autoencoder,
-            spectrogram_classifier,
-            unet,
-            inverted_residuals,
-            branches,
-        ),
-        *(mixer, attention, text_convolution, gru, recommender),
+        *(tabular, wide_and_deep, small_vgg, upsampler, squeeze_and_excite),
+        *(dilated_residuals, cross_attention, language_model, tagger),
+        two_towers,
     ]
 
 

@@ -68,7 +68,6 @@ class LeftOutLayer(NamedTuple):
 class Allocations(NamedTuple):
     peaks: list[int]  # the most bytes in each run, without weights and feeds
     seconds: float  # that a run takes
-    may_overlap: bool  # its ops, so that other runs may hold more
 
 
 class TrainingSetup(NamedTuple):
@@ -236,6 +235,11 @@ class Job(ABC):
     def allocations(self) -> Allocations:
         """Run it a few times, and read its runtime's allocator."""
         raise UserError(f"The runtime of {self.backend.kind} does not tell.")
+
+    def overlap_bytes(self) -> int | None:
+        """What a run may hold beyond its buffers' peak because its ops overlap;
+        None if they cannot. Nothing is run."""
+        return None
 
     def check_can_run(self) -> None:
         """Raise CannotRunError where start() would end the whole process."""

@@ -35,9 +35,8 @@ _MOST_BATCHES = 12  # that are run
 _LONGEST_SECONDS = 20  # that one run is expected to take
 _LEAST_TO_GO_BY = 2**26  # bytes; kernels may work otherwise on small tensors
 _CLOSE = 0.96  # of the batch that the last two runs point to
-# Ops that can overlap do so differently in each run, and now and then one more
-# large tensor is alive. So this share is kept free, or more if runs show it.
-_SPARE = 0.18
+# Shares of the allocated bytes that are kept free.
+_SPARE = 0.16  # where ops overlap, beyond what one slow op can add
 _LEAST_SPARE = 0.02  # unless the simulation has left nothing out
 _BEYOND_SEEN = 1.25  # times the most that a run held over the usual
 
@@ -245,19 +244,23 @@ def _by_runs(job: Job, candidate: Fit, limit: int) -> Fit:
     """No batch is run that the runs before it do not show to fit."""
     fit = candidate
     size = min(2, candidate.batch_size)
+    overlap = job.at_batch(candidate.batch_size).overlap_bytes()
     excess: dict[int, float] = {}  # of the fullest run over the usual, by batch
     while size not in fit.allocated and len(fit.allocated) < _MOST_BATCHES:
         if why := why_no_room(_host_bytes(job, fit, size)):
             return fit._replace(why_not_run=why)
         try:
-            peaks, seconds, may_overlap = job.at_batch(size).allocations()
+            peaks, seconds = job.at_batch(size).allocations()
         except UserError as error:
             return fit._replace(why_not_run=error.cause.rstrip("."))
         usual = statistics.median_high(peaks)
         excess[size] = max(peaks) / max(1, usual) - 1
         # At much smaller batches, other tensors make the peak.
         recent = [excess[s] for s in excess if _GROWTH * s >= max(excess)]
-        spare = max(_SPARE * may_overlap, _BEYOND_SEEN * max(recent))
+        spare = _BEYOND_SEEN * max(recent)
+        if overlap is not None:
+            share = overlap * size / candidate.batch_size / max(1, usual)
+            spare = max(spare, (1 + share) * (1 + _SPARE) - 1)
         seen = {**fit.allocated, size: usual}
         fit = lowered(candidate._replace(spare=spare), seen, limit)
         if _is_close(fit, candidate.batch_size, limit):

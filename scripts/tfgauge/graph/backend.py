@@ -302,7 +302,12 @@ class SessionJob(GraphJob):
             start = time.monotonic()
             peaks = timing.repeat(peak, None, usual=20, seconds=2, fewest=3)
             seconds = (time.monotonic() - start) / len(peaks)
-        return Allocations(peaks, seconds, not simulation.is_chain(self))
+        return Allocations(peaks, seconds)
+
+    def overlap_bytes(self) -> int | None:
+        return simulation.overlap_bytes(
+            self, self.count_as_it_runs(static=True)
+        )
 
     def at_batch(self, batch_size: int) -> SessionJob:
         asked = dataclasses.replace(self.asked, batch_size=batch_size)

@@ -7,10 +7,11 @@ from keras import layers as kl
 from support.builders import KERAS_3, flat_device, graph_file, placeholder
 from support.networks import stack
 from support.tools import cost_result, cost_text, run
-from tfgauge import largest_batch
+from tfgauge import common, largest_batch
 from tfgauge.base import machine
 from tfgauge.commands.cost import batch_sizes
 from tfgauge.graph.running.session import Runner
+from tfgauge.model import Request
 
 WEIGHT_BYTES = 4 * 3 * 256 * 256
 
@@ -158,3 +159,18 @@ def test_a_limit_beyond_the_machine_is_answered_from_small_runs(monkeypatch):
     batch = largest_batch(mlp(), memory_limit="1024GiB")
     assert batch == pytest.approx(2**40 / (3 * 1024), rel=0.04)
     assert max(sizes) * 3 * 1024 < 2**29
+
+
+def test_what_one_slow_op_can_add_to_the_peak():
+    """Usually the sum is done, and its operand gone, before the tile."""
+
+    def build():
+        x = placeholder([None, 100])
+        first = tf.tile(x, [1, 10])
+        total = tf.reduce_sum(first)
+        second = tf.tile(tf.reduce_max(first, 1, keepdims=True), [1, 3000])
+        return tf.identity(total + tf.reduce_sum(second), "out")
+
+    request = Request(graph_file(build), outputs=["out"], batch_size=10)
+    job = common.prepare(common.load_model(request), request)
+    assert job.overlap_bytes() == pytest.approx(4 * 10 * 1000, abs=50)

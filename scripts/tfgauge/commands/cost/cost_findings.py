@@ -87,8 +87,6 @@ def _peak_line(result: CostResult, memory: PeakMemory | None) -> str:
     if memory is None:
         return "Peak memory: --memory_report simulates it."
     partial = "" if Completeness.of({**result, **memory}).memory else PARTIAL
-    if not partial and result["measured_ms"] is None:
-        partial = " without kernels' scratch space"
     weights = show_size(memory["peak_by_kind"]["weights"])
     return (
         f"Peak memory: {show_size(memory['peak_bytes'])}{partial}, of which "
@@ -101,6 +99,8 @@ def of_graph(result: CostResult, memory: PeakMemory | None) -> list[str]:
     source = f"Estimated by {result['estimator']}"
     if "drift" in result:
         source += f", which now runs at {1 / result['drift']:.0%} of that speed"
+    if memory and result["measured_ms"] is None:
+        source += ". Nothing ran, so the peak lacks kernels' scratch space"
     return [
         _time_line(result),
         *_bound_lines(result),

@@ -64,7 +64,7 @@ class Gradient(NamedTuple):
 
 
 def _optimizer_classes() -> set[type]:
-    """Each that has been defined, since a step may get its own from anywhere."""
+    """All that are defined, since a step may get its own from anywhere."""
     import tensorflow as tf
 
     bases = [tf.compat.v1.train.Optimizer]

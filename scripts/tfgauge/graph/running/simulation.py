@@ -6,7 +6,7 @@ iterations.
 
 import dataclasses
 import itertools
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
 from tfgauge.base.tables import show_size
@@ -36,6 +36,10 @@ from tfgauge.readers.protos.op_types import any_of
 from tfgauge.readers.protos.walk import reach
 
 _TOLERANCE = 0.2
+# Limits on the search for an op whose delay raises the peak.
+_LEAST_HELD = 0.03  # of the peak
+_SIMULATED_NODES = 40_000  # in all
+_FEWEST_SLOW_OPS = 8
 
 _UPDATES_VARIABLE = any_of(
     r"(Ref|Resource)?(Sparse)?Apply\w* Scatter(Add|Sub|Update)\w*"
@@ -51,8 +55,9 @@ class _Output(Buffer):
         return cls(f"{op}:{slot}", size, "activations", step, step, op)
 
 
-def _execution_order(nodes: Nodes) -> list[str]:
-    """The executor's order: first come first served, but cheap ops at once."""
+def _execution_order(nodes: Nodes, slow: str = "") -> list[str]:
+    """The executor's order: first come first served, but cheap ops at once. All
+    that need not wait for the op `slow` comes before it."""
     waiting_for = {}
     followers = defaultdict(list)
     for name, node in nodes.items():
@@ -62,8 +67,12 @@ def _execution_order(nodes: Nodes) -> list[str]:
             followers[source].append(name)
     ready = deque(name for name in nodes if not waiting_for[name])
     order = []
-    while ready:
-        name = ready.popleft()
+    held_up: deque[str] = deque()
+    while ready or held_up:
+        name = (ready or held_up).popleft()
+        if name == slow and ready:
+            held_up.append(name)
+            continue
         order.append(name)
         for follower in followers[name]:
             waiting_for[follower] -= 1
@@ -116,13 +125,13 @@ def _output_sizes(record: Record, table: Table, nodes: Nodes) -> list[int]:
 class _Simulation:
     """The ops in order, and every buffer with its lifetime."""
 
-    def __init__(self, job: GraphJob, table: Table) -> None:
+    def __init__(self, job: GraphJob, table: Table, slow: str = "") -> None:
         self.nodes = job.nodes
         self.table = table
         self.records = table.records
         self.order = [
             name
-            for name in _execution_order(self.nodes)
+            for name in _execution_order(self.nodes, slow)
             if self.records[name].runs != 0
         ]
         self.buffers: list[_Output] = []
@@ -264,6 +273,17 @@ class _Simulation:
                 iterations_ahead, self.records[buffer.op].runs or 1
             )
 
+    def peak(self) -> int:
+        return max(lifetimes.bytes_by_step(self.buffers, len(self.order)))
+
+    def bytes_read(self) -> Counter[str]:
+        """By op, of the activations that it keeps alive until it has run."""
+        read: Counter[str] = Counter()
+        for buffer, readers in self._readers.items():
+            if buffer.kind == "activations":
+                read.update(dict.fromkeys(readers, buffer.bytes))
+        return read
+
     def add_backlogs(self, job: GraphJob) -> None:
         """While gradients pile up, the loop uses up its lists."""
         for backlog in buffer_rules.backlogs(job, self.table):
@@ -298,7 +318,7 @@ def _is_unsized(record: Record, nodes: Nodes) -> bool:
     return record.runs is None or None in record.output_shapes[:1]
 
 
-def is_chain(job: GraphJob) -> bool:
+def _is_chain(job: GraphJob) -> bool:
     """Must each op on the inputs' values wait for the one before it?"""
     users = walk.find_users(job.nodes)
 
@@ -312,6 +332,23 @@ def is_chain(job: GraphJob) -> bool:
     pairs = itertools.pairwise(order)
     has_loop = any(job.nodes[name].op in op_types.ENTERS for name in order)
     return not has_loop and all(b in after(a) for a, b in pairs)
+
+
+def overlap_bytes(job: GraphJob, table: Table) -> int | None:
+    """How much the peak grows if one op is slow, and other threads go on: a
+    weight's gradient, say, holds its inputs while the backward pass continues.
+    None if no ops can overlap. Those that hold the most are tried."""
+    if _is_chain(job):
+        return None
+    usual = _Simulation(job, table)
+    count = max(_FEWEST_SLOW_OPS, _SIMULATED_NODES // len(job.nodes))
+    least = _LEAST_HELD * usual.peak()
+    peaks = [
+        _Simulation(job, table, slow=name).peak()
+        for name, size in usual.bytes_read().most_common(count)
+        if size > least
+    ]
+    return max([usual.peak(), *peaks]) - usual.peak()
 
 
 def disagreement(peak: PeakMemory, allocated: int) -> str:
@@ -334,8 +371,7 @@ def backlog_warning(job: GraphJob, table: Table, peak: PeakMemory) -> str:
         return ""
     simulation = _Simulation(job, table)
     simulation.add_backlogs(job)
-    by_step = lifetimes.bytes_by_step(simulation.buffers, len(simulation.order))
-    extra = max(by_step) - peak["peak_bytes"]
+    extra = simulation.peak() - peak["peak_bytes"]
     if extra <= _TOLERANCE * lifetimes.allocated_bytes(peak):
         return ""
     return (

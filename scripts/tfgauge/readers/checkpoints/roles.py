@@ -354,7 +354,7 @@ def _mark_copies(tensors: dict[str, Tensor]) -> None:
     listed = {
         (tensor.label, tensor.shape)
         for key, tensor in tensors.items()
-        if key.startswith("variables/") and tensor.label
+        if tensor.label and not key.startswith("_all_variables/")
     }
     for key, tensor in tensors.items():
         is_again = (tensor.label, tensor.shape) in listed
