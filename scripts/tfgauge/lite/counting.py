@@ -20,7 +20,6 @@ from tfgauge.lite.walk import Known, Walk
 from tfgauge.readers.protos.nodes import UniqueNames, tensor_name
 from tfgauge.readers.tflite import schema, values, weights
 from tfgauge.readers.tflite.schema import (
-    ABSENT,
     LiteFile,
     LiteTensor,
     Operator,
@@ -61,6 +60,9 @@ class _OpNamer:
     def __init__(self, subgraph: Subgraph) -> None:
         self.subgraph = subgraph
         self.constants = weights.constants_behind(subgraph)
+        self.readers = Counter(
+            index for each in subgraph.operators for index in each.inputs
+        )
         # In how many ops' names each scope has a product.
         self.mentions: Counter[str] = Counter()
         for operator in subgraph.operators:
@@ -74,9 +76,13 @@ class _OpNamer:
         return _parts(self.subgraph.tensors[operator.outputs[0]].name)
 
     def _constant_parts(self, operator: Operator) -> list[str]:
-        for index in operator.inputs:
-            if index != ABSENT and index in self.constants:
-                return _parts(self.constants[index].name)
+        """The kernel's name, or else that of a bias which no op shares."""
+        kernels = weights.kernel_places(operator)
+        for place, index in enumerate(operator.inputs):
+            is_own = place in kernels or self.readers[index] == 1
+            constant = self.constants.get(index)
+            if is_own and constant and (parts := _parts(constant.name)):
+                return parts
         return []
 
     def name_of(self, operator: Operator) -> str:
