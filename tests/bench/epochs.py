@@ -48,8 +48,10 @@ def epoch_seconds(model, data):
     seconds later, when tf.data's tuning thread next wakes."""
     times = []
     clock = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda *_: times.append(time.perf_counter()),
-        on_train_batch_end=lambda *_: times.append(time.perf_counter()),
+        on_epoch_begin=lambda epoch, logs: times.append(time.perf_counter()),
+        on_train_batch_end=lambda batch, logs: times.append(
+            time.perf_counter()
+        ),
     )
     model.fit(data, callbacks=[clock], shuffle=False, verbose=0)
     return times[-1] - times[0]
