@@ -10,7 +10,7 @@ KERAS_VERSIONS ?= 3.10 3.15
 TENSORFLOW_FOR_3.10 = tensorflow==2.19.*
 TEST_PACKAGES = google-crc32c pytest pytest-xdist selenium
 CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
-BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training batches epochs threads gate
+BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training batches epochs threads variants gate
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
 	lint test test-all test-oldest test-versions bench corpus
@@ -32,8 +32,8 @@ demo: demo/resnet50/fingerprint.pb $(VENV)/ready ## Every tool on ResNet-50, the
 	$(RUN) scripts/model_prof.py demo/resnet50 --steps 20 --json demo/prof.json
 	$(RUN) scripts/checkpoint_sizes.py demo/resnet50 --check --depth 1 --top 5 --json demo/sizes.json
 	$(RUN) scripts/cost_analysis.py demo/resnet50 --memory_report --top 8 --json demo/cost.json
-	$(RUN) scripts/thread_bench.py demo/resnet50 --inter_op_threads 1,2 \
-		--intra_op_threads 1,2 --steps 25 --json demo/threads.json
+	$(RUN) scripts/thread_bench.py demo/resnet50 --variants tflite,tflite_dynamic \
+		--intra_op_threads 1,2 --json demo/threads.json
 	$(RUN) scripts/html_report.py demo/prof.json demo/sizes.json demo/cost.json \
 		demo/threads.json --title ResNet-50 -o demo/report.html
 
@@ -96,4 +96,4 @@ bench: $(VENV)/ready ## Speed, memory and accuracy targets: BENCHES='...'
 	@for name in $(BENCHES); do echo "== $$name"; $(RUN) tests/bench/$$name.py || exit; done
 
 corpus: $(VENV)/ready ## Every tool on a folder of real models: MODELS=dir
-	$(RUN) tests/corpus.py $(if $(MODELS),"$(MODELS)",$(CORPUS))
+	$(RUN) tests/corpus.py $(ARGS) $(if $(MODELS),"$(MODELS)",$(CORPUS))

@@ -3,9 +3,10 @@
 
 Usage: compare_runs.py OLD NEW [flags]
 
-OLD and NEW are two models, which are counted and then timed in turns. Or they
-are two files from --json in model_prof, checkpoint_sizes, cost_analysis or
-thread_bench, whose timings are too noisy for a tight latency budget.
+OLD and NEW are two models, which are counted, run on the same inputs, and
+timed in turns. Or they are two files from --json in model_prof,
+checkpoint_sizes, cost_analysis or thread_bench, whose timings are too noisy for
+a tight latency budget.
 
 The exit status is 1 if a budget is broken or cannot be applied, as when a count
 is partial or two timings are of different machines. A latency that is
@@ -15,6 +16,7 @@ To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
   compare_runs.py old.keras new.keras --max_increase latency=5% --strict
+  compare_runs.py model.keras int8.tflite --samples x.npy --max_error 0.05
   compare_runs.py main.json branch.json
   compare_runs.py main.json branch.json --format markdown \\
       --max_increase macs=5% params=0 bytes=1MiB latency=10%
@@ -30,7 +32,7 @@ try:
     from tfgauge.base.errors import UserError
     from tfgauge.commands import model_flags
     from tfgauge.commands.compare import comparison, figures
-    from tfgauge.commands.compare.comparison import Comparison
+    from tfgauge.commands.compare.comparison import Answers, Comparison
     from tfgauge.commands.compare.figures import figures_of
     from tfgauge.commands.compare.verdicts import METRICS, Budget, parse_budgets
     from tfgauge.core.request import Purpose
@@ -80,6 +82,14 @@ flags.DEFINE_float(
     lower_bound=0,
     flag_values=FLAGS,
 )
+model_flags.define_samples(FLAGS)
+flags.DEFINE_float(
+    "max_error",
+    None,
+    "Fail if the outputs differ by more than this share of the largest.",
+    lower_bound=0,
+    flag_values=FLAGS,
+)
 model_flags.define(FLAGS)
 model_flags.define_run_settings(FLAGS)
 FLAGS["steps"].help = "Timed runs of each model in a round (0.6 s of them)."
@@ -116,12 +126,14 @@ def compare_models(
     """The comparison of two models, and its report. The flags apply to both."""
     # Two results need none of the code that loads and runs models.
     from tfgauge import common
-    from tfgauge.commands.compare import two_models
+    from tfgauge.commands.compare import two_answers, two_models
     from tfgauge.commands.profile import profiling
 
     latency_budget = budgets.pop("latency", None)
     if latency_budget and FLAGS.static:
         raise UserError("--static never runs, so it has no latency to judge.")
+    if FLAGS.max_error is not None and FLAGS.static:
+        raise UserError("--static never runs, so it has no outputs to judge.")
     request = model_flags.read_request(FLAGS, paths[:1])
     asked = common.parse(request, Purpose.COUNTING)
     old_backend, new_backend = map(common.backend_for, paths)
@@ -129,17 +141,25 @@ def compare_models(
         old_backend.refuse(asked.flags_used())
     with_sparsity = any(metric.startswith("nonzero") for metric in budgets)
     settings = profiling.Settings(FLAGS.static, with_sparsity)
-    old, new = (two_models.count(asked, path, settings) for path in paths)
+    old = two_models.count(asked, paths[0], settings, FLAGS.samples)
+    like = old.job if FLAGS.samples else None
+    new = two_models.count(asked, paths[1], settings, like=like)
 
     rows = comparison.judge(old.figures, new.figures, budgets, "model_prof")
+    answers: Answers = {}
     if not FLAGS.static:
+        answers = two_answers.compare(old.samples, new.job)
+        answers["samples"] = FLAGS.samples
+        answers["max_error"] = FLAGS.max_error
         schedule = two_models.Schedule(
             FLAGS.warmup, FLAGS.steps, FLAGS.max_seconds
         )
         rows.append(
             two_models.time_in_turns(old.job, new.job, latency_budget, schedule)
         )
-    result = comparison.compare(old.figures, new.figures, rows, FLAGS.strict)
+    result = comparison.compare(
+        old.figures, new.figures, rows, FLAGS.strict, answers
+    )
     report = comparison.report(result, FLAGS.format, FLAGS.top)
     for path, side in zip(paths, [old, new], strict=True):
         for warning in dict.fromkeys(side.job.warnings + side.warnings):

@@ -1,14 +1,18 @@
 #!/usr/bin/env python3
-"""Latency and throughput by CPU thread setting, and which to serve with.
+"""How to serve a model on a CPU: in which form, and with which threads.
 
 Usage: thread_bench.py PATH [flags]
 
 Give a list (1,2,4) or a range (1-8) to compare settings. Each setting runs
 in processes of its own, one at a time. Made-up float inputs are all ones.
 
+--variants converts the model, and recommends the fastest form whose outputs
+are those of the graph.
+
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
 
 Examples:
+  thread_bench.py model.keras --variants all --samples x.npy --save_best best
   thread_bench.py model/ --cpu_num 8 --inter_op_threads 1 --intra_op_threads 8
   thread_bench.py saved_model/ --inter_op_threads 1,2 --intra_op_threads 1-8
   thread_bench.py saved_model/ --batch_size 1,8,32 --clients 1,4 --cpus 0-3
@@ -18,6 +22,7 @@ Examples:
   thread_bench.py saved_model/ --tune --max_p99_ms 50
 """
 
+import contextlib
 import dataclasses
 import math
 import sys
@@ -34,8 +39,10 @@ try:
     from tfgauge.commands.model_flags import MOST_THREADS
     from tfgauge.commands.threads import (
         grid,
+        saving,
         thread_report,
         worker_process,
+        worker_tasks,
         workers,
     )
     from tfgauge.commands.threads.grid import Axes
@@ -43,8 +50,9 @@ try:
     from tfgauge.commands.threads.sweeps import Allowance, Sweeper, Trial
     from tfgauge.commands.threads.threads_result import Trials, make_result
     from tfgauge.commands.threads.tuning import Tuner
-    from tfgauge.commands.threads.workers import Plan, Setting
-    from tfgauge.core import results
+    from tfgauge.commands.threads.variants import Variants
+    from tfgauge.commands.threads.workers import Failed, Plan, Setting, Variant
+    from tfgauge.core import agreement, results
     from tfgauge.core.request import Purpose
     from tfgauge.core.result_keys import ThreadsResult
 except ImportError as missing:
@@ -59,6 +67,7 @@ except ImportError as missing:
 
 TIMELINE = "timeline.json"
 MOST_SETTINGS = 10_000
+SECONDS_FOR_A_VARIANT = 5  # of timed runs, unless the user says how many
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_integer(
@@ -87,8 +96,28 @@ flags.DEFINE_string(
 flags.DEFINE_multi_string(
     "env", [], "NAME=VALUE; repeat it to compare.", flag_values=FLAGS
 )
-flags.DEFINE_bool(
-    "xla", False, "Compare with and without XLA.", flag_values=FLAGS
+flags.DEFINE_string(
+    "variants",
+    "graph",
+    "Ways to run the model, beside the graph: all, or some of "
+    f"{', '.join(variant.value for variant in Variant)}.",
+    flag_values=FLAGS,
+)
+flags.DEFINE_bool("xla", False, "Add xla to the variants.", flag_values=FLAGS)
+model_flags.define_samples(FLAGS)
+flags.DEFINE_float(
+    "max_error",
+    agreement.ROUNDING,
+    "Recommend a variant only if its outputs differ from the graph's by at "
+    "most this share of the largest.",
+    lower_bound=0,
+    flag_values=FLAGS,
+)
+flags.DEFINE_string(
+    "save_best",
+    None,
+    "Write the best variant to this new path: a .tflite file or a SavedModel.",
+    flag_values=FLAGS,
 )
 flags.DEFINE_integer(
     "steps",
@@ -156,24 +185,30 @@ def compare(
     unless the user said how long to measure."""
     is_fixed = FLAGS["steps"].present or FLAGS.seconds
     cores = machine.usable_cores(sweeper.plan.pinned_cores)
+    if sweeper.variants.compares and not is_fixed:
+        seconds = min(seconds, SECONDS_FOR_A_VARIANT)
     sweeper.compare(
         trials,
         allowance(seconds),
+        contenders=lambda: (
+            trials if is_fixed else goal.contenders(trials, cores)
+        ),
         wants_more=lambda: not is_fixed and goal.is_open(trials, cores),
     )
 
 
-def sweep(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
+def sweep(variants: Variants, axes: Axes, goal: Goal, trials: Trials) -> None:
     if axes.setting_count() > MOST_SETTINGS:
         raise UserError(f"That is over {MOST_SETTINGS:,} settings. Use --tune.")
+    variants.prepare(axes.settings())
     trials.compared = [Trial(setting) for setting in axes.settings()]
-    compare(Sweeper(plan), trials.compared, goal)
+    compare(Sweeper(variants), trials.compared, goal)
 
 
-def tune(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
+def tune(tuner: Tuner, axes: Axes, goal: Goal, trials: Trials) -> None:
     """Search, then measure the best settings against the default afresh."""
-    tuner = Tuner(plan, trials.searched, FLAGS.budget)
-    scout = tuner.scout(axes)
+    plan = tuner.sweeper.plan
+    scout = tuner.scout(axes).workload
     cores = math.ceil(machine.usable_cores(plan.pinned_cores))
     grid.widen_for_search(FLAGS, axes, cores, scout.has_free_batch)
     if not plan.has_two_pools:
@@ -185,12 +220,22 @@ def tune(plan: Plan, axes: Axes, goal: Goal, trials: Trials) -> None:
     compare(tuner.sweeper, trials.compared, goal, seconds)
 
 
-def setting_to_trace(trials: Trials, result: ThreadsResult) -> Setting:
-    """The best one; if none is, the first that could be measured."""
-    for trial, row in zip(trials.compared, result["results"], strict=False):
-        if row is result["best"] and not row.get("searched"):
-            return trial.setting
-    return trials.measured()[0].setting
+def timeline(variants: Variants, trials: Trials, result: ThreadsResult) -> str:
+    """A Chrome trace of one more run: of the best setting, or if that is not in
+    a session, of the first that is."""
+    settings = [
+        trial.setting
+        for trial, row in zip(trials.compared, result["results"], strict=False)
+        if row is result["best"] and not row.get("searched")
+    ]
+    settings += [trial.setting for trial in trials.measured()]
+    traceable = Variant.GRAPH, Variant.XLA
+    setting = next((s for s in settings if s.variant in traceable), Setting())
+    try:
+        with workers.started(variants.plan_for(setting), setting) as worker:
+            return worker.call(worker_tasks.trace, runs=1)
+    except Failed as error:
+        raise UserError(f"The traced run failed: {error}") from None
 
 
 def make_plan(paths: list[str]) -> Plan:
@@ -206,7 +251,72 @@ def make_plan(paths: list[str]) -> Plan:
         pinned_cores=grid.pinned_cores(FLAGS),
         warmup=FLAGS.warmup,
         tf_logs=FLAGS.tf_logs,
+        samples=FLAGS.samples,
     )
+
+
+def look_at_the_model(variants: Variants, axes: Axes) -> None:
+    """Refuse what cannot be saved before anything is measured, and let `all`
+    mean those variants that this kind of model has."""
+    try:
+        facts = variants.original(min(axes.batch_size, default=None)).facts
+    except Failed as error:
+        raise UserError(f"No setting could be measured: {error}") from None
+    if FLAGS.save_best:
+        saving.check_model(facts)
+    if "all" in grid.variant_names(FLAGS) and not facts.is_keras:
+        axes.variants = [each for each in axes.variants if not each.is_of_keras]
+
+
+def measure(variants: Variants, axes: Axes, goal: Goal, trials: Trials) -> None:
+    tuner = Tuner(variants, trials.searched, FLAGS.budget)  # its clock starts
+    if variants.compares or FLAGS.save_best:
+        look_at_the_model(variants, axes)
+    if FLAGS.tune:
+        tune(tuner, axes, goal, trials)
+    else:
+        sweep(variants, axes, goal, trials)
+    if not trials.measured():
+        raise UserError(
+            f"No setting could be measured: {trials.compared[0].error}"
+        )
+
+
+def measure_and_report(variants: Variants, axes: Axes) -> int:
+    by_throughput = bool(FLAGS.max_p99_ms) or axes.varies_workload()
+    goal = Goal(by_throughput, FLAGS.max_p99_ms)
+    trials = Trials()
+    interrupted = False
+    try:
+        measure(variants, axes, goal, trials)
+    except KeyboardInterrupt:
+        if not trials.measured():
+            raise
+        interrupted = True
+
+    result = make_result(variants, trials, goal)
+    status = cli.DONE if result["best"] else cli.CHECK_FAILED
+    if interrupted:
+        result["warnings"].append("Interrupted: the figures are partial.")
+        status = cli.INTERRUPTED
+    if FLAGS.dump_timeline and not interrupted:
+        trace = timeline(variants, trials, result)
+        outputs.write(TIMELINE, outputs.TIMELINE, trace)
+    if FLAGS.save_best and not interrupted:
+        try:
+            result["saved"] = saving.save(
+                FLAGS.save_best, result, goal, variants, bool(axes.batch_size)
+            )
+        except (Failed, UserError, OSError) as error:  # the figures still hold
+            why = str(error).rstrip(".")
+            result["warnings"].append(
+                f"{FLAGS.save_best} was not written: {why}."
+            )
+            status = cli.CHECK_FAILED
+    heading = trials.measured()[0].workers[0].workload.heading
+    report = thread_report.report(heading, result, FLAGS.format)
+    results.emit(result, report, FLAGS.json)
+    return status
 
 
 def bench(paths: list[str]) -> int:
@@ -214,38 +324,13 @@ def bench(paths: list[str]) -> int:
     plan = make_plan(paths)
     if FLAGS.dump_timeline:
         outputs.check(TIMELINE, outputs.TIMELINE)
-        outputs.check_apart([TIMELINE, FLAGS.json])
-
-    by_throughput = bool(FLAGS.max_p99_ms) or axes.varies_workload()
-    goal = Goal(by_throughput, FLAGS.max_p99_ms)
-    trials = Trials()
-    interrupted = False
-    try:
-        if FLAGS.tune:
-            tune(plan, axes, goal, trials)
-        else:
-            sweep(plan, axes, goal, trials)
-    except KeyboardInterrupt:
-        if not trials.measured():
-            raise
-        interrupted = True
-    if not trials.measured():
-        raise UserError(
-            f"No setting could be measured: {trials.compared[0].error}"
-        )
-    ready = trials.measured()[0].workers[0]
-
-    result = make_result(plan, trials, goal)
-    if interrupted:
-        result["warnings"].append("Interrupted: the figures are partial.")
-    elif FLAGS.dump_timeline:
-        timeline = workers.timeline(plan, setting_to_trace(trials, result))
-        outputs.write(TIMELINE, outputs.TIMELINE, timeline)
-    report = thread_report.report(ready.heading, result, FLAGS.format)
-    results.emit(result, report, FLAGS.json)
-    if interrupted:
-        return cli.INTERRUPTED
-    return cli.DONE if result["best"] else cli.CHECK_FAILED
+    if FLAGS.save_best:
+        saving.check_path(FLAGS.save_best, axes.variants)
+    timeline_path = TIMELINE if FLAGS.dump_timeline else None
+    outputs.check_apart([timeline_path, FLAGS.json, FLAGS.save_best])
+    variants = Variants(plan, axes.variants, FLAGS.max_error)
+    with contextlib.closing(variants):
+        return measure_and_report(variants, axes)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,8 +5,11 @@ A folder's models.json gives each model's `name` (its subfolder), `path`,
 `tensors` and `numeric_bytes`. `opaque` names the layers whose code is not in
 the file: the count must be partial in just those. A folder called jax_export is
 one model, whose figures are below. Exits with 1 if any check fails.
+
+With --variants it shows instead which models convert, and why the rest do not.
 """
 
+import collections
 import hashlib
 import json
 import re
@@ -171,7 +174,39 @@ def check_folder(root):
     )
 
 
+def variants_of(root, entry):
+    """Each variant's error, or why it has none."""
+    args = [entry["path"] or ".", *shlex.split(entry["flags"]), *ONE_STEP]
+    found = call("thread_bench", root / entry["name"], *args, "--variants=all")
+    if not isinstance(found, dict):
+        return {"graph": cell(found, None)}
+    return {
+        row["variant"]: row["error"]
+        or row.get("output_problem")
+        or row["output_error"]
+        for row in found["results"]
+    }
+
+
+def show_variants(root):
+    entries = json.loads((root / "models.json").read_text())
+    entries = [entry for entry in entries if entry["flags"] is not None]
+    worked = collections.Counter()
+    with ThreadPoolExecutor(2) as pool:
+        outcomes = pool.map(lambda entry: variants_of(root, entry), entries)
+        for entry, outcome in zip(entries, outcomes, strict=True):
+            for variant, error in outcome.items():
+                print(f"{entry['name']:22}{variant:16}{error}", flush=True)
+                worked[variant] += not isinstance(error, str)
+    print(f"Of {len(entries)} models: {dict(worked)}")
+
+
 def main(folders):
+    if "--variants" in folders:
+        folders.remove("--variants")
+        for folder in folders:
+            show_variants(Path(folder).resolve())
+        return 0
     subprocess.run(
         [sys.executable, SCRIPTS / "cost_analysis.py", "--recalibrate"],
         check=True,

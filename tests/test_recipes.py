@@ -20,7 +20,11 @@ ANSWERS = {
     "Fitting a microcontroller": ["size on disk", "arena"],
     "Shrinking a checkpoint": ["2 checkpoint(s): clean", "Wrote small.keras"],
     "A gate in CI": ["Within budget", "rounds of fresh sessions"],
-    "Threads for serving": ["set_intra_op_parallelism_threads"],
+    "The fastest way to serve": [
+        "as fast as predict",
+        "Wrote",
+        "Within budget",
+    ],
 }
 
 
@@ -44,7 +48,10 @@ def make_files(commands):
         model.save(path)
     network(11).save("new.keras")
     if any(".tflite" in command for command in commands):
-        lite_models.from_keras(network(10, side=32), "model.tflite")
+        sized = network(10, side=32)
+        sized.set_weights(model.get_weights())
+        lite_models.from_keras(sized, "model.tflite")
+    np.save("images.npy", np.random.default_rng(0).random((4, 32, 32, 3)))
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=ANSWERS)
@@ -56,6 +63,8 @@ def test_recipe(recipe):
         script, *arguments = shlex.split(command)
         if script == "cost_analysis.py" and ".tflite" not in command:
             arguments += ["--device", flat_device()]  # in place of calibrating
+        if script == "thread_bench.py":
+            arguments += ["--steps", 1, "--warmup", 0]
         done = run(script.removesuffix(".py"), *arguments)
         assert done.status == 0, done.err
         output += done.out

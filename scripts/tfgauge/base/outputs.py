@@ -247,6 +247,9 @@ _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
 
 def _give_name(staged: str, path: str) -> None:
     """A link, unlike a rename, fails if the name has been taken meanwhile."""
+    if os.path.isdir(staged):  # a rename replaces no folder that holds anything
+        os.rename(staged, path)
+        return
     with open(staged, "rb") as file:
         os.fsync(file.fileno())
     try:

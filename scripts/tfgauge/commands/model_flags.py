@@ -251,3 +251,13 @@ def run_command(
         return cli.run(
             command, defined, docstring, argv, guard=True, most_paths=most_paths
         )
+
+
+def define_samples(into: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "samples",
+        None,
+        "Real inputs, along the first axis of an .npy array, or of an .npz "
+        "file's arrays, which are named after the inputs.",
+        flag_values=into,
+    )

@@ -169,6 +169,10 @@ class Backend(ABC):
         )
 
     @abstractmethod
+    def file_bytes(self) -> int | None:
+        """Of its files, with the weights; None if it is not in a file."""
+
+    @abstractmethod
     def list_io(self) -> dict[str, TensorGroups]:
         """By signature. A model that has none gives one entry, under ""."""
 
@@ -202,6 +206,11 @@ class Job(ABC):
     @property
     def stand_ins(self) -> list[LeftOutLayer]:
         return []
+
+    @property
+    def why_not_real(self) -> str:
+        """Why its outputs are not those of the user's model, if they aren't."""
+        return ""
 
     @property
     def training(self) -> TrainingSetup | None:

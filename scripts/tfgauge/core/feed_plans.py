@@ -199,6 +199,24 @@ _MOST_ELEMENTS = 2**60
 Draw = Callable[["Generator"], object]
 
 
+class Scale(NamedTuple):
+    """How a quantized tensor's whole numbers stand for real ones."""
+
+    step: float
+    zero_point: int
+
+    def to_real(self, stored: Array) -> Array:
+        real: Array = (stored.astype("float32") - self.zero_point) * self.step
+        return real
+
+    def to_stored(self, real: Array, dtype: int) -> Array:
+        import numpy as np
+
+        limits = np.iinfo(array_dtype(dtype))
+        steps = np.rint(np.nan_to_num(real) / self.step) + self.zero_point
+        return np.asarray(steps.clip(limits.min, limits.max), limits.dtype)
+
+
 @dataclasses.dataclass
 class Feed:
     """One input of a job."""
@@ -213,6 +231,20 @@ class Feed:
     batched: bool = False  # its first dimension follows --batch_size
     is_one_sample: bool = False  # the graph adds the batch axis to it
     is_training_switch: bool = False  # and it is set for training
+    scale: Scale | None = None  # if it is quantized
+
+    @property
+    def is_a_setting(self) -> bool:
+        """Such as is_training or keep_prob, and so no part of a sample."""
+        is_switch = self.dtype == tensor_types.BOOL
+        is_text = self.dtype == tensor_types.STRING
+        return self.shape == () and (self.fixed or is_switch) and not is_text
+
+    def taking(self, values: Array) -> Array:
+        """These values in its dtype. Real ones are quantized, if it is."""
+        if self.scale and values.dtype.kind == "f":
+            return self.scale.to_stored(values, self.dtype)
+        return _convert(self.name, values, self.dtype)
 
     def make(self, rng: Generator | None = None) -> Array:
         """Its values. Those that are made up are drawn from `rng`."""

@@ -48,6 +48,8 @@ class Purpose(enum.Enum):
     LATENCY = enum.auto()
     # Likewise, and made-up floats are 1, as the original benchmark had them.
     SERVING = enum.auto()
+    # Loops and branches stay whole, as converters and compilers want them.
+    CONVERTING = enum.auto()
     # With no outputs named, a graph's train op is taken, as the original did.
     COST_ANALYSIS = enum.auto()
     # With no outputs to go by, every node is taken. Nothing will run.
@@ -99,7 +101,6 @@ class ParsedRequest:
     run_meta: Any = None  # a recorded run, to look at in place of a new one
     is_for_several: bool = False  # models, so a flag may be for another one
     cpu_devices: int = 1
-    xla: bool = False  # have XLA compile all that it can
 
     @property
     def must_be_runnable(self) -> bool:

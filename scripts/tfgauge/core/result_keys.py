@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from tfgauge.base.console import printable
 from tfgauge.base.tensor_types import Shape
@@ -408,6 +408,11 @@ def title_of(row: TensorRow | TensorChange) -> str:
 # The keys of thread_bench's result.
 
 
+# Why a setting is not recommended, however fast: its outputs are not within
+# --max_error, or it is lossy and was not judged on real samples.
+Exclusion = Literal["differs", "unproven"]
+
+
 class SettingRow(TypedDict):
     """A setting, and what was measured of it."""
 
@@ -415,8 +420,15 @@ class SettingRow(TypedDict):
     intra_op_threads: int
     batch_size: int | None
     clients: int
+    variant: NotRequired[str]
     xla: bool
     env: dict[str, str]
+    file_bytes: NotRequired[int | None]
+    output_error: NotRequired[float | None]  # against the graph
+    top1_agreement: NotRequired[float | None]
+    output_problem: NotRequired[str]  # why there is no output_error
+    judged_samples: NotRequired[int]
+    excluded: NotRequired[Exclusion]
     error: str | None
     tie: bool  # it is shown to be within 5% of the fastest
     undecided: bool  # neither that, nor shown to be slower
@@ -426,6 +438,7 @@ class SettingRow(TypedDict):
     p99_ms: float | None
     throughput: float | None
     cpu_per_wall: float | None
+    cpu_ms_per_sample: NotRequired[float | None]
     # and lacks these.
     mean_ms: NotRequired[float]
     min_ms: NotRequired[float]
@@ -442,6 +455,21 @@ class SettingRow(TypedDict):
     probe_ms: NotRequired[list[float]]
 
 
+class SavedInput(TypedDict):
+    shape: Shape
+    dtype: str
+
+
+class SavedModel(TypedDict):
+    """What --save_best wrote."""
+
+    path: str
+    row: int  # its place among the results
+    inputs: dict[str, SavedInput]  # by their names in its signature
+    has_free_batch: bool
+    output_error: float | None  # of the file, read back
+
+
 class ThreadsResult(Result, Computation):
     cpu_num: int
     tuned: bool
@@ -450,6 +478,9 @@ class ThreadsResult(Result, Computation):
     gain_over_default: NotRequired[float | None]
     busy: bool  # other work disturbed it, so `best` is unreliable
     cut_short: NotRequired[bool]  # so `best` is only the best of those tried
+    max_error: NotRequired[float]  # if variants were compared
+    samples: NotRequired[str | None]  # the file of their inputs
+    saved: NotRequired[SavedModel]
     best: SettingRow | None
     results: list[SettingRow]
 

@@ -3,10 +3,11 @@
 import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tfgauge.base.statistics import summarize
+from tfgauge.base.tensor_types import Array
 from tfgauge.core.results import Timing
 from tfgauge.core.table import Table
 
@@ -47,6 +48,11 @@ class Runnable(ABC):
     @abstractmethod
     def run(self) -> list[Any]:
         """Run once. Returns the value of each output."""
+
+    @abstractmethod
+    def answer(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Run once on other values of the inputs, by their names. Returns the
+        outputs by theirs, and a quantized one as the real values."""
 
     @abstractmethod
     def for_another_client(self) -> "Runnable":

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -22,7 +23,7 @@ from tfgauge.from_keras import (
 )
 from tfgauge.from_keras.layers import keras_blocks
 from tfgauge.from_keras.layers.blocks import Block, StandIn, trained_weights
-from tfgauge.from_keras.layers.building import Builder
+from tfgauge.from_keras.layers.building import RUNS_CODE, Builder
 from tfgauge.from_keras.layers.keras_blocks import KerasBlock
 from tfgauge.from_keras.tracing import Trace
 from tfgauge.from_keras.training import step, trainees
@@ -31,7 +32,7 @@ from tfgauge.from_keras.weight_sources import Source
 from tfgauge.graph import empty_variables
 from tfgauge.graph.job import FitSettings, GraphModel
 from tfgauge.readers.file_kinds import FileKind
-from tfgauge.readers.keras import containers
+from tfgauge.readers.keras import containers, network
 from tfgauge.readers.keras.configs import ConfigReader
 from tfgauge.readers.keras.containers import KerasFile
 from tfgauge.readers.protos.nodes import node_of
@@ -222,6 +223,44 @@ def _check_backend() -> None:
         )
 
 
+# Those in which Keras's loader finds only the parts of layers.
+_HARMLESS_MODULE = re.compile(
+    r"""builtins | (tf_)?keras ( (\.src)? \. (activations | backend
+    | constraints | dtype_policies | engine | initializers | layers | legacy
+    | mixed_precision | models | ops | quantizers | regularizers) (\..+)? )?
+    """,
+    re.VERBOSE,
+)
+
+
+def _why_not_for_keras(file: KerasFile, code: UserCode) -> str:
+    """Keras's loader also imports and makes what we pass over, such as an
+    initializer. Its safe mode does not cover that in every version."""
+    if code.runs_lambdas:  # the user trusts the file
+        return ""
+    config = file.model.stored_config
+    if network.holds_code(config):
+        return worded("Keras would run code in the file. See {--allow_code}.")
+    for entry in network.dicts_in(config):
+        if isinstance(entry.get("vocabulary"), str):
+            return "Keras would open a file that the model names."
+        if not network.is_entry(entry):
+            continue
+        kind = str(entry["class_name"])
+        name = str(entry["config"]) if kind == "function" else kind
+        module = str(entry.get("module") or "keras")
+        if code.find(name) or code.find(str(entry.get("registered_name"))):
+            continue
+        opens_a_model = kind != "Lambda" and RUNS_CODE.fullmatch(kind)
+        if opens_a_model or not _HARMLESS_MODULE.fullmatch(module):
+            return worded(
+                "Keras would load {name} from {module}. See {--allow_code}.",
+                name=name,
+                module=module,
+            )
+    return ""
+
+
 def from_file(path: str, kind: FileKind, options: KerasOptions) -> GraphModel:
     _check_backend()
     file = containers.open_model(path, kind)
@@ -243,6 +282,7 @@ def from_file(path: str, kind: FileKind, options: KerasOptions) -> GraphModel:
         # The user's code may read a large weight while it builds a layer.
         model = _traced(make_root, options, fit_of, finish, False)
     model.path = path
+    model.why_not_for_keras = _why_not_for_keras(file, options.code)
     if model.weights_from == path:
         model.weights_from = ""
     return model
@@ -259,7 +299,7 @@ def from_live_model(keras_model: Any, options: KerasOptions) -> GraphModel:
     weights = weight_sources.given(options.weights)
     as_compiled = keras_private.frozen_as_compiled(keras_model)
     with as_compiled if options.asked.train else contextlib.nullcontext():
-        return _traced(
+        model = _traced(
             lambda: keras_blocks.of_layer(keras_model),
             options,
             functools.partial(_fit_of_live_model, code=options.code),
@@ -271,3 +311,5 @@ def from_live_model(keras_model: Any, options: KerasOptions) -> GraphModel:
             ),
             unallocated=False,
         )
+    model.why_not_for_keras = ""
+    return model

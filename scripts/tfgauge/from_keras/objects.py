@@ -21,6 +21,7 @@ from tfgauge.from_keras import (
 )
 from tfgauge.from_keras.layers.blocks import Recorder
 from tfgauge.from_keras.loading import KerasOptions
+from tfgauge.from_keras.user_code import UserCode
 from tfgauge.graph import graph_files, live_graphs
 from tfgauge.graph.job import GraphModel
 from tfgauge.graph.planning import feeds
@@ -295,17 +296,21 @@ def _needs_arguments(function: Any) -> bool:
     return False
 
 
-def from_code(path: str, options: KerasOptions) -> GraphModel:
+def named_model(path: str, code: UserCode, has_inputs: bool) -> Any:
     """FILE.py:NAME or MODULE:NAME: a model, or a function that returns one."""
-    thing = user_code.named_by(path, options.code)
+    thing = user_code.named_by(path, code)
     name = path.rpartition(":")[2]
     # Without -i, a plain function can only be meant to build the model.
-    lacks_inputs = not options.given.types and inspect.isfunction(thing)
-    if _makes_a_model(thing) or lacks_inputs:
+    if _makes_a_model(thing) or (inspect.isfunction(thing) and not has_inputs):
         with user_code.running(f"Calling {name}()"):
             thing = thing()
     if thing is None:
         raise UserError(f"{path} gives None, not a model.")
+    return thing
+
+
+def from_code(path: str, options: KerasOptions) -> GraphModel:
+    thing = named_model(path, options.code, bool(options.given.types))
     model = from_object(thing, options)
     model.path = path
     return model

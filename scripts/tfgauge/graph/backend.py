@@ -7,7 +7,7 @@ import functools
 import time
 from typing import Protocol
 
-from tfgauge.base import machine
+from tfgauge.base import files, machine
 from tfgauge.base.tensor_types import dtype_name
 from tfgauge.core import description, feed_plans, timing
 from tfgauge.core.backend import (
@@ -150,6 +150,14 @@ class GraphBackend(Backend):
         is_of_a_node = node_of(name) in by_name(self.model.graph)
         return is_of_a_node or super().can_be_fed(name, asked)
 
+    def file_bytes(self) -> int | None:
+        model = self.model
+        paths = {model.path, model.weights_from or model.path}
+        if not all(map(files.is_file, paths)):
+            return None
+        in_store = model.store.disk_bytes if model.store else 0
+        return sum(map(files.size, paths)) + in_store
+
     def list_io(self) -> dict[str, TensorGroups]:
         return _list_io(self.model)
 
@@ -197,6 +205,9 @@ class GraphBackend(Backend):
             outputs_note=chosen.note,
             nodes=cut.nodes,
             fetches=cut.fetches,
+            output_places=endpoints.places_of_outputs(
+                chosen.names, fetches, signature, flat
+            ),
             feeds=cut.feeds,
             call_paths=flat.call_paths,
             moved=flat.moved,
@@ -256,12 +267,7 @@ class SessionJob(GraphJob):
 
     def _config(self, rewrite: bool) -> ConfigProto:
         asked = self.asked
-        config = self.backend.make_config(asked, rewrite, asked.cpu_devices)
-        if asked.xla:
-            options = config.graph_options.optimizer_options
-            options.global_jit_level = options.ON_1
-            options.cpu_global_jit = True
-        return config
+        return self.backend.make_config(asked, rewrite, asked.cpu_devices)
 
     def _tracer(self, static: bool) -> counting.Tracer | None:
         if static:

@@ -106,6 +106,10 @@ class GraphModel:
     lists_its_weights: bool = False
     baked_weights: Nodes = field(default_factory=dict)
 
+    # Why Keras's own loader may not have it: "" if it may, None if it is not a
+    # Keras model at all.
+    why_not_for_keras: str | None = None
+
     # For a training step.
     fit: FitSettings = field(default_factory=FitSettings)
     in_training_mode: bool = False
@@ -151,6 +155,7 @@ class GraphJob(Job):
     signature: Signature
     nodes: Nodes
     fetches: list[str]  # tensors, and '^name' for an op
+    output_places: dict[str, int]  # among those, by the user's names
     call_paths: dict[str, CallPath]  # by node
     moved: dict[str, str]  # see inline.FlatGraph
     setup: Nodes  # run once, to fill tables
@@ -205,6 +210,12 @@ class GraphJob(Job):
             for layer in self.left_out_layers
         ]
         return layers + (self.step.left_out if self.step else [])
+
+    @property
+    def why_not_real(self) -> str:
+        if self.stand_ins:
+            return "stand-ins run for some of its layers"
+        return "its weights are made up" if self.made_up_weights else ""
 
     @property
     def training(self) -> TrainingSetup | None:

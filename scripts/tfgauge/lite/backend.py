@@ -26,6 +26,9 @@ from tfgauge.lite.jobs import Inputs, LiteJob
 from tfgauge.readers.tflite import schema
 from tfgauge.readers.tflite.schema import LiteFile
 
+_IS_CONVERTED = (
+    "it is converted already; compare_runs sets it against its source"
+)
 _NO_LAYERS = "it has no Keras layers"
 _NO_OP_TIMES = "its interpreter gives no times by op"
 _NO_PREDICTION = "no latency is predicted for it"
@@ -85,6 +88,9 @@ class LiteBackend(Backend):
         # Those of thread_bench.
         "--cpu_num": "it has no devices",
         "--xla": "XLA does not compile it",
+        "--variants": _IS_CONVERTED,
+        "--max_error": _IS_CONVERTED,
+        "--save_best": _IS_CONVERTED,
         "--dump_timeline": _NO_OP_TIMES,
     }
 
@@ -107,6 +113,9 @@ class LiteBackend(Backend):
         if asked.signature and "" in self.signatures:
             raise UserError(f"{self.path} has no signatures.")
         return super().choose_signature(asked)
+
+    def file_bytes(self) -> int:
+        return len(self.file.data)
 
     def list_io(self) -> dict[str, TensorGroups]:
         return {

@@ -1,11 +1,12 @@
 """Run a TFLite job: in ai_edge_litert if that is there, and else in tf.lite."""
 
 import contextlib
+import functools
 import importlib.util
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -21,10 +22,10 @@ from tfgauge.base.errors import (
     worded,
 )
 from tfgauge.base.tables import show_size
-from tfgauge.base.tensor_types import byte_size
+from tfgauge.base.tensor_types import Array, byte_size
 from tfgauge.core.formulas.rules import Unknown
 from tfgauge.core.timing import Runnable
-from tfgauge.lite import inference, operands
+from tfgauge.lite import inference, jobs, operands
 from tfgauge.lite.jobs import LiteJob
 from tfgauge.lite.operands import Operand
 from tfgauge.lite.walk import Known
@@ -155,14 +156,19 @@ class LiteRunner(Runnable):
             )
         return module.Interpreter(**options)
 
-    def _prepare(self) -> Callable[[], list[Any]]:
+    def _prepare(self) -> Callable[[dict[int, Array]], list[Any]]:
         """Only a signature's runner reaches a subgraph other than the first."""
         interpreter = self._interpreter
         signature = self._signature
         if signature.subgraph:
             runner = interpreter.get_signature_runner(signature.key)
-            named = {n: self._inputs[i] for n, i in signature.inputs.items()}
-            return lambda: list(runner(**named).values())
+
+            def call(inputs: dict[int, Array]) -> list[Any]:
+                named = {n: inputs[i] for n, i in signature.inputs.items()}
+                outputs = runner(**named)
+                return [outputs[name] for name in signature.outputs]
+
+            return call
 
         tensors = self._file.subgraphs[0].tensors
         for index, values in self._inputs.items():
@@ -170,8 +176,8 @@ class LiteRunner(Runnable):
                 interpreter.resize_tensor_input(index, values.shape)
         interpreter.allocate_tensors()
 
-        def invoke() -> list[Any]:
-            for index, values in self._inputs.items():
+        def invoke(inputs: dict[int, Array]) -> list[Any]:
+            for index, values in inputs.items():
                 interpreter.set_tensor(index, values)
             interpreter.invoke()
             return [
@@ -200,19 +206,40 @@ class LiteRunner(Runnable):
             worded("{--static} counts it without a run."),
         )
 
-    def run(self) -> list[Any]:
-        """Run once. Returns the value of each output."""
+    def _run(self, inputs: dict[int, Array], has_ended: bool) -> list[Any]:
+        """A run that `has_ended` before will again, and needs no watching."""
         try:
-            if self._has_run:  # on the same inputs, so it will end again
-                return self._invoke()
+            if has_ended:
+                return self._invoke(inputs)
             with tf_logs.native_output_silenced():
-                values = _within(self.job.asked.timeout, self._invoke)
-            self._has_run = True
-            return values
+                invoke = functools.partial(self._invoke, inputs)
+                return _within(self.job.asked.timeout, invoke)
         except UserError:  # which is a ValueError too
             raise
         except _FAILURES as error:
             raise self._failure(error) from None
+
+    def run(self) -> list[Any]:
+        """Run once. Returns the value of each output."""
+        outputs = self._run(self._inputs, self._has_run)
+        self._has_run = True
+        return outputs
+
+    def answer(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        other = {
+            int(feed.node): inputs[feed.name]
+            for feed in self.job.feeds
+            if feed.name in inputs
+        }
+        stored = self._run(self._inputs | other, has_ended=False)
+        tensors = self._file.subgraphs[self._signature.subgraph].tensors
+        outputs = {}
+        for (name, index), array in zip(
+            self._signature.outputs.items(), stored, strict=True
+        ):
+            scale = jobs.scale_of(self._file, tensors[index])
+            outputs[name] = scale.to_real(array) if scale else np.asarray(array)
+        return outputs
 
     def tensors(self) -> Known:
         """What the last run left in the tensors that its ops made."""

@@ -7,9 +7,9 @@ from tfgauge.base.errors import UserError, did_you_mean, name_a_few
 from tfgauge.base.tensor_types import element_count, shapes_fit, show_shape
 from tfgauge.core import feed_plans
 from tfgauge.core.backend import Job
-from tfgauge.core.feed_plans import Feed, GivenInput, InputSpec, MadeUp
+from tfgauge.core.feed_plans import Feed, GivenInput, InputSpec, MadeUp, Scale
 from tfgauge.core.request import ParsedRequest, Purpose
-from tfgauge.readers.tflite import schema
+from tfgauge.readers.tflite import schema, values
 from tfgauge.readers.tflite.reading import MOST_ELEMENTS
 from tfgauge.readers.tflite.schema import LiteFile, LiteTensor
 
@@ -28,6 +28,14 @@ class LiteJob(Job):
         return {}
 
 
+def scale_of(file: LiteFile, tensor: LiteTensor) -> Scale | None:
+    """Of an input or an output that is quantized."""
+    if not tensor.quantization or "int" not in tensor.dtype:
+        return None
+    found = values.sole_scale(file, tensor.quantization)
+    return Scale(*found) if found else None
+
+
 class Inputs:
     """A signature's inputs, by their tensors' numbers."""
 
@@ -35,6 +43,7 @@ class Inputs:
         self, path: str, file: LiteFile, signature: schema.LiteSignature
     ) -> None:
         self.path = path
+        self.file = file
         self.keys = list(signature.inputs)
         subgraph = file.subgraphs[signature.subgraph]
         self.tensors = {i: subgraph.tensors[i] for i in subgraph.inputs}
@@ -85,6 +94,7 @@ class Inputs:
                 )
             if feed.draw is None:
                 feed.note, feed.draw = _made_up(feed, tensor, asked.purpose)
+            feed.scale = scale_of(self.file, tensor)
         return feeds
 
     def resized(self, feeds: list[Feed]) -> list[str]:

@@ -101,7 +101,7 @@ def threads_result(**changes):
 def test_threads_have_their_goal_their_batch_and_one_scale(browser):
     find = show(browser, threads_result())
     assert "at batch 8: 400.0 samples a second" in tiles(find)[0][2]
-    assert answer(find).startswith("The goal was the most samples a second.")
+    assert "The goal was the most samples a second." in answer(find)
     shades = [cell.get_attribute("style") for cell in find(".heat td")]
     assert " 8%" in shades[0] and "58%" in shades[1]
     find = show(browser, threads_result(best=None, max_p99_ms=5))
@@ -134,3 +134,17 @@ def test_sizes_steps_runs_and_diffs_have_pictures(browser):
     assert "1 changed" in answer(find)
     assert find(".bars .words")[0].text == "100%"
     assert_quiet(browser)
+
+
+def test_variants_are_set_out_by_speed_and_error(browser):
+    found = threads_result(max_error=1e-4, samples="x.npy")
+    judged = {"top1_agreement": 1, "file_bytes": 10, "batch_size": 8}
+    graph, lossy = found["results"]
+    graph |= judged | {"variant": "graph", "output_error": 0}
+    lossy |= judged | {"variant": "tflite_int8", "output_error": 0.02}
+    lossy["excluded"] = "differs"
+    found["best"] = graph
+    find = show(browser, found)
+    left, right = (dot.rect for dot in find(".dot"))
+    assert left["x"] < right["x"] and left["y"] > right["y"]
+    assert "tflite_int8 would be" in answer(find)

@@ -1,5 +1,6 @@
 """Ranking and searching settings, with no process started."""
 
+import dataclasses
 import random
 
 import pytest
@@ -10,22 +11,28 @@ from tfgauge.commands.page.of_threads import of_threads
 from tfgauge.commands.threads import grid_search, sweeps, thread_report
 from tfgauge.commands.threads.ranking import Goal
 from tfgauge.commands.threads.threads_result import Trials, make_result
-from tfgauge.commands.threads.workers import Plan, Ready, Setting, Slice
+from tfgauge.commands.threads.variants import Variants, Verdict
+from tfgauge.commands.threads.workers import (
+    Plan,
+    Ready,
+    Setting,
+    Slice,
+    Variant,
+    Workload,
+)
+from tfgauge.core.agreement import Agreement
 from tfgauge.core.backend import Backend
 from tfgauge.core.request import Purpose, Request
 
 PLAN = Plan(None, common.parse(Request(), Purpose.SERVING), Backend)
+GRAPH_ALONE = Variants(PLAN)
 
 
 def trial(intra, times_ms, is_disturbed=False):
     """A setting that ran once in each round, and took these times."""
     ready = Ready(
-        model_path="model",
-        computation={},
-        heading="",
+        workload=Workload("model", {}, "", [], 1, False, None),
         warnings=[],
-        batch_size=1,
-        has_free_batch=False,
         machine=machine.describe(),
         pools=None,
         affinity=[0],
@@ -44,7 +51,7 @@ def trial(intra, times_ms, is_disturbed=False):
 
 def result_of(*compared, searched=(), **goal):
     trials = Trials(list(compared), list(searched))
-    return make_result(PLAN, trials, Goal(**goal))
+    return make_result(GRAPH_ALONE, trials, Goal(**goal))
 
 
 def report(found):
@@ -209,5 +216,58 @@ def test_a_search_that_ends_while_the_batch_grows_says_so():
     )
     assert found == ((2, 4), True)
     trials = Trials([], [trial(1, STEADY)], is_cut_short=True)
-    text = report(make_result(PLAN, trials, Goal()))
+    text = report(make_result(GRAPH_ALONE, trials, Goal()))
     assert "Best of those tried" in text and "Raise --budget" in text
+
+
+def of_variant(name, times_ms, error=0.0, excluded=None):
+    made = trial(1, times_ms)
+    made.setting = Setting(1, 1, variant=Variant(name))
+    made.verdict = Verdict(Agreement(error, 1.0), 50, excluded, 1000)
+    return made
+
+
+def variants_result(*compared):
+    plan = dataclasses.replace(PLAN, samples="x.npy")
+    return make_result(Variants(plan, Variant), Trials(list(compared)), Goal())
+
+
+def test_the_answer_has_the_gains_and_what_a_loss_would_add():
+    found = variants_result(
+        of_variant("graph", STEADY),
+        of_variant("tflite", [4] * 5, 1e-6),
+        of_variant("tflite_dynamic", [1], 0.0123, "differs"),
+        of_variant("tflite_int8", [0.5], 0.9, "differs"),
+        of_variant("predict", [80]),
+    )
+    assert report(found).splitlines()[:5] == [
+        "Best for latency: tflite, threads 1.",
+        "It takes 4 ms: 2.5 times as fast as the graph, and 20 times as fast "
+        "as predict.",
+        "Against the graph it has an error of 1e-06 on 50 samples, and the "
+        "same top-1 on 100%.",
+        "tflite_dynamic would be 4 times as fast as that, with an error of "
+        "0.012 on 50 samples, and the same top-1 on 100%. --max_error 0.013 "
+        "admits it.",
+        "tflite_int8 would be 8 times as fast as that, with an error of 0.9 on "
+        "50 samples, and the same top-1 on 100%. Those are other answers.",
+    ]
+    dots = of_threads(found)["data"]["variants"]
+    assert [each["gain"] for each in dots] == [1, 2.5, 10, 20, 0.125]
+    assert [each["name"] for each in dots if each["best"]] == ["tflite"]
+
+
+def test_a_lossless_variant_wins_a_tie():
+    lossy = of_variant("tflite_int8", STEADY, 0.01)
+    found = variants_result(lossy, of_variant("xla", WITHIN_3_PERCENT))
+    assert found["best"]["variant"] == "xla"
+
+
+def test_only_variants_that_may_win_get_more_rounds():
+    trials = [
+        of_variant("graph", [12]),
+        of_variant("tflite", [10]),
+        of_variant("xla", [30]),
+        of_variant("tflite_int8", [1], 0.1, "differs"),
+    ]
+    assert Goal().contenders(trials, cores=2) == trials[:2]

@@ -220,8 +220,9 @@ def test_a_variable_that_sizes_a_pool_is_what_gets_measured():
 def test_the_lines_to_paste_have_the_batch_size_and_xla():
     best = {"inter_op_threads": 1, "intra_op_threads": 2, "env": {}}
     best |= {"batch_size": 32, "clients": 4, "xla": True}
-    lines = "\n".join(thread_report._lines_to_paste(best, is_lite=False))
-    assert "batches of 32, from 4 client" in lines
+    found = {"best": best, "results": [best], "tuned": True, "busy": False}
+    lines = "\n".join(thread_report._lines_to_paste(found))
+    assert "batches of 32, from 4 clients" in lines
     assert "--xla_cpu_compilation_enabled=true" in lines
 
 

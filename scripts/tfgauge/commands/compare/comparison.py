@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from tfgauge.base import tables
 from tfgauge.base.console import printable
@@ -23,6 +23,7 @@ from tfgauge.commands.compare.verdicts import (
     judge_count,
     judge_timing,
 )
+from tfgauge.core.agreement import show_error, show_top1
 from tfgauge.core.results import Result, new_result
 
 if TYPE_CHECKING:
@@ -33,7 +34,26 @@ if TYPE_CHECKING:
 _USELESS_NOISE = 10  # a thousand percent
 
 
-class Comparison(Result):
+class OutputRow(TypedDict):
+    name: str
+    new_name: str
+    output_error: float | None
+    top1_agreement: float | None
+
+
+class Answers(TypedDict, total=False):
+    """How two models' outputs differ, if they were run."""
+
+    output_error: float | None  # of the worst output
+    top1_agreement: float | None  # likewise
+    output_problem: str  # why there is no output_error
+    outputs: list[OutputRow]
+    judged_samples: int
+    samples: str | None  # their file; None if they were made up
+    max_error: float | None
+
+
+class Comparison(Result, Answers):
     old_model: str
     passed: bool
     metrics: list[MetricRow]
@@ -109,7 +129,50 @@ def _cause_table(every: list[Cause], form: str, top: int) -> str:
     return tables.render(header, rows, form, left=(0, 1))
 
 
+def _has_same_answers(result: Answers) -> bool:
+    """As far as --max_error asks."""
+    error, most = result.get("output_error"), result.get("max_error")
+    return most is None or (error is not None and error <= most)
+
+
+def _about_outputs(result: Comparison, form: str) -> list[str]:
+    if "output_error" not in result:
+        return []
+    if result["output_error"] is None:
+        line = (
+            f"The outputs are not shown to agree: {result['output_problem']}."
+        )
+    else:
+        inputs = "made-up inputs (--samples gives real ones)"
+        if result["samples"]:
+            inputs = (
+                f"{result['judged_samples']:,} samples of {result['samples']}"
+            )
+        error = show_error(result["output_error"])
+        line = f"The outputs differ by {error} of the largest, on {inputs}."
+        if not result["output_error"]:
+            line = f"The outputs are the same, on {inputs}."
+        if (share := result["top1_agreement"]) is not None:
+            line += f" The top-1 is the same on {show_top1(share)}."
+    blocks = [tables.paragraph([line], form)]
+    if len(result.get("outputs", [])) > 1:
+        rows: list[list[Cell]] = []
+        for row in result["outputs"]:
+            share = row["top1_agreement"]
+            top1 = None if share is None else show_top1(share)
+            error = show_error(row["output_error"])
+            rows.append([row["name"], row["new_name"], error, top1])
+        header = ["Old output", "New output", "Error", "Same top-1"]
+        blocks.append(tables.render(header, rows, form, left=(0, 1)))
+    return blocks
+
+
 def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
+    if not _has_same_answers(result):
+        return (
+            "Failed: the outputs are not shown to be within --max_error "
+            f"{result['max_error']:g}."
+        )
     if any(row["verdict"].startswith(verdicts.NOT_GATED) for row in budgeted):
         return (
             "Failed: the latency budget cannot be applied to these timings. "
@@ -134,11 +197,13 @@ def report(result: Comparison, form: str, top: int) -> str:
     blocks.append(_metric_table(result["metrics"], form))
     if notes := [line for row in result["metrics"] for line in _how_timed(row)]:
         blocks.append(tables.paragraph(notes, form))
+    blocks += _about_outputs(result, form)
     if by_dtype := result.get("macs_by_dtype"):
         blocks.append(_dtype_table(by_dtype["old"], by_dtype["new"], form))
     if result["changes"]:
         blocks.append(_cause_table(result["changes"], form, top))
-    if budgeted := [row for row in result["metrics"] if row["budget"]]:
+    budgeted = [row for row in result["metrics"] if row["budget"]]
+    if budgeted or result.get("max_error") is not None:
         blocks.append(_last_line(result, budgeted))
     return "\n\n".join(blocks)
 
@@ -260,15 +325,22 @@ def _mark_not_comparable(
 
 
 def compare(
-    old: Figures, new: Figures, rows: list[MetricRow], strict: bool
+    old: Figures,
+    new: Figures,
+    rows: list[MetricRow],
+    strict: bool,
+    answers: Answers | None = None,
 ) -> Comparison:
+    answers = answers or {}
     reasons = _mark_not_comparable(old, new, rows)
     notes = [f"Not a fair comparison. {reason}" for reason in reasons]
     notes += _changed_conditions(old, new)
     result: Comparison = {
         **new_result("compare_runs", new.model, notes),
         "old_model": old.model,
-        "passed": not any(verdicts.fails(row, strict) for row in rows),
+        "passed": _has_same_answers(answers)
+        and not any(verdicts.fails(row, strict) for row in rows),
+        **answers,
         "metrics": rows,
         "changes": [],
     }

@@ -69,7 +69,7 @@ class Component(NamedTuple):
     amounts: dict[str, int]  # by metric
 
 
-class Samples(NamedTuple):
+class TimedRuns(NamedTuple):
     samples_ms: list[float]
     probe_ms: list[float]
 
@@ -80,7 +80,7 @@ class Figures:
     hardware: dict[str, object]
     complete: Completeness
     counts: dict[str, int] = field(default_factory=dict)  # by metric
-    timings: dict[str, Samples] = field(default_factory=dict)  # by title
+    timings: dict[str, TimedRuns] = field(default_factory=dict)  # by title
     parts: list[Component] = field(default_factory=list)
     inputs: dict[str, Shape] = field(default_factory=dict)
     batch_is_a_setting: bool = False  # so the inputs' first sizes do not matter
@@ -118,7 +118,7 @@ def _add_run(figures: Figures, result: ProfileResult | CostResult) -> None:
     _add_computation(figures, result)
     figures.threads = result.get("threads")
     if latency := result.get("latency_ms"):
-        samples = Samples(latency["samples_ms"], latency["probe_ms"])
+        samples = TimedRuns(latency["samples_ms"], latency["probe_ms"])
         figures.timings["latency"] = samples
 
 
@@ -173,8 +173,13 @@ def _add_threads(figures: Figures, result: ThreadsResult) -> None:
     figures.was_busy = result["busy"]
     for row in result["results"]:
         if row.get("samples_ms") and not row.get("searched"):
-            title = f"latency ({setting_label(row)})"
-            figures.timings[title] = Samples(row["samples_ms"], row["probe_ms"])
+            label = setting_label(row)
+            if "max_error" in result and row["variant"] not in ("graph", "xla"):
+                label += f", {row['variant']}"
+            title = f"latency ({label})"
+            figures.timings[title] = TimedRuns(
+                row["samples_ms"], row["probe_ms"]
+            )
 
 
 def figures_of(result: Result) -> Figures:

@@ -16,8 +16,9 @@ from tfgauge.commands.compare.figures import Figures, figures_of
 from tfgauge.commands.compare.verdicts import Budget, MetricRow
 from tfgauge.commands.profile import profiling
 from tfgauge.core import timing
-from tfgauge.core.backend import Job
+from tfgauge.core.backend import Backend, Job
 from tfgauge.core.request import ParsedRequest
+from tfgauge.core.samples import Samples
 from tfgauge.core.timing import Runnable
 
 # Time two models in turns, so that the machine's drift hits both alike.
@@ -96,23 +97,49 @@ def time_both(
 
 
 class Side(NamedTuple):
-    job: Job
+    samples: Samples  # and their job
     figures: Figures
     warnings: list[str]  # of its count
 
+    @property
+    def job(self) -> Job:
+        return self.samples.job
+
 
 def count(
-    asked: ParsedRequest, path: str, settings: profiling.Settings
+    asked: ParsedRequest,
+    path: str,
+    settings: profiling.Settings,
+    samples_path: str | None = None,
+    like: Job | None = None,
 ) -> Side:
+    """Its inputs get their sizes from the samples, or from a job that it is to
+    be `like`."""
     asked = dataclasses.replace(asked, path=path, is_for_several=True)
     model = common.load(asked)
+    asked = model.own_part_of(asked)
+    if like:
+        asked = _with_shapes_of(like, model, asked)
     try:
-        job = model.plan(model.own_part_of(asked))
+        samples = Samples.plan(model, asked, samples_path)
     except UserError as error:
         raise UserError(f"{path}: {error.cause}", error.advice) from None
-    counted = profiling.count(job, settings)
+    counted = profiling.count(samples.job, settings)
     figures = figures_of(profiling.result_of(counted, settings))
-    return Side(job, figures, counted.table.warnings())
+    return Side(samples, figures, counted.table.warnings())
+
+
+def _with_shapes_of(
+    job: Job, model: Backend, asked: ParsedRequest
+) -> ParsedRequest:
+    shapes = {
+        feed.name: ",".join(map(str, feed.shape))
+        for feed in job.feeds
+        if feed.shape
+    }
+    own = model.own_part_of(dataclasses.replace(asked, shapes=shapes)).shapes
+    known = {n: text for n, text in own.items() if model.can_be_fed(n, asked)}
+    return dataclasses.replace(asked, shapes=known | dict(asked.shapes))
 
 
 def time_in_turns(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypedDict
 from tfgauge.base.errors import UserError, did_you_mean
 from tfgauge.base.statistics import estimate_ratio
 from tfgauge.base.tables import parse_size
-from tfgauge.commands.compare.figures import COUNTS, Samples
+from tfgauge.commands.compare.figures import COUNTS, TimedRuns
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
@@ -162,7 +162,7 @@ def fails(row: MetricRow, strict: bool) -> bool:
     return row["verdict"] != OK and not is_open
 
 
-def _steady_times(timing: Samples) -> list[float]:
+def _steady_times(timing: TimedRuns) -> list[float]:
     """Samples over their probes, as the medians of a few stretches of time."""
     pairs = zip(timing.samples_ms, timing.probe_ms, strict=True)
     ratios = [sample / probe for sample, probe in pairs]
@@ -174,7 +174,7 @@ def _steady_times(timing: Samples) -> list[float]:
     ]
 
 
-def _typical_probe_ms(timing: Samples) -> float:
+def _typical_probe_ms(timing: TimedRuns) -> float:
     """The probe time by which judge_timing() in effect divides the median."""
     steady = statistics.geometric_mean(_steady_times(timing))
     return statistics.median(timing.samples_ms) / steady
@@ -182,8 +182,8 @@ def _typical_probe_ms(timing: Samples) -> float:
 
 def judge_timing(
     title: str,
-    old: Samples,
-    new: Samples,
+    old: TimedRuns,
+    new: TimedRuns,
     budget: Budget | None,
     why_not_gated: str | None,
 ) -> MetricRow:

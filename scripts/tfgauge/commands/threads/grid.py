@@ -14,7 +14,7 @@ from tfgauge.base import machine
 from tfgauge.base.errors import UserError
 from tfgauge.commands.model_flags import MOST_THREADS
 from tfgauge.commands.threads.grid_search import Point
-from tfgauge.commands.threads.workers import Environment, Setting
+from tfgauge.commands.threads.workers import Environment, Setting, Variant
 
 # The values to compare, for each part of a setting.
 
@@ -27,7 +27,7 @@ class Axes:
     intra_op_threads: list[int]
     batch_size: list[int]  # empty for the model's own
     clients: list[int]
-    xla: list[bool]
+    variants: list[Variant]
     env: list[Environment]
 
     def setting_count(self) -> int:
@@ -37,28 +37,37 @@ class Axes:
     def varies_workload(self) -> bool:
         return len(set(self.batch_size)) > 1 or len(set(self.clients)) > 1
 
+    def of_variant(self, variant: Variant) -> "Axes":
+        """TFLite has no inter-op threads."""
+        inter = [1] if variant.is_lite else self.inter_op_threads
+        return dataclasses.replace(
+            self, inter_op_threads=inter, variants=[variant]
+        )
+
     def settings(self) -> list[Setting]:
         """Every combination."""
         batch_sizes: Sequence[int | None] = self.batch_size or [None]
-        combinations = itertools.product(
-            self.inter_op_threads,
-            self.intra_op_threads,
-            batch_sizes,
-            self.clients,
-            self.xla,
-            self.env,
-        )
-        return [Setting(*values) for values in combinations]
+        return [
+            Setting(*values)
+            for variant in self.variants
+            for values in itertools.product(
+                self.of_variant(variant).inter_op_threads,
+                self.intra_op_threads,
+                batch_sizes,
+                self.clients,
+                [variant],
+                self.env,
+            )
+        ]
 
     def as_grid(self) -> list[list[int]]:
-        """The axes as integers, for a search. An xla or env value is given
-        by its position in its list, counted from 1."""
+        """The axes of one variant as integers, for a search. An env value is
+        given by its position in its list, counted from 1."""
         return [
             self.inter_op_threads,
             self.intra_op_threads,
             self.batch_size or [1],
             self.clients,
-            list(range(1, len(self.xla) + 1)),
             list(range(1, len(self.env) + 1)),
         ]
 
@@ -69,13 +78,14 @@ class Axes:
 
     def setting_at(self, point: Point) -> Setting:
         """The setting at a point of as_grid()."""
-        inter, intra, batch_size, clients, xla_position, env_position = point
+        inter, intra, batch_size, clients, env_position = point
+        (variant,) = self.variants
         return Setting(
             inter_op_threads=inter,
             intra_op_threads=intra,
             batch_size=batch_size if self.batch_size else None,
             clients=clients,
-            xla=self.xla[xla_position - 1],
+            variant=variant,
             env=self.env[env_position - 1],
         )
 
@@ -136,6 +146,23 @@ def _environments(given: flags.FlagValues) -> list[Environment]:
     return list(itertools.product(*choices.values()))
 
 
+def variant_names(given: flags.FlagValues) -> list[str]:
+    names = given.variants.lower().replace(",", " ").split()
+    return [name.replace("-", "_") for name in names]
+
+
+def _variants(given: flags.FlagValues) -> list[Variant]:
+    """The graph is always among them, since the others are set against it."""
+    names = {"graph", *variant_names(given), *(["xla"] if given.xla else [])}
+    known = [variant.value for variant in Variant]
+    if unknown := names - {"all", *known}:
+        raise UserError(
+            f"--variants has no {min(unknown)}. Write all, or some of "
+            f"{','.join(known)}."
+        )
+    return [each for each in Variant if {each.value, "all"} & names]
+
+
 def read_axes(given: flags.FlagValues) -> Axes:
     env = _environments(given)  # first, since it may set the thread flags
     return Axes(
@@ -143,7 +170,7 @@ def read_axes(given: flags.FlagValues) -> Axes:
         intra_op_threads=_numbers(given, "intra_op_threads", 0, MOST_THREADS),
         batch_size=_numbers(given, "batch_size", 1, LARGEST_NUMBER),
         clients=_numbers(given, "clients", 1, MOST_THREADS),
-        xla=[False, True] if given.xla else [False],
+        variants=_variants(given),
         env=env,
     )
 

@@ -10,10 +10,13 @@ from tfgauge.base import machine
 from tfgauge.base.statistics import mean_ratio, summarize
 from tfgauge.commands.threads import sweeps
 from tfgauge.commands.threads.sweeps import Trial
-from tfgauge.commands.threads.workers import Ready, Slice
+from tfgauge.commands.threads.variants import Verdict
+from tfgauge.commands.threads.workers import Ready, Slice, Variant
 from tfgauge.core.result_keys import SettingRow
 
 _WIDEST_TIE = 1.05
+# One round shows this of another variant. Two like processes differ by less.
+CLEARLY_SLOWER = 1.6
 _LEAST_LOSS = 1.02  # a smaller one does not matter, however steady
 # These are of two-sided intervals, so their ends are 95% and 99% bounds.
 _CONFIDENCE = 0.9
@@ -51,10 +54,12 @@ def _add_figures(
     row["spread_ms"] = summary["spread"]
     row["load_ms"] = first.load_ms
     row["first_run_ms"] = first.first_run_ms
-    row["throughput"] = _throughput(slices, first.batch_size)
+    row["throughput"] = _throughput(slices, first.workload.batch_size)
     cpu_seconds = sum(part.cpu_seconds for part in slices)
     wall_seconds = sum(part.wall_seconds for part in slices)
     row["cpu_per_wall"] = cpu_seconds / wall_seconds
+    count = len(samples) * first.workload.batch_size
+    row["cpu_ms_per_sample"] = 1000 * cpu_seconds / count
     row["peak_rss_bytes"] = max(part.rss or 0 for part in slices) or None
     row["pools"] = first.pools
     row["affinity"] = first.affinity
@@ -62,12 +67,25 @@ def _add_figures(
         statistics.median(_samples_ms(one_round)) for one_round in rounds
     ]
     row["worker_throughput"] = [
-        _throughput(one_round, first.batch_size) for one_round in rounds
+        _throughput(one_round, first.workload.batch_size)
+        for one_round in rounds
     ]
     row["samples_ms"] = samples
     row["probe_ms"] = [
         part.probe_ms for part in slices for _ in part.samples_ms
     ]
+
+
+def _add_verdict(row: SettingRow, verdict: Verdict) -> None:
+    row["output_error"] = verdict.agreement.output_error
+    row["top1_agreement"] = verdict.agreement.top1_agreement
+    row["file_bytes"] = verdict.file_bytes
+    if verdict.samples:
+        row["judged_samples"] = verdict.samples
+    if verdict.agreement.problem:
+        row["output_problem"] = verdict.agreement.problem
+    if verdict.excluded:
+        row["excluded"] = verdict.excluded
 
 
 def row_of(trial: Trial) -> SettingRow:
@@ -78,18 +96,25 @@ def row_of(trial: Trial) -> SettingRow:
         "intra_op_threads": setting.intra_op_threads,
         "batch_size": setting.batch_size,
         "clients": setting.clients,
-        "xla": setting.xla,
+        "variant": setting.variant.value,
+        "xla": setting.variant is Variant.XLA,
         "env": dict(setting.env),
         "median_ms": None,
         "p99_ms": None,
         "throughput": None,
         "cpu_per_wall": None,
+        "cpu_ms_per_sample": None,
+        "output_error": None,
+        "top1_agreement": None,
+        "file_bytes": None,
         "error": None,
         "tie": False,
         "undecided": False,
     }
     if trial.workers:
-        row["batch_size"] = trial.workers[0].batch_size
+        row["batch_size"] = trial.workers[0].workload.batch_size
+    if trial.verdict:
+        _add_verdict(row, trial.verdict)
     rounds = [slices for slices in trial.rounds if slices]
     if trial.error or not rounds:
         row["error"] = trial.error or "not measured"
@@ -98,10 +123,17 @@ def row_of(trial: Trial) -> SettingRow:
     return row
 
 
-def _complexity(row: SettingRow, cores: float) -> tuple[float, bool]:
+def variant_of(row: SettingRow) -> Variant:
+    """Results of format 1 may lack the key."""
+    return Variant(row.get("variant", "xla" if row.get("xla") else "graph"))
+
+
+def _complexity(row: SettingRow, cores: float) -> tuple[bool, float, int]:
     inter = row["inter_op_threads"] or cores
     intra = row["intra_op_threads"] or cores
-    return inter + intra + row["clients"], row["xla"]
+    variant = variant_of(row)
+    threads = inter + intra + row["clients"]
+    return variant.is_lossy, threads, list(Variant).index(variant)
 
 
 class Goal(NamedTuple):
@@ -135,10 +167,13 @@ class Goal(NamedTuple):
 
     def standing(self, row: SettingRow, faster: SettingRow) -> Standing:
         slowdowns = self.slowdowns(row, faster)
+        in_the_table = self.cost(row) / self.cost(faster)
+        is_other = variant_of(row) is not variant_of(faster)
+        if is_other and in_the_table >= CLEARLY_SLOWER:
+            return Standing.SLOWER
         if len(slowdowns) < 2:
             return Standing.UNDECIDED
         factor, noise = mean_ratio(slowdowns, _CONFIDENCE)
-        in_the_table = self.cost(row) / self.cost(faster)
         if max(factor * noise, in_the_table) <= _WIDEST_TIE:
             return Standing.TIE
         factor, noise = mean_ratio(slowdowns, _CONFIDENCE_OF_A_LOSS)
@@ -151,7 +186,9 @@ class Goal(NamedTuple):
     ) -> SettingRow | None:
         """The row with the fewest threads among the fastest and those that are
         shown to tie with it. Each row is marked with its standing."""
-        candidates = [row for row in rows if self.is_met(row)]
+        candidates = [
+            row for row in rows if self.is_met(row) and "excluded" not in row
+        ]
         if not candidates:
             return None
         fastest, *others = sorted(candidates, key=self.cost)
@@ -164,6 +201,22 @@ class Goal(NamedTuple):
         for row in ties:
             row["tie"] = len(ties) > 1
         return min(ties, key=lambda row: _complexity(row, cores))
+
+    def contenders(self, trials: list[Trial], cores: float) -> list[Trial]:
+        """Those that are worth another round: not a variant that gives other
+        answers, nor one that is clearly slower."""
+        rows = [row_of(trial) for trial in trials]
+        best = self.choose_best(rows, cores)
+
+        def is_out(row: SettingRow) -> bool:
+            if not best or not row["median_ms"]:
+                return False
+            is_slower = self.cost(row) >= CLEARLY_SLOWER * self.cost(best)
+            is_other = variant_of(row) is not variant_of(best)
+            return "excluded" in row or (is_other and is_slower)
+
+        pairs = zip(trials, rows, strict=True)
+        return [trial for trial, row in pairs if not is_out(row)]
 
     def _may_be_much_faster(self, row: SettingRow, best: SettingRow) -> bool:
         slowdowns = self.slowdowns(row, best)

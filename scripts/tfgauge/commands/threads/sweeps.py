@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from tfgauge.base import console, machine
 from tfgauge.base.console import Advance
+from tfgauge.commands.threads.variants import Variants, Verdict
 from tfgauge.commands.threads.workers import (
     Failed,
     OutOfTime,
@@ -29,6 +30,9 @@ ROUNDS = 5
 
 # An open comparison goes on this long, or twice as long as its first rounds.
 _MORE_SECONDS = 30
+# Variants mostly differ by far more than threads, and took long to convert.
+_ROUNDS_OF_VARIANTS = 3
+_MORE_SECONDS_OF_VARIANTS = 20
 
 _LONGEST_SLICE_MS = 50
 _FEWEST_SLICES = 4  # in a round, so that the settings do take turns
@@ -43,6 +47,7 @@ class Trial:
     setting: Setting
     workers: list[Ready] = field(default_factory=list)  # one for each round
     rounds: list[list[Slice]] = field(default_factory=list)
+    verdict: Verdict | None = None  # on its answers
     error: str = ""
 
     @property
@@ -129,9 +134,13 @@ def runs_by_round(runs: int, rounds: int) -> list[int]:
 class Sweeper:
     """Measures trials, and stops in mid-run at its deadline."""
 
-    plan: Plan
+    variants: Variants
     deadline: float = math.inf  # by time.monotonic()
     patience: machine.Patience = field(default_factory=machine.Patience)
+
+    @property
+    def plan(self) -> Plan:
+        return self.variants.plan
 
     @property
     def seconds_left(self) -> float:
@@ -140,14 +149,22 @@ class Sweeper:
     def _start(self, trials: list[Trial], running: dict[Trial, Worker]) -> None:
         """Add a worker for each trial to `running`, unless it fails."""
         for trial in trials:
-            running[trial] = Worker(self.plan, trial.setting, self.deadline)
-        for trial in trials:
             try:
-                trial.workers.append(running[trial].wait_until_ready())
+                plan = self.variants.plan_for(trial.setting)
+                running[trial] = Worker(plan, trial.setting, self.deadline)
+            except Failed as error:
+                trial.error = str(error)
+        for trial in trials:
+            if trial.error:
+                continue
+            try:
+                ready = running[trial].wait_until_ready()
+                trial.verdict = self.variants.verdict(running[trial])
+                trial.workers.append(ready)
                 trial.rounds.append([])
             except Failed as error:
                 trial.error = str(error)
-                del running[trial]
+                running.pop(trial).close()
 
     def _one_window(
         self, running: dict[Trial, Worker], allowance: Allowance
@@ -215,25 +232,32 @@ class Sweeper:
         self,
         trials: list[Trial],
         allowance: Allowance,
+        contenders: Callable[[], list[Trial]],
         wants_more: Callable[[], bool],
     ) -> None:
-        """Share each setting's allowance among its rounds, and measure them.
-        Then add rounds for as long as they are wanted, within reason."""
-        shares = runs_by_round(allowance.runs, ROUNDS if len(trials) > 1 else 1)
+        """Share each setting's allowance among its rounds, and measure the
+        contenders in each. Then add rounds for as long as they are wanted,
+        within reason."""
+        rounds = _ROUNDS_OF_VARIANTS if self.variants.compares else ROUNDS
+        shares = runs_by_round(allowance.runs, rounds if len(trials) > 1 else 1)
         seconds = allowance.seconds / len(shares)
-        start = time.monotonic()
         total = len(shares) * len(trials)
         with console.progress("Measuring", total) as advance:
             for runs in shares:
-                self.one_round(trials, Allowance(runs, seconds), advance)
+                start = time.monotonic()
+                timed = contenders()
+                self.one_round(timed, Allowance(runs, seconds), advance)
+                advance(len(trials) - len(timed))
 
-        round_seconds = (time.monotonic() - start) / len(shares)
+        round_seconds = time.monotonic() - start
         more_seconds = max(_MORE_SECONDS, 2 * len(shares) * round_seconds)
+        if self.variants.compares:
+            more_seconds = _MORE_SECONDS_OF_VARIANTS
         more_seconds = min(more_seconds, self.seconds_left - round_seconds)
         end = time.monotonic() + more_seconds
         with console.progress("Too close to call", more_seconds) as advance:
             while time.monotonic() < end and wants_more():
-                self.one_round(trials, Allowance(shares[-1], seconds))
+                self.one_round(contenders(), Allowance(shares[-1], seconds))
                 advance(round_seconds)
 
 
@@ -250,5 +274,6 @@ def merged(trials: list[Trial]) -> list[Trial]:
         whole = by_setting.setdefault(trial.setting, Trial(trial.setting))
         whole.workers += trial.workers
         whole.rounds += trial.rounds
+        whole.verdict = whole.verdict or trial.verdict
         whole.error = whole.error or trial.error
     return list(by_setting.values())

@@ -1,148 +1,15 @@
-"""What thread_bench found, and its report: a table, and the lines to paste."""
+"""thread_bench's report: the answer, the original's lines, a table, and the
+lines to paste."""
 
 import shlex
 from typing import cast
 
 from tfgauge.base import tables
-from tfgauge.base.tables import Cell, show_known_size, show_ms
-from tfgauge.core.result_keys import (
-    SettingRow,
-    ThreadsResult,
-    conditions_label,
-    setting_label,
-)
-from tfgauge.core.results import Completeness
-
-# What thread_bench found, in the sentences of its report and of its page.
-
-NO_WINNER = (
-    "There is no reliable winner: other work kept the machine busy. Measure "
-    "again when it is quiet, or on free cores with --cpus."
-)
-
-
-def label_of(row: SettingRow, result: ThreadsResult) -> str:
-    if "runtime" not in result:
-        return setting_label(row)
-    # An interpreter has only the one pool.
-    words = [f"threads {row['intra_op_threads'] or 'default'}"]
-    return ", ".join(filter(None, [*words, conditions_label(row)]))
-
-
-def _compared_rows(result: ThreadsResult) -> list[SettingRow]:
-    """The rows that the best was chosen from: those of the search, if tuning
-    ended before its final comparison."""
-    rows = result["results"]
-    return [row for row in rows if not row.get("searched")] or rows
-
-
-def has_no_winner(result: ThreadsResult) -> bool:
-    """Was there something to decide, and the machine too busy for it?"""
-    had_choice = len(result["results"]) > 1 or result.get("max_p99_ms")
-    return bool(result["busy"] and had_choice)
-
-
-def misses_limit(row: SettingRow, result: ThreadsResult) -> bool:
-    limit = result.get("max_p99_ms")
-    return bool(limit and (row.get("p99_ms") or 0) > limit)
-
-
-def _what_tuning_found(result: ThreadsResult) -> str:
-    if result.get("cut_short"):
-        return (
-            "The budget ended the search early, so a larger batch or other "
-            "threads may be much faster. Raise --budget."
-        )
-    if gain := result.get("gain_over_default"):
-        return f"Measured again, it is {gain:.2f} times as fast as the default."
-    default = _compared_rows(result)[-1]
-    if default.get("searched"):
-        return "Tuning ended before it could compare this with the default."
-    if default.get("error"):
-        return "The default setting failed to run."
-    if misses_limit(default, result):
-        return "The default setting misses the limit."
-    return "Measured again, nothing beat the default by more than noise."
-
-
-def _why_none(result: ThreadsResult) -> str:
-    tails = [row["p99_ms"] for row in result["results"] if row["p99_ms"]]
-    if not tails or not result["max_p99_ms"]:
-        return "Every setting failed to run."
-    return (
-        f"No setting has a p99 within {result['max_p99_ms']:g} ms. The nearest "
-        f"needed {show_ms(min(tails))}."
-    )
-
-
-def _about_ties(result: ThreadsResult, ties: list[SettingRow]) -> str:
-    if result["objective"] == "throughput":
-        fastest = max(ties, key=lambda row: row["throughput"] or 0)
-        speed = f"{fastest['throughput']:,.1f} samples a second"
-    else:
-        fastest = min(ties, key=lambda row: row["median_ms"] or 0)
-        speed = show_ms(fastest["median_ms"] or 0)
-    sentence = (
-        f"It is a tie among {len(ties)} settings; this one has the fewest "
-        "threads."
-    )
-    if fastest != result["best"]:
-        sentence += f" The fastest gave {speed} ({label_of(fastest, result)})."
-    return sentence
-
-
-def _about_the_others(result: ThreadsResult) -> list[str]:
-    rows = _compared_rows(result)
-    sentences = []
-    if ties := [row for row in rows if row["tie"]]:
-        sentences.append(_about_ties(result, ties))
-    if close := sum(row["undecided"] for row in rows):
-        sentences.append(
-            f"{close} other setting(s) came too close to it to call."
-        )
-    if failed := sum(bool(row["error"]) for row in rows):
-        sentences.append(f"{failed} setting(s) failed to run.")
-    if too_slow := sum(misses_limit(row, result) for row in rows):
-        sentences.append(f"{too_slow} setting(s) missed the limit.")
-    return sentences
-
-
-def caveats(result: ThreadsResult) -> list[str]:
-    if Completeness.of(result).time:
-        return []
-    return ["The figures are partial: stand-ins ran for some layers."]
-
-
-def recommends(result: ThreadsResult) -> bool:
-    """Was one setting chosen over others?"""
-    had_choice = len(result["results"]) > 1 or result["tuned"]
-    return bool(had_choice and result["best"] and not result["busy"])
-
-
-def findings(result: ThreadsResult) -> list[str]:
-    best = result["best"]
-    if has_no_winner(result):
-        return [NO_WINNER]
-    if best is None:
-        return [_why_none(result)]
-    if not recommends(result):
-        only_one = (
-            f"Load {best['load_ms']:.0f} ms, first run "
-            f"{best['first_run_ms']:.1f} ms, peak RSS "
-            f"{show_known_size(best['peak_rss_bytes'])}."
-        )
-        return [only_one]
-    title = "Best of those tried" if result.get("cut_short") else "Best"
-    sentences = [
-        f"{title} for {result['objective']}: {label_of(best, result)}."
-    ]
-    sentences += _about_the_others(result)
-    if result["tuned"]:
-        sentences.append(_what_tuning_found(result))
-    return sentences
-
-
-# thread_bench's result as text: the original's lines, a table, and advice.
+from tfgauge.base.tables import Cell, show_known_size
+from tfgauge.commands.threads import thread_findings
+from tfgauge.commands.threads.workers import Variant
+from tfgauge.core.agreement import show_error, show_top1
+from tfgauge.core.result_keys import SavedModel, SettingRow, ThreadsResult
 
 # The key in a row for each column.
 _COLUMNS = {
@@ -162,6 +29,12 @@ _COLUMNS_TOO_WIDE_FOR_TEXT = {
     "Load ms": "load_ms",
     "First run ms": "first_run_ms",
     "Peak RSS": "peak_rss_bytes",
+}
+_COLUMNS_OF_VARIANTS = {
+    "CPU ms/sample": "cpu_ms_per_sample",
+    "File bytes": "file_bytes",
+    "Output error": "output_error",
+    "Top-1 agreement": "top1_agreement",
 }
 
 
@@ -187,21 +60,51 @@ def _note(row: SettingRow, result: ThreadsResult) -> str:
         words.append("searched")
     if row["error"]:
         words.append("failed")
-    if row["xla"]:
-        words.append("XLA")
+    if excluded := row.get("excluded"):
+        words.append(excluded)
     words += [f"{name}={value}" for name, value in row["env"].items()]
     return ", ".join(words)
 
 
 def _table(result: ThreadsResult, form: str) -> str:
-    columns = _COLUMNS
+    """A row for each setting."""
+    has_variants = thread_findings.has_variants(result)
+    columns = {"Variant": "variant"} if has_variants else {}
+    columns |= _COLUMNS
     if form != "text":
-        columns = _COLUMNS | _COLUMNS_TOO_WIDE_FOR_TEXT
+        columns |= _COLUMNS_TOO_WIDE_FOR_TEXT
+        columns |= _COLUMNS_OF_VARIANTS if has_variants else {}
     rows = []
     for row in result["results"]:
-        figures = [cast(Cell, row.get(key)) for key in columns.values()]
-        rows.append([*figures, _note(row, result)])
-    return tables.render([*columns, "Note"], rows, form, left=[len(columns)])
+        figures = {key: cast(Cell, row.get(key)) for key in columns.values()}
+        if form == "markdown" and has_variants and not row["error"]:
+            figures["output_error"] = show_error(row["output_error"])
+        rows.append([*figures.values(), _note(row, result)])
+    left = [0, len(columns)] if has_variants else [len(columns)]
+    return tables.render([*columns, "Note"], rows, form, left)
+
+
+def _variants_table(result: ThreadsResult) -> str:
+    """What is too wide for the first table, at each variant's fastest."""
+    header = ["Variant", "Median ms", "CPU ms/sample", "Load ms", "Peak RSS"]
+    header += ["File", "Error", "Same top-1"]
+    fastest = [thread_findings.fastest_of(each, result) for each in Variant]
+    rows: list[list[Cell]] = []
+    for row in filter(None, fastest):
+        share = row["top1_agreement"]
+        rows.append(
+            [
+                row["variant"],
+                row["median_ms"],
+                row["cpu_ms_per_sample"],
+                round(row["load_ms"]),
+                show_known_size(row["peak_rss_bytes"]),
+                show_known_size(row["file_bytes"]),
+                show_error(row["output_error"]),
+                None if share is None else show_top1(share),
+            ]
+        )
+    return tables.render(header, rows, "text")
 
 
 def _lines_for_interpreter(best: SettingRow) -> list[str]:
@@ -214,6 +117,14 @@ def _lines_for_interpreter(best: SettingRow) -> list[str]:
     ]
 
 
+def _set_threads(best: SettingRow) -> list[str]:
+    call = "tf.config.threading.set_{0}_op_parallelism_threads({1})"
+    return [
+        call.format("inter", best["inter_op_threads"]),
+        call.format("intra", best["intra_op_threads"]),
+    ]
+
+
 def _lines_for_tensorflow(best: SettingRow) -> list[str]:
     inter = best["inter_op_threads"]
     intra = best["intra_op_threads"]
@@ -222,8 +133,6 @@ def _lines_for_tensorflow(best: SettingRow) -> list[str]:
         "TF_NUM_INTRAOP_THREADS": str(intra),
         **best["env"],
     }
-    if best["xla"]:
-        env["TF_XLA_FLAGS"] = "--tf_xla_auto_jit=1 --tf_xla_cpu_global_jit"
     serving = [
         f"--tensorflow_inter_op_parallelism={inter}",
         f"--tensorflow_intra_op_parallelism={intra}",
@@ -232,8 +141,7 @@ def _lines_for_tensorflow(best: SettingRow) -> list[str]:
         serving.append("--xla_cpu_compilation_enabled=true")
     return [
         "# In Python, before TensorFlow runs anything:",
-        f"tf.config.threading.set_inter_op_parallelism_threads({inter})",
-        f"tf.config.threading.set_intra_op_parallelism_threads({intra})",
+        *_set_threads(best),
         "# In the environment:",
         *(f"export {name}={shlex.quote(value)}" for name, value in env.items()),
         "# For TensorFlow Serving:",
@@ -241,27 +149,63 @@ def _lines_for_tensorflow(best: SettingRow) -> list[str]:
     ]
 
 
-def _lines_to_paste(best: SettingRow, is_lite: bool) -> list[str]:
-    lines = [
-        f"# Measured with batches of {best['batch_size']}, from "
-        f"{best['clients']} client(s) at once."
-    ]
+def _program(saved: SavedModel, row: SettingRow, is_lite: bool) -> list[str]:
+    """One that loads what was saved, and calls it."""
+    lines = []
+    if row["env"]:
+        lines += ["import os", f"os.environ.update({row['env']!r})"]
+    lines += ["import numpy as np", "import tensorflow as tf"]
+    path = ascii(saved["path"])
     if is_lite:
-        lines += _lines_for_interpreter(best)
+        threads = row["intra_op_threads"] or 1
+        lines += [
+            f"interpreter = tf.lite.Interpreter({path}, num_threads={threads})",
+            "serve = interpreter.get_signature_runner()  # for one client",
+        ]
     else:
-        lines += _lines_for_tensorflow(best)
-    return [f"    {line}" for line in lines]
+        lines += [
+            *_set_threads(row),
+            f"model = tf.saved_model.load({path})",
+            "serve = model.signatures['serving_default']",
+        ]
+    sizes = "any batch size" if saved["has_free_batch"] else "just these shapes"
+    lines.append(f"outputs = serve(  # with your own inputs, of {sizes}")
+    for name, spec in saved["inputs"].items():
+        shape = tuple(spec["shape"] or ())
+        example = f"np.zeros({shape}, {spec['dtype']!r})"
+        if spec["dtype"] == "object":
+            example = f"np.full({shape}, b'1')"
+        lines.append(f"    {name}={example},")
+    return [*lines, ")"]
+
+
+def _lines_to_paste(result: ThreadsResult) -> list[str]:
+    saved = result.get("saved")
+    row = result["results"][saved["row"]] if saved else result["best"]
+    if row is None or not (saved or thread_findings.recommends(result)):
+        return []
+    clients = f"{row['clients']} clients" if row["clients"] > 1 else "1 client"
+    lines = [f"# Measured with batches of {row['batch_size']}, from {clients}."]
+    is_lite = thread_findings.is_lite(row, result)
+    if saved:
+        return lines + _program(saved, row, is_lite)
+    if thread_findings.has_variants(result) and row["variant"] != "graph":
+        lines.append(f"# --save_best PATH writes the {row['variant']} model.")
+    if is_lite:
+        return lines + _lines_for_interpreter(row)
+    return lines + _lines_for_tensorflow(row)
 
 
 def report(heading: str, result: ThreadsResult, form: str) -> str:
-    blocks = []
+    if form == "csv":
+        return _table(result, form)
+    answer = thread_findings.findings(result) + thread_findings.caveats(result)
+    blocks = [tables.paragraph(answer, form)]
     if form == "text":
         blocks += [heading, _original_lines(result)]
     blocks.append(_table(result, form))
-    if form != "csv":
-        blocks += caveats(result)
-        blocks.append("\n".join(findings(result)))
-        if result["best"] and recommends(result):
-            lines = _lines_to_paste(result["best"], is_lite="runtime" in result)
-            blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
+    if form == "text" and thread_findings.has_variants(result):
+        blocks.append(_variants_table(result))
+    blocks.append(tables.paragraph(thread_findings.failures(result), form))
+    blocks.append("\n".join(f"    {line}" for line in _lines_to_paste(result)))
+    return "\n\n".join(filter(None, blocks))

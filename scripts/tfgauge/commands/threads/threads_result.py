@@ -10,7 +10,8 @@ from tfgauge.base.errors import without_advice
 from tfgauge.commands.threads import ranking, sweeps, tuning
 from tfgauge.commands.threads.ranking import Goal, Standing
 from tfgauge.commands.threads.sweeps import Trial
-from tfgauge.commands.threads.workers import Plan
+from tfgauge.commands.threads.variants import Variants
+from tfgauge.commands.threads.workers import Variant
 from tfgauge.core.result_keys import SettingRow, ThreadsResult, setting_label
 from tfgauge.core.results import new_result
 
@@ -32,7 +33,7 @@ def _warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
     found = []
     largest_pool = 0
     for row in rows:
-        if row["error"]:
+        if row["error"] and ranking.variant_of(row) is Variant.GRAPH:
             cause = without_advice(row["error"])
             found.append(f"{setting_label(row)} failed: {cause}.")
         largest_pool = max(
@@ -67,8 +68,11 @@ def _searched_rows(trials: Trials, goal: Goal) -> list[SettingRow]:
     return sorted(rows, key=lambda row: tuning.search_cost(row, goal))
 
 
-def make_result(plan: Plan, trials: Trials, goal: Goal) -> ThreadsResult:
+def make_result(
+    variants: Variants, trials: Trials, goal: Goal
+) -> ThreadsResult:
     """The result, from whatever has been measured."""
+    plan = variants.plan
     searched = _searched_rows(trials, goal)
     compared = [ranking.row_of(trial) for trial in trials.compared]
     is_whole = all(trial.slices or trial.error for trial in trials.compared)
@@ -83,7 +87,13 @@ def make_result(plan: Plan, trials: Trials, goal: Goal) -> ThreadsResult:
         for trial in trials.compared + trials.searched
         for ready in trial.workers
     ]
-    notes = [warning for ready in answers for warning in ready.warnings]
+    workload = answers[0].workload
+    notes = [
+        warning
+        for ready in answers
+        for warning in ready.workload.warnings + ready.warnings
+    ]
+    notes += variants.warnings
     notes += _warnings_about(candidates, cores)
     disturbed = max(
         sweeps.disturbed_share(trials.compared),
@@ -96,8 +106,8 @@ def make_result(plan: Plan, trials: Trials, goal: Goal) -> ThreadsResult:
             "the measurements, so the times are too high."
         )
     result: ThreadsResult = {
-        **new_result("thread_bench", answers[0].model_path, notes),
-        **answers[0].computation,
+        **new_result("thread_bench", workload.path, notes),
+        **workload.computation,
         "machine": answers[0].machine,  # as a worker saw it
         "cpu_num": plan.asked.cpu_devices,
         "tuned": bool(searched),
@@ -107,6 +117,12 @@ def make_result(plan: Plan, trials: Trials, goal: Goal) -> ThreadsResult:
         "best": best,
         "results": compared + searched,
     }
+    if variants.compares:
+        result["max_error"] = variants.max_error
+        result["samples"] = plan.samples
+    if "runtime" in result:  # the model as it is given is no graph
+        for row in result["results"]:
+            row["variant"] = Variant.TFLITE.value
     if trials.is_cut_short:
         result["cut_short"] = True
     if best and searched and compared and not is_busy:

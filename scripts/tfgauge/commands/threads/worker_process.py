@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import itertools
 import os
 import signal
@@ -19,14 +20,19 @@ from tfgauge.commands.threads.workers import (
     Failed,
     Plan,
     Ready,
+    Refused,
     RunSlice,
+    Served,
     Setting,
     Slice,
+    Variant,
+    Workload,
 )
 from tfgauge.core import description, timing
+from tfgauge.core.backend import Job
+from tfgauge.core.samples import Samples
 from tfgauge.core.timing import Runnable
-from tfgauge.graph.running import traces
-from tfgauge.graph.running.session import Runner
+from tfgauge.readers import locate_graph
 
 _THREADS = "/proc/self/task"
 
@@ -91,11 +97,6 @@ def _ignored_variables(env: Environment) -> Iterator[str]:
                 yield f"This TensorFlow build ignores {name}={value}."
 
 
-def _runs_any_xla(runner: Runner) -> bool:
-    usages = traces.usage_by_op(runner.trace().run_meta)
-    return any("Xla" in usage.type for usage in usages.values())
-
-
 def _warm_up(
     runner: Runnable, warmup: int | None, first_run_ms: float
 ) -> float:
@@ -139,49 +140,88 @@ class _Bench:
         )
 
 
-def _answer_requests(parent: Connection, bench: _Bench, run_ms: float) -> None:
-    while isinstance(request := parent.recv(), RunSlice):
-        if run_ms < timing.SHORT_MS:  # another worker has had the caches
-            timing.rewarm(bench.runners[0])
-        parent.send(bench.time_slice(request.runs))
+def _in_words(error: Exception) -> str:
+    is_ours = isinstance(error, UserError | Failed)
+    return str(error) if is_ours else first_line(error)
 
 
-def _serve(parent: Connection, plan: Plan, setting: Setting) -> None:
+def _answer_requests(
+    parent: Connection, served: Served, bench: _Bench, run_ms: float
+) -> None:
+    while True:
+        request = parent.recv()
+        if isinstance(request, RunSlice):
+            if run_ms < timing.SHORT_MS:  # another worker has had the caches
+                timing.rewarm(served.runner)
+            parent.send(bench.time_slice(request.runs))
+            continue
+        try:
+            answer = request(served)
+        except Exception as error:  # a converter raises every kind
+            answer = Refused(_in_words(error))
+        parent.send(answer)
+
+
+def _load(plan: Plan, setting: Setting) -> Served:
     asked = dataclasses.replace(
         plan.asked,
         inter_op_threads=setting.inter_op_threads if plan.has_two_pools else 0,
         intra_op_threads=setting.intra_op_threads,
         batch_size=setting.batch_size,
-        xla=setting.xla,
     )
-    pools = _start_pools(setting) if plan.has_two_pools else None
-    start = time.perf_counter()
-    try:
-        job = common.load(asked).plan(asked)
-    except (UserError, OSError) as error:  # no other setting would do better
-        parent.send(error)
-        return
-    try:
-        runner = job.start()
-    except CannotRunError as error:  # nor for this
-        parent.send(error)
-        return
-    load_ms = 1000 * (time.perf_counter() - start)
+    # Code that builds a model then gives it the same weights in every worker.
+    if locate_graph.names_an_object(asked.path):
+        common.start_tensorflow(asked)
+        importlib.import_module("keras").utils.set_random_seed(asked.seed)
+    if setting.variant.is_of_keras:
+        from tfgauge.from_keras.serving import KerasRunner
 
-    first_run_ms = timing.milliseconds(runner.run)
-    if isinstance(runner, Runner):
-        job.warnings += _ignored_variables(setting.env)
-        if setting.xla and not _runs_any_xla(runner):
-            job.warnings.append("XLA found nothing to compile in this graph.")
-    run_ms = _warm_up(runner, plan.warmup, first_run_ms)
-    bench = _Bench(runner, setting.clients)
-    ready = Ready(
-        model_path=job.backend.path,
+        common.start_tensorflow(asked)
+        predicts = setting.variant is Variant.PREDICT
+        return Served(KerasRunner(asked, predicts), None)
+    samples = Samples.plan(common.load(asked), asked, plan.samples)
+    try:
+        return Served(samples.job.start(), samples)
+    except CannotRunError:
+        raise
+    except UserError as error:  # another setting may do better
+        raise Failed(str(error)) from None
+
+
+def _workload(job: Job) -> Workload:
+    return Workload(
+        path=job.backend.path,
         computation=description.computation(job),
         heading=description.heading(job, with_threads=False),
         warnings=job.warnings,
         batch_size=job.batch_size,
         has_free_batch=any(feed.batched for feed in job.feeds),
+        file_bytes=job.backend.file_bytes(),
+    )
+
+
+def _serve(parent: Connection, plan: Plan, setting: Setting) -> None:
+    pools = _start_pools(setting) if plan.has_two_pools else None
+    start = time.perf_counter()
+    try:
+        served = _load(plan, setting)
+    except (UserError, OSError) as error:
+        if (
+            plan.workload
+        ):  # the model itself has run, so this is one row's fault
+            raise
+        parent.send(error)
+        return
+    load_ms = 1000 * (time.perf_counter() - start)
+
+    runner = served.runner
+    first_run_ms = timing.milliseconds(runner.run)
+    run_ms = _warm_up(runner, plan.warmup, first_run_ms)
+    bench = _Bench(runner, setting.clients)
+    env = setting.env if plan.has_two_pools else ()
+    ready = Ready(
+        workload=plan.workload or _workload(served.job),
+        warnings=list(_ignored_variables(env)),
         machine=machine.describe(),
         pools=pools,
         affinity=machine.affinity(),
@@ -192,9 +232,7 @@ def _serve(parent: Connection, plan: Plan, setting: Setting) -> None:
         process_seconds=time.process_time(),
     )
     parent.send(ready)
-    _answer_requests(parent, bench, run_ms)
-    if isinstance(runner, Runner):  # the request was TraceOneRun
-        parent.send(traces.chrome_trace(runner.trace().run_meta))
+    _answer_requests(parent, served, bench, run_ms)
 
 
 def work(parent: Connection, plan: Plan, setting: Setting) -> None:
@@ -213,6 +251,5 @@ def work(parent: Connection, plan: Plan, setting: Setting) -> None:
     except (EOFError, ConnectionError):  # the parent is gone
         return
     except Exception as error:
-        why = str(error) if isinstance(error, UserError) else first_line(error)
         with contextlib.suppress(ConnectionError):
-            parent.send(Failed(why))
+            parent.send(Failed(_in_words(error)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 import math
 import multiprocessing
 import os
@@ -11,18 +12,43 @@ import time
 from collections.abc import Callable, Iterator
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
 from tfgauge.core import timing
-from tfgauge.core.backend import Backend
+from tfgauge.core.backend import Backend, Job
 from tfgauge.core.request import ParsedRequest
 from tfgauge.core.results import Computation
+from tfgauge.core.samples import Samples
+from tfgauge.core.timing import Runnable
 
 # What thread_bench tells a worker process, and what the worker answers.
 
 Environment = tuple[tuple[str, str], ...]  # names and values
+
+
+class Variant(enum.Enum):
+    """A way to run a model. Where two tie, the earlier is recommended."""
+
+    GRAPH = "graph"  # the model as it is given, even if that is a TFLite file
+    TFLITE = "tflite"
+    XLA = "xla"
+    TFLITE_DYNAMIC = "tflite_dynamic"
+    TFLITE_INT8 = "tflite_int8"
+    EAGER = "eager"
+    PREDICT = "predict"
+
+    @property
+    def is_lossy(self) -> bool:
+        return self in (Variant.TFLITE_DYNAMIC, Variant.TFLITE_INT8)
+
+    @property
+    def is_lite(self) -> bool:
+        return self is Variant.TFLITE or self.is_lossy
+
+    @property
+    def is_of_keras(self) -> bool:
+        return self in (Variant.EAGER, Variant.PREDICT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +57,7 @@ class Setting:
     intra_op_threads: int = 0
     batch_size: int | None = None
     clients: int = 1
-    xla: bool = False
+    variant: Variant = Variant.GRAPH
     env: Environment = ()
 
     def most_cores(self, usable: float) -> float:
@@ -42,8 +68,21 @@ class Setting:
 
 
 @dataclasses.dataclass
+class Workload:
+    """The user's model at one batch size, whichever variant of it runs."""
+
+    path: str
+    computation: Computation
+    heading: str
+    warnings: list[str]
+    batch_size: int
+    has_free_batch: bool
+    file_bytes: int | None
+
+
+@dataclasses.dataclass
 class Plan:
-    """What all workers share."""
+    """What a worker is to load."""
 
     entry: Callable[[Connection, "Plan", Setting], None]  # where one starts
     asked: ParsedRequest
@@ -51,6 +90,8 @@ class Plan:
     pinned_cores: list[int] | None = None
     warmup: int | None = None
     tf_logs: bool = False
+    samples: str | None = None  # a file of inputs
+    workload: Workload | None = None  # if another worker has described it
 
     @property
     def has_two_pools(self) -> bool:
@@ -62,12 +103,8 @@ class Plan:
 class Ready:
     """A worker's first answer, when it has loaded the model and warmed up."""
 
-    model_path: str
-    computation: Computation
-    heading: str
-    warnings: list[str]
-    batch_size: int
-    has_free_batch: bool
+    workload: Workload
+    warnings: list[str]  # about its setting
     machine: Machine
     pools: dict[str, int] | None  # the threads that each pool really has
     affinity: list[int]
@@ -98,12 +135,25 @@ class Slice:
     is_disturbed: bool = False  # by other work, which only the parent can tell
 
 
-class TraceOneRun:
-    """Asks for a Chrome trace, as text."""
+class Served(NamedTuple):
+    """What a worker has loaded. Any request but a RunSlice is a function, which
+    is called with this."""
+
+    runner: Runnable
+    samples: Samples | None  # a model that Keras loaded has none, and no job
+
+    @property
+    def job(self) -> Job:
+        assert self.samples is not None
+        return self.samples.job
 
 
 class Failed(Exception):
     """This worker is gone, and the message says why."""
+
+
+class Refused(Failed):
+    """It could not do what was asked, and is still there."""
 
 
 class OutOfTime(Exception):
@@ -132,6 +182,7 @@ def _inherited(env: Environment) -> Iterator[None]:
         old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     # The server preloads before it is told this process's path.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    os.environ["PYTHONSAFEPATH"] = "1"  # or the working folder would come first
     os.environ.update(env)
     try:
         yield
@@ -227,38 +278,43 @@ class Worker:
             return OutOfTime()
         return Failed(f"it hung, and was ended after {seconds:.0f} s")
 
-    def _answer(self, expected: type[T], seconds: float) -> T:
+    def _answer(self, seconds: float) -> Any:
         try:
             answer = self._receive(seconds)
             if isinstance(answer, Exception):
                 raise answer
+        except Refused:
+            raise
         except BaseException:  # Ctrl-C too
             self.close()
             raise
-        assert isinstance(answer, expected)
         return answer
 
-    def _send(self, request: RunSlice | TraceOneRun) -> None:
+    def _ask(self, request: object, seconds: float) -> Any:
         with contextlib.suppress(OSError):  # waiting for the answer says why
             self.pipe.send(request)
+        return self._answer(seconds)
 
     def wait_until_ready(self) -> Ready:
         runs = 1 + (self.plan.warmup or timing.USUAL_WARMUP)
-        self.ready = self._answer(Ready, _LOAD_SECONDS + runs * self.timeout)
-        self.process_seconds = self.ready.process_seconds
-        return self.ready
+        ready: Ready = self._answer(_LOAD_SECONDS + runs * self.timeout)
+        self.ready = ready
+        self.process_seconds = ready.process_seconds
+        return ready
 
     def time_slice(self, runs: int) -> Slice:
         """This many timed runs by each client."""
-        self._send(RunSlice(runs))
         expected_seconds = runs * self.ready.run_ms / 1000
-        answer = self._answer(Slice, self.timeout + 5 + 10 * expected_seconds)
+        seconds = self.timeout + 5 + 10 * expected_seconds
+        answer: Slice = self._ask(RunSlice(runs), seconds)
         self.process_seconds = answer.process_seconds
         return answer
 
-    def trace(self) -> str:
-        self._send(TraceOneRun())
-        return self._answer(str, self.timeout + 5)
+    def call(self, task: Callable[[Served], T], runs: int = 0) -> T:
+        """Have it call a function, which may run the model so many times."""
+        expected_seconds = runs * self.ready.run_ms / 1000
+        answer: T = self._ask(task, self.timeout + 5 + 10 * expected_seconds)
+        return answer
 
     def close(self) -> None:
         self.process.kill()
@@ -266,11 +322,9 @@ class Worker:
         self.pipe.close()
 
 
-def timeline(plan: Plan, setting: Setting) -> str:
-    """A Chrome trace of one more run, in a worker of its own."""
-    try:
-        with contextlib.closing(Worker(plan, setting)) as worker:
-            worker.wait_until_ready()
-            return worker.trace()
-    except Failed as error:
-        raise UserError(f"The traced run failed: {error}") from None
+@contextlib.contextmanager
+def started(plan: Plan, setting: Setting) -> Iterator[Worker]:
+    """A worker that is ready, for one piece of work."""
+    with contextlib.closing(Worker(plan, setting)) as worker:
+        worker.wait_until_ready()
+        yield worker

@@ -142,7 +142,7 @@ def load_lambda(stored: Any, code: UserCode) -> Callable[..., Any]:
 # Choose and make the Block for each layer of a file.
 
 # Keras's own classes that load or run something that the file names.
-_RUNS_CODE = re.compile(r"Lambda|TFSMLayer|TorchModuleWrapper|(Jax|Flax)Layer")
+RUNS_CODE = re.compile(r"Lambda|TFSMLayer|TorchModuleWrapper|(Jax|Flax)Layer")
 _MODELS = ("Functional", "Model", "Sequential", "Network", "Container")
 _DO_NOTHING = ("InputLayer", "AddLoss", "AddMetric")
 # In inference these hand their input on. Not every Keras has all of them.
@@ -161,7 +161,7 @@ _IS_LAMBDA = "its code is in the file, and is not run"
 def _keras_class(spec: LayerSpec) -> Any:
     import keras
 
-    if _RUNS_CODE.fullmatch(spec.kind) or spec.kind == "Layer":
+    if RUNS_CODE.fullmatch(spec.kind) or spec.kind == "Layer":
         return None
     # Keras 3 exports this class under another name than its own.
     name = spec.kind.replace("GroupedQuery", "GroupQuery")

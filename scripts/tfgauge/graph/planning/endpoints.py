@@ -242,6 +242,7 @@ def flatten(
         nodes = walk.prune(nodes, roots)
     is_timed_whole = asked.purpose in (Purpose.LATENCY, Purpose.SERVING)
     keep_compiled = is_timed_whole and not asked.train
+    keep_flow = keep_flow or asked.purpose is Purpose.CONVERTING
     return inline.flatten(model.graph, nodes, keep_compiled, keep_flow)
 
 
@@ -284,6 +285,18 @@ def resolve_outputs(
         if node_of(old) in named:
             fetches.append(new)
     return list(dict.fromkeys(fetches))
+
+
+def places_of_outputs(
+    names: list[str], fetches: list[str], signature: Signature, flat: FlatGraph
+) -> dict[str, int]:
+    """Where among the fetches each output is that has a value."""
+    keys = signature.aliases | signature.inputs | signature.outputs
+    place_of = {tensor: place for place, tensor in enumerate(fetches)}
+    places = {name: place_of[resolve(name, keys, flat)] for name in names}
+    named = set(places.values())
+    places |= {t: place for t, place in place_of.items() if place not in named}
+    return {n: p for n, p in places.items() if not is_control(fetches[p])}
 
 
 def are_whole(

@@ -1,7 +1,7 @@
 """Run a job in a session of its own, with its weights and feeds."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tfgauge.base import machine, tensor_types, tf_logs, tf_private
@@ -259,6 +259,21 @@ class Runner(Runnable):
         """Run once. Returns the value of each output; None for an op."""
         values: list[Any] = self._run(self.fetches, self.feed)
         return values
+
+    def answer(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        import numpy as np
+
+        other = {
+            _with_slot(feed.node): inputs[feed.name]
+            for feed in self.job.feeds
+            if feed.name in inputs and _with_slot(feed.node) in self.feed
+        }
+        values = self._run(self.fetches, self.feed | other)
+        return {
+            name: np.asarray(values[place])
+            for name, place in self.job.output_places.items()
+            if values[place] is not None
+        }
 
     def trace(self, also: Iterable[str] = ()) -> TracedRun:
         """Run once with a full trace, and fetch these further tensors."""

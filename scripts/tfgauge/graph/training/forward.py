@@ -6,10 +6,8 @@ again from the model's graph, inlines its calls, and leaves While and If whole.
 
 import dataclasses
 import re
-from collections.abc import Container
 from typing import Any
 
-from tfgauge.base import tf_private
 from tfgauge.base.errors import UserError, first_line, worded
 from tfgauge.base.tensor_types import FREE
 from tfgauge.core.feed_plans import Feed
@@ -24,9 +22,6 @@ from tfgauge.readers.protos.nodes import (
     graph_of,
     is_control,
     make_placeholder,
-    node_of,
-    rewired,
-    split_tensor,
 )
 from tfgauge.readers.protos.walk import reach
 
@@ -116,58 +111,6 @@ def of_job(job: GraphJob) -> ForwardPass:
     forward = ForwardPass(nodes, outputs, flat, graph, lost_gradients=[])
     _drop_custom_gradients(forward, is_live=bool(model.handles))
     return forward
-
-
-def _load_functions(graph: GraphDef) -> dict[str, Any]:
-    """As tf.saved_model.load does, which gives each its gradient."""
-
-    library = type(graph.library)()
-    library.CopyFrom(graph.library)
-    loaded: dict[str, Any] = tf_private.load_functions(library)
-    return loaded
-
-
-def _importable(
-    node: Node, functions: dict[str, Any], variables: Container[str]
-) -> Node:
-    """A copy with the functions' new names, and without control inputs from
-    variables, whose nodes are not imported."""
-    kept_inputs = [
-        tensor
-        for tensor in node.input
-        if not (is_control(tensor) and node_of(tensor) in variables)
-    ]
-    node = rewired(node, kept_inputs)
-    for value in node.attr.values():
-        for function in [value.func, *value.list.func]:
-            if function.name in functions:
-                function.name = functions[function.name].name
-    return node
-
-
-def import_into(
-    graph: Any, forward: ForwardPass, handles: dict[str, Any]
-) -> None:
-    """Add the nodes to a tf.Graph, under their own names. `handles` holds the
-    tensor that is to take the place of each variable."""
-    import tensorflow as tf
-
-    with tf.init_scope():
-        functions = _load_functions(forward.graph)
-    for function in functions.values():
-        function.add_to_graph(graph)
-    graph_def = type(forward.graph)(versions=forward.graph.versions)
-    for node in forward.graph.node:
-        if node.name not in handles:
-            graph_def.node.append(_importable(node, functions, handles))
-    used = {node_of(t) for node in graph_def.node for t in node.input}
-    input_map = {f"{name}:0": handles[name] for name in used & handles.keys()}
-    tf.import_graph_def(graph_def, input_map, name="")
-
-
-def tensor_in(graph: Any, tensor: str) -> Any:
-    name, slot = split_tensor(tensor)
-    return graph.get_operation_by_name(name).outputs[slot]
 
 
 # Find the op that keeps a gradient from reaching a weight.

@@ -5,13 +5,14 @@ Its variables are empty, so this takes no memory for weights, and runs nothing.
 """
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
 from tfgauge.base import tf_private
 from tfgauge.base.errors import UserError, first_line, worded
 from tfgauge.base.tensor_types import FREE
-from tfgauge.graph import empty_variables
+from tfgauge.graph import empty_variables, importing
 from tfgauge.graph.job import GraphJob
 from tfgauge.graph.training import compiled_with, forward, phases
 from tfgauge.graph.training.compiled_with import Loss, Optimizer
@@ -86,19 +87,18 @@ class _Tracer:
         self.handles: dict[str, Any] = {}  # in the graph that is being traced
         self.scored: list[Any] = []  # the outputs that the loss takes
 
-    def _predictions(self, graph: Any) -> dict[str, Any]:
+    def _predictions(self, find: Callable[[str], Any]) -> dict[str, Any]:
         """The outputs from before their Identity ops: Keras's losses look for a
         Softmax op, and then take its logits."""
         found = {}
         for key, tensor in self.forward_pass.outputs.items():
             tensor = walk.origin(self.forward_pass.nodes, tensor, {"Identity"})
-            found[key] = forward.tensor_in(graph, tensor)
+            found[key] = find(tensor)
         return found
 
-    def _loss(self, graph: Any) -> Any:
+    def _loss(self, predictions: dict[str, Any]) -> Any:
         import tensorflow as tf
 
-        predictions = self._predictions(graph)
         outputs = {
             key: tensor
             for key, tensor in predictions.items()
@@ -170,8 +170,9 @@ class _Tracer:
         with tf.name_scope("step.weights"):
             for name, variable in variables.items():
                 self.handles[name] = graph.capture(variable.handle, "handle")
-        forward.import_into(graph, self.forward_pass, self.handles)
-        loss = self._loss(graph)
+        source = self.forward_pass.graph
+        find = importing.import_into(graph, source, self.handles)
+        loss = self._loss(self._predictions(find))
         gradients = self._gradients(loss)
         with tf.name_scope(phases.UPDATE_SCOPE):
             self._update(gradients)

@@ -94,6 +94,19 @@ def _real(
     return real
 
 
+def sole_scale(
+    file: LiteFile, quantization: Quantization
+) -> tuple[float, int] | None:
+    """The scale and the zero point, if one of each serves a whole tensor."""
+    scales = _elements(file, quantization.scales, quantization.scale_dtype)
+    zero_points = _elements(
+        file, quantization.zero_points, quantization.zero_point_dtype
+    )
+    if scales.size != 1 or not scales[0] > 0:
+        return None
+    return float(scales[0]), int(zero_points[0]) if zero_points.size else 0
+
+
 def dense_values(
     file: LiteFile, tensor: LiteTensor, start: int, stop: int
 ) -> Array:

@@ -1,5 +1,6 @@
 // Plots with two axes, in SVG. An axis is described by its `title`, the
 // `values` that it must span, and whether it is `log` or has only `whole` numbers.
+// It may have its own way to `show` them.
 // A plot is drawn at the size that it is shown, so its text never shrinks.
 
 const PLOT = { height: 340, left: 58, margin: 20, top: 14, bottom: 294 };
@@ -54,13 +55,14 @@ function gridLine(x1, x2, y1, y2) {
 function drawFrame(across, up, x, y, width) {
   const { height, left, margin, top, bottom } = PLOT;
   const frame = [];
+  const show = across.show ?? showCount;
   const spacing = x.at(x.ticks[1]) - x.at(x.ticks[0]);
   const every = Math.ceil(TICK_ROOM / spacing);
   x.ticks.forEach((tick, place) => {
     const pixel = x.at(tick);
     frame.push(gridLine(pixel, pixel, top, bottom));
     if (place % every === 0) {
-      frame.push(plotText({ x: pixel, y: bottom + 17 }, showCount(tick)));
+      frame.push(plotText({ x: pixel, y: bottom + 17 }, show(tick)));
     }
   });
   for (const tick of y.ticks) {

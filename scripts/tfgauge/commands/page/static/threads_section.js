@@ -44,7 +44,8 @@ function heatCell(row, rate) {
   );
 }
 
-function heatMap(rows, group, rate, hasOnePool) {
+function heatMap(rows, group, rate) {
+  const { hasOnePool } = rows[0];
   const inters = distinct(rows.map((row) => row.inter)).sort(ascending);
   const intras = distinct(rows.map((row) => row.intra)).sort(ascending);
   const heading = (pool, threads) =>
@@ -103,11 +104,74 @@ function latencyAgainstThroughput(rows) {
   );
 }
 
-function threadsSection({ rows, byThroughput, hasOnePool }) {
+const LEAST_ERROR = 1e-8; // where an error of 0 is drawn
+
+function showError(error) {
+  if (error === null) {
+    return "unknown";
+  }
+  return error > 0 && error < 0.001 ? error.toExponential(0) : threeDigits(error);
+}
+
+function speedAgainstError(variants, maxError) {
+  const judged = variants.filter((each) => each.error !== null);
+  const placeOf = (error) => Math.max(error, LEAST_ERROR);
+
+  function drawMarks(x, y, caption) {
+    const limit = x.at(placeOf(maxError));
+    const line = { x1: limit, x2: limit, y1: PLOT.top, y2: PLOT.bottom };
+    const spots = judged.map((each) => ({
+      ...each,
+      cx: x.at(placeOf(each.error)),
+      cy: y.at(each.gain),
+    }));
+    const dots = spots.map(({ cx, cy, name, gain, error, best, excluded }) => {
+      const words = `${name}: ${showCount(gain)} times the graph's speed, with an error of ${showError(error)}`;
+      return dot(cx, cy, best ? 8 : 5, best ? 1 : excluded ? 2 : 0, words);
+    });
+    return [
+      element("line", { class: "leader", "stroke-dasharray": 4, ...line }),
+      ...dots,
+      ...spots.map(({ cx, cy, name }) => caption(cx, cy, name, spots)),
+    ];
+  }
+
+  const errors = [...judged.map((each) => each.error), maxError].map(placeOf);
+  const chart = plot(
+    { title: "Output error", values: errors, log: true, show: showError },
+    {
+      title: "Times the graph's speed",
+      values: judged.map((each) => each.gain),
+      log: true,
+    },
+    drawMarks,
+  );
+  return part(
+    "Speed against error",
+    `A dot for each variant. Higher and further left is better. The dashed line is the most that is admitted, ${showError(maxError)} of the largest output. No error at all is drawn at ${showError(LEAST_ERROR)}.`,
+    chart,
+    legend(["admitted", "recommended", "not shown to give the same answers"]),
+  );
+}
+
+function variantsTable(variants) {
+  const orDash = (format) => (value) => (value === null ? "-" : format(value));
+  const columns = [
+    { key: "name", title: "Variant" },
+    { key: "gain", title: "Times the graph's speed", format: showCount },
+    { key: "median_ms", title: "Median ms", format: threeDigits },
+    { key: "error", title: "Error", format: showError },
+    { key: "top1", title: "Same top-1", format: orDash(showPercent) },
+    { key: "file_bytes", title: "File", format: orDash(showBytes) },
+  ];
+  return table(variants, columns, "variants");
+}
+
+function threadsSection({ rows, byThroughput, variants, maxError }) {
   const rate = raterOf(rows, byThroughput);
   const maps = distinct(rows.map((row) => row.group)).map((group) => {
     const members = rows.filter((row) => row.group === group);
-    return heatMap(members, group, rate, hasOnePool);
+    return heatMap(members, group, rate);
   });
   const better = byThroughput ? "more samples a second" : "a lower latency";
   let howToRead = `Each cell has the median latency, the samples a second, and the ms that 99% of runs stay within. A stronger colour means ${better}, on one scale for all. \u2605 is recommended, and \u2248 ties with it.`;
@@ -115,10 +179,14 @@ function threadsSection({ rows, byThroughput, hasOnePool }) {
     howToRead += " \u2717 is over the limit.";
   }
   const measured = rows.filter((row) => row.median_ms);
-  const errors = distinct(rows.map((row) => row.error).filter(Boolean));
+  const failed = rows.filter((row) => row.error);
+  const errors = distinct(failed.map((row) => `(${row.group}): ${row.error}`));
   return [
+    variants.some((each) => each.error !== null) &&
+      speedAgainstError(variants, maxError),
+    variants.length > 0 && variantsTable(variants),
     part("Each setting", howToRead, element("div", { class: "maps" }, maps)),
-    errors.map((error) => note(`Failed: ${error}`)),
-    measured.length > 0 && latencyAgainstThroughput(measured),
+    errors.map((error) => note(`Failed ${error}`)),
+    measured.length > 0 && !variants.length && latencyAgainstThroughput(measured),
   ];
 }

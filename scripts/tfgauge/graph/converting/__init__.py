@@ -1,0 +1,1 @@
+"""A job as a model of its own: a SavedModel, or a TFLite file."""
