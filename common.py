@@ -57,6 +57,10 @@ def parse(request: Request, purpose: Purpose) -> ParsedRequest:
     """A copy that cannot change, with its NAME=VALUE lists taken apart."""
     if request.optimizer is not None and not request.train:
         raise UserError(worded("{--optimizer} is only for {--train}."))
+    if request.lora and not request.train:
+        raise UserError(worded("{--lora} is only for {--train}."))
+    if request.decode and request.train:
+        raise UserError(worded("Pass {--decode} or {--train}, not both."))
     return ParsedRequest(
         request=request,
         purpose=purpose,
@@ -78,6 +82,9 @@ def parse(request: Request, purpose: Purpose) -> ParsedRequest:
         imports=tuple(request.imports or ()),
         allow_code=request.allow_code,
         layer_outputs=parse_feeds(request.layer_outputs, "--layer_output"),
+        dtype_policy=request.dtype_policy,
+        lora=request.lora,
+        decode=request.decode,
         train=request.train,
         optimizer=request.optimizer,
     )
@@ -197,6 +204,7 @@ def _load_graph(
     code = user_code.load(asked.imports, asked.allow_code)
     options = loading.KerasOptions(asked, code, weights_path)
     if kind is FileKind.PROTO:
+        loading.refuse_what_ifs(asked, str(thing))
         return graph_files.load(str(thing), asked.tags, asked.train)
     if kind:
         return loading.from_file(str(thing), kind, options)

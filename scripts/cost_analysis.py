@@ -6,7 +6,8 @@ Usage: cost_analysis.py PATH [flags]
 The graph is rewritten by Grappler, and what comes out is measured as it is.
 The prediction comes from this machine's calibrated kernels and the graph's
 shapes, never from the model's own timings. A TFLite model gets its arena and
-its latency, and no prediction.
+its latency, and no prediction. With a device's name, nothing is run: its data
+sheet gives the least time that the model could take, and whether it fits.
 From Python, call largest_batch.
 
 To copy it by hand, take this script, common.py and the tfgauge/ folder.
@@ -20,6 +21,8 @@ Examples:
   cost_analysis.py model.tflite --memory_report --memory_limit 256KiB
   cost_analysis.py --save_device server.json
   cost_analysis.py model.keras --static --device server.json
+  cost_analysis.py llama_preset/ --decode 4096 --dtype_policy int8 --device l4
+  cost_analysis.py model.keras --train --device v100 --step_ms 100
 """
 
 import sys
@@ -35,14 +38,19 @@ try:
     from tfgauge.commands import model_flags
     from tfgauge.commands.cost import (
         batch_sizes,
+        bounds,
+        bounds_report,
         cost_findings,
         cost_report,
+        data_sheets,
         graph_analysis,
         lite_analysis,
     )
     from tfgauge.commands.cost.batch_sizes import largest_batch as largest_batch
     from tfgauge.core import description, results
+    from tfgauge.core.backend import DEVICE_FILE
     from tfgauge.core.request import Purpose, Request
+    from tfgauge.core.result_keys import DataSheet
     from tfgauge.graph.backend import SessionJob
 except ImportError as missing:
     if __name__ != "__main__":
@@ -53,6 +61,11 @@ except ImportError as missing:
         file=sys.stderr,
     )
     sys.exit(2)
+
+FLAGS_OF_THIS_MACHINE = (
+    *("estimator", "recalibrate", "save_device", "rewriter_config"),
+    *("per_node_report", "verbose"),
+)
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -106,7 +119,20 @@ outputs.define(
     read_by="device",
 )
 flags.DEFINE_string(
-    "device", None, "Predict for the machine of this file.", flag_values=FLAGS
+    "device",
+    None,
+    "A device file to predict for. Or bounds, for a device's name "
+    f"({', '.join(data_sheets.NAMES)}) or its figures "
+    "(tflops=100,gbps=1000,memory=16GiB).",
+    flag_values=FLAGS,
+)
+flags.DEFINE_float(
+    "step_ms",
+    None,
+    "A time that you measured on that device, to give its MFU.",
+    lower_bound=1e-6,
+    upper_bound=1e12,
+    flag_values=FLAGS,
 )
 flags.DEFINE_integer(
     "top",
@@ -197,9 +223,21 @@ def add_batch(analysed: graph_analysis.Analysed, text: str, limit: int) -> str:
     return f"  That is corrected by what runs held:\n{answer}\n{details}"
 
 
-def analyse_model(request: Request) -> None:
-    limit = parse_size(FLAGS.memory_limit) if FLAGS.memory_limit else None
-    common.backend_for(request.path).refuse(cli.flags_given(FLAGS))
+def bound_model(request: Request, sheet: DataSheet, limit: int | None) -> None:
+    for name in FLAGS_OF_THIS_MACHINE:
+        if FLAGS[name].present:
+            raise UserError(f"--{name} does not go with a device's data sheet.")
+    asked = common.parse(request, Purpose.COST_ANALYSIS)
+    job = common.load(asked).plan(asked)
+    result = bounds.analyse(job, sheet, FLAGS.step_ms, limit)
+    heading = description.heading(job, with_device=False)
+    text = bounds_report.report(heading, result, FLAGS.memory_report, FLAGS.top)
+    results.emit(result, text, FLAGS.json)
+
+
+def analyse_model(request: Request, limit: int | None) -> None:
+    given = cli.flags_given(FLAGS) + ([DEVICE_FILE] if FLAGS.device else [])
+    common.backend_for(request.path).refuse(given)
     request.cpu_only = graph_analysis.is_for_a_cpu(settings(), FLAGS.cpu)
     asked = common.parse(request, Purpose.COST_ANALYSIS)
     job = common.load(asked).plan(asked)
@@ -228,8 +266,13 @@ def analyse(paths: list[str]) -> int:
     request = model_flags.read_request(
         FLAGS, [*paths, FLAGS.input], optional=may_only_calibrate
     )
-    if request.path:
-        analyse_model(request)
+    limit = parse_size(FLAGS.memory_limit) if FLAGS.memory_limit else None
+    if sheet := data_sheets.find(FLAGS.device):
+        bound_model(request, sheet, limit)
+    elif FLAGS.step_ms:
+        raise UserError("--step_ms needs --device, with a name such as a100.")
+    elif request.path:
+        analyse_model(request, limit)
     else:
         calibrate(request)
     return cli.DONE

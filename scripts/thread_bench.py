@@ -33,13 +33,14 @@ from absl import flags
 
 try:
     from tfgauge import common
-    from tfgauge.base import cli, machine, outputs
+    from tfgauge.base import cli, console, machine, outputs
     from tfgauge.base.errors import UserError
     from tfgauge.commands import model_flags
     from tfgauge.commands.model_flags import MOST_THREADS
     from tfgauge.commands.threads import (
         grid,
         saving,
+        thread_findings,
         thread_report,
         worker_process,
         worker_tasks,
@@ -315,6 +316,8 @@ def measure_and_report(variants: Variants, axes: Axes) -> int:
             status = cli.CHECK_FAILED
     heading = trials.measured()[0].workers[0].workload.heading
     report = thread_report.report(heading, result, FLAGS.format)
+    if FLAGS.format == "csv" and "saved" in result:
+        console.note(thread_findings.findings(result)[-1])
     results.emit(result, report, FLAGS.json)
     return status
 
@@ -322,6 +325,8 @@ def measure_and_report(variants: Variants, axes: Axes) -> int:
 def bench(paths: list[str]) -> int:
     axes = grid.read_axes(FLAGS)
     plan = make_plan(paths)
+    if FLAGS.train and (axes.variants != [Variant.GRAPH] or FLAGS.save_best):
+        raise UserError("A training step has no variants, and is not saved.")
     if FLAGS.dump_timeline:
         outputs.check(TIMELINE, outputs.TIMELINE)
     if FLAGS.save_best:

@@ -22,7 +22,7 @@ from tfgauge.core.request import Example, ParsedRequest, Purpose, Request
 
 # The fields of a Request that are arguments, too, by what they hold.
 _LISTS = ("outputs", "tags", "imports", "layer_outputs", "op_libraries")
-_MINIMUMS = {"batch_size": 1, "seed": 0}
+_MINIMUMS = {"batch_size": 1, "seed": 0, "lora": 1, "decode": 1}
 _OTHERS = (
     "weights",
     "signature",
@@ -30,6 +30,7 @@ _OTHERS = (
     "cpu_only",
     "allow_code",
     "allow_side_effects",
+    "dtype_policy",
 )
 _WHOLE_BATCHES = "A dataset must give whole batches, as after .batch()."
 OPTIONS = (*_LISTS, *_MINIMUMS, *_OTHERS)
@@ -237,6 +238,8 @@ def _make_request(model: Any, options: Mapping[str, Any]) -> Request:
             value = _layer_outputs(value)
         elif name in _LISTS:
             value = as_list(value)
+        elif name == "dtype_policy":
+            value = str(getattr(value, "name", value))  # a policy, or a dtype
         elif name == "weights":
             value = os.fspath(value)
         setattr(request, name, value)

@@ -67,6 +67,30 @@ def _define_training(into: flags.FlagValues) -> None:
     )
 
 
+def _define_what_ifs(into: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "dtype_policy",
+        None,
+        "As if the Keras model had this policy: mixed_bfloat16, float16, int8, "
+        "int8_from_bfloat16 and so on.",
+        flag_values=into,
+    )
+    flags.DEFINE_integer(
+        "lora",
+        None,
+        "With --train: train only adapters of this rank.",
+        lower_bound=1,
+        flag_values=into,
+    )
+    flags.DEFINE_integer(
+        "decode",
+        None,
+        "One generated token of a language model, with a cache of this length.",
+        lower_bound=1,
+        flag_values=into,
+    )
+
+
 def _define_code(into: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "import",
@@ -127,6 +151,7 @@ def define(into: flags.FlagValues) -> None:
     """The flags that read_request() reads."""
     _define_what_to_compute(into)
     _define_training(into)
+    _define_what_ifs(into)
     _define_code(into)
     _define_how_to_run(into)
     cli.define_tf_logs(into)
@@ -225,6 +250,9 @@ def read_request(
         imports=given["import"].value or [],
         allow_code=given.allow_code,
         layer_outputs=given.layer_output,
+        dtype_policy=given.dtype_policy,
+        lora=given.lora,
+        decode=given.decode,
         train=given.train,
         optimizer=given.optimizer,
     )

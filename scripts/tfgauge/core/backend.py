@@ -28,7 +28,8 @@ from tfgauge.core.timing import Runnable
 from tfgauge.readers.protos.nodes import node_of
 
 USUAL_SIGNATURES = ("serving_default", "predict", "serve", "default")
-# It is refused as a flag is, though several flags can ask for it.
+# These are refused as a flag is, though no one flag stands for them.
+DEVICE_FILE = "A device file for --device"
 VIEW_OF_A_RUN = "A view of time, memory or occurrence"
 
 
@@ -68,6 +69,14 @@ class LeftOutLayer(NamedTuple):
 class Allocations(NamedTuple):
     peaks: list[int]  # the most bytes in each run, without weights and feeds
     seconds: float  # that a run takes
+
+
+class Traffic(NamedTuple):
+    """What a bound on the time needs beside the counts."""
+
+    op_bytes: dict[str, int]  # that each op reads and writes, over all its runs
+    product_dtypes: dict[str, list[str]]  # of each product's operands
+    output_bytes: int  # less a cache, which can be updated in place
 
 
 class TrainingSetup(NamedTuple):
@@ -213,6 +222,11 @@ class Job(ABC):
         return ""
 
     @property
+    def cache_feeds(self) -> list[Feed]:
+        """Those that hold the keys and values of a decode step."""
+        return []
+
+    @property
     def training(self) -> TrainingSetup | None:
         """None unless it is a training step."""
         return None
@@ -236,6 +250,10 @@ class Job(ABC):
     @abstractmethod
     def buffers(self, static: bool) -> Buffers:
         """The tensors of one run, each with its lifetime."""
+
+    @abstractmethod
+    def traffic(self, table: Table) -> Traffic:
+        """From its own count."""
 
     @abstractmethod
     def at_batch(self, batch_size: int) -> Job:

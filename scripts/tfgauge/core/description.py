@@ -2,7 +2,9 @@
 
 from tfgauge.base.console import printable
 from tfgauge.base.errors import Say, name_a_few, worded
+from tfgauge.base.tables import show_size
 from tfgauge.base.tensor_types import dtype_name, show_shape
+from tfgauge.core import feed_plans
 from tfgauge.core.backend import Job
 from tfgauge.core.results import Computation, RunSettings
 
@@ -19,6 +21,12 @@ def computation(job: Job) -> Computation:
     }
     if job.runtime:
         described["runtime"] = job.runtime
+    if what_ifs := job.asked.what_ifs:
+        described["what_if"] = {
+            flag.lstrip("-"): value for flag, value in what_ifs.items()
+        }
+    if job.cache_feeds:
+        described["kv_cache_bytes"] = feed_plans.bytes_of(job.cache_feeds)
     if training := job.training:
         described["training"] = {
             "loss": training.loss,
@@ -111,6 +119,23 @@ def _training_lines(job: Job) -> list[str]:
     return lines
 
 
+def _what_if_lines(job: Job) -> list[str]:
+    asked = job.asked
+    changes = []
+    if asked.dtype_policy:
+        changes.append(f"the dtype policy is {asked.dtype_policy}")
+    if asked.lora:
+        changes.append(f"only LoRA's adapters of rank {asked.lora} are trained")
+    lines = [f"What if:  {', and '.join(changes)}"] if changes else []
+    if asked.decode:
+        size = show_size(feed_plans.bytes_of(job.cache_feeds))
+        lines.append(
+            f"Decoding: one token of each sequence, with a cache of "
+            f"{asked.decode:,} tokens ({size})"
+        )
+    return lines
+
+
 def heading(
     job: Job,
     with_device: bool = True,
@@ -128,6 +153,7 @@ def heading(
         f"Inputs:   {first_input}",
         *(f"          {line}" for line in other_inputs),
         f"Outputs:  {outputs}",
+        *_what_if_lines(job),
         *_training_lines(job),
         *_stand_in_lines(job, say),
     ]

@@ -231,6 +231,7 @@ class Feed:
     batched: bool = False  # its first dimension follows --batch_size
     is_one_sample: bool = False  # the graph adds the batch axis to it
     is_training_switch: bool = False  # and it is set for training
+    is_sampled: bool = False  # from the file of --samples
     scale: Scale | None = None  # if it is quantized
 
     @property
@@ -268,12 +269,18 @@ def batch_size_of(feeds: list[Feed]) -> int:
     return 1
 
 
+def bytes_of(feeds: list[Feed]) -> int:
+    return sum(tensor_types.byte_size(feed.dtype, feed.shape) for feed in feeds)
+
+
 def advice_on(feeds: list[Feed]) -> str:
     """What to pass, where a model could not take these."""
     if not feeds:
         return worded(
             "Choose other outputs with {-o}, or feed a tensor with {-i}."
         )
+    if sampled := [feed for feed in feeds if feed.is_sampled]:
+        return f"It was fed the {sampled[0].note}. Do their values suit it?"
     fed = [f"{feed.name}={show_shape(feed.shape)}" for feed in feeds[:6]]
     return worded(
         "It was fed {names}. If it needs other sizes (a batch size "

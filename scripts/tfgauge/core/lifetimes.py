@@ -15,6 +15,7 @@ from tfgauge.core.result_keys import LiveTensor, PeakMemory
 
 KINDS = ("weights", "feeds", "activations")
 SCRATCH = "scratch"
+KV_CACHE = "kv_cache"
 
 
 @dataclasses.dataclass(eq=False)

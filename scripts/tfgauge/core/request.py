@@ -36,6 +36,11 @@ class Request:
     allow_code: bool = False
     layer_outputs: list[str] = field(default_factory=list)  # NAME=SHAPE
 
+    # What if the Keras model were otherwise?
+    dtype_policy: str | None = None
+    lora: int | None = None  # the rank of the adapters that alone are trained
+    decode: int | None = None  # one generated token, after a context this long
+
     train: bool = False  # a training step, and not only the outputs
     optimizer: Any = None  # a name, or from Python a Keras optimizer
 
@@ -91,6 +96,9 @@ class ParsedRequest:
     imports: tuple[str, ...]
     allow_code: bool
     layer_outputs: Mapping[str, str]
+    dtype_policy: str | None
+    lora: int | None
+    decode: int | None
     train: bool
     optimizer: Any
 
@@ -108,6 +116,16 @@ class ParsedRequest:
         unknown ops, and inputs that can't be made up."""
         return self.purpose is not Purpose.VIEWS and self.run_meta is None
 
+    @property
+    def what_ifs(self) -> dict[str, str | int]:
+        """Those that are asked, by their flags."""
+        every = {
+            "--dtype_policy": self.dtype_policy,
+            "--lora": self.lora,
+            "--decode": self.decode,
+        }
+        return {flag: value for flag, value in every.items() if value}
+
     def flags_used(self) -> list[str]:
         """Of those that some format cannot honour."""
         settings = {
@@ -119,6 +137,7 @@ class ParsedRequest:
             "--import": self.imports,
             "--allow_code": self.allow_code,
             "--layer_output": self.layer_outputs,
+            **self.what_ifs,
             "--inter_op_threads": self.inter_op_threads,
             "--run_meta": self.run_meta is not None,
         }

@@ -228,6 +228,8 @@ class BatchSearch(TypedDict):
     confirmation: Confirmation | None
     not_confirmed: str  # why there is none
     is_upper_bound: bool  # the true batch may be much smaller
+    # Of a decode step: the most sequences whose caches fit beside the weights.
+    most_in_place: NotRequired[int]
 
 
 class CostResult(Result, Computation, RunSettings, Analysis):
@@ -257,6 +259,40 @@ class LiteCostResult(Result, Computation, RunSettings, PeakMemory):
     estimator: None
     measured_ms: float | None
     latency_ms: Timing | None
+    max_batch_size: NotRequired[int]
+    batch_search: NotRequired[BatchSearch]
+
+
+class DataSheet(TypedDict):
+    name: str
+    tflops: dict[str, float]  # of dense matrix products, by dtype
+    float32_as: str  # what that dtype's rate is of
+    gbps: float
+    memory_bytes: int
+    source: str
+
+
+class BoundsResult(Result, Computation, RunSettings, PeakMemory):
+    """For a device that is known only by its data sheet. Nothing was run."""
+
+    device: DataSheet
+    flops_by_rate: dict[str, int]  # by the dtype whose rate they get
+    least_bytes: int  # that pass between its memory and its cores
+    compute_ms: float
+    memory_ms: float
+    least_ms: float  # the larger of those two
+    bound: str  # compute or memory
+    op_by_op_ms: float  # the least with no two ops fused
+    samples_per_second: float | None  # at the most
+    tokens_per_second: float | None
+    fits: bool
+    partial: bool
+    step_ms: float | None
+    mfu: float | None
+    predicted_ms: None
+    estimator: None
+    measured_ms: None
+    latency_ms: None
     max_batch_size: NotRequired[int]
     batch_search: NotRequired[BatchSearch]
 

@@ -72,6 +72,8 @@ class Computation(TypedDict):
     stand_ins: NotRequired[list[StandInEntry]]
     training: NotRequired[Training]
     runtime: NotRequired[str]  # the interpreter, if one ran a TFLite model
+    what_if: NotRequired[dict[str, str | int]]  # dtype_policy, lora or decode
+    kv_cache_bytes: NotRequired[int]  # of a decode step, for its whole batch
 
 
 class RunSettings(TypedDict):

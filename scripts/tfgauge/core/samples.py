@@ -40,8 +40,9 @@ def read(path: str) -> Arrays:
     """The arrays of an .npz file, or that of an .npy file under ""."""
     import numpy as np
 
+    file = files.open_binary(files.tidy(path))
     try:
-        with files.open_binary(files.tidy(path)) as file:
+        with file:
             loaded = np.load(file, allow_pickle=False)
             return {"": loaded} if hasattr(loaded, "shape") else dict(loaded)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -52,19 +53,24 @@ def read(path: str) -> Arrays:
         ) from None
 
 
-def _by_input(
+def _readings(
     path: str, arrays: Arrays, backend: Backend, asked: ParsedRequest
-) -> Arrays:
-    """Arrays that name no input, such as labels, are left out."""
+) -> list[Arrays]:
+    """The arrays by input. Those that name none, such as labels, are left out.
+    If none does, any one may be for a model's only input."""
     named = {k: a for k, a in arrays.items() if backend.can_be_fed(k, asked)}
     if named:
-        return named
+        return [named]
     names = list(asked.shapes) or backend.input_names(asked)
     names = [name for name in names if name not in asked.values]
-    if len(names) == len(arrays) == 1:
-        return dict(zip(names, arrays.values(), strict=True))
+    if len(names) == 1 and arrays:
+        return [{names[0]: array} for array in arrays.values()]
+    raise _unnamed(path, arrays, names)
+
+
+def _unnamed(path: str, arrays: Arrays, names: list[str]) -> UserError:
     held = name_a_few(filter(None, arrays), 8) or f"{len(arrays)} unnamed"
-    raise UserError(
+    return UserError(
         f"The arrays of {path} ({held}) do not name the model's inputs "
         f"({name_a_few(names, 8) or 'none'}).",
         "Save each under its input's name, with numpy.savez.",
@@ -99,8 +105,21 @@ def _plan_for(
     shapes = [show_shape(array.shape) for array in arrays.values()]
     raise UserError(
         f"{path} has samples along the first axis of {name_a_few(shapes)}, "
-        f"which do not fit. {failures[0].cause.partition(' Pass ')[0]}"
+        f"which do not fit. {failures[0].cause.partition(' Pass ')[0]}",
+        "For a single sample x, save x[None].",
     )
+
+
+def _taken(path: str, array: Array, feed: Feed, warnings: list[str]) -> Array:
+    import numpy as np
+
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        first = np.argwhere(np.isnan(array))[0, 0]
+        warnings.append(f"Sample {first} of {path} has NaN, counting from 0.")
+    try:
+        return feed.taking(array)
+    except UserError as error:
+        raise UserError(f"In {path}: {error.cause}") from None
 
 
 @dataclasses.dataclass
@@ -118,7 +137,23 @@ class Samples:
         of them."""
         if not path:
             return cls(backend.plan(asked))
-        given = _by_input(path, read(path), backend, asked)
+        arrays = read(path)
+        fitting, failures = [], []
+        for given in _readings(path, arrays, backend, asked):
+            try:
+                fitting.append(cls._of(path, given, backend, asked))
+            except UserError as error:
+                failures.append(error)
+        if len(fitting) > 1:
+            raise _unnamed(path, arrays, list(fitting[0].arrays))
+        if not fitting:
+            raise failures[0]
+        return fitting[0]
+
+    @classmethod
+    def _of(
+        cls, path: str, given: Arrays, backend: Backend, asked: ParsedRequest
+    ) -> Samples:
         count = _count_of(path, given)
         job = _plan_for(path, given, backend, asked)
         given = {name.removesuffix(":0"): a for name, a in given.items()}
@@ -126,7 +161,8 @@ class Samples:
         for feed in job.feeds:
             array = _array_for(feed, given)
             if array is not None:
-                arrays[feed.name] = feed.taking(array)
+                arrays[feed.name] = _taken(path, array, feed, job.warnings)
+                feed.is_sampled = True
                 feed.note = f"{count:,} samples of {path}"
             elif feed.shape and not feed.fixed:
                 raise UserError(f"{path} has no array named {feed.name}.")
@@ -140,6 +176,11 @@ class Samples:
     @property
     def are_real(self) -> bool:
         return bool(self.arrays)
+
+    @property
+    def are_varied(self) -> bool:
+        """Copies of one input, such as all zeros, prove nothing."""
+        return any((array != array[0]).any() for array in self.arrays.values())
 
     @property
     def _rows(self) -> int:

@@ -1,8 +1,9 @@
 """The one table of per-op records that every report reads."""
 
 import dataclasses
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import NamedTuple
 
@@ -70,6 +71,10 @@ class Frame(NamedTuple):
 Stack = tuple[Frame, ...]  # outermost first
 
 
+def no_stack(name: str) -> Stack:
+    return ()
+
+
 @dataclasses.dataclass(slots=True)
 class Record:
     name: str
@@ -105,7 +110,12 @@ class Record:
     inside: str = ""  # the op whose XLA module it is an instruction of
     device: str = ""
     more_types: list[str] = field(default_factory=list)  # from an op log
-    stack: Stack = ()
+    logged_stack: Stack = ()  # likewise
+
+    @property
+    def picks_rows(self) -> bool:
+        """Does it read only that part of its input which it gives?"""
+        return bool(re.search("gather|slice|lookup", self.type, re.IGNORECASE))
 
     def costs(self) -> LayerRow:
         """As a row, which summed() can add to others."""
@@ -176,6 +186,10 @@ class Table:
     lacks_params: bool = False  # there may be weights that cannot be seen
     has_dtypes: bool = False  # its products say what they work in
     gaps_in_times: list[str] = field(default_factory=list)  # as warnings
+    stack_of: Callable[[str], Stack] = no_stack  # an op of a live graph
+
+    def stack(self, record: Record) -> Stack:
+        return self.stack_of(record.name) or record.logged_stack
 
     @property
     def needed(self) -> list[Record]:

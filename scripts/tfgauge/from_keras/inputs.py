@@ -136,6 +136,8 @@ def _declared(root: Block) -> Any:
     """The specs of the model's first argument; None if it declares none."""
     import tensorflow as tf
 
+    if root.declared_inputs is not None:
+        return root.declared_inputs
     if isinstance(root, NetworkBlock):
         refs = refs_in(root.network.inputs)
         layers = {spec.name: spec for spec in root.network.layers}

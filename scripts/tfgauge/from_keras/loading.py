@@ -4,15 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
-from tfgauge.base.errors import UserError, worded
+from tfgauge.base.errors import UserError, option, worded
 from tfgauge.core.request import ParsedRequest
 from tfgauge.from_keras import (
     assembly,
     binding,
+    decoding,
+    hub,
     inputs,
     keras_private,
     restoring,
@@ -20,6 +23,7 @@ from tfgauge.from_keras import (
     tracing,
     user_code,
     weight_sources,
+    what_if,
 )
 from tfgauge.from_keras.layers import keras_blocks
 from tfgauge.from_keras.layers.blocks import Block, StandIn, trained_weights
@@ -31,6 +35,7 @@ from tfgauge.from_keras.user_code import UserCode
 from tfgauge.from_keras.weight_sources import Source
 from tfgauge.graph import empty_variables
 from tfgauge.graph.job import FitSettings, GraphModel
+from tfgauge.readers import presets
 from tfgauge.readers.file_kinds import FileKind
 from tfgauge.readers.keras import containers, network
 from tfgauge.readers.keras.configs import ConfigReader
@@ -142,7 +147,7 @@ def _make_root(
                 left_out=root.left_out,
             )
         )
-    if weights.stored and weights.stored.tree:
+    if weights.stored and weights.stored.tree and not weights.is_of_backbone:
         binding.join_shared_layers(root, weights.stored.tree)
         with user_code.running(f"Reading the vocabularies of {file.path}"):
             binding.restore_vocabularies(root, weights.stored.tree)
@@ -182,7 +187,18 @@ def _traced(
     asked = options.asked
     given = options.given
     root = make_root()
-    roots = itertools.chain([root], iter(make_root, None))
+    roots: Iterator[Block] = itertools.chain([root], iter(make_root, None))
+    if asked.decode:
+        root = decoding.decoder_of(root, asked.decode)
+        roots = itertools.repeat(root)
+    if asked.lora:
+        if not (isinstance(root, KerasBlock) and root.layer.built):
+            built = tracing.trace(
+                lambda: next(roots), given, False, unallocated
+            )
+            root = built.root
+        what_if.add_adapters(root, asked.lora)
+        roots = itertools.repeat(root)
     trace = functools.partial(
         tracing.trace, lambda: next(roots), given, asked.train, unallocated
     )
@@ -208,6 +224,9 @@ def _traced(
             root, forward, calls, fit, asked, unallocated, finish
         )
     model.fit = fit
+    if asked.decode:
+        inputs_of_step = next(iter(model.signatures.values())).inputs
+        model.cache_inputs = set(inputs_of_step) - {"token_ids"}
     return model
 
 
@@ -261,30 +280,98 @@ def _why_not_for_keras(file: KerasFile, code: UserCode) -> str:
     return ""
 
 
+def refuse_what_ifs(asked: ParsedRequest, name: str) -> None:
+    """For a model that is not Keras's."""
+    for flag in asked.what_ifs:
+        raise UserError(
+            worded(
+                "{flag} is for a Keras model, and {name} is a graph.",
+                flag=option(flag),
+                name=name,
+            ),
+            "Pass the Keras model that it was made from.",
+        )
+
+
+def _from_config(
+    file: KerasFile,
+    weights: Source,
+    options: KerasOptions,
+    fit_of: Callable[[Any], FitSettings],
+) -> GraphModel:
+    asked = options.asked
+    building: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    to_bind = weights
+    if asked.dtype_policy:
+        policy = what_if.parse_policy(asked.dtype_policy)
+        file, floats = what_if.under_policy(file, policy)
+        building = what_if.building_under(floats, policy.quantization)
+        to_bind = Source(notes=weights.notes)
+    make_root = functools.partial(_make_root, file, options, weights)
+    finish = functools.partial(
+        _finish, weights=to_bind, reader=file.reader, is_live=False
+    )
+    with building:
+        try:
+            with empty_variables.without_allocating():
+                model = _traced(make_root, options, fit_of, finish, True)
+        except UserError:
+            may_be_huge = asked.what_ifs or hub.entries_in(file)
+            if not options.code.names or may_be_huge:
+                raise
+            # The user's code may read a large weight while it builds a layer.
+            model = _traced(make_root, options, fit_of, finish, False)
+    if asked.dtype_policy:
+        model.why_no_weights = "those of another dtype policy are not known"
+    model.path = file.path
+    return model
+
+
 def from_file(path: str, kind: FileKind, options: KerasOptions) -> GraphModel:
     _check_backend()
     file = containers.open_model(path, kind)
+    preset = presets.in_folder(os.path.dirname(path))
+    if os.path.basename(path) not in ("config.json", "task.json"):
+        preset = None
+    why_no_hub = hub.prepare(file)
+    if why_no_hub and hub.is_of_hub(file.entry):
+        raise UserError(f"{path} cannot be loaded, since {why_no_hub}.")
     if options.weights:
         weights = weight_sources.given(options.weights)
+    elif preset:
+        weights = weight_sources.of_preset(preset)
     else:
         weights = weight_sources.of_file(path, kind)
-    make_root = functools.partial(_make_root, file, options, weights)
+    if why_no_hub:
+        weights.notes.append(
+            f"Some layers are not counted, since {why_no_hub}."
+        )
     fit_of = functools.partial(_fit_of_file, file, weights, code=options.code)
-    finish = functools.partial(
-        _finish, weights=weights, reader=file.reader, is_live=False
-    )
-    try:
-        with empty_variables.without_allocating():
-            model = _traced(make_root, options, fit_of, finish, True)
-    except UserError:
-        if not options.code.names:
-            raise
-        # The user's code may read a large weight while it builds a layer.
-        model = _traced(make_root, options, fit_of, finish, False)
-    model.path = path
+    model = _from_config(file, weights, options, fit_of)
     model.why_not_for_keras = _why_not_for_keras(file, options.code)
+    if preset:
+        model.format = f"KerasHub preset, a {file.model.type}"
+        model.why_not_for_keras = None
     if model.weights_from == path:
         model.weights_from = ""
+    return model
+
+
+def _from_a_copy(keras_model: Any, options: KerasOptions) -> GraphModel:
+    """For a what-if. The copy is trained as the model itself would be."""
+    code = options.code
+    original = _fit_of_live_model(keras_blocks.of_layer(keras_model), code)
+
+    def fit_of(root: Block) -> FitSettings:
+        is_mixed = _is_mixed_float16(root)
+        return dataclasses.replace(
+            original, is_mixed_float16=is_mixed, scales_loss=is_mixed
+        )
+
+    file = what_if.as_a_file(keras_model, code)
+    hub.prepare(file)
+    model = _from_config(file, Source(), options, fit_of)
+    model.why_no_weights = "a what-if is tried on an empty copy"
     return model
 
 
@@ -296,6 +383,8 @@ def from_live_model(keras_model: Any, options: KerasOptions) -> GraphModel:
                 "inputs with {-i NAME=SHAPE}."
             )
         )
+    if options.asked.dtype_policy or options.asked.lora:
+        return _from_a_copy(keras_model, options)
     weights = weight_sources.given(options.weights)
     as_compiled = keras_private.frozen_as_compiled(keras_model)
     with as_compiled if options.asked.train else contextlib.nullcontext():

@@ -270,6 +270,7 @@ def from_object(thing: Any, options: KerasOptions) -> GraphModel:
     if keras_private.is_layer(thing):
         _check_backend(thing)
         return loading.from_live_model(thing, options)
+    loading.refuse_what_ifs(options.asked, _name_of(thing))
     if options.asked.purpose is Purpose.VIEWS or isinstance(thing, tf.Graph):
         return live_graphs.from_object(thing)
     return from_callable(thing, options)

@@ -24,6 +24,8 @@ def check_may_load(job: GraphJob) -> None:
         raise UserError(f"The code of {hidden[0]} cannot be seen.")
     if model.why_not_for_keras:
         raise UserError(model.why_not_for_keras)
+    if job.asked.what_ifs:
+        raise UserError(f"Keras loads it without {min(job.asked.what_ifs)}.")
     if job.made_up_weights:
         raise UserError("Its weights are missing.")
     if not job.is_whole:

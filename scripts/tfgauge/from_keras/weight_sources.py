@@ -3,19 +3,21 @@
 import dataclasses
 import os
 from dataclasses import field
+from typing import cast
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, name_a_few, worded
 from tfgauge.from_keras import assembly, binding, stand_in_shapes, tracing
 from tfgauge.from_keras.binding import Binding
-from tfgauge.from_keras.layers.blocks import StandIn
-from tfgauge.from_keras.layers.keras_blocks import KerasBlock
+from tfgauge.from_keras.layers.blocks import Block, StandIn
+from tfgauge.from_keras.layers.keras_blocks import KerasBlock, of_layer
 from tfgauge.from_keras.tracing import Trace
 from tfgauge.from_keras.user_code import is_keras_module
 from tfgauge.readers.file_kinds import FileKind, LfsPointerError, kind_of
 from tfgauge.readers.keras import containers
 from tfgauge.readers.keras.configs import ConfigReader
 from tfgauge.readers.keras.stored_weights import StoredWeights
+from tfgauge.readers.presets import Preset
 
 
 @dataclasses.dataclass
@@ -26,6 +28,9 @@ class Source:
     is_own: bool = False  # they are in the model's own file
     is_given: bool = False  # by --model
     notes: list[str] = field(default_factory=list)
+    # A preset of KerasHub has its backbone's weights apart from its head's.
+    is_of_backbone: bool = False
+    of_head: StoredWeights | None = None
 
 
 def reads_weights(path: str | None) -> bool:
@@ -58,6 +63,34 @@ def of_file(path: str, kind: FileKind) -> Source:
         except UserError as error:
             weights.notes.append(str(error))
     return weights
+
+
+def of_preset(preset: Preset) -> Source:
+    weights = Source(is_own=True, is_of_backbone=True)
+    try:
+        if preset.weights:
+            weights.stored = containers.open_weights(preset.weights)
+        if preset.task_weights:
+            weights.of_head = containers.open_weights(preset.task_weights)
+    except UserError as error:  # as when only the configs were downloaded
+        weights.notes.append(str(error))
+        weights.stored = None
+    return weights
+
+
+def _bind_preset(root: Block, weights: Source, reader: ConfigReader) -> Binding:
+    model = cast(KerasBlock, root).layer
+    backbone = getattr(model, "backbone", model)
+    parts = [(backbone, weights.stored)]
+    if backbone is not model:
+        parts.append((model, weights.of_head))
+    bound = Binding()
+    for layer, stored in parts:
+        if stored:
+            part = binding.bind(of_layer(layer), stored, reader)
+            bound.arrays = part.arrays | bound.arrays
+            bound.misfits += part.misfits
+    return bound
 
 
 def _refuse_misfits(trace: Trace, bound: Binding, weights: Source) -> None:
@@ -129,7 +162,10 @@ def bind(trace: Trace, weights: Source, reader: ConfigReader) -> Binding:
     stored = weights.stored
     if stored is None:
         return Binding()
-    bound = binding.bind(trace.root, stored, reader)
+    if weights.is_of_backbone:
+        bound = _bind_preset(trace.root, weights, reader)
+    else:
+        bound = binding.bind(trace.root, stored, reader)
     fits_nothing = bool(bound.strays) and not bound.arrays and not bound.spare
     if fits_nothing and weights.is_given and not bound.misfits:
         raise UserError(

@@ -17,6 +17,7 @@ from tfgauge.core.backend import (
     Signature,
     TensorEntry,
     TensorGroups,
+    Traffic,
 )
 from tfgauge.core.feed_plans import GivenInput
 from tfgauge.core.layers import ByLayer
@@ -41,6 +42,7 @@ from tfgauge.graph.running import (
     session,
     simulation,
     traces,
+    traffic,
 )
 from tfgauge.graph.running.session import Runner
 from tfgauge.readers.protos import op_types
@@ -297,6 +299,9 @@ class SessionJob(GraphJob):
     def buffers(self, static: bool) -> Buffers:
         table = self.count_as_it_runs(static)
         return simulation.buffers(self, table, at_worst=True)
+
+    def traffic(self, table: Table) -> Traffic:
+        return traffic.of_job(self, table)
 
     def allocations(self) -> Allocations:
         with self.start(rewrite=False) as runner:

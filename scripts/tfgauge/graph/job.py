@@ -9,7 +9,8 @@ from typing import Any
 
 from tfgauge.base.tensor_types import Array, Shape
 from tfgauge.core.backend import Job, LeftOutLayer, Signature, TrainingSetup
-from tfgauge.core.table import FORWARD, Stack
+from tfgauge.core.feed_plans import Feed
+from tfgauge.core.table import FORWARD, Stack, no_stack
 from tfgauge.graph.planning.inline import CallPath
 from tfgauge.readers.checkpoints.store import Store
 from tfgauge.readers.protos.nodes import GraphDef, Nodes, canonical, node_of
@@ -110,6 +111,8 @@ class GraphModel:
     # Keras model at all.
     why_not_for_keras: str | None = None
 
+    cache_inputs: set[str] = field(default_factory=set)  # of a decode step
+
     # For a training step.
     fit: FitSettings = field(default_factory=FitSettings)
     in_training_mode: bool = False
@@ -120,7 +123,7 @@ class GraphModel:
     layers: list[Layer] = field(default_factory=list)
     # The same again with the layers inside the user's own, if there are any.
     inner_layers: list[Layer] = field(default_factory=list)
-    stacks: dict[str, Stack] = field(default_factory=dict)  # by node
+    stack_of: Callable[[str], Stack] = no_stack  # a node
     devices: dict[str, str] = field(default_factory=dict)  # as the file pins
     warnings: list[str] = field(default_factory=list)
 
@@ -216,6 +219,10 @@ class GraphJob(Job):
         if self.stand_ins:
             return "stand-ins run for some of its layers"
         return "its weights are made up" if self.made_up_weights else ""
+
+    @property
+    def cache_feeds(self) -> list[Feed]:
+        return [f for f in self.feeds if f.node in self.model.cache_inputs]
 
     @property
     def training(self) -> TrainingSetup | None:

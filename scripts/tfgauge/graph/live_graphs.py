@@ -1,6 +1,7 @@
 """Load a graph or a concrete function that is in memory."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from tfgauge.base.errors import UserError
@@ -110,15 +111,16 @@ def known_weight(variable: Any) -> KnownWeight:
     )
 
 
-def _stacks(graph: Any) -> dict[str, Stack]:
-    """The Python stack on which each op of a tf.Graph was made."""
-    stacks = {}
-    for op in graph.get_operations():
-        stacks[op.name] = tuple(
-            Frame(frame.filename, frame.lineno, frame.name)
-            for frame in op.traceback or ()
-        )
-    return stacks
+def _stack_of(graph: Any, name: str) -> Stack:
+    """The Python stack on which an op of a tf.Graph was made. Reading one takes
+    tens of kilobytes, so only the code view does."""
+    try:
+        frames = graph.get_operation_by_name(name).traceback or ()
+    except (KeyError, ValueError):  # it is from a function, or is one of ours
+        return ()
+    return tuple(
+        Frame(each.filename, each.lineno, each.name) for each in frames
+    )
 
 
 def from_graph(graph: Any) -> GraphModel:
@@ -127,7 +129,7 @@ def from_graph(graph: Any) -> GraphModel:
     trainable = graph.get_collection("trainable_variables")
     if trainable or graph.get_collection("variables"):
         model.trainable = {node_of(variable.name) for variable in trainable}
-    model.stacks = _stacks(graph)
+    model.stack_of = functools.partial(_stack_of, graph)
     graph_files.repair(model)
     return model
 
@@ -221,7 +223,7 @@ def from_function(
     model.signatures["call"] = _function_signature(
         function_graph, len(captured)
     )
-    model.stacks = _stacks(function_graph)
+    model.stack_of = functools.partial(_stack_of, function_graph)
     graph_files.repair(model)
     return model
 

@@ -9,12 +9,14 @@ from typing import ClassVar
 from tfgauge.base.errors import UserError, joined, worded
 from tfgauge.core import feed_plans, layers
 from tfgauge.core.backend import (
+    DEVICE_FILE,
     VIEW_OF_A_RUN,
     Backend,
     Job,
     Signature,
     TensorEntry,
     TensorGroups,
+    Traffic,
 )
 from tfgauge.core.layers import ByLayer
 from tfgauge.core.lifetimes import Buffers
@@ -68,6 +70,9 @@ class LiteBackend(Backend):
         "--import": _NO_LAYERS,
         "--allow_code": _NO_LAYERS,
         "--layer_output": _NO_LAYERS,
+        "--dtype_policy": _NO_LAYERS,
+        "--lora": _NO_LAYERS,
+        "--decode": _NO_LAYERS,
         "--inter_op_threads": (
             "its ops run one at a time. {--intra_op_threads} sets its threads"
         ),
@@ -84,7 +89,7 @@ class LiteBackend(Backend):
         "--estimator": _NO_PREDICTION,
         "--recalibrate": _NO_PREDICTION,
         "--save_device": _NO_PREDICTION,
-        "--device": _NO_PREDICTION,
+        DEVICE_FILE: f"{_NO_PREDICTION}; a device's name gives bounds",
         # Those of thread_bench.
         "--cpu_num": "it has no devices",
         "--xla": "XLA does not compile it",
@@ -173,6 +178,9 @@ class InterpreterJob(LiteJob):
         if not static and any(tensor.shape is None for tensor in tensors):
             walk = counting.from_a_run(self) or walk
         return arena.buffers(counting.TableBuilder(self, walk))
+
+    def traffic(self, table: Table) -> Traffic:
+        return counting.traffic(table)
 
     def at_batch(self, batch_size: int) -> Job:
         asked = dataclasses.replace(self.asked, batch_size=batch_size)

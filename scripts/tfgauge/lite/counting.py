@@ -9,6 +9,7 @@ from fractions import Fraction
 from tfgauge.base.errors import CannotRunError, Damaged, UserError, worded
 from tfgauge.base.tensor_types import FREE, Shape, shapes_fit
 from tfgauge.core import feed_plans, pricing
+from tfgauge.core.backend import Traffic
 from tfgauge.core.feed_plans import Feed
 from tfgauge.core.formulas.rules import Unknown
 from tfgauge.core.table import Record, Table
@@ -17,7 +18,7 @@ from tfgauge.lite.interpreter import LiteRunner
 from tfgauge.lite.jobs import LiteJob
 from tfgauge.lite.operands import Clash, OpCall, Operand
 from tfgauge.lite.walk import Known, Walk
-from tfgauge.readers.protos.nodes import UniqueNames, tensor_name
+from tfgauge.readers.protos.nodes import UniqueNames, node_of, tensor_name
 from tfgauge.readers.tflite import schema, values, weights
 from tfgauge.readers.tflite.schema import (
     LiteFile,
@@ -186,6 +187,7 @@ def with_old_sizes(job: LiteJob, walk: Walk) -> list[Operator]:
 
 
 _MOST_SETTINGS_BYTES = 1024  # a custom op that has more may hold weights
+_ONLY_RENAMES = {"Output", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "SHAPE"}
 _OLD_SIZE = "it is made for the size that the file fixes, not the one given"
 
 
@@ -437,3 +439,24 @@ def count(job: LiteJob, static: bool, sparsity: bool = False) -> Table:
     if sparsity:
         _add_nonzeros(built)
     return built.table
+
+
+def traffic(table: Table) -> Traffic:
+    def size_of(tensor: str) -> int:
+        source = table.records[node_of(tensor)]
+        outputs = (source.runs or 1) * max(1, len(source.output_shapes))
+        return source.param_bytes or source.output_bytes // outputs
+
+    op_bytes = {}
+    for op in table.needed:
+        read = (op.runs or 0) * sum(map(size_of, op.inputs))
+        if op.picks_rows:
+            read = op.output_bytes
+        is_free = not op.inputs or op.type in _ONLY_RENAMES
+        op_bytes[op.name] = 0 if is_free else read + op.output_bytes
+    outputs = [op for op in table.needed if op.type == "Output"]
+    return Traffic(
+        op_bytes,
+        {op.name: op.dtype.split(" x ") for op in table.needed if op.macs},
+        sum(size_of(op.inputs[0]) for op in outputs),
+    )

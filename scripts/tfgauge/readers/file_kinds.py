@@ -17,6 +17,8 @@ DEEPEST_JSON = 200
 _LFS_START = b"version https://git-lfs"
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\]{]|"[\[{])')
 _YAML_START = re.compile(r"(backend: \w+\n)?class_name: \w+\n")
+# The length of its JSON header, and then that.
+_SAFETENSORS_START = re.compile(rb'.{4}\0{4}\{\s*["}]', re.DOTALL)
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n")
 _UNPACK = "Unpack it first."
 # Formats that are not read: how each starts, what it is, and what to do.
@@ -27,11 +29,6 @@ _OTHER_FORMATS = [
         rb"BZh\d1AY|\xfd7zXZ\0|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
         "a compressed archive",
         _UNPACK,
-    ),
-    (
-        rb'.{4}\0{4}\{\s*"',
-        "a safetensors file, which is not read",
-        "It holds weights but no model.",
     ),
     (
         # Its version, and then a field of a ModelProto. A SavedModel starts
@@ -77,6 +74,8 @@ class FileKind(enum.Enum):
     KERAS_JSON = enum.auto()  # an architecture, or a TF.js layers model
     KERAS_SHARDS = enum.auto()  # .weights.json, which names its shards
     NPZ = enum.auto()
+    SAFETENSORS = enum.auto()
+    SAFETENSORS_SHARDS = enum.auto()  # the .index.json that names them
     TFLITE = enum.auto()
     TABLE = enum.auto()  # a V1 checkpoint, or a V2 checkpoint's .index
     STATE = enum.auto()  # the file `checkpoint`, which names the newest
@@ -159,7 +158,9 @@ def _kind_of_json(path: str) -> FileKind:
         )
     if isinstance(topology, dict) or _is_keras_config(content):
         return FileKind.KERAS_JSON
-    if isinstance(keys.get("weight_map"), dict):
+    if isinstance(shards := keys.get("weight_map"), dict):
+        if any(str(name).endswith(".safetensors") for name in shards.values()):
+            return FileKind.SAFETENSORS_SHARDS
         return FileKind.KERAS_SHARDS
     raise NotRead(f"{path} is JSON, but not a Keras or TF.js model.")
 
@@ -194,6 +195,8 @@ def _kind_of(path: str) -> FileKind:
         )
     if start[4:8] == TFLITE_IDENTIFIER:
         return FileKind.TFLITE
+    if _SAFETENSORS_START.match(start):
+        return FileKind.SAFETENSORS
     if start.startswith(b"PK"):
         return _kind_of_zip(path)
     if start.startswith(b"\x89HDF"):

@@ -15,7 +15,11 @@ SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 MODEL_SUFFIXES = (".meta", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5")
 BACKUP_SUFFIX = ".bkp"  # of the last state but one, from BackupAndRestore
 
-_WEIGHT_SUFFIXES = (".keras", ".h5", ".hdf5", ".npz", ".weights.json")
+_WEIGHT_SUFFIXES = (
+    *(".keras", ".h5", ".hdf5", ".npz", ".weights.json"),
+    *(".safetensors", ".safetensors.index.json"),
+)
+_SAFETENSORS_SHARD_SUFFIX = re.compile(r"-\d{5}-of-\d{5}\.safetensors$")
 _KERAS_SHARD_SUFFIX = re.compile(r"_\d{5}\.weights\.h5$")
 _SHARD_SUFFIX = r"-\d{5}-of-\d{5}$"
 _CHECKPOINT_SUFFIX = re.compile(
@@ -77,8 +81,8 @@ def shard_path(index_path: str, written: str) -> str:
     return os.path.join(os.path.dirname(index_path), *parts)
 
 
-def keras_shards(index_path: str) -> list[str]:
-    """The files that a .weights.json names."""
+def shards_in_index(index_path: str) -> list[str]:
+    """The files that a .weights.json or a .safetensors.index.json names."""
     names: set[str] = set()
     for entry in read_json(index_path)["weight_map"].values():
         if isinstance(entry, str):
@@ -89,12 +93,13 @@ def keras_shards(index_path: str) -> list[str]:
 
 
 def whole_of(path: str) -> str:
-    """The index of a shard of Keras weights. Any other path is unchanged."""
+    """The index of a shard of weights. Any other path is unchanged."""
     index = _KERAS_SHARD_SUFFIX.sub(".weights.json", path)
+    index = _SAFETENSORS_SHARD_SUFFIX.sub(".safetensors.index.json", index)
     if index == path or not files.is_file(index):
         return path
     try:
-        return index if path in keras_shards(index) else path
+        return index if path in shards_in_index(index) else path
     except (UserError, LookupError, TypeError, AttributeError):
         return index  # whose damage is then reported
 
@@ -102,6 +107,9 @@ def whole_of(path: str) -> str:
 def missing_index_of(path: str) -> str | None:
     """Keras writes the index of sharded weights last. Whole files may be named
     like shards too, so this takes a folder whose other saves have an index."""
+    index = _SAFETENSORS_SHARD_SUFFIX.sub(".safetensors.index.json", path)
+    if index != path and not path.endswith("-of-00001.safetensors"):
+        return None if files.is_file(index) else index
     index = _KERAS_SHARD_SUFFIX.sub(".weights.json", path)
     if index == path or files.is_file(index):
         return None
@@ -169,7 +177,7 @@ def model_folder(weights: str, given: str) -> str | None:
     folder, name = os.path.split(weights)
     if name in SAVED_MODEL_NAMES:
         return folder
-    if name == "model.weights.h5" and is_folder(given):
+    if name in ("model.weights.h5", "model.weights.json") and is_folder(given):
         has_config = files.is_file(os.path.join(folder, "config.json"))
         return folder if has_config else None
     if name != "variables":
@@ -184,7 +192,9 @@ def model_folder(weights: str, given: str) -> str | None:
 
 # The step or the epoch that a checkpoint's name gives.
 
-_SUFFIX = re.compile(r"(\.weights)?\.(keras|h5|hdf5|npz|json|tflite)$", re.I)
+_SUFFIX = re.compile(
+    r"(\.weights)?\.(keras|h5|hdf5|npz|json|tflite|safetensors)$", re.I
+)
 _DATE = re.compile(
     r"(?<!\d)20\d\d[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01])"
     r"([-_T ]?\d\d([-_:]?\d\d){1,2})?(?!\d)"

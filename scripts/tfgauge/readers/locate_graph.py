@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError, name_a_few, worded
-from tfgauge.readers import locate, run_folders
+from tfgauge.readers import locate, presets, run_folders
 from tfgauge.readers.file_kinds import FileKind, kind_of
 from tfgauge.readers.locate import MODEL_SUFFIXES
 
@@ -91,6 +91,8 @@ def find_graph(path: str, notes: list[str]) -> Location:
     if locate.is_folder(path):
         if saved_model := locate.saved_model_in(path):
             return Location(saved_model)
+        if preset := presets.in_folder(path):
+            return Location(preset.config)
         latest = run_folders.latest_checkpoint(path, notes)
         return _graph_of_checkpoint(path, path, latest)
 

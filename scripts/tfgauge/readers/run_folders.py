@@ -15,7 +15,7 @@ from collections.abc import Container
 from tfgauge.base import files
 from tfgauge.base.errors import Damaged, UserError
 from tfgauge.base.files import Watch
-from tfgauge.readers import locate
+from tfgauge.readers import locate, presets
 from tfgauge.readers.checkpoints import roles
 from tfgauge.readers.checkpoints.store import Tensor
 from tfgauge.readers.file_kinds import FileKind, kind_of
@@ -80,6 +80,8 @@ def _begun_in(folder: str) -> list[str]:
 def _directly_in(folder: str) -> list[str]:
     names = map(os.path.basename, files.list_dir(folder))
     if not set(locate.SAVED_MODEL_NAMES).isdisjoint(names):
+        return [folder]
+    if (preset := presets.in_folder(folder)) and preset.weights:
         return [folder]
     return _begun_in(folder) + locate.array_files_in(folder)
 
@@ -230,6 +232,13 @@ def newest(folder: str) -> str:
     checkpoints go before other files, and those before its subfolders'."""
     if saved_model := locate.saved_model_in(folder):
         return saved_model
+    if preset := presets.in_folder(folder):
+        if not preset.weights:
+            raise UserError(
+                f"{folder} is a KerasHub preset without its weights. "
+                "model_prof counts it as it is."
+            )
+        return preset.weights
     named = _named_by_state(folder)
     begun = _begun_in(folder)
     if named and (begun or locate.is_checkpoint(named)):
@@ -318,7 +327,8 @@ def _pick_from_folder(folder: str, notes: list[str]) -> str:
         return _pick_from_folder(path, notes)
     if files.is_file(path):
         siblings = locate.array_files_in(os.path.dirname(path))
-        if path in siblings and len(siblings) > 1:
+        is_one_model = presets.in_folder(folder) is not None
+        if path in siblings and len(siblings) > 1 and not is_one_model:
             notes.append(f"{folder} holds several files; using {path}.")
     elif not locate.is_checkpoint(path):
         whole = latest_checkpoint(os.path.dirname(path), [])

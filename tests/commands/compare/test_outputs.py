@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 from support import lite_models
+from support.builders import export
 from support.tools import error, result, run
 from tfgauge.commands.compare import two_models
 
@@ -93,6 +94,16 @@ def test_a_keras_model_agrees_with_its_conversion_but_not_on_made_up_weights():
     assert status == 1 and "made up" in text
 
 
+def test_a_list_of_outputs_is_paired_with_its_export():
+    x = keras.Input((2,))
+    model = keras.Model(x, [keras.layers.Dense(3, name=n)(x) for n in "ba"])
+    model.save("m.keras")
+    if keras.__version__ >= "3":  # Keras 2 keeps the names
+        found = result("compare_runs", export(model, "m"), "m.keras")
+        assert [row["new_name"] for row in found["outputs"]] == ["b", "a"]
+    assert outcome("m.keras", export(model, "n"), "--max_error", 1e-5)[0] == 0
+
+
 def test_forms_of_samples():
     old = saved("old", lambda x: x)
     new = saved("new", lambda x: x + 1)
@@ -100,7 +111,14 @@ def test_forms_of_samples():
     np.save("batches.npy", X[:, None])
     np.savez("unnamed.npz", X)
     np.savez_compressed("labelled.npz", x=X, y=[0, 1, 0])
-    for path in "doubles.npy", "batches.npy", "unnamed.npz", "labelled.npz":
+    np.savez("test.npz", y_test=[0, 1, 0], x_test=X)
+    for path in (
+        "test.npz",
+        "doubles.npy",
+        "batches.npy",
+        "unnamed.npz",
+        "labelled.npz",
+    ):
         found = result("compare_runs", old, new, "--samples", path)
         assert (found["output_error"], found["judged_samples"]) == (1 / 4, 3)
 
@@ -125,7 +143,7 @@ def test_bad_samples():
         "objects.npz": "pickles are never opened",
         "pickled.npy": "pickles are never opened",
         "cut.npy": "not a whole",
-        "absent.npy": "absent.npy",
+        "absent.npy": "absent.npy: no such file",
     }.items():
         assert words in error("compare_runs", path, path, "--samples", samples)
     flags = "--static", "--max_error", 1

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.builders import checkpoint, dense, variable
+from support.builders import checkpoint, dense, export, variable
 from support.networks import stack
 from support.tools import error, result, run
 from tfgauge.commands.threads import worker_tasks, workers
@@ -136,6 +136,37 @@ def test_the_graph_is_saved_as_a_saved_model():
     )
     expected = model([np.array([[1.0, 2]]), np.array([[3.0, 4, 5]])])
     np.testing.assert_allclose(pasted(done.out, more), expected, atol=1e-5)
+
+
+def test_a_saved_model_is_converted_and_alike_samples_prove_nothing():
+    model, _ = classifier()
+    np.save("x.npy", np.zeros((4, 64)))
+    flags = "--variants", "tflite_dynamic", "--samples", "x.npy", *ONCE
+    row = by_variant(result("thread_bench", export(model, "m"), *flags))
+    assert row["tflite_dynamic"]["output_error"] == 0
+    assert row["tflite_dynamic"]["excluded"] == "unproven"
+
+
+@pytest.mark.slow
+def test_a_loop_of_tensorflow_1_is_saved():
+    def build():
+        v1 = tf.compat.v1
+        x = v1.placeholder(tf.float32, [4, 3], "x")
+        v1.disable_control_flow_v2()
+        try:
+            return tf.scan(
+                lambda total, row: total + row, x * variable("w", [3])
+            )
+        finally:
+            v1.enable_control_flow_v2()
+
+    result(
+        "thread_bench", checkpoint(build), "-o", "y", "--save_best", "m", *ONCE
+    )
+    y = tf.saved_model.load("m").signatures["serving_default"](
+        x=tf.ones([4, 3])
+    )
+    assert y["y"].numpy()[:, 0].tolist() == [0.5, 1, 1.5, 2]
 
 
 def test_a_loop_is_converted_for_its_batch():

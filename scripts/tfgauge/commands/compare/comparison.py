@@ -183,6 +183,8 @@ def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
     if not result["passed"]:
         return "Failed: --strict asks that every budget is shown to hold."
     if all(row["verdict"] == verdicts.OK for row in budgeted):
+        if result.get("max_error") is not None and not result["samples"]:
+            return "Within budget, as far as made-up inputs show."
         return "Within budget."
     line = "No budget is shown to be broken."
     if any("probe_ms" in row for row in budgeted):

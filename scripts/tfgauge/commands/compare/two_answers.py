@@ -1,6 +1,6 @@
 """Run two models on the same inputs, and compare their outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tfgauge.base.errors import UserError, name_a_few
 from tfgauge.base.tensor_types import Shape, show_shape
@@ -17,13 +17,18 @@ def _plain(name: str) -> str:
 
 
 def _pair(
-    what: str, old: Mapping[str, Shape], new: Mapping[str, Shape]
+    what: str,
+    old: Mapping[str, Shape],
+    new: Mapping[str, Shape],
+    synonyms: Iterable[tuple[str, str]] = (),
 ) -> dict[str, str]:
     """The new name for each old one: the same name, or else that of the only
     one with its shape. Their order is no evidence, since converters change it.
     """
     by_name = {_plain(name): name for name in new}
     pairs = {n: by_name[_plain(n)] for n in old if _plain(n) in by_name}
+    if not pairs:
+        pairs = {a: b for a, b in synonyms if a in old and b in new}
     old_left = {n: shape for n, shape in old.items() if n not in pairs}
     new_left = {n: shape for n, shape in new.items() if n not in pairs.values()}
     for name, shape in old_left.items():
@@ -41,6 +46,21 @@ def _pair(
     raise UserError(
         f"their {what} cannot be paired: {listed(old)} against {listed(new)}"
     )
+
+
+def _exported_names(old: Job, new: Job) -> list[tuple[str, str]]:
+    """Keras exports a list's outputs as output_0, output_1 and so on."""
+
+    def of_job(job: Job) -> list[tuple[str, str]]:
+        return [
+            (name, alias)
+            for signature in job.backend.signatures.values()
+            for name, tensor in signature.outputs.items()
+            for alias, same in signature.aliases.items()
+            if same == tensor
+        ]
+
+    return of_job(old) + [(alias, name) for name, alias in of_job(new)]
 
 
 def _shapes(arrays: Arrays) -> dict[str, Shape]:
@@ -72,6 +92,9 @@ def _compare(samples: Samples, new: Job) -> Answers:
     for side, job in ("old", old), ("new", new):
         if job.why_not_real:
             raise UserError(f"in the {side} model, {job.why_not_real}")
+    if old.batch_size != new.batch_size:
+        size = max(old.batch_size, new.batch_size)
+        raise UserError(f"their batch sizes differ. Try --batch_size {size}")
     old_feeds, new_feeds = (
         _open_feeds(old, samples.arrays),
         _open_feeds(new, {}),
@@ -96,7 +119,8 @@ def _compare(samples: Samples, new: Job) -> Answers:
             old_inputs, new_inputs = inputs[::-1] if new_leads else inputs
             expected = old_runner.answer(old_inputs)
             given = new_runner.answer(new_inputs)
-            keys = keys or _pair("outputs", _shapes(expected), _shapes(given))
+            shapes = _shapes(expected), _shapes(given)
+            keys = keys or _pair("outputs", *shapes, _exported_names(old, new))
             comparer.add(batch, expected, {n: given[keys[n]] for n in keys})
     worst = comparer.worst()
     found: Answers = {

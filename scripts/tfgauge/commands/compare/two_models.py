@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tfgauge import common
 from tfgauge.base.errors import UserError
 from tfgauge.base.statistics import Ratio, mean_ratio
+from tfgauge.base.tensor_types import FREE
 from tfgauge.commands.compare import verdicts
 from tfgauge.commands.compare.figures import Figures, figures_of
 from tfgauge.commands.compare.verdicts import Budget, MetricRow
@@ -122,9 +123,9 @@ def count(
         asked = _with_shapes_of(like, model, asked)
     try:
         samples = Samples.plan(model, asked, samples_path)
+        counted = profiling.count(samples.job, settings)
     except UserError as error:
         raise UserError(f"{path}: {error.cause}", error.advice) from None
-    counted = profiling.count(samples.job, settings)
     figures = figures_of(profiling.result_of(counted, settings))
     return Side(samples, figures, counted.table.warnings())
 
@@ -133,7 +134,9 @@ def _with_shapes_of(
     job: Job, model: Backend, asked: ParsedRequest
 ) -> ParsedRequest:
     shapes = {
-        feed.name: ",".join(map(str, feed.shape))
+        feed.name: str(
+            [FREE if feed.batched else feed.shape[0], *feed.shape[1:]]
+        )
         for feed in job.feeds
         if feed.shape
     }

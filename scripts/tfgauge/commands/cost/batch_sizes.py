@@ -30,6 +30,26 @@ def is_upper_bound(job: Job, fit: Fit) -> bool:
     return bool(fit.batch_size and (not fit.allocated or job.stand_ins))
 
 
+def described(
+    job: Job, fit: Fit, limit: int, not_confirmed: str
+) -> BatchSearch:
+    """How a batch was found, before any run has confirmed it."""
+    updates = isinstance(job, SessionJob) and phases.weight_updates(job)
+    search: BatchSearch = {
+        "limit_bytes": limit,
+        "purpose": "training" if job.training or updates else "inference",
+        "fixed_bytes": fit.fixed_bytes,
+        "bytes_per_sample": fit.bytes_per_sample,
+        "measured_batches": sorted(fit.allocated),
+        "confirmation": None,
+        "is_upper_bound": is_upper_bound(job, fit),
+        "not_confirmed": not_confirmed,
+    }
+    if job.cache_feeds:
+        search["most_in_place"] = max(0, int(fit.held.batch_within(limit)))
+    return search
+
+
 @dataclasses.dataclass
 class BatchQuestion:
     """What batch of this job fits in so many bytes?"""
@@ -55,17 +75,7 @@ class BatchQuestion:
         return batch_search.why_no_room(self.limit)
 
     def unconfirmed(self, fit: Fit) -> BatchSearch:
-        trains = self.job.step or phases.weight_updates(self.job)
-        return {
-            "limit_bytes": self.limit,
-            "purpose": "training" if trains else "inference",
-            "fixed_bytes": fit.fixed_bytes,
-            "bytes_per_sample": fit.bytes_per_sample,
-            "measured_batches": sorted(fit.allocated),
-            "confirmation": None,
-            "is_upper_bound": is_upper_bound(self.job, fit),
-            "not_confirmed": self._why_not_confirm(fit),
-        }
+        return described(self.job, fit, self.limit, self._why_not_confirm(fit))
 
 
 # Confirm a batch by a run in a fresh process, whose RSS is only that run's.

@@ -209,9 +209,16 @@ def peak(result: CostResult, top: int | None) -> str:
 def batch_answer(batch_size: int, search: BatchSearch) -> str:
     at_most = "at most " if search["is_upper_bound"] else ""
     limit = show_size(search["limit_bytes"])
-    return (
+    line = (
         f"Largest batch whose tensors fit in {limit}: "
         f"{at_most}{batch_size}, for {search['purpose']}"
+    )
+    if "most_in_place" not in search:
+        return line
+    return (
+        f"Sequences that fit in {limit}: {at_most}{batch_size} as this graph "
+        f"copies its cache; at most {search['most_in_place']} if a server "
+        "updates it in place"
     )
 
 
@@ -238,7 +245,7 @@ def batch_details(search: BatchSearch) -> str:
     elif search["not_confirmed"]:
         lines.append(f"  Not confirmed by a run: {search['not_confirmed']}.")
     lines.append("  The limit bounds tensors, not the process.")
-    if search["purpose"] == "inference":
+    if search["purpose"] == "inference" and "most_in_place" not in search:
         lines.append("  Training needs much more; --train finds its batch.")
     return "\n".join(lines)
 

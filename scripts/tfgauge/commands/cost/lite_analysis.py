@@ -3,7 +3,7 @@
 from tfgauge.base.console import printable
 from tfgauge.base.errors import CannotRunError, name_a_few
 from tfgauge.base.tables import show_size
-from tfgauge.commands.cost import cost_findings
+from tfgauge.commands.cost import batch_sizes, cost_findings
 from tfgauge.commands.cost.graph_analysis import CostSettings
 from tfgauge.core import batch_search, description, timing
 from tfgauge.core.backend import Job
@@ -34,15 +34,8 @@ def _add_batch(
 ) -> None:
     fit = batch_search.largest_batch(job, limit, static)
     result["max_batch_size"] = fit.batch_size
-    result["batch_search"] = {
-        "limit_bytes": limit,
-        "purpose": "inference",
-        "fixed_bytes": fit.fixed_bytes,
-        "bytes_per_sample": fit.bytes_per_sample,
-        "confirmation": None,
-        "not_confirmed": "an interpreter does not tell what it holds",
-        "is_upper_bound": fit.batch_size > 0,
-    }
+    why = "an interpreter does not tell what it holds"
+    result["batch_search"] = batch_sizes.described(job, fit, limit, why)
 
 
 def analyse(

@@ -19,7 +19,7 @@ from tfgauge.core.result_keys import (
 )
 from tfgauge.core.table import Record, Table
 from tfgauge.graph.job import GraphJob
-from tfgauge.graph.running import buffer_rules
+from tfgauge.graph.running import buffer_rules, traffic
 from tfgauge.readers.protos.nodes import Nodes
 
 # What bounds a model, and where the most time can be won.
@@ -119,7 +119,7 @@ def _op_cost(record: Record, nodes: Nodes, estimate: Estimate) -> OpCost:
         "type": record.type,
         "runs": record.runs,
         "flops": record.flops,
-        "bytes": prediction.moved_bytes(record, nodes),
+        "bytes": traffic.moved_bytes(record, nodes),
         "input_shapes": record.input_shapes,
         "time_us": record.usage.time_us if record.usage else None,
         "compute_us": estimate.compute,

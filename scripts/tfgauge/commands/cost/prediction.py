@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from tfgauge.base import machine
-from tfgauge.base.tensor_types import byte_size, dtype_name
+from tfgauge.base.tensor_types import dtype_name
 from tfgauge.commands.cost import kernel_families
 from tfgauge.commands.cost.device_files import Device, Rates
 from tfgauge.commands.cost.kernel_families import (
@@ -16,7 +16,7 @@ from tfgauge.commands.cost.kernel_families import (
 from tfgauge.core.result_keys import Roofline
 from tfgauge.core.table import Record, Table
 from tfgauge.graph.job import GraphJob
-from tfgauge.graph.running import buffer_rules, grappler
+from tfgauge.graph.running import buffer_rules, grappler, traffic
 from tfgauge.readers.protos import op_types
 from tfgauge.readers.protos.nodes import (
     Nodes,
@@ -59,21 +59,6 @@ class Estimate(NamedTuple):
 class Prediction(NamedTuple):
     estimates: dict[str, Estimate]  # by op
     latency_ms: float
-
-
-def moved_bytes(record: Record, nodes: Nodes) -> int:
-    """The bytes that an op reads and writes over all its runs."""
-    if buffer_rules.is_view(record, nodes):
-        return 0
-    return _bytes_of(record, input_dtypes(nodes, nodes[record.name]))
-
-
-def _bytes_of(record: Record, dtypes: list[int]) -> int:
-    """Of an op that is no view, and takes inputs of these dtypes."""
-    read = (record.runs or 0) * sum(map(byte_size, dtypes, record.input_shapes))
-    if "Gather" in record.type or "Slice" in record.type:  # only what it picks
-        read = min(read, record.output_bytes)
-    return read + record.output_bytes
 
 
 def _weights_read(kernel: Kernel) -> int:
@@ -127,7 +112,7 @@ def _estimate(
         # Unlike in its benchmark, its data is in another core's cache.
         kernel_us += min(kernel_us, device.get("handoff_us", 0))
 
-    moved = _bytes_of(record, taken)
+    moved = traffic.moved_bytes(record, nodes)
     is_light = kernel.family in NO_ARITHMETIC | LITTLE_ARITHMETIC
     waits_for_bytes = rates.streaming_us(moved / runs) > kernel_us / 2
     by_memory = is_light or waits_for_bytes or not record.flops

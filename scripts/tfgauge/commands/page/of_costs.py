@@ -3,7 +3,7 @@
 from typing import cast
 
 from tfgauge.base.tables import show_ms, show_size
-from tfgauge.commands.cost import cost_findings
+from tfgauge.commands.cost import bounds_report, cost_findings
 from tfgauge.commands.page.section import (
     Section,
     add_latency,
@@ -15,6 +15,7 @@ from tfgauge.commands.page.section import (
     pick,
 )
 from tfgauge.core.result_keys import (
+    BoundsResult,
     CostResult,
     LiteCostResult,
     OpCost,
@@ -72,7 +73,24 @@ def _add_batch(section: Section, result: CostResult) -> None:
     section["figures"].append(figure("Largest batch", size, f"{meaning}."))
 
 
+def _add_bounds(section: Section, result: BoundsResult) -> None:
+    name = result["device"]["name"]
+    meaning = (
+        f"A bound from the data sheet of {name}, set by {result['bound']}."
+    )
+    least = f"at least {show_ms(result['least_ms'])}"
+    section["figures"].append(figure("Time on the device", least, meaning))
+    if result["mfu"] is not None:
+        meaning = "The share of its peak rate that the measured step reaches."
+        section["figures"].append(
+            figure("MFU", f"{result['mfu']:.1%}", meaning)
+        )
+
+
 def _findings(result: CostResult) -> list[str]:
+    if "least_ms" in result:
+        bounds = cast(BoundsResult, result)
+        return bounds_report.findings(bounds) + bounds_report.basis(bounds)
     if "arena_bytes" in result:
         return cost_findings.of_arena(cast(LiteCostResult, result))
     memory = cast(PeakMemory, result) if "peak_bytes" in result else None
@@ -94,6 +112,8 @@ def of_cost(result: CostResult) -> Section:
             f"Not measured, but estimated by {result['estimator']}, at batch "
             f"{result.get('batch_size', 1)}.",
         )
+    if "least_ms" in result:
+        _add_bounds(section, cast(BoundsResult, result))
     if "peak_bytes" in result:
         _add_memory(section, result)
     if "max_batch_size" in result:

@@ -84,8 +84,7 @@ def apply_op_log(table: Table, op_log: OpLogProto) -> list[str]:
         record.more_types = list(entry.types)
         if "_trainable_variables" in entry.types:
             record.trainable = True
-        if not record.stack:
-            record.stack = _logged_stack(entry, op_log.id_to_string)
+        record.logged_stack = _logged_stack(entry, op_log.id_to_string)
         if entry.float_ops and record.needed:
             flops = entry.float_ops
             if record.runs is not None:

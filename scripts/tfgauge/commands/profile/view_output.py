@@ -137,8 +137,7 @@ def _columns(kind: str, options: Options) -> list[str]:
 
 def _notes(table: Table, kind: str) -> list[str]:
     notes = []
-    has_stacks = any(record.stack for record in table.records.values())
-    if kind == "code" and not has_stacks:
+    if kind == "code" and not any(map(table.stack, table.records.values())):
         notes.append(
             "This graph has no Python stacks. The code view takes them from "
             "a live graph or an op log (--op_log)."

@@ -12,6 +12,7 @@ from dataclasses import field
 from typing import NamedTuple
 
 from tfgauge.commands.profile.view_options import ONE_OP_A_ROW, Options
+from tfgauge.core import table
 from tfgauge.core.table import Frame, Record, Table
 from tfgauge.graph.running import traces
 from tfgauge.readers.protos.nodes import node_of
@@ -169,7 +170,7 @@ def by_stack(records: list[Record]) -> ViewRow:
     children: dict[tuple[ViewRow, str], ViewRow] = {}  # by parent and name
     for record in records:
         row = root
-        for frame in record.stack or [Frame("", 0, "")]:
+        for frame in table.stack(record) or [Frame("", 0, "")]:
             name = _frame_name(frame)
             if (row, name) not in children:
                 children[row, name] = ViewRow(name)

@@ -11,12 +11,13 @@ from tfgauge.base import files, tensor_types
 from tfgauge.base.errors import NotRead, UserError, name_a_few
 from tfgauge.commands.sizes import saved_graph, unfinished
 from tfgauge.core.result_keys import CheckedFile, ScopeRow, TensorRow, title_of
-from tfgauge.readers import locate, run_folders
+from tfgauge.readers import locate, presets, run_folders
 from tfgauge.readers.checkpoints import roles
 from tfgauge.readers.checkpoints.opening import open_store
 from tfgauge.readers.checkpoints.store import (
     LARGE_BYTES,
     Attachment,
+    JoinedStore,
     Store,
     Tensor,
 )
@@ -85,6 +86,11 @@ def open_whole(source: str, given: str) -> Store:
     `source` is what find_weights made of the path that was `given`.
     """
     store = open_store(source)
+    preset = presets.in_folder(given) if locate.is_folder(given) else None
+    if preset and preset.task_weights:
+        parts = {"": source, "task/": preset.task_weights}
+        opened = {key: open_whole(path, path) for key, path in parts.items()}
+        store = JoinedStore("KerasHub preset", opened)
     with store.watch:
         _add_surroundings(store, source, given)
     store.watch.check(seems_damaged=bool(store.damage or store.cut_off))

@@ -12,6 +12,7 @@ from tfgauge.commands.threads.worker_tasks import Facts
 from tfgauge.commands.threads.workers import Failed, Setting, Variant
 from tfgauge.core.agreement import show_error
 from tfgauge.core.result_keys import SavedModel, SettingRow, ThreadsResult
+from tfgauge.readers import locate_graph
 
 
 def _wants_tflite(path: str) -> bool:
@@ -87,6 +88,12 @@ def save(
                 or f"its error is {show_error(found.output_error)}"
             )
             raise Failed(f"when it was read back, {why}")
+    asked = variants.plan.asked
+    if locate_graph.names_an_object(asked.path) and not asked.weights:
+        result["warnings"].append(
+            f"{path} has the weights that {asked.path} gives the model. "
+            "--model loads trained ones."
+        )
     return {
         "path": path,
         "row": [each is row for each in result["results"]].index(True),

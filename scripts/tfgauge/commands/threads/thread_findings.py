@@ -193,7 +193,9 @@ def _about_a_faster_one(
     error = row["output_error"]
     if error is None:
         return f"{start}, but {row['output_problem']}."
-    advice = "It is lossy, so only --samples on real weights can admit it."
+    advice = (
+        "It is lossy, so only varied --samples, on real weights, can admit it."
+    )
     if error >= _WRONG:
         advice = "Those are other answers."
     elif row["excluded"] == "differs":

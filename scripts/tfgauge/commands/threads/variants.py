@@ -192,6 +192,8 @@ class Variants:
             signature=None,
             tags=None,
             layer_outputs={},
+            dtype_policy=None,
+            decode=None,
         )
         if not setting.variant.is_of_keras:
             asked = dataclasses.replace(asked, imports=(), allow_code=False)
@@ -235,7 +237,7 @@ class Variants:
         self, setting: Setting, found: Agreement, count: int
     ) -> Exclusion | None:
         facts = self.original(setting.batch_size).facts
-        is_proof = count and facts.sample_names and not facts.why_not_real
+        is_proof = count and facts.are_varied and not facts.why_not_real
         if setting.variant.is_lossy and not is_proof:
             return "unproven"
         return None if found.is_within(self.max_error) else "differs"

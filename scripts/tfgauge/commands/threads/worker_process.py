@@ -202,6 +202,8 @@ def _workload(job: Job) -> Workload:
 
 def _serve(parent: Connection, plan: Plan, setting: Setting) -> None:
     pools = _start_pools(setting) if plan.has_two_pools else None
+    if plan.backend.needs_tensorflow():  # which is no part of loading a model
+        tf_logs.import_tensorflow()
     start = time.perf_counter()
     try:
         served = _load(plan, setting)

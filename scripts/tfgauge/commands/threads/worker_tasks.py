@@ -42,6 +42,7 @@ class Facts(NamedTuple):
     timed_inputs: Arrays
     sample_names: list[str]  # of the inputs that --samples gives
     sample_count: int
+    are_varied: bool
     is_keras: bool
     why_not_real: str  # its answers are not those of the user's model
     why_not_written: str
@@ -56,6 +57,7 @@ def facts(served: Served) -> Facts:
         timed_inputs=inputs,
         sample_names=list(samples.arrays),
         sample_count=len(samples),
+        are_varied=samples.are_varied,
         is_keras=bool(
             graph_job and graph_job.model.why_not_for_keras is not None
         ),

@@ -168,6 +168,7 @@ class Block:
         self.left_out = ""  # why some or all of its work is not counted
         self.call_number = 0  # of the call under way, in its own network
         self.is_called = False
+        self.declared_inputs: Any = None  # specs, if not those of its layer
         self.call_count = 1  # of the layers in it, in one call of its own
 
     def call(self, call: Call, context: Context) -> Any:

@@ -44,7 +44,7 @@ def keys_of(job: GraphJob) -> Keys:
 
 
 def why_not_written(job: GraphJob) -> str:
-    if job.setup_ops:
+    if job.setup_ops and any("Table" in node.op for node in job.nodes.values()):
         return "tfgauge cannot write a model that fills lookup tables"
     return "" if job.output_places else "no output has a value"
 
@@ -65,7 +65,8 @@ def write_saved_model(
         if name in job.nodes
     }
 
-    def compute(inputs: dict[str, Any]) -> dict[str, Any]:
+    def compute(*tensors: Any) -> dict[str, Any]:
+        inputs = dict(zip(specs, tensors, strict=True))
         graph = tf.compat.v1.get_default_graph()
         # A scope of its own keeps these clear of the imported names.
         with tf.name_scope("given"):
@@ -92,16 +93,23 @@ def write_saved_model(
         dtype = tf.as_dtype(feed.dtype)
         return tf.TensorSpec(sizes, dtype, keys.inputs[feed.name])
 
-    module = tf.Module()
-    module.weights = list(variables.values())
-    module.serve = tf.function(compute, autograph=False, jit_compile=compiled)
     specs = {
         keys.inputs[feed.name]: spec(feed)
         for feed in job.feeds
         if feed.name in keys.inputs
     }
+    # A tf.function would order the ops by their side effects, and so tie those
+    # in a TensorFlow 1 loop to those outside it.
+    as_it_is = tf.compat.v1.wrap_function(compute, list(specs.values()))
+    module = tf.Module()
+    module.weights = list(variables.values())
+    module.serve = tf.function(
+        lambda *tensors: as_it_is(*tensors),
+        autograph=False,
+        jit_compile=compiled,
+    )
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    signature = module.serve.get_concrete_function(specs)
+    signature = module.serve.get_concrete_function(*specs.values())
     tf.saved_model.save(module, folder, signature, options)
 
 
@@ -109,7 +117,11 @@ def _converters_reason(error: Exception) -> str:
     """Its message is a long log, with the graph's code in it."""
     text = str(error)
     if lacking := re.search(r"(?:TF Select|Custom) ops: (.*)", text):
-        return f"TFLite has no op for {name_a_few(lacking[1].split(', '))}"
+        dtype = re.search(r"Details:\n.*x(b?f16|f64)>", text)
+        where = f" in {dtype[1].replace('f', 'float')}" if dtype else ""
+        return (
+            f"TFLite has no op for {name_a_few(lacking[1].split(', '))}{where}"
+        )
     if found := re.search(r"error: (?:loc\(.*\): )?(.+)", text):
         return first_line(ValueError(found[1]))
     return first_line(error)

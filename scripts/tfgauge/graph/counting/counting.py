@@ -362,8 +362,8 @@ def _add_what_views_show(table: Table, model: GraphModel) -> None:
             table.records[node.name] = Record(
                 node.name, node.op, list(node.input), needed=False
             )
+    table.stack_of = model.stack_of
     for name, record in table.records.items():
-        record.stack = model.stacks.get(name, ())
         record.device = model.devices.get(name, "")
 
 

@@ -142,10 +142,10 @@ def _foldable_macs(table: Table, names: dict[str, str]) -> list[str]:
     """Of MACs that no input takes part in, as with LoRA before it is merged."""
     on_data = layers.fed_records(table.needed)
     foldable = [op for op in table.needed if op.macs and op.name not in on_data]
-    if not foldable:
+    macs = sum(op.macs for op in foldable)
+    if 1000 * macs <= sum(op.macs for op in table.needed):  # as for positions
         return []
     where = name_a_few(dict.fromkeys(names[op.name] for op in foldable), 3)
-    macs = sum(op.macs for op in foldable)
     return [
         f"{macs:,} of the MACs are arithmetic on weights alone, which an "
         f"export would fold away, in {where}."

@@ -10,6 +10,11 @@ from tfgauge.readers.protos import walk
 from tfgauge.readers.protos.nodes import Node, Nodes
 
 _WAITING_OP = re.compile("Dequeue|Enqueue|GetNext|Barrier")
+_MEANING_TO_XLA = {
+    "_Arg": "the dtype of an input",
+    "Enter": "a loop of TensorFlow 1",
+    "Switch": "a branch of TensorFlow 1",
+}
 
 
 def _built_in_batch_size(nodes: Nodes, node: Node | None) -> int | None:
@@ -73,6 +78,9 @@ def failed(
         return UserError(
             f"The run failed: {first_line(error)}.", init_failures[0]
         )
+    if lacking := re.search(r"on XLA_\w+: (\w+) \(No registered", str(error)):
+        what = _MEANING_TO_XLA.get(lacking[1], lacking[1])
+        return UserError(f"XLA cannot compile {what}.")
     node = getattr(error, "node_def", None)
     where = f" at {node.name}" if node else ""
     advice = input_advice(job, node)

@@ -391,6 +391,10 @@ def buffers(job: GraphJob, table: Table, at_worst: bool = False) -> Buffers:
     found = Buffers(
         simulation.order, simulation.buffers, lifetimes.KINDS, unsized
     )
+    caches = {feed.node for feed in job.cache_feeds}
+    for buffer in simulation.buffers:
+        if buffer.op in caches:
+            buffer.kind = lifetimes.KV_CACHE
     if job.step:
         found.kinds = buffer_rules.KINDS
         kinds = buffer_rules.kinds_by_op(job.step, job.nodes, found.order)

@@ -361,7 +361,7 @@ class H5Store(Store):
 
 
 def open_shards(index_path: str) -> Iterator[H5Store]:
-    for path in locate.keras_shards(index_path):
+    for path in locate.shards_in_index(index_path):
         if not files.is_file(path):
             raise UserError(f"{path}, a shard of {index_path}, is missing.")
         if kind_of(path) is not FileKind.HDF5:
@@ -372,7 +372,7 @@ def open_shards(index_path: str) -> Iterator[H5Store]:
 class ShardedStore(Store):
     def __init__(self, index_path: str) -> None:
         super().__init__(index_path, "sharded HDF5", [index_path])
-        self.add_shards(locate.keras_shards(index_path))
+        self.add_shards(locate.shards_in_index(index_path))
         with self.watch:
             self.shards = list(open_shards(index_path))
         self._shard_of: dict[str, H5Store] = {}

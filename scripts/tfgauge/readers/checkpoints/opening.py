@@ -26,6 +26,10 @@ def _read_array_file(path: str, kind: FileKind) -> Store:
         from tfgauge.readers.checkpoints.array_stores import NpzStore
 
         return NpzStore(path)
+    if kind in (FileKind.SAFETENSORS, FileKind.SAFETENSORS_SHARDS):
+        from tfgauge.readers.checkpoints.safetensors import SafetensorsStore
+
+        return SafetensorsStore(path, kind is FileKind.SAFETENSORS_SHARDS)
     if kind is FileKind.KERAS_JSON:
         from tfgauge.readers.checkpoints import array_stores
 

@@ -145,3 +145,39 @@ class Store:
     def text(self, name: str) -> bytes:
         """The value of a scalar string."""
         return bytes(self.array(name).item())
+
+
+class JoinedStore(Store):
+    """Several files as one. Each one's keys get its prefix."""
+
+    def __init__(self, form: str, parts: dict[str, Store]) -> None:
+        stores = list(parts.values())
+        own_files = [path for part in stores for path in part.own_files]
+        super().__init__(stores[0].path, form, own_files)
+        self._parts = stores
+        self._sources: dict[str, tuple[Store, str]] = {}
+        for prefix, part in parts.items():
+            for key, tensor in part.tensors.items():
+                name = prefix + key
+                self.tensors[name] = dataclasses.replace(tensor, name=name)
+                self._sources[name] = part, key
+            self.cut_off |= {prefix + key for key in part.cut_off}
+            self.not_decoded |= {prefix + key for key in part.not_decoded}
+            self.damage += part.damage
+            self.warnings += part.warnings
+            self.why_absent = self.why_absent or part.why_absent
+
+    def find_damage(self) -> list[str]:
+        return [each for part in self._parts for each in part.find_damage()]
+
+    def array(self, name: str) -> Array:
+        part, key = self._sources[name]
+        return part.array(key)
+
+    def pieces(self, name: str) -> Iterator[Array]:
+        part, key = self._sources[name]
+        return part.pieces(key)
+
+    def runs(self, name: str) -> Iterator[Run]:
+        part, key = self._sources[name]
+        return part.runs(key)

@@ -33,9 +33,14 @@ _BAD_CONFIG = (ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 @dataclasses.dataclass
 class KerasFile:
     path: str
+    entry: Settings  # the model's, as it is stored
     model: LayerSpec
     reader: ConfigReader  # for the layers inside a layer's settings
     compiled_with: Settings  # empty if it was not
+    version: str  # of the Keras that wrote it, if it says
+
+    def with_entry(self, entry: Settings) -> "KerasFile":
+        return of_config(self.path, entry, self.version, self.compiled_with)
 
 
 @contextlib.contextmanager
@@ -147,9 +152,19 @@ def open_model(path: str, kind: FileKind) -> KerasFile:
             stored = _config_of_json(path)
     _check_depth(path, stored.config)
     with _reading(path, "has a config that makes no model"):
-        reader = ConfigReader(stored.config, stored.version)
-        model = reader.layer(configs.model_entry(stored.config))
-    return KerasFile(path, model, reader, _compiled_with(stored))
+        return of_config(
+            path, stored.config, stored.version, _compiled_with(stored)
+        )
+
+
+def of_config(
+    path: str, config: Any, version: str, compiled_with: Settings
+) -> KerasFile:
+    reader = ConfigReader(config, version)
+    entry = configs.model_entry(config)
+    return KerasFile(
+        path, entry, reader.layer(entry), reader, compiled_with, version
+    )
 
 
 # Weights.

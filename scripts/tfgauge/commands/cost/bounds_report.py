@@ -1,0 +1,110 @@
+"""The bounds that a data sheet gives, in words. None is a prediction."""
+
+from tfgauge.base.console import printable
+from tfgauge.base.tables import show_count, show_ms, show_size
+from tfgauge.commands.cost import cost_report
+from tfgauge.core.result_keys import BoundsResult
+from tfgauge.core.results import Completeness
+
+
+def _rates(result: BoundsResult) -> str:
+    sheet = result["device"]
+    rates = []
+    for dtype in result["flops_by_rate"] or ["float32"]:
+        rate = f"{sheet['tflops'][dtype]:g} TFLOPS in {dtype}"
+        if dtype == "float32" and sheet["float32_as"]:
+            rate += f" ({sheet['float32_as']})"
+        rates.append(rate)
+    return " and ".join(rates)
+
+
+def _about_mfu(result: BoundsResult) -> list[str]:
+    step_ms, mfu = result["step_ms"], result["mfu"]
+    if step_ms is None or mfu is None:
+        return []
+    at_least = "at least " if result["partial"] else ""
+    lines = [
+        f"MFU: {at_least}{mfu:.1%}. That is what a step of {show_ms(step_ms)} "
+        f"reaches of {_rates(result)}."
+    ]
+    if step_ms < result["least_ms"]:
+        lines.append(
+            "No such step is possible on this device. If it ran in mixed "
+            "precision, pass --dtype_policy; and check the batch size."
+        )
+    elif "training" not in result and "kv_cache_bytes" not in result:
+        lines.append("That is for inference; --train counts a training step.")
+    return lines
+
+
+def _about_memory(result: BoundsResult) -> list[str]:
+    sheet = result["device"]
+    is_whole = Completeness.of(result).memory
+    verdict = "It fits" if is_whole else "It may fit"
+    if not result["fits"]:
+        verdict = "It does not fit"
+    kinds = [
+        f"{kind.replace('_', ' ')} {show_size(size)}"
+        for kind, size in result["peak_by_kind"].items()
+        if size
+    ]
+    lines = [
+        f"{verdict}: its tensors take {'' if is_whole else 'at least '}"
+        f"{show_size(result['peak_bytes'])} of the "
+        f"{show_size(sheet['memory_bytes'])} of {sheet['name']} "
+        f"({', '.join(kinds)})."
+    ]
+    if search := result.get("batch_search"):
+        batch = cost_report.batch_answer(result["max_batch_size"], search)
+        lines.insert(0, f"{batch}.")
+    return lines
+
+
+def _about_time(result: BoundsResult) -> list[str]:
+    line = (
+        f"At batch {result['batch_size']:,} it takes at least "
+        f"{show_ms(result['least_ms'])}, which {result['bound']} sets"
+    )
+    if tokens := result["tokens_per_second"]:
+        line += f": at most {tokens:,.1f} tokens a second"
+    elif samples := result["samples_per_second"]:
+        line += f": at most {samples:,.1f} samples a second"
+    lines = [
+        f"{line}.",
+        f"With no ops fused, at least {show_ms(result['op_by_op_ms'])}.",
+    ]
+    if result["partial"]:
+        lines.append("The counts are partial, so the true bounds are higher.")
+    return lines
+
+
+def findings(result: BoundsResult) -> list[str]:
+    return [*_about_mfu(result), *_about_memory(result), *_about_time(result)]
+
+
+def basis(result: BoundsResult) -> list[str]:
+    sheet = result["device"]
+    flops = show_count(sum(result["flops_by_rate"].values()))
+    return [
+        f"Compute:  {flops}FLOPs at {_rates(result)}: "
+        f"{show_ms(result['compute_ms'])}",
+        f"Memory:   {show_size(result['least_bytes'])} of weights, inputs and "
+        f"outputs at {sheet['gbps']:g} GB/s: {show_ms(result['memory_ms'])}",
+        f"These are bounds from dense peak rates (source: {sheet['source']}). "
+        "Nothing was run. A real run is slower, and needs more memory for its "
+        "runtime and scratch space.",
+    ]
+
+
+def report(
+    heading: str, result: BoundsResult, lists_tensors: bool, top: int | None
+) -> str:
+    blocks = ["\n".join(findings(result)), heading, "\n".join(basis(result))]
+    if lists_tensors:
+        lines = [f"Live at the peak, in {result['peak_op']}:"]
+        lines += [
+            f"  {tensor['name']} uses {tensor['bytes']} bytes"
+            for tensor in result["live_at_peak"][:top]
+        ]
+        blocks.append("\n".join(map(printable, lines)))
+    return "\n\n".join(blocks)
