@@ -5,12 +5,13 @@ VENV ?= .venv
 RUN = $(VENV)/bin/python
 # One process for each core. ARGS='-n 0' runs the tests in a single one.
 PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist loadfile
-# For test-versions: each version of Keras, and the TensorFlow that it gets.
+# For test-versions: each version of Keras, and what is installed with it.
 KERAS_VERSIONS ?= 3.10 3.15
-TENSORFLOW_FOR_3.10 = tensorflow==2.19.*
+PACKAGES_FOR_3.10 = 'tensorflow==2.19.*'
+PACKAGES_FOR_3.15 = tensorflow keras-hub safetensors
 TEST_PACKAGES = google-crc32c pytest pytest-xdist selenium
 CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
-BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training batches epochs threads variants gate
+BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training batches epochs threads variants gate language_model
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
 	lint test test-all test-oldest test-versions bench corpus
@@ -84,7 +85,7 @@ test-oldest: .venv-oldest/ready $(VENV)/ready ## The quick tests on Python 3.10 
 .venv-keras%/ready: setup.cfg
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'keras==$*.*' \
-		'$(or $(TENSORFLOW_FOR_$*),tensorflow)' $(TEST_PACKAGES)
+		$(or $(PACKAGES_FOR_$*),tensorflow) $(TEST_PACKAGES)
 	touch $@
 
 test-versions: $(KERAS_VERSIONS:%=.venv-keras%/ready) ## The quick tests on Keras 3.10 and 3.15: KERAS_VERSIONS='...'
@@ -92,7 +93,7 @@ test-versions: $(KERAS_VERSIONS:%=.venv-keras%/ready) ## The quick tests on Kera
 		.venv-keras$$version/bin/python $(PYTEST) $(ARGS) || exit; \
 	done
 
-bench: $(VENV)/ready ## Speed, memory and accuracy targets: BENCHES='...'
+bench: $(VENV)/ready .venv-keras3.15/ready ## Speed, memory and accuracy targets: BENCHES='...'
 	@for name in $(BENCHES); do echo "== $$name"; $(RUN) tests/bench/$$name.py || exit; done
 
 corpus: $(VENV)/ready ## Every tool on a folder of real models: MODELS=dir

@@ -74,7 +74,7 @@ def test_keras_lookup_table_and_named_inputs():
         (b"PK\x03\x04", "cut-off"),
         (b"\x89HDF\r\n\x1a\n", "cut off or damaged"),
         (b"\x08\x07\x12\x07pytorch\x1a\x031.9", "an ONNX model"),
-        (b'\x40\0\0\0\0\0\0\0{"a": {"dtype": "F32"}}', "safetensors"),
+        (b'\x40\0\0\0\0\0\0\0{"a": {"dtype": "F32"}}', "weights but no graph"),
         (b'{"modelTopology": {"node": []}}', "TF.js graph model"),
         (b"backend: tensorflow\nclass_name: Sequential\n", "YAML"),
         (b'{"accuracy": 0.9}', "not a Keras or TF.js model"),

@@ -6,11 +6,24 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from support.builders import flat_device, graph_file, placeholder, variable
-from support.tools import cost_result, error, result, run
+from support.builders import (
+    checkpoint,
+    flat_device,
+    graph_file,
+    placeholder,
+    variable,
+)
+from support.tools import cost_result, error, job_of, result, run
 from tfgauge import common
 from tfgauge.base.machine import Patience, Window
-from tfgauge.commands.cost import calibration, device_files, op_costs
+from tfgauge.commands.cost import (
+    calibration,
+    device_files,
+    network_benchmarks,
+    network_factors,
+    op_costs,
+)
+from tfgauge.commands.cost.prediction import KernelsAlone
 from tfgauge.core.request import Request
 
 PRODUCT_US = 128 * 256 * 256 / 1000  # on a flat device
@@ -104,6 +117,7 @@ def machine(monkeypatch):
         timer.was_busy = Machine.is_busy
         Machine.calibrations += 1
         changes = {"probe_us": Machine.probe_us, "run_us": Machine.run_us}
+        changes["in_networks"] = {}
         return device_files.load(device("measured.json", **changes))
 
     monkeypatch.setenv("XDG_CACHE_HOME", "cache")
@@ -199,3 +213,43 @@ def test_the_answer_comes_before_the_tables():
         bound == "Bound by compute for 100% of the time, most of all in MatMul."
     )
     assert peak == "Peak memory: 512.00 KiB, of which weights are 256.00 KiB."
+
+
+def test_what_whole_networks_show_scales_each_kind_of_op():
+    def build(kernel):
+        x = tf.compat.v1.placeholder(tf.float32, [1, 64, 64, 32], "x")
+        return tf.nn.conv2d(x, kernel(), 1, "SAME")
+
+    def convolution_us(path, **factors):
+        flags = "--static", "--device", device("d.json", in_networks=factors)
+        ops = result("cost_analysis", path, *flags)["ops"]
+        return next(op["predicted_us"] for op in ops if op["flops"])
+
+    shape = 3, 3, 32, 32
+    frozen = graph_file(lambda: build(lambda: tf.ones(shape)))
+    trained = checkpoint(lambda: build(lambda: variable("w", shape)), "b")
+    alone = convolution_us(trained)
+    factors = {"convolutions": 3, "frozen_convolutions": 2, "products": 9}
+    assert convolution_us(trained, **factors) == pytest.approx(
+        3 * alone, rel=0.01
+    )
+    assert convolution_us(frozen, **factors) == pytest.approx(
+        2 * alone, rel=0.01
+    )
+
+
+@pytest.mark.parametrize("slower", [0.8, 400])
+def test_the_fit_finds_the_factors_that_made_the_times(slower):
+    flat = device_files.load(flat_device())
+    truth = {"convolutions": slower, "products": 1.5, "beside": 1.5}
+    timed = []
+    for network in network_benchmarks.NETWORKS[2:9]:
+        job = job_of(network.function(), Request())
+        alone = KernelsAlone(job.count_as_it_runs(True), job.nodes, flat)
+        timed.append(
+            network_factors.Timed(alone, alone.in_a_network(truth).latency_ms)
+        )
+    found = network_factors.fit(timed)
+    assert {name: found[name] for name in truth} == pytest.approx(
+        truth, rel=0.06
+    )

@@ -15,15 +15,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import field
 from typing import Any, TypeVar
 
+from tfgauge import common
 from tfgauge.base import console, machine
 from tfgauge.base.errors import UserError
 from tfgauge.base.machine import Machine
-from tfgauge.commands.cost import device_files, kernel_families
-from tfgauge.commands.cost.device_files import Device, KernelTime
+from tfgauge.commands.cost import device_files, kernel_families, network_factors
+from tfgauge.commands.cost.device_files import Device, InNetworks, KernelTime
 from tfgauge.commands.cost.kernel_families import Kernel, Sizes
+from tfgauge.commands.cost.network_factors import Timed
+from tfgauge.commands.cost.prediction import KernelsAlone
 from tfgauge.core import timing
+from tfgauge.core.request import Purpose, Request
 from tfgauge.core.results import FORMAT_VERSION
 from tfgauge.core.timing import ConfigProto
+from tfgauge.graph.backend import SessionJob
+from tfgauge.graph.running.session import Runner
 
 # Time many small graphs on a machine whose speed drifts meanwhile, and which
 # may have other work.
@@ -184,6 +190,8 @@ class KernelTimer:
 
 MOST_DRIFT = 2  # a greater change in speed makes a calibration unreliable
 _ATTEMPTS = 2
+_SECONDS_A_NETWORK = 0.6
+_SLOWEST_NETWORK_MS = 1500  # of which one run must do
 # The variables that change how fast kernels are.
 _ENVIRONMENT = (
     "TF_ENABLE_ONEDNN_OPTS",
@@ -274,7 +282,57 @@ def _narrow_waste(narrow_us: float, wide_us: float) -> float:
     return round(min(1, max(0, 1 - exponent)), 3)
 
 
+def _network_ms(timer: KernelTimer, runner: Runner, probe_us: float) -> float:
+    """As it would be at the speed at which the probe takes `probe_us`."""
+    first_ms = timing.milliseconds(runner.run)
+    if first_ms > _SLOWEST_NETWORK_MS:
+        return first_ms
+
+    def time_runs() -> float:
+        probe = DriftProbe(timer.config)
+
+        def some_runs() -> list[float]:
+            between = probe.sample_now_and_then
+            return timing.latencies([runner], 1, 5, between)[0]["samples_ms"]
+
+        runs = timing.repeat(some_runs, None, 1000, _SECONDS_A_NETWORK)
+        probe.sample()
+        median_ms = statistics.median(itertools.chain(*runs))
+        return median_ms * probe_us / probe.median_us
+
+    return timer.when_quiet(time_runs)
+
+
+def _in_networks(timer: KernelTimer, device: Device) -> InNetworks:
+    """Each network is rewritten, counted and timed as a user's model is. Where
+    a build has only reference kernels for one, its larger form is left out."""
+    from tfgauge.commands.cost import network_benchmarks
+
+    cpu_only = not machine.is_gpu(device["machine"]["device"])
+    asked = common.parse(Request(cpu_only=cpu_only), Purpose.COST_ANALYSIS)
+    timed = []
+    too_slow = set()
+    for network in network_benchmarks.NETWORKS:
+        if network.compute in too_slow:
+            continue
+        job = common.load(asked, network.function()).plan(asked).as_it_runs()
+        assert isinstance(job, SessionJob)
+        table = job.count_as_it_runs(static=True)
+        with Runner(job, timer.config) as runner:
+            latency_ms = _network_ms(timer, runner, device["probe_us"])
+        timed.append(Timed(KernelsAlone(table, job.nodes, device), latency_ms))
+        if latency_ms > _SLOWEST_NETWORK_MS:
+            too_slow.add(network.compute)
+    return network_factors.fit(timed)
+
+
 def measure(timer: KernelTimer) -> Device:
+    device = _measure_kernels(timer)
+    device["in_networks"] = _in_networks(timer, device)
+    return device
+
+
+def _measure_kernels(timer: KernelTimer) -> Device:
     """Time every family at each of its sizes, under the timer's config."""
     from tfgauge.commands.cost import kernel_benchmarks
 
@@ -346,7 +404,7 @@ def cache_path(config: ConfigProto) -> str:
 
 
 def _why_stale(device: Device, config: ConfigProto) -> str:
-    if "probe_us" not in device:
+    if "probe_us" not in device or "in_networks" not in device:
         return "it is of an earlier release"
     if sign := device_files.sign_of_load(device):
         return f"it was made under load: {sign}"

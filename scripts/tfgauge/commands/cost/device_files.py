@@ -38,6 +38,15 @@ class KernelTime(TypedDict):
     us: float
 
 
+# How many times as long things take inside a network as they do alone:
+#   convolutions, products   their kernels
+#   frozen_convolutions      the same, where the filters are constants
+#   others, loops            all else, outside a loop and inside one
+#   waking    the least time of a vector's product in a loop, over handoff_us
+#   beside    the ops off the longest path, against a perfect overlap
+InNetworks = dict[str, float]
+
+
 class Device(TypedDict):
     tool: str  # "device"
     format_version: int
@@ -49,6 +58,7 @@ class Device(TypedDict):
     probe_us: NotRequired[float]  # the machine's speed when it was calibrated
     # From 0 to 1: how little time is saved by having very few channels.
     narrow_waste: NotRequired[float]
+    in_networks: NotRequired[InNetworks]
     # Overheads in microseconds.
     run_us: float  # of a call of session.run
     op_us: float  # of an op
@@ -71,6 +81,7 @@ def _is_sound(device: Device) -> bool:
         device["machine"]["cores"],
         device.get("probe_us", 1),
         device.get("handoff_us", 1),
+        *device.get("in_networks", {}).values(),
     ]
     needed = kernel_families.GRIDS.keys() - kernel_families.FALLBACKS.keys()
     if not needed <= device["families"].keys():

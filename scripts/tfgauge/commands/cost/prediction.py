@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tfgauge.base import machine
 from tfgauge.base.tensor_types import dtype_name
 from tfgauge.commands.cost import kernel_families
-from tfgauge.commands.cost.device_files import Device, Rates
+from tfgauge.commands.cost.device_files import Device, InNetworks, Rates
 from tfgauge.commands.cost.kernel_families import (
     LITTLE_ARITHMETIC,
     NO_ARITHMETIC,
@@ -17,7 +17,7 @@ from tfgauge.core.result_keys import Roofline
 from tfgauge.core.table import Record, Table
 from tfgauge.graph.job import GraphJob
 from tfgauge.graph.running import buffer_rules, grappler, traffic
-from tfgauge.readers.protos import op_types
+from tfgauge.readers.protos import op_types, walk
 from tfgauge.readers.protos.nodes import (
     Nodes,
     input_dtypes,
@@ -41,10 +41,26 @@ class Estimate(NamedTuple):
     limit: str = ""  # compute or memory, if those two do not tell
     dtype: str = "float32"
     slowdown: float | None = 1  # by that dtype; None if it is not calibrated
+    kind: str = "others"  # the factor of InNetworks that its kernel gets
+    in_loop: bool = False
+    waking: float = 0  # of a handoff to another thread in each of its runs
 
     @property
     def time(self) -> float:
         return max(self.compute, self.memory, self.kernel) + self.overhead
+
+    def in_a_network(self, factors: InNetworks) -> "Estimate":
+        factor = factors.get(self.kind, 1)
+        kernel = self.kernel * factor
+        overhead = self.overhead
+        overhead *= factors.get("loops" if self.in_loop else "others", 1)
+        overhead += max(0, self.waking * factors.get("waking", 0) - kernel)
+        return self._replace(
+            compute=self.compute * min(1, factor),
+            memory=self.memory * min(1, factor),
+            kernel=kernel,
+            overhead=overhead,
+        )
 
     @property
     def bound(self) -> str:
@@ -90,6 +106,16 @@ def _dtype_of(record: Record, taken: list[int], made: list[int]) -> str:
     return "float32"
 
 
+def _kind_of(record: Record, nodes: Nodes, in_loop: bool) -> str:
+    if not record.macs:
+        return "loops" if in_loop else "others"
+    if "Conv" not in record.type:
+        return "products"
+    filters = walk.origin_node(nodes, nodes[record.name].input[1])
+    is_frozen = filters is not None and filters.op == "Const"
+    return "frozen_convolutions" if is_frozen else "convolutions"
+
+
 def _estimate(
     record: Record, nodes: Nodes, rates: Rates, model_weights: int
 ) -> Estimate:
@@ -99,7 +125,7 @@ def _estimate(
     if not runs or buffer_rules.is_view(record, nodes):
         is_flow = in_loop or record.type in _CONTROL_FLOW
         each_us = device["flow_us"] if is_flow else device["view_us"]
-        return Estimate(overhead=runs * each_us)
+        return Estimate(overhead=runs * each_us, in_loop=in_loop)
 
     kernel = kernel_families.classify(record)
     node = nodes[record.name]
@@ -116,6 +142,8 @@ def _estimate(
     is_light = kernel.family in NO_ARITHMETIC | LITTLE_ARITHMETIC
     waits_for_bytes = rates.streaming_us(moved / runs) > kernel_us / 2
     by_memory = is_light or waits_for_bytes or not record.flops
+    # Between a loop's small products, the pool's threads fall asleep.
+    wakes_a_thread = in_loop and "matvec" in kernel.family
     return Estimate(
         compute=record.flops / rates.peak_flops_per_us * min(1, slowdown or 1),
         memory=min(moved / rates.peak_bytes_per_us, runs * kernel_us),
@@ -124,6 +152,9 @@ def _estimate(
         limit="memory" if by_memory else "compute",
         dtype=dtype,
         slowdown=slowdown,
+        kind=_kind_of(record, nodes, in_loop),
+        in_loop=in_loop,
+        waking=runs * device.get("handoff_us", 0) if wakes_a_thread else 0,
     )
 
 
@@ -146,32 +177,53 @@ def _ops_at_once(device: Device) -> float:
 
 
 def _busy_us(
-    ops: list[Record], estimates: dict[str, Estimate], rates: Rates
+    ops: list[Record], estimates: dict[str, Estimate], device: Device
 ) -> float:
-    """The longest path, and a share of the ops beside it. Those overlap even
-    where each op has the whole pool, since few kernels keep it busy. But no
-    overlap beats the machine's best rate."""
+    """The longest path, and a share of the ops beside it. But no overlap beats
+    the machine's best rate."""
     serial_us = sum(estimate.time for estimate in estimates.values())
     path_us = _longest_path_us(ops, estimates)
-    overlapped_us = path_us + (serial_us - path_us) / _ops_at_once(rates.device)
-    if rates.device["intra_op_threads"]:  # the best rate is then of a few cores
+    share = device.get("in_networks", {}).get("beside", 1) / _ops_at_once(
+        device
+    )
+    overlapped_us = path_us + (serial_us - path_us) * min(1, share)
+    if device["intra_op_threads"]:  # the best rate is then of a few cores
         return overlapped_us
-    at_best_rate_us = sum(op.flops for op in ops) / rates.peak_flops_per_us
+    at_best_rate_us = sum(estimate.compute for estimate in estimates.values())
     return max(overlapped_us, min(at_best_rate_us, serial_us))
+
+
+class KernelsAlone:
+    """A graph's ops, each priced as the calibration timed its kernel."""
+
+    def __init__(self, table: Table, nodes: Nodes, device: Device) -> None:
+        rates = Rates(device)
+        self._device = device
+        self._ops = [record for record in table.needed if record.name in nodes]
+        model_weights = sum(
+            _weights_read(kernel_families.classify(op))
+            for op in self._ops
+            if op.macs
+        )
+        self._estimates = {
+            op.name: _estimate(op, nodes, rates, model_weights)
+            for op in self._ops
+        }
+
+    def in_a_network(self, factors: InNetworks) -> Prediction:
+        device: Device = {**self._device, "in_networks": factors}
+        estimates = {
+            name: estimate.in_a_network(factors)
+            for name, estimate in self._estimates.items()
+        }
+        busy_us = _busy_us(self._ops, estimates, device)
+        return Prediction(estimates, (device["run_us"] + busy_us) / 1000)
 
 
 def predict(table: Table, nodes: Nodes, device: Device) -> Prediction:
     """No timing of the model itself is used."""
-    rates = Rates(device)
-    ops = [record for record in table.needed if record.name in nodes]
-    model_weights = sum(
-        _weights_read(kernel_families.classify(op)) for op in ops if op.macs
-    )
-    estimates = {
-        op.name: _estimate(op, nodes, rates, model_weights) for op in ops
-    }
-    busy_us = _busy_us(ops, estimates, rates)
-    return Prediction(estimates, (device["run_us"] + busy_us) / 1000)
+    factors = device.get("in_networks", {})
+    return KernelsAlone(table, nodes, device).in_a_network(factors)
 
 
 def roofline(device: Device) -> Roofline:

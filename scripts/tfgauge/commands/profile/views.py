@@ -12,8 +12,7 @@ from dataclasses import field
 from typing import NamedTuple
 
 from tfgauge.commands.profile.view_options import ONE_OP_A_ROW, Options
-from tfgauge.core import table
-from tfgauge.core.table import Frame, Record, Table
+from tfgauge.core.table import Frame, Record, Stack, Table
 from tfgauge.graph.running import traces
 from tfgauge.readers.protos.nodes import node_of
 
@@ -164,13 +163,15 @@ def _frame_name(frame: Frame) -> str:
     return f"{os.path.basename(frame.file)}:{frame.line}:{frame.function}"
 
 
-def by_stack(records: list[Record]) -> ViewRow:
+def by_stack(
+    records: list[Record], stack_of: Callable[[Record], Stack]
+) -> ViewRow:
     """Each op under the Python frames that made it."""
     root = ViewRow(ROOT_NAME)
     children: dict[tuple[ViewRow, str], ViewRow] = {}  # by parent and name
     for record in records:
         row = root
-        for frame in table.stack(record) or [Frame("", 0, "")]:
+        for frame in stack_of(record) or [Frame("", 0, "")]:
             name = _frame_name(frame)
             if (row, name) not in children:
                 children[row, name] = ViewRow(name)
@@ -348,4 +349,4 @@ def build(table: Table, kind: str, options: Options) -> ViewRow:
         return view.filter_tree(by_scope(records))
     if kind == "graph":
         return view.filter_tree(by_data_flow(records))
-    return view.filter_tree(by_stack(records))
+    return view.filter_tree(by_stack(records, table.stack))
