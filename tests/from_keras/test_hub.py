@@ -65,7 +65,7 @@ def test_a_preset_with_or_without_weights_and_a_keras_file(llama):
 def test_a_preset_computes_what_its_model_does_and_lists_its_head(shard_gb):
     import keras_hub
 
-    backbone = keras_hub.models.BertBackbone(100, 1, 2, 32, 64, 16)
+    backbone = keras_hub.models.BertBackbone(100, 1, 2, 32, 64)
     model = keras_hub.models.BertTextClassifier(backbone, num_classes=3)
     model.save_to_preset("bert", max_shard_size=shard_gb)
     names = "token_ids", "segment_ids", "padding_mask"

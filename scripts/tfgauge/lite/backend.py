@@ -180,7 +180,7 @@ class InterpreterJob(LiteJob):
         return arena.buffers(counting.TableBuilder(self, walk))
 
     def traffic(self, table: Table) -> Traffic:
-        return counting.traffic(table)
+        return counting.traffic(self, table)
 
     def at_batch(self, batch_size: int) -> Job:
         asked = dataclasses.replace(self.asked, batch_size=batch_size)

@@ -441,8 +441,12 @@ def count(job: LiteJob, static: bool, sparsity: bool = False) -> Table:
     return built.table
 
 
-def traffic(table: Table) -> Traffic:
+def traffic(job: LiteJob, table: Table) -> Traffic:
+    fed = {feed.name: feed_plans.bytes_of([feed]) for feed in job.feeds}
+
     def size_of(tensor: str) -> int:
+        if tensor in fed:
+            return fed[tensor]
         source = table.records[node_of(tensor)]
         outputs = (source.runs or 1) * max(1, len(source.output_shapes))
         return source.param_bytes or source.output_bytes // outputs

@@ -80,7 +80,8 @@ def test_each_dtype_gets_its_dense_rate(device, policy, tflops):
 
 
 def test_only_the_rows_of_an_embedding_are_read():
-    stack((4,), layers.Embedding(1000, 10), dtype="int32").save("m.keras")
+    ids = keras.Input((4,), dtype="int32")
+    keras.Model(ids, layers.Embedding(1000, 10)(ids)).save("m.keras")
     found = result("cost_analysis", "m.keras", *BY_HAND)
     assert found["least_bytes"] == 4 * (4 + 40 + 40)
 
