@@ -59,6 +59,12 @@ def parse(request: Request, purpose: Purpose) -> ParsedRequest:
         raise UserError(worded("{--optimizer} is only for {--train}."))
     if request.lora and not request.train:
         raise UserError(worded("{--lora} is only for {--train}."))
+    if request.decode and request.feeds:
+        raise UserError(
+            worded(
+                "{--decode} and {--batch_size} give the shapes, and not {-i}."
+            )
+        )
     if request.decode and request.train:
         raise UserError(worded("Pass {--decode} or {--train}, not both."))
     return ParsedRequest(

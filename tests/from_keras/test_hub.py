@@ -61,7 +61,7 @@ def test_a_preset_with_or_without_weights_and_a_keras_file(llama):
 
 
 @needs_hub
-@pytest.mark.parametrize("shard_gb", [10, 2e-5])
+@pytest.mark.parametrize("shard_gb", [10, 7e-5])
 def test_a_preset_computes_what_its_model_does_and_lists_its_head(shard_gb):
     import keras_hub
 
@@ -116,6 +116,21 @@ def test_lora_goes_where_keras_hub_puts_it(llama):
     assert tried.trainable_params == adapters < PARAMS / 10
     assert tried.macs == profile_model(copy, shapes, train=True).macs
     assert len(llama.trainable_weights) == len(llama.weights)
+
+
+@needs_hub
+def test_a_quantized_model_is_counted_as_it_is_in_memory(llama):
+    backbone = type(llama.backbone).from_config(llama.backbone.get_config())
+    backbone.quantize("int8")
+    backbone.save("m.keras")
+    backbone.save_to_preset("preset")
+    shutil.copytree("preset", "bare", ignore=shutil.ignore_patterns("*.h5"))
+    shapes = dict.fromkeys(["token_ids", "padding_mask"], (1, 8))
+    live = profile_model(backbone, shapes).to_dict()
+    for path in "m.keras", "preset", "bare":
+        found = result("model_prof", path, *PROMPT)
+        assert found["totals"] == live["totals"]
+        assert found["weight_bytes"] == live["weight_bytes"] < 1.1 * PARAMS
 
 
 def write_config(**settings):

@@ -59,11 +59,14 @@ def test_a_layer_that_was_kept_in_float32_stays_so():
 
 
 @keras_3
-def test_int8_is_what_quantize_makes():
+@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+def test_a_quantizing_policy_is_what_quantize_makes(mode):
+    if mode == "int4" and keras.__version__.startswith("3.10"):
+        pytest.skip("this Keras has no int4")
     model = network()
-    tried = figures(model, dtype_policy="int8")
-    assert all(weight.dtype != "int8" for weight in model.weights)
-    model.quantize("int8")
+    tried = figures(model, dtype_policy=mode)
+    assert all(weight.dtype == "float32" for weight in model.weights)
+    model.quantize(mode)
     assert tried == figures(model)
 
 

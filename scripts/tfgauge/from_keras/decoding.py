@@ -108,4 +108,8 @@ def decoder_of(root: Block, context: int) -> DecodeBlock:
                 why=why,
             )
         )
+    backbone = getattr(model, "backbone", None)
+    longest = getattr(backbone, "max_sequence_length", None)
+    if longest and context > longest:
+        raise UserError(f"This model takes at most {longest:,} tokens.")
     return DecodeBlock(root, model, context)

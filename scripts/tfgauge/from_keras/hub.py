@@ -63,5 +63,5 @@ def with_language_head(backbone: Any) -> Any:
             task, models["CausalLM"]
         )
         if is_causal and task.backbone_cls is type(backbone):
-            return task(backbone, compile=False)
+            return task(backbone=backbone, preprocessor=None, compile=False)
     return backbone

@@ -55,15 +55,6 @@ def own_variables(layer: Any) -> list[Any]:
     ]
 
 
-def can_be_quantized(layer: Any, mode: str) -> bool:
-    """Keras passes over a subclass that has no quantize() of its own."""
-    calls = [
-        each for each in type(layer).__mro__ if f"_{mode}_call" in vars(each)
-    ]
-    is_of_its_own = len(calls) > 1  # Layer has one too, which refuses
-    return is_of_its_own and "quantize" in vars(type(layer))
-
-
 def inner_variable(variable: Any) -> Any:
     """Keras wraps TensorFlow's variable, and may cast it when it is read."""
     plain = getattr(variable, "_value", variable)

@@ -3,13 +3,12 @@
 import dataclasses
 import os
 from dataclasses import field
-from typing import cast
 
 from tfgauge.base import files
 from tfgauge.base.errors import UserError, name_a_few, worded
 from tfgauge.from_keras import assembly, binding, stand_in_shapes, tracing
 from tfgauge.from_keras.binding import Binding
-from tfgauge.from_keras.layers.blocks import Block, StandIn
+from tfgauge.from_keras.layers.blocks import StandIn
 from tfgauge.from_keras.layers.keras_blocks import KerasBlock, of_layer
 from tfgauge.from_keras.tracing import Trace
 from tfgauge.from_keras.user_code import is_keras_module
@@ -78,8 +77,10 @@ def of_preset(preset: Preset) -> Source:
     return weights
 
 
-def _bind_preset(root: Block, weights: Source, reader: ConfigReader) -> Binding:
-    model = cast(KerasBlock, root).layer
+def _bind_preset(
+    root: KerasBlock, weights: Source, reader: ConfigReader
+) -> Binding:
+    model = root.layer
     backbone = getattr(model, "backbone", model)
     parts = [(backbone, weights.stored)]
     if backbone is not model:
@@ -162,7 +163,7 @@ def bind(trace: Trace, weights: Source, reader: ConfigReader) -> Binding:
     stored = weights.stored
     if stored is None:
         return Binding()
-    if weights.is_of_backbone:
+    if weights.is_of_backbone and isinstance(trace.root, KerasBlock):
         bound = _bind_preset(trace.root, weights, reader)
     else:
         bound = binding.bind(trace.root, stored, reader)

@@ -85,18 +85,36 @@ def under_policy(file: KerasFile, policy: Policy) -> tuple[KerasFile, str]:
     return file.with_entry(entry), floats
 
 
+def _as_keras_quantizes(mode: str) -> str:
+    import keras
+
+    layer = keras.layers.Dense(2, name="probe", dtype="float32")
+    layer.build((1, 2))
+    try:
+        layer.quantize(mode)
+    except (ValueError, NotImplementedError):
+        raise UserError(f"This Keras has no {mode}.") from None
+    return str(layer.dtype_policy.name.partition("_from_")[0])
+
+
 @contextlib.contextmanager
 def _quantizing(mode: str) -> Iterator[None]:
     """Each layer that model.quantize() would convert is made so from the start,
     since converting needs its values."""
     import keras
 
+    names = ["Dense", "EinsumDense"]
+    if mode != "float8":
+        names += ["Embedding", "ReversibleEmbedding"]
+    classes = {getattr(keras.layers, name, None) for name in names}
+    if mode == "int4":  # whose default size of a block depends on the version
+        mode = _as_keras_quantizes(mode)
     original = keras.Layer.__init__
 
     @functools.wraps(original)
     def quantized(layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
-        if keras_private.can_be_quantized(layer, mode.partition("/")[0]):
+        if type(layer) in classes:  # Keras passes over subclasses too
             layer.dtype_policy = f"{mode}_from_{layer.dtype_policy.name}"
 
     keras.Layer.__init__ = quantized

@@ -54,7 +54,7 @@ def test_a_large_batch_is_bound_by_compute_and_does_not_fit():
     assert found["max_batch_size"] == (2**20 - 4 * WEIGHTS) // (4 * 350)
 
     text = run("cost_analysis", *flags, "--json", "r.json").out
-    assert text.startswith("MFU: 25.0%.") and "predict" not in text.lower()
+    assert text.startswith("MFU: 25%.") and "predict" not in text.lower()
     assert "at least 60 ms, which compute sets" in text
     assert run("html_report", "r.json", "-o", "r.html").status == 0
     assert "at least 60 ms" in Path("r.html").read_text()
@@ -84,6 +84,9 @@ def test_only_the_rows_of_an_embedding_are_read():
     keras.Model(ids, layers.Embedding(1000, 10)(ids)).save("m.keras")
     found = result("cost_analysis", "m.keras", *BY_HAND)
     assert found["least_bytes"] == 4 * (4 + 40 + 40)
+    mixed = "--dtype_policy", "mixed_float16"
+    found = result("cost_analysis", "m.keras", *BY_HAND, *mixed)
+    assert found["least_bytes"] == 4 * (4 + 40) + 2 * 40
 
 
 def test_a_step_writes_its_weights_and_their_slots():

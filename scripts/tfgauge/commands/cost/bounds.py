@@ -10,17 +10,16 @@ for each op, with all its operands.
 from collections import Counter, defaultdict
 
 from tfgauge.base.errors import name_a_few
+from tfgauge.base.tensor_types import element_count
 from tfgauge.commands.cost import batch_sizes, data_sheets
-from tfgauge.core import batch_search, description, feed_plans
+from tfgauge.core import batch_search, description, feed_plans, layers
 from tfgauge.core.backend import Job, Traffic
 from tfgauge.core.result_keys import BoundsResult, DataSheet, PeakMemory
 from tfgauge.core.results import new_result
 from tfgauge.core.table import Record, Table
 from tfgauge.readers.protos import op_types
-from tfgauge.readers.protos.nodes import node_of
+from tfgauge.readers.protos.nodes import is_control, node_of
 from tfgauge.readers.protos.walk import reach
-
-_HANDS_ON = {*op_types.ALIASES, "ReadVariableOp", "Cast", "DEQUANTIZE"}
 
 
 def _rates_by_op(
@@ -44,33 +43,39 @@ def _rates_by_op(
     return {op.name: rates.get(op.name, usual) for op in table.needed}
 
 
+def _share_read(reader: Record) -> float:
+    """Of a weight. Of a table of embeddings, the rows that are looked up."""
+    if not reader.picks_rows or not reader.output_shapes:
+        return 1
+    table_shape = reader.input_shapes[1 if "LOOKUP" in reader.type else 0]
+    picked = (reader.runs or 1) * element_count(reader.output_shapes[0])
+    return picked / max(1, element_count(table_shape))
+
+
 def _weight_bytes_read(table: Table) -> int:
-    """Of a table of embeddings, only the rows that are looked up."""
+    """Ops on weights alone, which cast or unpack them, are looked past."""
+    on_data = layers.fed_records(table.needed)
     users: dict[str, list[Record]] = defaultdict(list)
     for op in table.needed:
-        for tensor in op.inputs:
-            if not tensor.startswith("^"):
-                users[node_of(tensor)].append(op)
+        if op.type not in op_types.SHAPE_ONLY:
+            for tensor in op.inputs:
+                if not is_control(tensor):
+                    users[node_of(tensor)].append(op)
 
     def carriers(name: str) -> list[str]:
-        return [op.name for op in users[name] if op.type in _HANDS_ON]
+        return [op.name for op in users[name] if op.name not in on_data]
 
-    total = 0
+    total = 0.0
     for weight in table.needed:
-        if not weight.params:
-            continue
-        readers = [
-            op
-            for name in reach([weight.name], carriers)
-            for op in users[name]
-            if op.type not in _HANDS_ON | op_types.SHAPE_ONLY
-        ]
-        if all(op.picks_rows for op in readers):
-            picked = sum(op.output_bytes for op in readers)
-            total += min(weight.param_bytes, picked)
-        else:
-            total += weight.param_bytes
-    return total
+        if weight.param_bytes:
+            share = sum(
+                _share_read(op)
+                for name in reach([weight.name], carriers)
+                for op in users[name]
+                if op.name in on_data
+            )
+            total += weight.param_bytes * min(1, share)
+    return round(total)
 
 
 def _least_bytes(
@@ -130,6 +135,14 @@ def analyse(
     steps_a_second = 1000 / least_ms if least_ms else None
     tokens = _tokens(job)
     notes = _warnings(job, table, peak)
+    taken = {each for both in traffic.product_dtypes.values() for each in both}
+    for dtype in sorted(
+        taken & {"float16", "bfloat16", "int8"} - {*sheet["tflops"]}
+    ):
+        rate = data_sheets.rate_for(sheet, dtype)
+        notes.append(
+            f"{sheet['name']} has no rate for {dtype}, which gets {rate}'s."
+        )
     result: BoundsResult = {
         **new_result("cost_analysis", job.backend.path, notes),
         **description.computation(job),

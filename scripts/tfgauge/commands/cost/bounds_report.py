@@ -24,8 +24,8 @@ def _about_mfu(result: BoundsResult) -> list[str]:
         return []
     at_least = "at least " if result["partial"] else ""
     lines = [
-        f"MFU: {at_least}{mfu:.1%}. That is what a step of {show_ms(step_ms)} "
-        f"reaches of {_rates(result)}."
+        f"MFU: {at_least}{100 * mfu:.3g}%. That is what a step of "
+        f"{show_ms(step_ms)} reaches of {_rates(result)}."
     ]
     if step_ms < result["least_ms"]:
         lines.append(

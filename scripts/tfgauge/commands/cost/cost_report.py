@@ -216,8 +216,8 @@ def batch_answer(batch_size: int, search: BatchSearch) -> str:
     if "most_in_place" not in search:
         return line
     return (
-        f"Sequences that fit in {limit}: {at_most}{batch_size} as this graph "
-        f"copies its cache; at most {search['most_in_place']} if a server "
+        f"Sequences that fit in {limit}: {at_most}{batch_size:,} as this graph "
+        f"copies its cache; at most {search['most_in_place']:,} if a server "
         "updates it in place"
     )
 

@@ -17,7 +17,7 @@ from tfgauge.base.tables import show_share, show_size
 from tfgauge.base.tensor_types import NUMERIC, Array
 from tfgauge.commands.sizes import writers
 from tfgauge.core.result_keys import SavedCopy
-from tfgauge.readers import locate
+from tfgauge.readers import locate, presets
 from tfgauge.readers.checkpoints import archives, roles
 from tfgauge.readers.checkpoints.archives import Settings
 from tfgauge.readers.checkpoints.bundle import BundleStore
@@ -209,6 +209,8 @@ def check_target(
     source: str, given: str, target: str, json_path: str | None
 ) -> None:
     """Refuse, before any data is read, what cannot or must not be written."""
+    if locate.is_folder(given) and presets.in_folder(given):
+        raise UserError(f"{given} is a KerasHub preset, which is not copied.")
     if locate.model_folder(source, given) is not None:
         raise UserError(
             f"{given} is a model's folder, whose graph needs all its "

@@ -252,7 +252,7 @@ def _where_it_stands(
     newest = run_folders.newest(folder)
     if os.path.basename(newest) in locate.SAVED_MODEL_NAMES:
         newest = os.path.dirname(newest)
-    elif os.path.basename(newest) == "model.weights.h5":
+    elif os.path.basename(newest).startswith("model.weights."):
         newest = folder if locate.model_folder(newest, folder) else newest
     members = run_folders.members(folder)
     if newest not in members:

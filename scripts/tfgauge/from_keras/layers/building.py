@@ -330,7 +330,8 @@ class Builder:
         if holds_code(config) and not self.code.runs_lambdas:
             raise Unreadable(_IS_LAMBDA)
         config.pop("batch_input_shape", None)
-        if "dtype" in config:
+        # A model's map of its layers' policies is left to its from_config().
+        if "dtype" in config and "DTypePolicyMap" not in str(config["dtype"]):
             config["dtype"] = settings.dtype_setting(config["dtype"])
         known = self.code.custom_objects() | self._tie_layers(config)
         known[spec.type] = layer_class

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfgauge.base import files
-from tfgauge.base.errors import Damaged, NotRead
+from tfgauge.base.errors import Damaged, NotRead, UserError
 from tfgauge.base.tensor_types import Array, numpy_dtype
 from tfgauge.readers import locate
 from tfgauge.readers.checkpoints import store
@@ -66,7 +66,7 @@ class SafetensorsStore(Store):
         shards = locate.shards_in_index(path)
         self.add_shards(shards)
         if self.why_absent:  # the index has no shapes
-            raise Damaged(self.why_absent)
+            raise UserError(f"{path} cannot be listed: {self.why_absent}.")
         for shard in shards:
             self._add_file(shard)
         if (
