@@ -6,11 +6,17 @@ from tfgauge.commands.cost import cost_report
 from tfgauge.core.result_keys import BoundsResult
 from tfgauge.core.results import Completeness
 
+_SAFE_SHARE = 0.8  # of the memory; a runtime and scratch space need the rest
+
 
 def _rates(result: BoundsResult) -> str:
     sheet = result["device"]
+    flops = result["flops_by_rate"]
+    notable = [
+        each for each in flops if 100 * flops[each] > sum(flops.values())
+    ]
     rates = []
-    for dtype in result["flops_by_rate"] or ["float32"]:
+    for dtype in notable or ["float32"]:
         rate = f"{sheet['tflops'][dtype]:g} TFLOPS in {dtype}"
         if dtype == "float32" and sheet["float32_as"]:
             rate += f" ({sheet['float32_as']})"
@@ -40,7 +46,8 @@ def _about_mfu(result: BoundsResult) -> list[str]:
 def _about_memory(result: BoundsResult) -> list[str]:
     sheet = result["device"]
     is_whole = Completeness.of(result).memory
-    verdict = "It fits" if is_whole else "It may fit"
+    has_room = result["peak_bytes"] <= _SAFE_SHARE * sheet["memory_bytes"]
+    verdict = "It fits" if is_whole and has_room else "It may fit"
     if not result["fits"]:
         verdict = "It does not fit"
     kinds = [
