@@ -43,13 +43,14 @@ def _rates_by_op(
     return {op.name: rates.get(op.name, usual) for op in table.needed}
 
 
-def _share_read(reader: Record) -> float:
+def _share_read(reader: Record, weight: Record) -> float:
     """Of a weight. Of a table of embeddings, the rows that are looked up."""
     if not reader.picks_rows or not reader.output_shapes:
         return 1
     table_shape = reader.input_shapes[1 if "LOOKUP" in reader.type else 0]
     picked = (reader.runs or 1) * element_count(reader.output_shapes[0])
-    return picked / max(1, element_count(table_shape))
+    # An op that takes a variable's handle is not told its shape.
+    return picked / max(1, element_count(table_shape or weight.shape))
 
 
 def _weight_bytes_read(table: Table) -> int:
@@ -69,7 +70,7 @@ def _weight_bytes_read(table: Table) -> int:
     for weight in table.needed:
         if weight.param_bytes:
             share = sum(
-                _share_read(op)
+                _share_read(op, weight)
                 for name in reach([weight.name], carriers)
                 for op in users[name]
                 if op.name in on_data
