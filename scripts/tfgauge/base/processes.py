@@ -11,9 +11,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 from tfgauge.base.errors import UserError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
 
 _TERMINATED = 128 + signal.SIGTERM
 _SCRATCH_PREFIX = "tfgauge-"
@@ -37,6 +42,25 @@ def _when_done(wait: Callable[[], object], then: Callable[[], object]) -> None:
         os._exit(_TERMINATED)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def in_a_thread(action: Callable[[], T], seconds: float) -> "Future[T]":
+    """Wait so long for an action that cannot be interrupted. If its outcome is
+    not done by then, its thread is left behind."""
+    from concurrent.futures import Future
+
+    outcome: Future[T] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(action())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(min(seconds, threading.TIMEOUT_MAX))
+    return outcome
 
 
 def become_worker() -> None:
@@ -156,7 +180,6 @@ def run_as_main(work: Callable[[], int], guard: bool) -> int:
 # A hang is one call that keeps a core busy for too long. A slow disk is none,
 # and nor is long work that comes back to Python now and then.
 
-T = TypeVar("T")
 
 _HEARTBEAT_SECONDS = 0.2
 

@@ -7,12 +7,12 @@ Only a few batches are ever read, each within a time limit.
 import collections
 import contextlib
 import itertools
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+from tfgauge.base import processes
 from tfgauge.base.errors import UserError, worded
 from tfgauge.from_keras import user_code
 
@@ -66,18 +66,8 @@ def length_of(dataset: Any) -> int | None:
 
 def _within(seconds: float, read: Callable[[], T]) -> T:
     """Nothing can interrupt a pipeline, so one that hangs is left behind."""
-    outcome: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(read())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=work, daemon=True)
     with user_code.running("Reading the dataset"):
-        thread.start()
-        thread.join(seconds)
+        outcome = processes.in_a_thread(read, seconds)
         if outcome.done():
             return outcome.result()
     raise UserError(

@@ -58,7 +58,8 @@ class _Output:
         elif reference.size:
             wide = "complex128" if reference.dtype.kind == "c" else "float64"
             is_whole = reference.dtype.kind in "biu"
-            reference, other = reference.astype(wide), other.astype(wide)
+            reference = reference.astype(wide)
+            other = other.astype(wide)
             self._add_differences(reference, other)
             if wide == "float64" and not is_whole and _are_scores(reference):
                 self._add_choices(reference, other)

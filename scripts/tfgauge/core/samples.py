@@ -138,7 +138,8 @@ class Samples:
         if not path:
             return cls(backend.plan(asked))
         arrays = read(path)
-        fitting, failures = [], []
+        fitting = []
+        failures = []
         for given in _readings(path, arrays, backend, asked):
             try:
                 fitting.append(cls._of(path, given, backend, asked))

@@ -4,10 +4,8 @@ import contextlib
 import functools
 import importlib.util
 import re
-import threading
 import warnings
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -94,17 +92,7 @@ def _check_memory(job: LiteJob) -> None:
 
 def _within(seconds: float, action: Callable[[], list[Any]]) -> list[Any]:
     """An interpreter cannot be stopped, so it gets a thread of its own."""
-    outcome: Future[list[Any]] = Future()
-
-    def attempt() -> None:
-        try:
-            outcome.set_result(action())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(min(seconds, threading.TIMEOUT_MAX))
+    outcome = processes.in_a_thread(action, seconds)
     if not outcome.done():
         raise UserError(
             worded(

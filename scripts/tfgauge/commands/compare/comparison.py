@@ -131,7 +131,8 @@ def _cause_table(every: list[Cause], form: str, top: int) -> str:
 
 def _has_same_answers(result: Answers) -> bool:
     """As far as --max_error asks."""
-    error, most = result.get("output_error"), result.get("max_error")
+    error = result.get("output_error")
+    most = result.get("max_error")
     return most is None or (error is not None and error <= most)
 
 

@@ -95,10 +95,8 @@ def _compare(samples: Samples, new: Job) -> Answers:
     if old.batch_size != new.batch_size:
         size = max(old.batch_size, new.batch_size)
         raise UserError(f"their batch sizes differ. Try --batch_size {size}")
-    old_feeds, new_feeds = (
-        _open_feeds(old, samples.arrays),
-        _open_feeds(new, {}),
-    )
+    old_feeds = _open_feeds(old, samples.arrays)
+    new_feeds = _open_feeds(new, {})
     names = _pair(
         "inputs",
         {name: feed.shape for name, feed in old_feeds.items()},

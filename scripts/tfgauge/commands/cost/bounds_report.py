@@ -25,7 +25,8 @@ def _rates(result: BoundsResult) -> str:
 
 
 def _about_mfu(result: BoundsResult) -> list[str]:
-    step_ms, mfu = result["step_ms"], result["mfu"]
+    step_ms = result["step_ms"]
+    mfu = result["mfu"]
     if step_ms is None or mfu is None:
         return []
     at_least = "at least " if result["partial"] else ""

@@ -77,7 +77,8 @@ def _by_hand(text: str) -> DataSheet:
     try:
         pairs = [part.split("=") for part in text.split(",")]
         given = {key.strip().lower(): value for key, value in pairs}
-        tflops, gbps = float(given.pop("tflops")), float(given.pop("gbps"))
+        tflops = float(given.pop("tflops"))
+        gbps = float(given.pop("gbps"))
         memory = parse_size(given.pop("memory").strip())
         if given or not all(0 < x < math.inf for x in (tflops, gbps, memory)):
             raise ValueError

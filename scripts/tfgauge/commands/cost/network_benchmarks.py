@@ -86,12 +86,14 @@ def _plain(x: TfTensor, w: Weights) -> TfTensor:
 
 def _layer_norm(x: TfTensor, w: Weights) -> TfTensor:
     mean, variance = tf.nn.moments(x, [-1], keepdims=True)
-    offset, scale = w(x.shape[-1]), w(x.shape[-1])
+    offset = w(x.shape[-1])
+    scale = w(x.shape[-1])
     return tf.nn.batch_normalization(x, mean, variance, offset, scale, 1e-3)
 
 
 def _transformer(x: TfTensor, w: Weights) -> TfTensor:
-    width, heads = x.shape[-1], 4
+    width = x.shape[-1]
+    heads = 4
     for _ in range(2):
         query, key, value = (
             tf.einsum("btd,dhk->bthk", x, w(width, heads, width // heads))
@@ -109,7 +111,8 @@ def _transformer(x: TfTensor, w: Weights) -> TfTensor:
 def _recurrent(x: TfTensor, w: Weights) -> TfTensor:
     """An LSTM, as wide as its input."""
     width = x.shape[-1]
-    kernel, recurrent = w(width, 4 * width), w(width, 4 * width)
+    kernel = w(width, 4 * width)
+    recurrent = w(width, 4 * width)
     bias = w(4 * width)
 
     def step(state: TfTensor, row: TfTensor) -> TfTensor:

@@ -153,6 +153,10 @@ class Goal(NamedTuple):
         p99_ms = row["p99_ms"]
         return p99_ms is not None and p99_ms <= (self.max_p99_ms or math.inf)
 
+    def admits(self, row: SettingRow) -> bool:
+        """May it be recommended?"""
+        return self.is_met(row) and "excluded" not in row
+
     def _cost_by_round(self, row: SettingRow) -> list[float]:
         if self.by_throughput:
             return [1 / speed for speed in row["worker_throughput"]]
@@ -186,9 +190,7 @@ class Goal(NamedTuple):
     ) -> SettingRow | None:
         """The row with the fewest threads among the fastest and those that are
         shown to tie with it. Each row is marked with its standing."""
-        candidates = [
-            row for row in rows if self.is_met(row) and "excluded" not in row
-        ]
+        candidates = [row for row in rows if self.admits(row)]
         if not candidates:
             return None
         fastest, *others = sorted(candidates, key=self.cost)

@@ -47,11 +47,7 @@ def _row_to_save(path: str, result: ThreadsResult, goal: Goal) -> SettingRow:
 
     if result["best"] and fits(result["best"]):
         return result["best"]
-    rows = [
-        row
-        for row in result["results"]
-        if fits(row) and goal.is_met(row) and "excluded" not in row
-    ]
+    rows = [row for row in result["results"] if fits(row) and goal.admits(row)]
     if not rows:
         kind = "TFLite variant" if _wants_tflite(path) else "setting"
         raise Failed(f"no {kind} can be recommended")

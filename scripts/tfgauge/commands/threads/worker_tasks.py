@@ -20,6 +20,7 @@ from tfgauge.graph.converting.writing import Keys
 from tfgauge.graph.job import GraphJob
 from tfgauge.graph.running import traces
 from tfgauge.graph.running.session import Runner
+from tfgauge.readers.protos.nodes import node_of
 
 MOST_TO_CALIBRATE_ON = 100  # samples
 
@@ -122,9 +123,7 @@ def _for_keras(job: GraphJob) -> Conversion:
 
     serving.check_may_load(job)
     name_of = {feed.node: feed.name for feed in job.feeds}
-    nodes = [
-        tensor.partition(":")[0] for tensor in job.signature.inputs.values()
-    ]
+    nodes = [node_of(tensor) for tensor in job.signature.inputs.values()]
     if unused := [node for node in nodes if node not in name_of]:
         raise UserError(f"Keras needs {unused[0]}, which the model never uses.")
     keys = Keys(

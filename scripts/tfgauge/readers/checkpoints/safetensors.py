@@ -95,7 +95,8 @@ class SafetensorsStore(Store):
 
     def _add_entry(self, name: str, entry: Any) -> tuple[int, int]:
         entry = entry if isinstance(entry, dict) else {}
-        shape, offsets = entry.get("shape"), entry.get("data_offsets")
+        shape = entry.get("shape")
+        offsets = entry.get("data_offsets")
         if (
             not _are_sizes(shape)
             or not _are_sizes(offsets)
