@@ -11,7 +11,7 @@ PACKAGES_FOR_3.10 = 'tensorflow==2.19.*'
 PACKAGES_FOR_3.15 = tensorflow keras-hub safetensors
 TEST_PACKAGES = google-crc32c pytest pytest-xdist selenium
 CORPUS = $(addprefix ../shared/,models keras_models lite_models jax_export)
-BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction training batches epochs threads variants gate language_model
+BENCHES ?= counting large_graphs lite large_keras views checkpoints prediction advice training batches epochs threads variants gate language_model
 
 .PHONY: help demo sizes prof cost threads compare report vendor single \
 	lint test test-all test-oldest test-versions bench corpus

@@ -221,8 +221,8 @@ def save_inference(path: str) -> int:
         raise UserError(f"{source} was not copied: {damage[0]}.")
     result = make_result(listed, path, notes, problems)
     result["saved"] = copying.save(listed.store, target)
-    lines = sizes_report.source_lines(result)
-    lines += copying.report_lines(listed.store, result["saved"], FLAGS.top)
+    lines = copying.report_lines(listed.store, result["saved"], FLAGS.top)
+    lines += sizes_report.source_lines(result)
     results.emit(result, tables.paragraph(lines, FLAGS.format), FLAGS.json)
     return cli.DONE
 

@@ -47,11 +47,13 @@ try:
         lite_analysis,
     )
     from tfgauge.commands.cost.batch_sizes import largest_batch as largest_batch
+    from tfgauge.commands.cost.graph_analysis import GraphAnalysis
     from tfgauge.core import description, results
     from tfgauge.core.backend import DEVICE_FILE
     from tfgauge.core.request import Purpose, Request
-    from tfgauge.core.result_keys import DataSheet
+    from tfgauge.core.result_keys import BatchSearch, CostResult, DataSheet
     from tfgauge.graph.backend import SessionJob
+    from tfgauge.graph.running import grappler
 except ImportError as missing:
     if __name__ != "__main__":
         raise
@@ -164,29 +166,10 @@ def settings() -> graph_analysis.CostSettings:
     )
 
 
-def report(analysed: graph_analysis.Analysed) -> str:
-    job, _, _, peak, result = analysed
-    blocks = [
-        description.heading(job),
-        "\n".join(cost_findings.of_graph(result, peak)),
-        cost_report.totals(result),
-        cost_report.by_type(result, FLAGS.top),
-    ]
-    if FLAGS.per_node_report and FLAGS.verbose:
-        blocks.append(cost_report.by_node_verbose(result, job.nodes))
-    elif FLAGS.per_node_report:
-        blocks.append(cost_report.by_node(result))
-    if FLAGS.memory_report:
-        blocks.append(cost_report.peak(result, FLAGS.top))
-    blocks.append(cost_report.rewrite(result))
-    blocks.append(cost_report.wins(result))
-    return "\n\n".join(blocks)
-
-
 def tell(text: str) -> None:
     """Print part of the report now. The JSON may have standard output."""
     if FLAGS.json == "-":
-        console.note(text.splitlines()[-1])
+        console.note(text, keep="\n")
     else:
         console.say(text)
 
@@ -198,29 +181,66 @@ def start_worker() -> None:
     tf_logs.silence()
 
 
-def add_batch(analysed: graph_analysis.Analysed, text: str, limit: int) -> str:
-    """Returns the rest of the report. A run that confirms the batch can take
-    minutes, so the answer is printed before it starts."""
-    result = analysed.result
-    question = batch_sizes.BatchQuestion(analysed.job, limit, FLAGS.static)
-    fit = question.fit()
-    search = question.unconfirmed(fit)
-    first_answer = ""
-    if not search["not_confirmed"]:
-        first_answer = cost_report.batch_answer(fit.batch_size, search)
-        tell(f"{text}\n\n{first_answer}")
+def peak_line(analysis: GraphAnalysis) -> str:
+    found = {**description.computation(analysis.job), **analysis.peak}
+    return cost_findings.of_peak(found, was_run=not FLAGS.static)
 
+
+def tell_batch(job: SessionJob, limit: int) -> tuple[int, BatchSearch]:
+    """A run that confirms the batch can take minutes, so the answer is printed
+    before it starts."""
+    question = batch_sizes.BatchQuestion(job, limit, FLAGS.static)
+    fit = question.fit()
+    first_answer = cost_findings.of_batch(
+        fit.batch_size, question.unconfirmed(fit)
+    )
+    tell(first_answer)
     batch_size, search = batch_sizes.confirmed(question, fit, start_worker)
-    result["max_batch_size"] = batch_size
-    result["batch_search"] = search
-    result["warnings"] += batch_sizes.notes_on(batch_size)
-    answer = cost_report.batch_answer(batch_size, search)
-    details = cost_report.batch_details(search)
-    if not first_answer:
-        return f"{text}\n\n{answer}\n{details}"
-    if answer == first_answer:
-        return details
-    return f"  That is corrected by what runs held:\n{answer}\n{details}"
+    answer = cost_findings.of_batch(batch_size, search)
+    if answer != first_answer:
+        tell(f"  That is corrected by what runs held:\n{answer}")
+    tell(cost_report.batch_details(search))
+    return batch_size, search
+
+
+def tables_of(result: CostResult, job: SessionJob) -> list[str]:
+    """The original's, and what the rewrite did."""
+    blocks = [
+        cost_report.totals(result),
+        cost_report.by_type(result, FLAGS.top),
+    ]
+    if FLAGS.per_node_report and FLAGS.verbose:
+        blocks.append(cost_report.by_node_verbose(result, job.nodes))
+    elif FLAGS.per_node_report:
+        blocks.append(cost_report.by_node(result))
+    if FLAGS.memory_report:
+        blocks.append(cost_report.peak(result, FLAGS.top))
+    return [*blocks, cost_report.rewrite(result)]
+
+
+def analyse_graph(original: SessionJob, limit: int | None) -> None:
+    """A question about memory is answered first, before any calibration."""
+    analysis = GraphAnalysis(original, settings())
+    job = analysis.job
+    if FLAGS.memory_report:
+        tell(peak_line(analysis))
+    batch = None if limit is None else tell_batch(job, limit)
+
+    result = analysis.result()
+    if batch:
+        result["max_batch_size"], result["batch_search"] = batch
+        result["warnings"] += batch_sizes.notes_on(result["max_batch_size"])
+    answer = cost_findings.of_time(result)
+    if FLAGS.memory_report or batch:
+        answer.insert(0, "")
+    if not FLAGS.memory_report and len(job.nodes) <= grappler.LARGE_GRAPH:
+        answer.append(peak_line(analysis))
+    blocks = [
+        "\n".join(answer),
+        description.heading(job),
+        *tables_of(result, job),
+    ]
+    results.emit(result, "\n\n".join(blocks), FLAGS.json)
 
 
 def bound_model(request: Request, sheet: DataSheet, limit: int | None) -> None:
@@ -242,11 +262,7 @@ def analyse_model(request: Request, limit: int | None) -> None:
     asked = common.parse(request, Purpose.COST_ANALYSIS)
     job = common.load(asked).plan(asked)
     if isinstance(job, SessionJob):  # for which alone there is a prediction
-        analysed = graph_analysis.analyse(job, settings())
-        text = report(analysed)
-        if limit is not None:
-            text = add_batch(analysed, text, limit)
-        results.emit(analysed.result, text, FLAGS.json)
+        analyse_graph(job, limit)
     else:
         result = lite_analysis.analyse(job, settings(), limit)
         text = lite_analysis.report(job, result, FLAGS.memory_report, FLAGS.top)

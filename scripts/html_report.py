@@ -43,13 +43,17 @@ except ImportError as missing:
     )
     sys.exit(2)
 
-# Each uses the ones before it.
+# They become one script, which the last one starts.
 PAGE_SCRIPTS = [
     "elements.js",
+    "keyboard.js",
     "tables.js",
     "bars.js",
     "icicle.js",
+    "captions.js",
     "plots.js",
+    "roofline.js",
+    "memory.js",
     "profile_section.js",
     "sizes_section.js",
     "cost_section.js",
@@ -109,7 +113,8 @@ def write_page(paths: list[str]) -> int:
     if not paths:
         raise UserError("Pass one or more RESULT.json files. See --help.")
     entries = [read_entry(path) for path in paths]
-    models = dict.fromkeys(entry.section["model"] for entry in entries)
+    named = ", ".join(entry.section["model"] for entry in entries)
+    models = dict.fromkeys(named.split(", "))  # a table names several
     page = make_page(FLAGS.title or name_a_few(models, 3), subjects_of(entries))
     if FLAGS.output == "-":
         console.write(page + "\n")

@@ -180,15 +180,19 @@ def status_of(*results: Result) -> int:
 def report(
     counted: profiling.Counted, result: ProfileResult, views: list[str]
 ) -> None:
-    """Print tfprof's views and the summary."""
+    """Print the totals, any of tfprof's views, and the table of layers."""
     is_timed = "latency_ms" in result or bool(FLAGS.run_meta)
     heading = description.heading(counted.job, with_device=is_timed)
-    blocks = [profile_report.summary(heading, result, FLAGS.format, FLAGS.top)]
+    preamble = profile_report.preamble(heading, result)
+    table = profile_report.table_of(result, FLAGS.format, FLAGS.top)
+    blocks = [profile_report.with_preamble(preamble, table, FLAGS.format)]
     if FLAGS.dump_to_file:
         dump = "\n\n".join(views) + "\n"
         outputs.write(FLAGS.dump_to_file, outputs.VIEWS, dump)
-    elif FLAGS.format == "text" or FLAGS.cmd:  # a table to paste comes alone
-        blocks = views + blocks
+    elif FLAGS.format == "text":
+        blocks = [preamble, *views, table]
+    elif FLAGS.cmd:  # otherwise a table to paste comes alone
+        blocks += views
     emit(result, "\n\n".join(blocks), FLAGS.json)
 
 

@@ -52,10 +52,10 @@ try:
     from tfgauge.commands.threads.threads_result import Trials, make_result
     from tfgauge.commands.threads.tuning import Tuner
     from tfgauge.commands.threads.variants import Variants
-    from tfgauge.commands.threads.workers import Failed, Plan, Setting, Variant
+    from tfgauge.commands.threads.workers import Failed, Plan, Setting
     from tfgauge.core import agreement, results
     from tfgauge.core.request import Purpose
-    from tfgauge.core.result_keys import ThreadsResult
+    from tfgauge.core.result_keys import ThreadsResult, Variant
 except ImportError as missing:
     if __name__ != "__main__":
         raise

@@ -1,3 +1,4 @@
+import compileall
 import os
 import tempfile
 
@@ -8,6 +9,13 @@ _cache = tempfile.TemporaryDirectory()
 os.environ["XDG_CACHE_HOME"] = _cache.name
 
 import pytest  # noqa: E402
+
+
+def pytest_sessionstart(session):
+    """Many tests start a tool in a process of its own. Where Python is told to
+    cache no bytecode, each would compile all of tfgauge again."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(session.config.rootpath / "scripts", quiet=1)
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ ANSWERS = {
     "A table for a paper": [r"\begin{tabular}", "64"],
     "The budget for a training run": ["backward", "Largest batch"],
     "Fitting a microcontroller": ["size on disk", "arena"],
-    "Shrinking a checkpoint": ["2 checkpoint(s): clean", "Wrote small.keras"],
+    "Shrinking a checkpoint": ["2 checkpoints: clean", "Wrote small.keras"],
     "A gate in CI": ["Within budget", "rounds of fresh sessions"],
     "The fastest way to serve": [
         "as fast as predict",

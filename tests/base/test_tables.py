@@ -16,3 +16,9 @@ from tfgauge.base import tables
 )
 def test_names_stay_text(form, name, shown):
     assert shown in tables.render(["name"], [[name]], form)
+
+
+def test_a_figure_that_rounds_up_takes_the_next_unit():
+    assert tables.show_count(999_994) == "999.99 k"
+    assert tables.show_count(999_999) == "1.00 M"
+    assert tables.show_size(2**20 - 1) == "1.00 MiB"

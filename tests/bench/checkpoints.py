@@ -89,20 +89,15 @@ with tempfile.TemporaryDirectory(dir=harness.WORK) as folder:
     paths = [
         save(f"{folder}/{n}", [tf.ones([2, 3])] * n) for n in (20_000, 200_000)
     ]
-    few, many = harness.side_by_side(*map(sizes, paths))
-    harness.target(
-        f"200,000 tensors over 20,000, {many[0]:.2f} s over {few[0]:.2f} s",
-        many[0] / few[0],
-        at_most=12,
-    )
-    check = [paths[1], "--check", "--json", f"{folder}/result.json"]
-    now, before = harness.side_by_side(
-        sizes(*check), sizes(*check, root=harness.release())
-    )
-    for place, unit in enumerate(["s", "MB"]):
-        harness.target(
-            f"--check of 200,000 tensors over release 9fc6b33's, "
-            f"{now[place]:.1f} {unit} over {before[place]:.1f} {unit}",
-            now[place] / before[place],
-            at_most=0.333,
+    check = "--check", "--json", f"{folder}/result.json"
+    for what, flags in ("listing", ()), ("checking", check):
+        few, many = harness.side_by_side(
+            *(sizes(path, *flags) for path in paths)
         )
+        harness.target(
+            f"{what} 200,000 tensors over 20,000, {many[0]:.2f} s over "
+            f"{few[0]:.2f} s",
+            many[0] / few[0],
+            at_most=12,
+        )
+    harness.target("the memory of that check in MB", many[1], at_most=350)

@@ -43,16 +43,6 @@ def with_cached_bytecode():
     return root
 
 
-def release(commit="9fc6b33"):
-    """An earlier release, from this repository's history."""
-    root = WORK / commit
-    if not root.exists():
-        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-        root.mkdir()
-        subprocess.run(["tar", "-x"], input=archive, cwd=root, check=True)
-    return root
-
-
 def result(name, *args):
     command = script(name, *args, "--json", "-")
     return json.loads(

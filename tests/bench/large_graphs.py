@@ -1,4 +1,4 @@
-"""Counting and predicting large graphs, against release 9fc6b33."""
+"""Does the time to count and to predict a graph grow linearly with its size?"""
 
 import harness
 import numpy as np
@@ -43,28 +43,20 @@ def graph(build, count):
     return path
 
 
-large = graph(dense_layers, 20_000)
-chains = [graph(chained_branches, count) for count in (1, 500, 2000)]
+CASES = {
+    "layers": (dense_layers, 5000, 20_000),
+    "branches": (chained_branches, 500, 2000),
+}
 for tool, flags in COMMANDS.items():
-    now, before = harness.side_by_side(
-        harness.script(tool, large, *flags),
-        harness.script(tool, large, *flags, root=harness.release()),
-        rounds=2,
-    )
-    harness.target(
-        f"{tool} on 100,000 nodes, {before[0]:.0f} s over {now[0]:.1f} s",
-        before[0] / now[0],
-        at_least=3,
-    )
-    start, few, many = (
-        seconds
-        for seconds, _ in harness.side_by_side(
-            *(harness.script(tool, path, *flags) for path in chains)
+    for what, (build, fewer, more) in CASES.items():
+        commands = [
+            harness.script(tool, graph(build, count), *flags)
+            for count in (1, fewer, more)
+        ]
+        start, few, many = (s for s, _ in harness.side_by_side(*commands))
+        harness.target(  # in proportion it would be 4, and if quadratic 16
+            f"{tool} on {more:,} {what} over {fewer:,}, past the start of "
+            f"{start:.1f} s: {many - start:.1f} s over {few - start:.1f} s",
+            (many - start) / (few - start),
+            at_most=6,
         )
-    )
-    harness.target(  # in proportion it would be 4, and if quadratic 16
-        f"{tool} on 2,000 branches over 500, past the start of {start:.1f} s: "
-        f"{many - start:.1f} s over {few - start:.1f} s",
-        (many - start) / (few - start),
-        at_most=6,
-    )

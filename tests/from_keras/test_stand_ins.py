@@ -151,7 +151,7 @@ def test_times_and_memory_are_marked_partial():
         path, "--memory_report", "--memory_limit", "1MB", "--static"
     )
     assert re.search("Predicted latency.*partial", text)
-    assert re.search("The peak is.*partial", text)
+    assert re.search("Peak memory.*partial", text)
     assert "at most" in text
     assert cost_result(path)["partial"]
 

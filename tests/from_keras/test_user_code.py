@@ -1,6 +1,7 @@
 """--import, and a PATH that names a model in the user's code."""
 
 import gc
+import importlib
 import runpy
 import sys
 from pathlib import Path
@@ -268,3 +269,23 @@ def test_the_user_s_file_is_never_an_output(own):
     done = run("model_prof", "own.py:build", "--json", "own.py")
     assert done.status == 2
     assert Path("own.py").read_text() == CODE
+
+
+def test_the_hint_names_an_installed_package(monkeypatch):
+    """Only following the hint runs the package's code."""
+    Path("site/lab_kit").mkdir(parents=True)
+    Path("site/lab_kit/__init__.py").write_text("open('ran', 'w').close()")
+    Path("site/lab_kit/parts.py").write_text(CODE)
+    monkeypatch.syspath_prepend("site")
+    mixer = importlib.import_module("lab_kit.parts").Mixer(3)
+    networks.stack((4,), mixer).save("m.keras")
+    del sys.modules["lab_kit"], sys.modules["lab_kit.parts"]
+    Path("ran").unlink()
+
+    assert "pass --import lab_kit.parts." in run("model_prof", "m.keras").err
+    assert not Path("ran").exists()
+    found = totals("m.keras", "--import", "lab_kit.parts")
+    assert found.macs == 4 * 4 + 2 * 4 * 3
+    del sys.modules["lab_kit"], sys.modules["lab_kit.parts"]
+    sys.path.remove("site")
+    assert "--import FILE.py" in run("model_prof", "m.keras").err

@@ -72,6 +72,13 @@ def show(browser, *found, width=None):
     return lambda selector: browser.find_elements("css selector", selector)
 
 
+def press(browser, key):
+    """Wherever the focus is."""
+    from selenium.webdriver import ActionChains
+
+    ActionChains(browser).send_keys(key).perform()
+
+
 def assert_quiet(browser):
     """No error, and no request but for the page itself."""
     if not _has_logs(browser):

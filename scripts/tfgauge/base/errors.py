@@ -51,6 +51,11 @@ def name_a_few(names: Iterable[str], most: int = 5) -> str:
     return text
 
 
+def how_many(number: float, noun: str) -> str:
+    """'1 core', '1.5 cores', '1,024 tensors'."""
+    return f"{number:,.12g} {noun}{'' if number == 1 else 's'}"
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' with the nearest names, or nothing."""
     import difflib

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TypedDict
 
 from tfgauge.base import processes, tf_logs
+from tfgauge.base.errors import how_many
 
 # Which device runs a graph, and what to call it.
 
@@ -254,3 +255,10 @@ class Patience:
             return False
         self._seconds_left -= window.seconds
         return True
+
+
+def in_words(about: Machine) -> str:
+    """The hardware that a time is of."""
+    if is_gpu(about["device"]):
+        return f"the {about['device']}"
+    return f"{about['cpu']}, {how_many(about['cores'], 'core')}"

@@ -10,20 +10,27 @@ from tfgauge.base.errors import UserError
 
 # Counts, sizes and shares in the units that people use.
 
-_COUNT_UNITS = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3}
-_SIZE_UNITS = {"TiB": 2**40, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
 _POWERS = {None: 0, "K": 1, "M": 2, "G": 3, "T": 4}
 _SIZE = re.compile(
     r"(?P<number>\d+\.?\d*|\.\d+) *(?:(?P<prefix>[KMGT])(?P<suffix>I?B)?|B)?"
 )
 
 
+def _with_unit(number: float, base: int, units: Sequence[str]) -> str:
+    """In the first unit in which it is still below `base` when rounded."""
+    for unit in units:
+        number /= base
+        text = f"{number:.2f} {unit}"
+        if abs(round(number, 2)) < base:
+            break
+    return text
+
+
 def show_count(number: float) -> str:
     """3857973248 as '3.86 G'."""
-    for unit, scale in _COUNT_UNITS.items():
-        if abs(number) >= scale:
-            return f"{number / scale:.2f} {unit}"
-    return f"{number:g}"
+    if abs(number) < 1000:
+        return f"{number:g}"
+    return _with_unit(number, 1000, ["k", "M", "G", "T", "P", "E"])
 
 
 def show_known_size(size: int | None) -> str:
@@ -32,10 +39,9 @@ def show_known_size(size: int | None) -> str:
 
 def show_size(number: float) -> str:
     """1572864 as '1.50 MiB'."""
-    for unit, scale in _SIZE_UNITS.items():
-        if abs(number) >= scale:
-            return f"{number / scale:.2f} {unit}"
-    return f"{number:.0f} B"
+    if abs(number) < 1024:
+        return f"{number:.0f} B"
+    return _with_unit(number, 1024, ["KiB", "MiB", "GiB", "TiB"])
 
 
 def parse_size(text: str) -> int:
@@ -55,6 +61,13 @@ def show_share(part: float, whole: float) -> str:
 
 def show_ms(millis: float) -> str:
     return f"{millis:,.0f} ms" if millis >= 100 else f"{millis:.3g} ms"
+
+
+def show_duration(seconds: float) -> str:
+    for unit, length in ("days", 86400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.3g} {unit}"
+    return f"{seconds:.3g} s"
 
 
 # Tables as text, Markdown, LaTeX, CSV or HTML. A name in a cell stays text.

@@ -50,18 +50,20 @@ def computation(job: Job) -> Computation:
     return described
 
 
-def stand_in_advice(job: Job) -> list[str]:
+def stand_in_advice(job: Job, import_hint: str) -> list[str]:
     if not job.stand_ins:
         return []
-    names = name_a_few((layer.name for layer in job.stand_ins), 3)
+    usual = worded(
+        "{--import FILE.py} loads your own classes and functions, "
+        "{--allow_code} runs the Lambdas of a file that you trust, and "
+        "{--layer_output NAME=SHAPE} sets a stand-in's shape."
+    )
     return [
         worded(
-            "The code of {names} cannot be seen, so counts, times and "
-            "memory are partial. {--import FILE.py} loads your own "
-            "classes and functions, {--allow_code} runs the Lambdas of a "
-            "file that you trust, and {--layer_output NAME=SHAPE} sets a "
-            "stand-in's shape.",
-            names=names,
+            "The code of {names} cannot be seen, so counts, times and memory "
+            "are partial. {advice}",
+            names=name_a_few((layer.name for layer in job.stand_ins), 3),
+            advice=import_hint or usual,
         )
     ]
 

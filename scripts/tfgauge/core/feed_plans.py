@@ -15,6 +15,7 @@ from tfgauge.base.errors import (
     UserError,
     assignments,
     first_line,
+    how_many,
     joined,
     name_a_few,
     worded,
@@ -142,7 +143,7 @@ def with_names(
         return examples
     if len(examples) != len(names):
         raise UserError(
-            f"inputs has {len(examples)} item(s), and the model has "
+            f"inputs has {how_many(len(examples), 'item')}, and the model has "
             f"{len(names)}: {name_a_few(names, 8) or 'none'}. A dictionary "
             "gives some of them by name."
         )

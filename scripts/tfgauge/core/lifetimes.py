@@ -11,6 +11,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 
+from tfgauge.base.errors import name_a_few
 from tfgauge.core.result_keys import LiveTensor, PeakMemory
 
 KINDS = ("weights", "feeds", "activations")
@@ -112,3 +113,10 @@ def raised_to(allocated: int, peak: PeakMemory) -> PeakMemory:
             for step in peak["memory_timeline"]
         ],
     }
+
+
+def warnings_about(peak: PeakMemory) -> list[str]:
+    if not peak["unsized"]:
+        return []
+    names = name_a_few(peak["unsized"], 3)
+    return [f"The peak is partial: no size is known for {names}."]

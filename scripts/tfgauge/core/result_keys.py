@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import math
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from tfgauge.base.console import printable
@@ -140,7 +142,7 @@ class TypeCost(OpTimes):
 
 
 class Win(TypedDict):
-    """A place where time can be won."""
+    """A step that is likely to save time."""
 
     name: str
     type: str
@@ -255,6 +257,7 @@ class LiteCostResult(Result, Computation, RunSettings, PeakMemory):
     """Of a TFLite model, for which nothing is predicted."""
 
     arena_bytes: int  # the peak, less the weights
+    file_bytes: NotRequired[int | None]
     predicted_ms: None
     estimator: None
     measured_ms: float | None
@@ -489,6 +492,42 @@ class SettingRow(TypedDict):
     worker_throughput: NotRequired[list[float]]
     samples_ms: NotRequired[list[float]]
     probe_ms: NotRequired[list[float]]
+
+
+class Variant(enum.Enum):
+    """A way to run a model. Where two tie, the earlier is recommended."""
+
+    GRAPH = "graph"  # the model as it is given, even if that is a TFLite file
+    TFLITE = "tflite"
+    XLA = "xla"
+    TFLITE_DYNAMIC = "tflite_dynamic"
+    TFLITE_INT8 = "tflite_int8"
+    EAGER = "eager"
+    PREDICT = "predict"
+
+    @property
+    def is_lossy(self) -> bool:
+        return self in (Variant.TFLITE_DYNAMIC, Variant.TFLITE_INT8)
+
+    @property
+    def is_lite(self) -> bool:
+        return self is Variant.TFLITE or self.is_lossy
+
+    @property
+    def is_of_keras(self) -> bool:
+        return self in (Variant.EAGER, Variant.PREDICT)
+
+
+def variant_of(row: SettingRow) -> Variant:
+    """Results of format 1 may lack the key."""
+    return Variant(row.get("variant", "xla" if row.get("xla") else "graph"))
+
+
+def cost_of(row: SettingRow, by_throughput: bool) -> float:
+    """The time of a sample or of a run: the lower, the better."""
+    if by_throughput:
+        return 1 / row["throughput"] if row["throughput"] else math.inf
+    return row["median_ms"] or math.inf
 
 
 class SavedInput(TypedDict):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, cast
 
 from tfgauge import __version__
 from tfgauge.base import console, files, machine, outputs
-from tfgauge.base.errors import UserError
+from tfgauge.base.errors import UserError, how_many
 from tfgauge.base.machine import CPU, Machine
 from tfgauge.base.statistics import Summary
 from tfgauge.base.tensor_types import Shape
@@ -83,11 +83,31 @@ class RunSettings(TypedDict):
     threads: list[int]  # inter-op, intra-op
 
 
+def threads_in_words(result: Mapping[str, Any]) -> str:
+    """Those that a result with RunSettings was timed on."""
+    inter, intra = result.get("threads") or [0, 0]
+    if "runtime" in result:  # an interpreter has one pool, by default of one
+        return how_many(intra or 1, "thread")
+    if inter and intra:
+        return f"{inter} inter-op and {intra} intra-op threads"
+    if inter or intra:
+        pool = "inter-op" if inter else "intra-op"
+        return how_many(inter or intra, f"{pool} thread")
+    return "default threads"
+
+
 class Timing(Summary):
     """A latency in ms, with the samples behind it."""
 
     samples_ms: list[float]
     probe_ms: list[float]  # the time of a fixed product, after each sample
+
+
+def latency_line(latency: Timing) -> str:
+    return (
+        f"Latency:  {latency['median']:.3f} ms median, {latency['spread']:.3f} "
+        f"ms spread, {how_many(len(latency['samples_ms']), 'run')}"
+    )
 
 
 def new_result(

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, first_line, name_a_few
+from tfgauge.base.errors import UserError, first_line, how_many, name_a_few
 from tfgauge.base.tensor_types import FREE, Array, show_shape
 from tfgauge.core import feed_plans
 from tfgauge.core.backend import Backend, Job
@@ -164,7 +164,7 @@ class Samples:
             if array is not None:
                 arrays[feed.name] = _taken(path, array, feed, job.warnings)
                 feed.is_sampled = True
-                feed.note = f"{count:,} samples of {path}"
+                feed.note = f"{how_many(count, 'sample')} of {path}"
             elif feed.shape and not feed.fixed:
                 raise UserError(f"{path} has no array named {feed.name}.")
         samples = cls(job, arrays)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
-from tfgauge.base.errors import UserError, option, worded
+from tfgauge.base.errors import UserError, joined, option, worded
 from tfgauge.core.request import ParsedRequest
 from tfgauge.from_keras import (
     assembly,
@@ -327,6 +327,12 @@ def _from_config(
     return model
 
 
+def _import_hint(file: KerasFile, options: KerasOptions) -> str:
+    asked = options.asked
+    stored = [file.entry, file.compiled_with if asked.train else {}]
+    return user_code.import_hint(stored, options.code, asked.imports)
+
+
 def from_file(path: str, kind: FileKind, options: KerasOptions) -> GraphModel:
     _check_backend()
     file = containers.open_model(path, kind)
@@ -347,7 +353,16 @@ def from_file(path: str, kind: FileKind, options: KerasOptions) -> GraphModel:
             f"Some layers are not counted, since {why_no_hub}."
         )
     fit_of = functools.partial(_fit_of_file, file, weights, code=options.code)
-    model = _from_config(file, weights, options, fit_of)
+    hint = "" if why_no_hub else _import_hint(file, options)
+    try:
+        model = _from_config(file, weights, options, fit_of)
+    except UserError as error:
+        if not hint:
+            raise
+        raise UserError(
+            error.cause, joined(" ", [hint, error.advice])
+        ) from None
+    model.import_hint = hint
     model.why_not_for_keras = _why_not_for_keras(file, options.code)
     if preset:
         model.format = f"KerasHub preset, a {file.model.type}"

@@ -14,7 +14,14 @@ from types import ModuleType
 from typing import Any
 
 from tfgauge.base import files
-from tfgauge.base.errors import UserError, did_you_mean, first_line
+from tfgauge.base.errors import (
+    Message,
+    UserError,
+    did_you_mean,
+    first_line,
+    worded,
+)
+from tfgauge.readers.keras.network import dicts_in, is_entry
 
 _KERAS_MODULE = re.compile(r"(keras|tf_keras|tensorflow|keras_core)(\..+)?")
 
@@ -172,3 +179,43 @@ def named_by(path: str, code: UserCode) -> Any:
             raise UserError(f"{source} has no {name}.{hint}")
         thing = getattr(thing, part)
     return thing
+
+
+def _can_be_imported(module: str) -> bool:
+    """Only its top package is looked for, which runs none of its code."""
+    package = module.partition(".")[0]
+    is_a_name = all(part.isidentifier() for part in module.split("."))
+    is_ours = package in ("__main__", "common", "tfgauge")
+    if not is_a_name or is_ours or package in sys.stdlib_module_names:
+        return False
+    with _importable(os.getcwd()), contextlib.suppress(ValueError):
+        return importlib.util.find_spec(package) is not None
+    return False
+
+
+def import_hint(stored: Any, code: UserCode, given: Sequence[str]) -> str:
+    """The --import that would load the classes and functions that a file's
+    config names and lacks, as far as their modules are on this machine."""
+    modules = []
+    for entry in filter(is_entry, dicts_in(stored)):
+        registered = str(entry.get("registered_name") or entry["class_name"])
+        name = str(entry["config"]) if registered == "function" else registered
+        # Keras 2 records no module, but a class may be registered as pkg>Name.
+        module = str(entry.get("module") or "builtins")
+        if module == "builtins":
+            module = name.rpartition(">")[0]
+        if not is_keras_module(module) and code.find(name) is None:
+            modules.append(module)
+    found = [
+        module
+        for module in dict.fromkeys(modules)
+        if module not in given and _can_be_imported(module)
+    ]
+    if not found:
+        return ""
+    flags = Message(
+        " ".join(f"--import {module}" for module in found), f"imports={found}"
+    )
+    return worded(
+        "The file names code that is installed here: pass {flags}.", flags=flags
+    )

@@ -224,7 +224,7 @@ class GraphBackend(Backend):
             and endpoints.are_whole(cut.fetches, cut.feeds, signature, flat),
             warnings=self.warnings + cut.warnings,
         )
-        job.warnings += description.stand_in_advice(job)
+        job.warnings += description.stand_in_advice(job, self.model.import_hint)
         job.warnings += outputs.unused_weights(job)
         job.warnings += setup.warnings + bound.warnings
         return job

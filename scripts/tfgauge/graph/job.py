@@ -111,6 +111,8 @@ class GraphModel:
     # Keras model at all.
     why_not_for_keras: str | None = None
 
+    import_hint: str = ""  # how to load installed code that its file names
+
     cache_inputs: set[str] = field(default_factory=set)  # of a decode step
 
     # For a training step.

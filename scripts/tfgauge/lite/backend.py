@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar
 
-from tfgauge.base.errors import UserError, joined, worded
+from tfgauge.base.errors import UserError, how_many, joined, worded
 from tfgauge.core import feed_plans, layers
 from tfgauge.core.backend import (
     DEVICE_FILE,
@@ -156,7 +156,7 @@ class InterpreterJob(LiteJob):
     def where_it_runs(self, with_threads: bool) -> list[str]:
         if not self.runtime:
             return []
-        threads = f", {self.asked.intra_op_threads or 1} thread(s)"
+        threads = ", " + how_many(self.asked.intra_op_threads or 1, "thread")
         return [f"Runtime:  {self.runtime}{threads if with_threads else ''}"]
 
     def count(self, static: bool, sparsity: bool = False) -> Table:

@@ -3,17 +3,20 @@
 import json
 from pathlib import Path
 
+import keras
 import pytest
 import tensorflow as tf
 
 from support.builders import (
     checkpoint,
+    dense,
     flat_device,
     graph_file,
     placeholder,
     variable,
 )
-from support.tools import cost_result, error, job_of, result, run
+from support.networks import stack
+from support.tools import error, job_of, result, run
 from tfgauge import common
 from tfgauge.base.machine import Patience, Window
 from tfgauge.commands.cost import (
@@ -21,7 +24,6 @@ from tfgauge.commands.cost import (
     device_files,
     network_benchmarks,
     network_factors,
-    op_costs,
 )
 from tfgauge.commands.cost.prediction import KernelsAlone
 from tfgauge.core.request import Request
@@ -72,6 +74,7 @@ def test_a_slow_dtype_is_priced_and_blamed():
         100 + 4 * PRODUCT_US, 1e-3
     )
     assert found["wins"][0]["advice"] == "use float32 on this CPU"
+    assert found["wins"][0]["gain_us"] == pytest.approx(3 * PRODUCT_US, 1e-3)
     report = run("cost_analysis", path, "--static", *flags).out
     assert "float16 makes it slow" in report and "4.0 times" in report
     assert not found["partial"]
@@ -117,7 +120,7 @@ def machine(monkeypatch):
         timer.was_busy = Machine.is_busy
         Machine.calibrations += 1
         changes = {"probe_us": Machine.probe_us, "run_us": Machine.run_us}
-        changes["in_networks"] = {}
+        changes |= {"in_networks": {}, "warm_run_us": 100}
         return device_files.load(device("measured.json", **changes))
 
     monkeypatch.setenv("XDG_CACHE_HOME", "cache")
@@ -189,30 +192,73 @@ def test_the_bounds_are_those_of_the_manual():
     assert product["predicted_us"] == pytest.approx(PRODUCT_US, 1e-3)
 
 
-def test_the_time_to_be_won_is_within_the_latency():
-    ops = [
-        {"name": f"op{i}", "type": f"Type{i}", "bound": "memory"}
-        | {"time_us": 1000.0, "compute_us": 100.0}
-        for i in range(4)
-    ]
-    wins = op_costs.best_wins(ops, latency_ms=2, slow_ops=())
-    assert [(w["time_us"], w["gain_us"]) for w in wins] == [(500, 400)] * 4
-    found = cost_result(products(3))
+def test_there_is_no_advice_for_a_plain_product():
+    flags = ["--device", device()]
+    assert predicted(products(), *flags)["wins"] == []
     assert (
-        sum(w["gain_us"] for w in found["wins"]) <= 1000 * found["measured_ms"]
+        "save" not in run("cost_analysis", products(), "--static", *flags).out
     )
-    assert "ReadVariableOp" not in [win["type"] for win in found["wins"]]
+
+
+def test_tflite_is_advised_for_the_time_that_it_avoids():
+    """The call takes as long as the product, and a training step gets none."""
+    flags = ["--device", device(run_us=PRODUCT_US, op_us=2)]
+    path = checkpoint(
+        lambda: placeholder([128, 256]) @ variable("w", [256, 256])
+    )
+    (win,) = predicted(path, *flags)["wins"]
+    assert win["gain_us"] == pytest.approx(PRODUCT_US, 1e-2)
+    report = run("cost_analysis", path, "--static", *flags).out
+    assert "TFLite is likely to save 50% of the time" in report
+    stack((3,), keras.layers.Dense(2)).save("m.keras")
+    assert predicted("m.keras", *flags)["wins"]
+    assert not predicted("m.keras", "--train", *flags)["wins"]
+
+
+@pytest.mark.parametrize(("side", "call_us"), [(10, 31), (256, 100)])
+def test_a_call_after_little_work_is_warm(side, call_us):
+    """It takes 30 us and the time of the work, or else 100."""
+    path = graph_file(
+        lambda: placeholder([side, side]) @ variable("w", [side, side])
+    )
+    found = predicted(path, "--device", device(warm_run_us=30))
+    assert 1000 * found["predicted_ms"] == pytest.approx(
+        call_us + side**3 / 1000, 1e-2
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "answer"),
+    [
+        (["--memory_report"], "Peak memory: 208 B"),
+        (["--memory_limit", "1KiB"], "Largest batch whose tensors fit"),
+    ],
+)
+def test_memory_is_answered_before_a_calibration(monkeypatch, flags, answer):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(calibration, "this_machine", interrupt)
+    done = run(
+        "cost_analysis",
+        checkpoint(dense),
+        "--batch_size",
+        4,
+        "--static",
+        *flags,
+    )
+    assert done.status == 130 and done.out.startswith(answer)
 
 
 def test_the_answer_comes_before_the_tables():
     flags = ["--static", "--device", device()]
-    lines = run("cost_analysis", products(), *flags).out.split("\n\n")[1]
-    time, bound, peak, _ = lines.splitlines()
+    lines = run("cost_analysis", products(), *flags).out.split("\n\n")[0]
+    time, bound, _, peak = lines.splitlines()
     assert time == f"Predicted latency: {(100 + PRODUCT_US) / 1000:.3f} ms"
     assert (
         bound == "Bound by compute for 100% of the time, most of all in MatMul."
     )
-    assert peak == "Peak memory: 512.00 KiB, of which weights are 256.00 KiB."
+    assert peak.startswith("Peak memory: 512.00 KiB: weights 256.00 KiB,")
 
 
 def test_what_whole_networks_show_scales_each_kind_of_op():

@@ -7,9 +7,12 @@ import keras
 import numpy as np
 import pytest
 
+from support import lite_models
 from support.browsers import assert_quiet, show
 from support.builders import checkpoint, dense, relu_layer, save_tensors
+from support.networks import stack
 from support.tools import cost_result, result, run, stored
+from tfgauge.base.tables import show_size
 
 
 def sizes(*arguments):
@@ -126,12 +129,16 @@ def test_sizes_steps_runs_and_diffs_have_pictures(browser):
     for number, w in enumerate([[3.0, 4.0], [6.0, 8.0], [np.nan, 0.0]]):
         save_tensors(f"run/ckpt-{number}", w=w)
     find = show(browser, sizes("run", "--all", "--check", "-stats", 1))
-    assert "It began in run/ckpt-2" in answer(find)
+    assert answer(find).startswith(
+        "Check of 3 checkpoints: 1 failed. It began in run/ckpt-2 (step 2)"
+    )
+    assert "before it: run/ckpt-1 (step 1)" in answer(find)
+    assert len(find(".failed")) == 2  # its tile and its answer
     dots = [dot.get_attribute("textContent") for dot in find(".dot")]
     assert dots == ["ckpt-0: 5", "ckpt-1: 10"]
 
     find = show(browser, sizes("run/ckpt-0", "--diff", "run/ckpt-1"))
-    assert "1 changed" in answer(find)
+    assert "1 changed" in answer(find) and not find(".failed")
     assert find(".bars .words")[0].text == "100%"
     assert_quiet(browser)
 
@@ -148,3 +155,20 @@ def test_variants_are_set_out_by_speed_and_error(browser):
     left, right = (dot.rect for dot in find(".dot"))
     assert left["x"] < right["x"] and left["y"] > right["y"]
     assert "tflite_int8 would be" in answer(find)
+
+
+def test_a_data_sheet_has_its_bounds_and_a_tflite_model_its_flash(browser):
+    """At a batch of 10**6: 35 MFLOPs at 1 TFLOPS, and 32 MB at 1 GB/s."""
+    sheet = "--device", "tflops=1,gbps=1,memory=1GiB", "--batch_size", 10**6
+    find = show(browser, result("cost_analysis", checkpoint(dense), *sheet))
+    times = [each.text for each in find(".bars .words")[:2]]
+    assert times == ["35 µs", "32 ms"]
+    assert find(".bars")[1].text.endswith("1 GiB")
+    assert_quiet(browser)
+
+    lite_models.from_keras(stack((3,), keras.layers.Dense(5)), "m.tflite")
+    find = show(browser, result("cost_analysis", "m.tflite", "--static"))
+    flash = show_size(os.path.getsize("m.tflite"))
+    assert answer(find).startswith(
+        f"It needs {flash} of flash, and at least {4 * (3 + 5)} B of RAM."
+    )

@@ -82,17 +82,17 @@ def test_a_filtered_diff_says_so():
 def test_uncounted_and_untimed_ops_are_not_taken_for_nothing():
     found = profile(macs=[0], uncounted=[{"name": "x"}], untimed=["y", "z"])
     assert "The model does no" not in answer(found)
-    assert "the trace lacks 2 op(s)" in answer(found)
+    assert "the trace lacks 2 ops" in answer(found)
 
 
 def test_equal_layers_share_the_first_place():
     words = answer(profile(macs=[40, 20, 40]))
-    assert "l0, like 1 other(s), has the most MACs: 40.0%" in words
+    assert "l0, like 1 other, is the layer with the most MACs: 40.0%" in words
 
 
 def test_a_setting_does_not_beat_a_faster_one_over_the_limit():
     found = threads(setting(1, 10), setting(2, 5, p99_ms=99), max_p99_ms=50)
-    assert "1 setting(s) missed the limit" in answer(found)
+    assert "1 setting missed the limit" in answer(found)
     assert "nothing" not in answer(found | {"tuned": True})
 
 
@@ -110,7 +110,6 @@ def test_a_slow_op_of_unknown_work_is_named():
     found = stored("cost_analysis")
     slow = {"type": "Mystery", "flops": 0, "bytes": 0, "bound": "overhead"}
     found["op_types"].insert(0, slow | {"lower_us": 0, "time_us": 1e6})
-    found["wins"] = [{"type": "Mystery"}]
     found["time_by_bound"] = {"overhead": 0.75, "compute": 0.25}
     assert "75% of the time, most of all in Mystery" in answer(found)
 
@@ -172,3 +171,57 @@ def test_a_partial_bar_and_an_untimed_layer(browser):
 def test_only_tensorflow_has_two_thread_pools(browser, runtime):
     find = show(browser, threads(setting(1, 10), setting(2, 20), **runtime))
     assert ("inter 1" in find(".thread_bench")[0].text) == (not runtime)
+
+
+def test_the_slowest_stage_is_named_before_the_slowest_layer():
+    times = {
+        "stem": 40,
+        "conv2_a": 30,
+        "conv2_b": 25,
+        "dense_1": 3,
+        "dense_2": 2,
+    }
+    layers = [{"name": f"net/{name}", "time_us": times[name]} for name in times]
+    assert section(profile(layers=layers))["answer"][:2] == [
+        "conv2_* is the slowest stage, with 55.0% of the time.",
+        "net/stem is the slowest layer, with 40.0% of the time.",
+    ]
+
+
+def table(**macs_at):
+    rows = [
+        profile(model, [macs(size)], vary={"N": size})
+        for model, macs in macs_at.items()
+        for size in (10, 100)
+    ]
+    for row in rows:
+        del row["latency_ms"]
+    return profile("all", results=rows)
+
+
+def test_a_table_says_how_cost_grows_and_which_model_is_cheaper():
+    words = answer(table(rnn=lambda n: 50 * n, attention=lambda n: n * n))
+    assert words.startswith("The cheapest is attention at N=10; rnn at N=100.")
+    assert "500 MACs to 5.00 k MACs, in proportion to N" in words
+    assert "100 MACs to 10.00 k MACs, as the square of N" in words
+    found = table(a=lambda n: 2 * n, b=lambda n: n)
+    assert answer(found).startswith("b is the cheapest at every size")
+    for row in found["results"][2:]:
+        row["uncounted"] = [{"name": "x"}]
+    assert answer(found).startswith("No one model is shown to be the cheapest")
+
+
+def test_an_epoch_opens_its_section():
+    epoch = {"epoch_steps": 600, "epoch_flops": 6e9, "epoch_seconds": 180}
+    found = profile(**epoch, input_ms=300, input_bound=True)
+    assert answer(found).startswith("Epoch: 3 min, 600 steps, 6.00 G FLOPs.")
+    assert "the input pipeline bounds the run" in answer(found)
+    assert [tile(found, i)["value"] for i in (0, 1)] == ["3 min", "300 ms"]
+
+
+def test_a_decode_step_is_kept_apart_from_a_prompt(browser):
+    step = profile(what_if={"decode": 4096}, kv_cache_bytes=2**29)
+    find = show(browser, stored("cost_analysis") | {"model": "m"}, step)
+    assert find("header h2")[1].text == "m, decoding with a cache of 4,096"
+    assert "KV cache\n512.00 MiB" in find("header")[1].text
+    assert "in one decode step" in find("header")[1].text

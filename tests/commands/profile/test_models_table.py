@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 from keras import layers as kl
 
@@ -52,8 +53,8 @@ def test_rows_go_by_model_and_then_by_size(monkeypatch):
 def test_text_and_csv():
     args = "model_prof", *two_models(), *SIZES
     lines = run(*args).out.splitlines()
-    assert lines[4].split()[-3:] == ["0.300", "0.00600", "0.0120"]
-    assert "M is a million and G a billion." in lines
+    assert lines[4].split()[-3:] == ["0.300", "6.00", "12.00"]
+    assert lines[0].endswith("Params (M)  MACs (M)  FLOPs (M)")
     rows = list(csv.DictReader(io.StringIO(run(*args, "--format", "csv").out)))
     assert [float(row["MACs (G)"]) for row in rows] == [1e-3, 2e-3, 3e-3, 6e-3]
     assert run(*args, "--format", "markdown").out.startswith("| Model")
@@ -144,3 +145,29 @@ def test_weights_that_depend_on_the_size():
 )
 def test_bad_usage(args, words):
     assert words in error("model_prof", model(1, "a.keras"), *args)
+
+
+def test_figures_of_very_different_sizes_have_their_own_units():
+    """5,830 params against 2,000,000; and 999,999 is not 1000.00 k."""
+    for name, inputs, units in (
+        ("a", 583, 10),
+        ("b", 1000, 2000),
+        ("c", 999, 1001),
+    ):
+        stack((inputs,), kl.Dense(units, use_bias=False)).save(f"{name}.keras")
+    lines = run("model_prof", "a.keras", "b.keras", "c.keras").out.splitlines()
+    assert lines[0].split()[2:] == ["Params", "MACs", "FLOPs"]
+    params = [" ".join(line.split()[3:5]) for line in lines[1:4]]
+    assert params == ["5.83 k", "2.00 M", "1.00 M"]
+
+
+def test_a_latency_has_its_spread_and_its_threads():
+    flags = "-i x=1,1,1000 --steps 3 --json t.json".split()
+    text = run("model_prof", *two_models(), *flags, "--format", "csv").out
+    timed = json.loads(Path("t.json").read_text())["results"]
+    for row, found in zip(
+        csv.DictReader(io.StringIO(text)), timed, strict=True
+    ):
+        low, high = np.percentile(found["latency_ms"]["samples_ms"], [25, 75])
+        assert float(row["Spread (ms)"]) == pytest.approx(high - low)
+        assert row["Threads"] == "default"

@@ -41,7 +41,7 @@ def stats(*args):
 def test_the_originals_lines():
     path = save_tensors(big=np.full((512, 256), 2, "f4"), step=np.int64(7))
     report = run("checkpoint_sizes", "-n", path, "-stats", 1).out
-    assert report.splitlines()[:7] == [
+    assert report.split("\n\n")[1].splitlines() == [
         "   0.50 Mb           [512, 256]         0.50 Mb \t big",
         "   0.00 Mb                   []         0.50 Mb \t step",
         "Total size: 0.50 Mb",

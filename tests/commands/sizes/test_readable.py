@@ -64,13 +64,13 @@ def test_top_bounds_every_list():
         done = run("checkpoint_sizes", new, "--top", 1, *flags)
         assert len((done.out + done.err).splitlines()) < 40
     verdict = run("checkpoint_sizes", new, "--check", "--top", 1).out
-    assert verdict.splitlines()[-4:-1] == [
+    assert verdict.splitlines()[1:4] == [
         "Check of ./b: failed",
         "  w100 has 1 NaN and 0 Inf",
         "  and 299 more, which --json lists",
     ]
     verdict = run("checkpoint_sizes", old, "--diff", new, "--top", 1).out
-    assert "200 added, 100 removed, 100 changed" in verdict.splitlines()[-3]
+    assert "200 added, 100 removed, 100 changed" in verdict.splitlines()[1]
 
 
 def test_small_tensors_have_a_size_and_statistics_have_headings():

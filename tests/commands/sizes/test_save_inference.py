@@ -107,8 +107,8 @@ def test_a_slot_needs_both_its_suffix_and_its_variables_shape():
     assert keys_of("small") == tensors.keys() - {"w/Adam"}
     assert saved["kept_in_doubt"] == ["v/gate", "w/Adafactor", "w/gate"]
     report = run("checkpoint_sizes", source, "--save_inference", "again").out
-    assert "Dropped as training state: 1 tensor(s), 24 B: w/Adam" in report
-    assert "Kept in doubt: 3 tensor(s), 60 B" in report
+    assert "Dropped as training state: 1 tensor, 24 B: w/Adam" in report
+    assert "Kept in doubt: 3 tensors, 60 B" in report
 
 
 def test_an_index_of_many_blocks():

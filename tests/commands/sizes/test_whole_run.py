@@ -37,7 +37,7 @@ def test_a_report_names_what_it_read_and_says_that_there_is_more():
     for given, read in ("run", "ckpt-100"), ("run/ckpt-9.index", "ckpt-9"):
         report = run("checkpoint_sizes", given).out
         assert f"Read: run/{read} (V2 checkpoint)" in report
-        assert "The folder run has 2 more checkpoint(s)" in report
+        assert "The folder run has 2 more checkpoints" in report
     done = run("checkpoint_sizes", "run", "--format", "csv")
     assert "run/ckpt-100" in done.err
     report = run("checkpoint_sizes", save_tensors(w=[1.0])).out

@@ -17,12 +17,12 @@ from tfgauge.commands.threads.workers import (
     Ready,
     Setting,
     Slice,
-    Variant,
     Workload,
 )
 from tfgauge.core.agreement import Agreement
 from tfgauge.core.backend import Backend
 from tfgauge.core.request import Purpose, Request
+from tfgauge.core.result_keys import Variant
 
 PLAN = Plan(None, common.parse(Request(), Purpose.SERVING), Backend)
 GRAPH_ALONE = Variants(PLAN)

@@ -18,6 +18,7 @@ from support.builders import checkpoint, dense, export, variable
 from support.networks import stack
 from support.tools import error, result, run
 from tfgauge.commands.threads import worker_tasks, workers
+from tfgauge.core.result_keys import Variant
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -200,7 +201,7 @@ def test_a_converter_that_crashes_or_lacks_an_op_is_a_row(monkeypatch):
 
     def sabotaged(worker, task, runs=0):
         is_convert = getattr(task, "func", None) is worker_tasks.convert
-        if is_convert and task.args[0] is workers.Variant.TFLITE:
+        if is_convert and task.args[0] is Variant.TFLITE:
             os.kill(worker.process.pid, signal.SIGSEGV)
         return call(worker, task, runs)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from tfgauge.base import tables
 from tfgauge.base.console import printable
-from tfgauge.base.errors import UserError
+from tfgauge.base.errors import UserError, how_many
 from tfgauge.base.tables import Cell
 from tfgauge.commands.compare import verdicts
 from tfgauge.commands.compare.figures import (
@@ -146,9 +146,8 @@ def _about_outputs(result: Comparison, form: str) -> list[str]:
     else:
         inputs = "made-up inputs (--samples gives real ones)"
         if result["samples"]:
-            inputs = (
-                f"{result['judged_samples']:,} samples of {result['samples']}"
-            )
+            samples = how_many(result["judged_samples"], "sample")
+            inputs = f"{samples} of {result['samples']}"
         error = show_error(result["output_error"])
         line = f"The outputs differ by {error} of the largest, on {inputs}."
         if not result["output_error"]:
@@ -168,7 +167,16 @@ def _about_outputs(result: Comparison, form: str) -> list[str]:
     return blocks
 
 
-def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
+def _why_it_fails(row: MetricRow) -> str:
+    if row["verdict"] == verdicts.NOT_COMPARABLE:
+        return f"{row['metric']} cannot be compared fairly"
+    growth = "grew from none"
+    if row["change"] is not None:
+        growth = f"grew by {row['change']:.2%}"
+    return f"{row['metric']} {growth}, and its budget is {row['budget']}"
+
+
+def _verdict(result: Comparison, budgeted: list[MetricRow]) -> str:
     if not _has_same_answers(result):
         return (
             "Failed: the outputs are not shown to be within --max_error "
@@ -179,8 +187,8 @@ def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
             "Failed: the latency budget cannot be applied to these timings. "
             "Pass the two models themselves."
         )
-    if any(verdicts.fails(row, strict=False) for row in budgeted):
-        return "Failed."
+    if failed := [row for row in budgeted if verdicts.fails(row, strict=False)]:
+        return f"Failed: {'; '.join(map(_why_it_fails, failed))}."
     if not result["passed"]:
         return "Failed: --strict asks that every budget is shown to hold."
     if all(row["verdict"] == verdicts.OK for row in budgeted):
@@ -195,19 +203,25 @@ def _last_line(result: Comparison, budgeted: list[MetricRow]) -> str:
 
 def report(result: Comparison, form: str, top: int) -> str:
     escape = tables.escape_markdown if form == "markdown" else printable
-    blocks = [escape(f"{result['old_model']} to {result['model']}")]
+    budgeted = [row for row in result["metrics"] if row["budget"]]
+    has_limit = result.get("max_error") is not None
+    asks_for_outputs = has_limit or result.get("samples")
+    blocks = []
+    if budgeted or has_limit:
+        blocks.append(escape(_verdict(result, budgeted)))
+    if asks_for_outputs:
+        blocks += _about_outputs(result, form)
+    blocks.append(escape(f"{result['old_model']} to {result['model']}"))
     blocks += [escape(warning) for warning in result["warnings"]]
     blocks.append(_metric_table(result["metrics"], form))
     if notes := [line for row in result["metrics"] for line in _how_timed(row)]:
         blocks.append(tables.paragraph(notes, form))
-    blocks += _about_outputs(result, form)
+    if not asks_for_outputs:
+        blocks += _about_outputs(result, form)
     if by_dtype := result.get("macs_by_dtype"):
         blocks.append(_dtype_table(by_dtype["old"], by_dtype["new"], form))
     if result["changes"]:
         blocks.append(_cause_table(result["changes"], form, top))
-    budgeted = [row for row in result["metrics"] if row["budget"]]
-    if budgeted or result.get("max_error") is not None:
-        blocks.append(_last_line(result, budgeted))
     return "\n\n".join(blocks)
 
 

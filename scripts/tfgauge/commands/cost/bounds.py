@@ -9,10 +9,15 @@ for each op, with all its operands.
 
 from collections import Counter, defaultdict
 
-from tfgauge.base.errors import name_a_few
 from tfgauge.base.tensor_types import element_count
 from tfgauge.commands.cost import batch_sizes, data_sheets
-from tfgauge.core import batch_search, description, feed_plans, layers
+from tfgauge.core import (
+    batch_search,
+    description,
+    feed_plans,
+    layers,
+    lifetimes,
+)
 from tfgauge.core.backend import Job, Traffic
 from tfgauge.core.result_keys import BoundsResult, DataSheet, PeakMemory
 from tfgauge.core.results import new_result
@@ -101,11 +106,7 @@ def _tokens(job: Job) -> int | None:
 
 def _warnings(job: Job, table: Table, peak: PeakMemory) -> list[str]:
     found = [each for each in job.warnings if "made up" not in each]
-    found += table.warnings()
-    if peak["unsized"]:
-        names = name_a_few(peak["unsized"], 3)
-        found.append(f"The peak is partial: no size is known for {names}.")
-    return found
+    return found + table.warnings() + lifetimes.warnings_about(peak)
 
 
 def analyse(

@@ -1,8 +1,7 @@
 """The bounds that a data sheet gives, in words. None is a prediction."""
 
-from tfgauge.base.console import printable
 from tfgauge.base.tables import show_count, show_ms, show_size
-from tfgauge.commands.cost import cost_report
+from tfgauge.commands.cost import cost_findings, cost_report
 from tfgauge.core.result_keys import BoundsResult
 from tfgauge.core.results import Completeness
 
@@ -51,19 +50,14 @@ def _about_memory(result: BoundsResult) -> list[str]:
     verdict = "It fits" if is_whole and has_room else "It may fit"
     if not result["fits"]:
         verdict = "It does not fit"
-    kinds = [
-        f"{kind.replace('_', ' ')} {show_size(size)}"
-        for kind, size in result["peak_by_kind"].items()
-        if size
-    ]
     lines = [
         f"{verdict}: its tensors take {'' if is_whole else 'at least '}"
         f"{show_size(result['peak_bytes'])} of the "
         f"{show_size(sheet['memory_bytes'])} of {sheet['name']} "
-        f"({', '.join(kinds)})."
+        f"({cost_findings.by_kind(result['peak_by_kind'])})."
     ]
     if search := result.get("batch_search"):
-        batch = cost_report.batch_answer(result["max_batch_size"], search)
+        batch = cost_findings.of_batch(result["max_batch_size"], search)
         lines.insert(0, f"{batch}.")
     return lines
 
@@ -94,7 +88,7 @@ def basis(result: BoundsResult) -> list[str]:
     sheet = result["device"]
     flops = show_count(sum(result["flops_by_rate"].values()))
     return [
-        f"Compute:  {flops}FLOPs at {_rates(result)}: "
+        f"Compute:  {flops} FLOPs at {_rates(result)}: "
         f"{show_ms(result['compute_ms'])}",
         f"Memory:   {show_size(result['least_bytes'])} of weights, inputs and "
         f"outputs at {sheet['gbps']:g} GB/s: {show_ms(result['memory_ms'])}",
@@ -109,10 +103,5 @@ def report(
 ) -> str:
     blocks = ["\n".join(findings(result)), heading, "\n".join(basis(result))]
     if lists_tensors:
-        lines = [f"Live at the peak, in {result['peak_op']}:"]
-        lines += [
-            f"  {tensor['name']} uses {tensor['bytes']} bytes"
-            for tensor in result["live_at_peak"][:top]
-        ]
-        blocks.append("\n".join(map(printable, lines)))
+        blocks.append(cost_report.live_tensors(result, top))
     return "\n\n".join(blocks)

@@ -230,9 +230,10 @@ def _machine(config: ConfigProto) -> Machine:
     return machine.describe(machine.chosen_device(cpu_only))
 
 
-def _run_us(timer: KernelTimer, probe_us: float) -> float:
-    """What session.run itself takes, with a feed and a fetch. It is timed after
-    the probe, since a model leaves the caches cold and the caller asleep."""
+def _run_us(timer: KernelTimer, probe_us: float) -> tuple[float, float]:
+    """What session.run itself takes, with a feed and a fetch: after the probe,
+    which like a large model leaves the caches cold and the caller asleep, and
+    after other such calls."""
     import tensorflow as tf
 
     with tf.Graph().as_default() as graph:
@@ -242,13 +243,19 @@ def _run_us(timer: KernelTimer, probe_us: float) -> float:
     run = functools.partial(session.run, [y], {x.name: 1})
     probe = DriftProbe(timer.config)
 
-    def time_calls() -> float:
+    def time_calls() -> tuple[float, float]:
         probe.samples_us.clear()
-        times_ms = []
+        cold_us = []
+        warm_us = []
         for _ in range(40):
             probe.sample()
-            times_ms.append(timing.milliseconds(run))
-        return 1000 * statistics.median(times_ms) * probe_us / probe.median_us
+            cold_us.append(1000 * timing.milliseconds(run))
+            warm_us.append(typical_us(run))
+        speed = probe_us / probe.median_us
+        return (
+            round(speed * statistics.median(cold_us), 3),
+            round(speed * statistics.median(warm_us), 3),
+        )
 
     with session:
         return timer.when_quiet(time_calls)
@@ -372,6 +379,7 @@ def _measure_kernels(timer: KernelTimer) -> Device:
     }
     narrow_us = _median_us(narrow, call_us)
     wide_us = _median_us(wide, call_us)
+    run_us, warm_run_us = _run_us(timer, probe_us)
     return {
         "tool": "device",
         "format_version": FORMAT_VERSION,
@@ -382,7 +390,8 @@ def _measure_kernels(timer: KernelTimer) -> Device:
         "dtypes": timed,
         "probe_us": round(probe_us, 3),
         "narrow_waste": _narrow_waste(narrow_us, wide_us),
-        "run_us": round(_run_us(timer, probe_us), 3),
+        "run_us": run_us,
+        "warm_run_us": warm_run_us,
         "op_us": _median_us(ops, call_us),
         "view_us": _median_us(views, call_us),
         "flow_us": _median_us(loops, call_us),
@@ -404,7 +413,7 @@ def cache_path(config: ConfigProto) -> str:
 
 
 def _why_stale(device: Device, config: ConfigProto) -> str:
-    if "probe_us" not in device or "in_networks" not in device:
+    if not {"probe_us", "in_networks", "warm_run_us"} <= device.keys():
         return "it is of an earlier release"
     if sign := device_files.sign_of_load(device):
         return f"it was made under load: {sign}"

@@ -7,13 +7,16 @@ from tfgauge.base import machine, tables
 from tfgauge.base.console import printable
 from tfgauge.base.tables import Cell, show_known_size, show_share, show_size
 from tfgauge.base.tensor_types import Shape
-from tfgauge.commands.cost.cost_findings import PARTIAL
-from tfgauge.commands.cost.op_costs import best_known_us
-from tfgauge.core.result_keys import BatchSearch, CostResult, OpCost
-from tfgauge.core.results import Completeness
+from tfgauge.commands.cost.cost_findings import best_known_us
+from tfgauge.core.result_keys import (
+    BatchSearch,
+    CostResult,
+    LiveTensor,
+    OpCost,
+    PeakMemory,
+)
 from tfgauge.readers.protos.nodes import Nodes, dtype_of
 
-_WINS_SHOWN = 5
 # The original's columns, with their widths.
 _TYPE_COLUMNS = {
     "Op": 35,
@@ -170,20 +173,26 @@ def rewrite(result: CostResult) -> str:
     return tables.render(["Grappler's rewrite", "Before", "After"], rows)
 
 
+def _tensor_lines(alive: list[LiveTensor]) -> list[str]:
+    return [
+        f"  {printable(tensor['name'])} uses {tensor['bytes']} bytes"
+        + (" of state" if tensor["kind"] == "state" else "")
+        for tensor in alive
+    ]
+
+
+def live_tensors(found: PeakMemory, top: int | None) -> str:
+    title = printable(f"Live at the peak, in {found['peak_op']}:")
+    return "\n".join([title, *_tensor_lines(found["live_at_peak"][:top])])
+
+
 def peak(result: CostResult, top: int | None) -> str:
-    peak_bytes = result["peak_bytes"]
+    """The same under the original's title, and what the allocator saw."""
     device = machine.full_device_name(result["machine"]["device"])
-    lines = [f"Peak usage for device {device}: {peak_bytes} bytes"]
-    for tensor in result["live_at_peak"][:top]:
-        lines.append(
-            f"  {printable(tensor['name'])} uses {tensor['bytes']} bytes"
-        )
-    kinds = ", ".join(
-        f"{kind.replace('_', ' ')} {show_size(size)}"
-        for kind, size in result["peak_by_kind"].items()
-    )
-    partial = "" if Completeness.of(result).memory else PARTIAL
-    lines += ["", f"The peak is {show_size(peak_bytes)}{partial}: {kinds}."]
+    lines = [
+        f"Peak usage for device {device}: {result['peak_bytes']} bytes",
+        *_tensor_lines(result["live_at_peak"][:top]),
+    ]
     allocated = result["allocator_peak_bytes"]
     made = "activations"
     if "training" in result:
@@ -204,22 +213,6 @@ def peak(result: CostResult, top: int | None) -> str:
         ]
         lines.append(f"By device: {', '.join(sizes)}.")
     return "\n".join(lines)
-
-
-def batch_answer(batch_size: int, search: BatchSearch) -> str:
-    at_most = "at most " if search["is_upper_bound"] else ""
-    limit = show_size(search["limit_bytes"])
-    line = (
-        f"Largest batch whose tensors fit in {limit}: "
-        f"{at_most}{batch_size}, for {search['purpose']}"
-    )
-    if "most_in_place" not in search:
-        return line
-    return (
-        f"Sequences that fit in {limit}: {at_most}{batch_size:,} as this graph "
-        f"copies its cache; at most {search['most_in_place']:,} if a server "
-        "updates it in place"
-    )
 
 
 def batch_details(search: BatchSearch) -> str:
@@ -248,26 +241,3 @@ def batch_details(search: BatchSearch) -> str:
     if search["purpose"] == "inference" and "most_in_place" not in search:
         lines.append("  Training needs much more; --train finds its batch.")
     return "\n".join(lines)
-
-
-def wins(result: CostResult) -> str:
-    header = [
-        "Most time to be won",
-        "Op",
-        "Bound",
-        "Now (ms)",
-        "To win (ms)",
-        "How",
-    ]
-    rows: list[list[Cell]] = [
-        [
-            win["name"],
-            win["type"],
-            win["bound"],
-            win["time_us"] / 1000,
-            win["gain_us"] / 1000,
-            win["advice"],
-        ]
-        for win in result["wins"][:_WINS_SHOWN]
-    ]
-    return tables.render(header, rows, left=(0, 1, 2, 5))

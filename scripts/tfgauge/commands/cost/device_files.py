@@ -61,6 +61,7 @@ class Device(TypedDict):
     in_networks: NotRequired[InNetworks]
     # Overheads in microseconds.
     run_us: float  # of a call of session.run
+    warm_run_us: NotRequired[float]  # of one that follows very little work
     op_us: float  # of an op
     view_us: float  # of an op that touches no bytes, such as a reshape
     flow_us: float  # of a node in a loop
@@ -81,6 +82,7 @@ def _is_sound(device: Device) -> bool:
         device["machine"]["cores"],
         device.get("probe_us", 1),
         device.get("handoff_us", 1),
+        device.get("warm_run_us", 1),
         *device.get("in_networks", {}).values(),
     ]
     needed = kernel_families.GRIDS.keys() - kernel_families.FALLBACKS.keys()
@@ -156,6 +158,8 @@ def slowed_by(device: Device, factor: float) -> Device:
     slowed["op_us"] *= factor
     slowed["view_us"] *= factor
     slowed["flow_us"] *= factor
+    if "warm_run_us" in slowed:
+        slowed["warm_run_us"] *= factor
     if "handoff_us" in slowed:
         slowed["handoff_us"] *= factor
     return slowed

@@ -1,12 +1,12 @@
 """A graph as Grappler rewrites it: counted, measured and predicted."""
 
 import dataclasses
+import functools
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 from tfgauge import common
 from tfgauge.base import machine
-from tfgauge.base.errors import UserError, name_a_few
+from tfgauge.base.errors import UserError
 from tfgauge.commands.cost import calibration, device_files, op_costs
 from tfgauge.commands.cost.calibration import DriftProbe
 from tfgauge.commands.cost.device_files import Device
@@ -19,8 +19,6 @@ from tfgauge.core.timing import ConfigProto
 from tfgauge.graph.backend import SessionJob
 from tfgauge.graph.job import GraphJob
 from tfgauge.graph.running import grappler, op_times, safety, simulation, traces
-
-# cost_analysis's result, from a graph before and after its rewrite.
 
 
 @dataclasses.dataclass
@@ -48,57 +46,7 @@ def _graph_cost(
     }
 
 
-def make_result(
-    original: GraphJob,
-    original_table: Table,
-    job: GraphJob,
-    table: Table,
-    device: Device | None,
-    measured: GraphTimes,
-) -> CostResult:
-    """`job` is `original` as Grappler rewrote it."""
-    figures, gaps = op_costs.analyse_ops(
-        job, table, device, measured.rewritten_ms
-    )
-    return {
-        **new_result("cost_analysis", job.model.path, gaps, job.device),
-        **description.computation(job),
-        **description.run_settings(job),
-        **figures,
-        "measured_ms": measured.rewritten_ms,
-        "latency_ms": measured.latency,
-        "rewrite": {
-            "before": _graph_cost(
-                original, original_table, measured.original_ms
-            ),
-            "after": _graph_cost(job, table, measured.rewritten_ms),
-        },
-    }
-
-
-def add_peak(
-    result: CostResult,
-    peak: PeakMemory,
-    job: GraphJob,
-    table: Table,
-    measured: GraphTimes,
-) -> None:
-    result.update(peak)
-    result["allocator_peak_bytes"] = measured.allocator_peak
-    if measured.allocator_peak is not None:
-        result["allocator_peak_by_device"] = measured.peak_by_device
-        if note := simulation.disagreement(peak, measured.allocator_peak):
-            result["warnings"].append(note)
-    if note := simulation.backlog_warning(job, table, peak):
-        result["warnings"].append(note)
-    if result["unsized"]:
-        result["warnings"].append(
-            "The peak is partial: no size is known for "
-            f"{name_a_few(result['unsized'], 3)}."
-        )
-
-
-def caveats(job: GraphJob, device: Device | None) -> list[str]:
+def _caveats(job: GraphJob, device: Device | None) -> list[str]:
     found = []
     if job.uses_xla:
         found.append("The model asks for XLA; this is its graph without it.")
@@ -123,14 +71,6 @@ class CostSettings:
     device: str | None
     save_device: str | None
     recalibrate: bool
-
-
-class Analysed(NamedTuple):
-    job: SessionJob  # as it runs
-    table: Table
-    measured: GraphTimes
-    peak: PeakMemory | None
-    result: CostResult
 
 
 def _calibration_config(asked: ParsedRequest) -> ConfigProto:
@@ -228,39 +168,88 @@ def _measure(
     )
 
 
-def analyse(original: SessionJob, settings: CostSettings) -> Analysed:
-    asked = original.asked
-    if not settings.static and not asked.allow_side_effects:
-        safety.check(original.nodes.values(), original.model.graph)
-    original_table, job = _count_and_rewrite(original, settings)
-    table = job.count_as_it_runs(settings.static)
-    notes: list[str] = []
-    device = find_device(asked, settings, notes)
-    probe = None
-    if device and not settings.device:  # it is this machine's
-        probe = DriftProbe(_calibration_config(asked))
-    measured = GraphTimes()
-    if not settings.static:
-        measured = _measure(original, job, table, settings, probe)
-    drift = None
-    if device and probe:
-        drift = calibration.drift_since(device, probe, notes)
-        device = device_files.slowed_by(device, drift)
-    notes += table.gaps_in_times + caveats(job, device)
-    if settings.device and not settings.static:
-        notes.append(f"Measured here, but predicted for {settings.device}.")
+class GraphAnalysis:
+    """Each step is taken when it is first needed. So a question about memory
+    need not wait for the calibration, which only result() asks for."""
 
-    result = make_result(original, original_table, job, table, device, measured)
-    if drift:
-        result["drift"] = drift
-    peak = None
-    if settings.memory_report or len(job.nodes) <= grappler.LARGE_GRAPH:
-        peak = simulation.buffers(job, table).peak()
-        peak = lifetimes.raised_to(measured.allocator_peak or 0, peak)
-    if peak and settings.memory_report:
-        add_peak(result, peak, job, table, measured)
-    every = (
-        job.warnings + notes + result["warnings"] + original_table.warnings()
-    )
-    result["warnings"] = list(dict.fromkeys(every))
-    return Analysed(job, table, measured, peak, result)
+    def __init__(self, original: SessionJob, settings: CostSettings) -> None:
+        if not settings.static and not original.asked.allow_side_effects:
+            safety.check(original.nodes.values(), original.model.graph)
+        self._settings = settings
+        self._original = original
+        self._original_table, self.job = _count_and_rewrite(original, settings)
+        self._table = self.job.count_as_it_runs(settings.static)
+
+    @functools.cached_property
+    def _probe(self) -> DriftProbe | None:
+        """If the prediction is from this machine's calibration."""
+        if self._settings.device or self._settings.estimator != "calibrated":
+            return None
+        return DriftProbe(_calibration_config(self._original.asked))
+
+    @functools.cached_property
+    def _measured(self) -> GraphTimes:
+        if self._settings.static:
+            return GraphTimes()
+        return _measure(
+            self._original, self.job, self._table, self._settings, self._probe
+        )
+
+    @functools.cached_property
+    def peak(self) -> PeakMemory:
+        allocated = self._measured.allocator_peak or 0
+        simulated = simulation.buffers(self.job, self._table).peak()
+        return lifetimes.raised_to(allocated, simulated)
+
+    def _add_peak(self, result: CostResult) -> None:
+        allocated = self._measured.allocator_peak
+        result.update(self.peak)
+        result["allocator_peak_bytes"] = allocated
+        notes = [simulation.backlog_warning(self.job, self._table, self.peak)]
+        if allocated is not None:
+            result["allocator_peak_by_device"] = self._measured.peak_by_device
+            notes.append(simulation.disagreement(self.peak, allocated))
+        result["warnings"] += filter(None, notes)
+        result["warnings"] += lifetimes.warnings_about(self.peak)
+
+    def result(self) -> CostResult:
+        job = self.job
+        settings = self._settings
+        notes: list[str] = []
+        device = find_device(self._original.asked, settings, notes)
+        measured = self._measured
+        drift = None
+        if device and self._probe:
+            drift = calibration.drift_since(device, self._probe, notes)
+            device = device_files.slowed_by(device, drift)
+        notes += self._table.gaps_in_times + _caveats(job, device)
+        if settings.device and not settings.static:
+            notes.append(f"Measured here, but predicted for {settings.device}.")
+        figures, why_partial = op_costs.analyse_ops(
+            job, self._table, device, measured.rewritten_ms
+        )
+        notes += why_partial + self._original_table.warnings()
+        result: CostResult = {
+            **new_result(
+                "cost_analysis",
+                job.model.path,
+                job.warnings + notes,
+                job.device,
+            ),
+            **description.computation(job),
+            **description.run_settings(job),
+            **figures,
+            "measured_ms": measured.rewritten_ms,
+            "latency_ms": measured.latency,
+            "rewrite": {
+                "before": _graph_cost(
+                    self._original, self._original_table, measured.original_ms
+                ),
+                "after": _graph_cost(job, self._table, measured.rewritten_ms),
+            },
+        }
+        if drift:
+            result["drift"] = drift
+        if settings.memory_report:
+            self._add_peak(result)
+        return result

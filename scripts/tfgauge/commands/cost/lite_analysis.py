@@ -1,11 +1,9 @@
 """cost_analysis of a TFLite model: its arena and latency, and no prediction."""
 
-from tfgauge.base.console import printable
-from tfgauge.base.errors import CannotRunError, name_a_few
-from tfgauge.base.tables import show_size
-from tfgauge.commands.cost import batch_sizes, cost_findings
+from tfgauge.base.errors import CannotRunError
+from tfgauge.commands.cost import batch_sizes, cost_findings, cost_report
 from tfgauge.commands.cost.graph_analysis import CostSettings
-from tfgauge.core import batch_search, description, timing
+from tfgauge.core import batch_search, description, lifetimes, timing
 from tfgauge.core.backend import Job
 from tfgauge.core.result_keys import LiteCostResult
 from tfgauge.core.results import Timing, new_result
@@ -49,17 +47,14 @@ def analyse(
     if not settings.static:
         asks_for_memory = settings.memory_report or limit is not None
         latency = _latency(job, settings, asks_for_memory, notes)
-    if peak["unsized"]:
-        notes.append(
-            "The peak is partial: no size is known for the tensors of "
-            f"{name_a_few(peak['unsized'], 3)}."
-        )
+    notes += lifetimes.warnings_about(peak)
     result: LiteCostResult = {
         **new_result("cost_analysis", job.backend.path, job.warnings + notes),
         **description.computation(job),
         **description.run_settings(job),
         **peak,
         "arena_bytes": peak["peak_bytes"] - buffers.mapped_bytes,
+        "file_bytes": job.backend.file_bytes(),
         "predicted_ms": None,
         "estimator": None,
         "measured_ms": latency["median"] if latency else None,
@@ -70,30 +65,13 @@ def analyse(
     return result
 
 
-def _batch_line(result: LiteCostResult) -> str:
-    search = result["batch_search"]
-    limit = show_size(search["limit_bytes"])
-    at_most = "at most " if search["is_upper_bound"] else ""
-    line = (
-        f"Largest batch whose tensors fit in {limit}, weights apart: "
-        f"{at_most}{result['max_batch_size']}"
-    )
-    if not search["bytes_per_sample"]:
-        line += f" (the model's batch size is fixed at {result['batch_size']})"
-    return line
-
-
 def report(
     job: Job, result: LiteCostResult, lists_tensors: bool, top: int | None
 ) -> str:
-    lines = [description.heading(job), "", *cost_findings.of_arena(result)]
+    blocks = [
+        "\n".join(cost_findings.of_arena(result)),
+        description.heading(job),
+    ]
     if lists_tensors:
-        lines += ["", printable(f"Live at the peak, in {result['peak_op']}:")]
-        for tensor in result["live_at_peak"][:top]:
-            name = printable(tensor["name"])
-            lines.append(f"  {name} uses {tensor['bytes']} bytes")
-            if tensor["kind"] == "state":
-                lines[-1] += " of state"
-    if "batch_search" in result:
-        lines += ["", _batch_line(result)]
-    return "\n".join(lines)
+        blocks.append(cost_report.live_tensors(result, top))
+    return "\n\n".join(blocks)

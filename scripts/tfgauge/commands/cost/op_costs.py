@@ -1,42 +1,24 @@
-"""Each op's prediction beside its measured time, and where time can be won."""
+"""Each op's prediction beside its measured time, and what bounds them."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from tfgauge.base import machine
 from tfgauge.base.errors import name_a_few
-from tfgauge.base.machine import Machine
-from tfgauge.commands.cost import prediction
+from tfgauge.commands.cost import advice, prediction
+from tfgauge.commands.cost.cost_findings import best_known_us
 from tfgauge.commands.cost.device_files import Device
 from tfgauge.commands.cost.prediction import Estimate, Prediction
 from tfgauge.core.result_keys import (
     Analysis,
-    DtypeCost,
     OpCost,
     OpTimes,
     TypeCost,
-    Win,
 )
 from tfgauge.core.table import Record, Table
 from tfgauge.graph.job import GraphJob
 from tfgauge.graph.running import buffer_rules, traffic
 from tfgauge.readers.protos.nodes import Nodes
-
-# What bounds a model, and where the most time can be won.
-
-_ADVICE = {
-    "compute": "fewer FLOPs, or a better shape",
-    "memory": "fuse, or move fewer bytes",
-    "overhead": "fewer, larger ops; a larger batch",
-}
-_MOST_WINS = 30
-_NOTABLE_SHARE = 0.2  # of all the time, for a dtype to be blamed
-
-
-def best_known_us(times: OpTimes) -> float:
-    """The measured time, or else the predicted one."""
-    measured = times["time_us"]
-    return times["predicted_us"] if measured is None else measured
 
 
 def time_by_bound(ops: list[OpCost]) -> dict[str, float]:
@@ -47,70 +29,6 @@ def time_by_bound(ops: list[OpCost]) -> dict[str, float]:
     whole = sum(by_bound.values())
     ranked = sorted(by_bound.items(), key=lambda item: -item[1])
     return {bound: us / whole for bound, us in ranked if us}
-
-
-def slow_dtypes(predicted: Prediction) -> dict[str, DtypeCost]:
-    """The dtypes that make the model notably slower than float32 would."""
-    costs: dict[str, DtypeCost] = {}
-    for estimate in predicted.estimates.values():
-        cost = costs.setdefault(
-            estimate.dtype, {"predicted_us": 0, "as_float32_us": 0}
-        )
-        cost["predicted_us"] += estimate.kernel
-        cost["as_float32_us"] += estimate.kernel / (estimate.slowdown or 1)
-    whole = sum(estimate.time for estimate in predicted.estimates.values())
-    return {
-        dtype: cost
-        for dtype, cost in costs.items()
-        if cost["predicted_us"] - cost["as_float32_us"] > _NOTABLE_SHARE * whole
-    }
-
-
-def ops_in_dtypes(predicted: Prediction, dtypes: Container[str]) -> set[str]:
-    """The ops that one of these dtypes makes notably slower."""
-    return {
-        name
-        for name, estimate in predicted.estimates.items()
-        if estimate.dtype in dtypes and (estimate.slowdown or 1) > 1.5
-    }
-
-
-def _win(ops: list[OpCost], scale: float, slow_ops: Container[str]) -> Win:
-    now_us = scale * sum(best_known_us(op) for op in ops)
-    best_us = sum(op["compute_us"] for op in ops)
-    first = ops[0]
-    advice = _ADVICE[first["bound"]]
-    if first["name"] in slow_ops:
-        advice = "use float32 on this CPU"
-    return {
-        "name": first["name"] if len(ops) == 1 else f"{len(ops)} nodes",
-        "type": first["type"],
-        "bound": first["bound"],
-        "time_us": now_us,
-        "gain_us": max(0, now_us - best_us),
-        "advice": advice,
-    }
-
-
-def best_wins(
-    ops: list[OpCost], latency_ms: float, slow_ops: Container[str]
-) -> list[Win]:
-    """Where the time is furthest above that of the arithmetic at the best rate.
-
-    Ops that do little arithmetic count together, by type. Where ops overlap,
-    each is charged only its share of the latency.
-    """
-    whole_us = sum(best_known_us(op) for op in ops)
-    scale = min(1, 1000 * latency_ms / whole_us) if whole_us else 1
-    groups = defaultdict(list)
-    for op in ops:
-        own_name = op["name"] if op["bound"] == "compute" else None
-        groups[op["type"], op["bound"], own_name].append(op)
-    wins = [_win(group, scale, slow_ops) for group in groups.values()]
-    return sorted(wins, key=lambda win: -win["gain_us"])[:_MOST_WINS]
-
-
-# Set each op's predicted time beside its measured one.
 
 
 def _op_cost(record: Record, nodes: Nodes, estimate: Estimate) -> OpCost:
@@ -171,12 +89,6 @@ def _beyond_grappler(table: Table, predicted: Prediction) -> list[str]:
         if op.macs and not predicted.estimates.get(op.name, Estimate()).compute
     ]
     return in_loops + unpriced
-
-
-def _hardware(about: Machine) -> str:
-    if machine.is_gpu(about["device"]):
-        return f"the {about['device']}"
-    return f"{about['cpu']}, {about['cores']:g} cores"
 
 
 def _serialized_ms(
@@ -243,7 +155,9 @@ def analyse_ops(
     if device:
         predicted = prediction.predict(table, job.nodes, device)
         roofline = prediction.roofline(device)
-        estimator = f"kernels calibrated on {_hardware(device['machine'])}"
+        estimator = (
+            f"kernels calibrated on {machine.in_words(device['machine'])}"
+        )
     else:
         predicted = prediction.by_grappler(job)
         unknown += _beyond_grappler(table, predicted)
@@ -262,9 +176,10 @@ def analyse_ops(
         for op in ops
         if not buffer_rules.is_view(table.records[op["name"]], job.nodes)
     ]
-    slow = slow_dtypes(predicted)
-    latency_ms = measured_ms or predicted.latency_ms
-    call_ms = min(device["run_us"] / 1000, latency_ms / 2) if device else 0
+    wins = []
+    if device and not why_partial:
+        latency_ms = measured_ms or predicted.latency_ms
+        wins = advice.wins(job, ops, predicted, latency_ms)
     types = _by_type(ops)
     upper_us = sum(row["compute_us"] + row["memory_us"] for row in types)
     return {
@@ -276,12 +191,8 @@ def analyse_ops(
         "lower_bound_ms": sum(row["lower_us"] for row in types) / 1000,
         "serialized_ms": _serialized_ms(types, table, job.nodes),
         "time_by_bound": time_by_bound(working),
-        "slow_dtypes": slow,
-        "wins": best_wins(
-            working,
-            latency_ms=latency_ms - call_ms,
-            slow_ops=ops_in_dtypes(predicted, slow),
-        ),
+        "slow_dtypes": advice.slow_dtypes(predicted),
+        "wins": wins,
         "op_types": types,
         "ops": ops,
     }, why_partial

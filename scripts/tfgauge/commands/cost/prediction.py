@@ -193,6 +193,12 @@ def _busy_us(
     return max(overlapped_us, min(at_best_rate_us, serial_us))
 
 
+def _call_us(device: Device, busy_us: float) -> float:
+    """The longer a model works, the colder it leaves the caller's caches."""
+    warm_us = device.get("warm_run_us", device["run_us"])
+    return min(device["run_us"], warm_us + busy_us)
+
+
 class KernelsAlone:
     """A graph's ops, each priced as the calibration timed its kernel."""
 
@@ -217,7 +223,9 @@ class KernelsAlone:
             for name, estimate in self._estimates.items()
         }
         busy_us = _busy_us(self._ops, estimates, device)
-        return Prediction(estimates, (device["run_us"] + busy_us) / 1000)
+        return Prediction(
+            estimates, (_call_us(device, busy_us) + busy_us) / 1000
+        )
 
 
 def predict(table: Table, nodes: Nodes, device: Device) -> Prediction:

@@ -2,7 +2,8 @@
 
 import os
 
-from tfgauge.base.tables import show_share, show_size
+from tfgauge.base.errors import how_many
+from tfgauge.base.tables import show_size
 from tfgauge.commands.page.section import (
     Item,
     Section,
@@ -69,7 +70,10 @@ def _verdict(result: SizesResult) -> tuple[str, str]:
             lines.append(_PARTLY_CHECKED)
         return sizes_findings.outcome(checked[0]), " ".join(as_sentences(lines))
     if faults:
-        return "failed", f"{faults:,} tensor(s) have NaN, Inf or damage."
+        return (
+            "failed",
+            f"There is NaN, Inf or damage in {how_many(faults, 'tensor')}.",
+        )
     if _lacks_data(result):
         return "", "Its data is absent or cut off, so sizes are from its index."
     if not checked and not any("stats" in row for row in rows):
@@ -103,29 +107,19 @@ def _diff_answer(result: SizesResult) -> list[str]:
     return sentences
 
 
-def _answer(result: SizesResult, needed: int) -> list[str]:
-    by_role = result["bytes_by_role"]
-    whole = sum(by_role.values())
-    sentences = _diff_answer(result) if "diff" in result else []
-    if result.get("model_format") == "TFLite":
-        share = show_share(needed, whole)
-        sentences.append(f"Weights are {share} of its {show_size(whole)}.")
-    else:
-        sentences.append(
-            f"Inference needs {show_size(needed)} of its {show_size(whole)}."
-        )
-    if state := by_role.get("optimizer"):
-        sentences.append(f"Optimizer state is {show_share(state, whole)}.")
-    return sentences
-
-
 def of_checkpoint(result: SizesResult) -> Section:
     section = new_section(result, "sizes", "What the checkpoint holds")
     by_role = result["bytes_by_role"]
     whole = sum(by_role.values())
     needed = result.get("inference_bytes", by_role.get("weights", 0))
     word, sentence = _verdict(result)
-    section["answer"] = [*_answer(result, needed), sentence]
+    section["has_failed"] = word == "failed"
+    section["answer"] = _diff_answer(result) if "diff" in result else []
+    section["answer"] += sizes_findings.of_sizes(result)
+    if "checked" in result or section["has_failed"]:
+        section["answer"].insert(0, sentence)
+    else:
+        section["answer"].append(sentence)
     title = "Size on disk"
     meaning = f"All its files. Inference needs {show_size(needed)} of that."
     if _lacks_data(result):
@@ -135,7 +129,9 @@ def of_checkpoint(result: SizesResult) -> Section:
         meaning = "The whole file."
     section["figures"] = [figure(title, show_size(whole), meaning)]
     if word:
-        section["figures"].append(figure("Check", word, sentence))
+        section["figures"].append(
+            figure("Check", word, sentence, section["has_failed"])
+        )
     section["measures"] = [measure(title, whole, "bytes")]
 
     shown = "all"
@@ -159,32 +155,43 @@ def of_checkpoint(result: SizesResult) -> Section:
     return section
 
 
-def _run_answer(result: RunResult) -> list[str]:
+def _verdict_of_run(result: RunResult) -> tuple[str, list[str]]:
+    """In a word, and in sentences. A warning names any checkpoint that could
+    not even be listed."""
     rows = result["checkpoints"]
-    sentences = sizes_findings.of_sizes_in_run(result, top=None)
-    was_read = all("problems" in row for row in rows)
-    if was_read:
-        sentences += as_sentences(sizes_findings.of_check_of_run(result, top=1))
-    else:  # a warning names any that could not even be listed
-        sentences.append("Their data was not read; --check does that.")
-    if was_read and result.get("is_filtered"):
+    if not all("problems" in row for row in rows):
+        return "", ["Their data was not read; --check does that."]
+    sentences = as_sentences(sizes_findings.of_check_of_run(result, top=1))
+    is_partial = any(row["problems"] or "not_checked" in row for row in rows)
+    if result.get("is_filtered"):
+        is_partial = True
         sentences.append(
             "The checks, norms and movement are only of the tensors that the "
             "filter leaves."
         )
-    return sentences
+    if any(map(has_failed, rows)):
+        return "failed", sentences
+    return "partial" if is_partial else "clean", sentences
 
 
 def of_run(result: RunResult) -> Section:
     section = new_section(result, "run", "The checkpoints of a run")
-    section["answer"] = _run_answer(result)
+    word, verdict = _verdict_of_run(result)
+    sizes = sizes_findings.of_sizes_in_run(result)
+    section["answer"] = verdict + sizes if word else sizes + verdict
+    section["has_failed"] = word == "failed"
+    count = how_many(len(result["checkpoints"]), "checkpoint")
     section["figures"] = [
         figure(
             "Size of the folder",
             show_size(result["disk_bytes"]),
-            f"{len(result['checkpoints'])} checkpoint(s), and any other files.",
+            f"{count}, and any other files.",
         )
     ]
+    if word:
+        section["figures"].append(
+            figure("Check of the run", word, verdict[0], section["has_failed"])
+        )
     section["data"] = {
         "rows": [
             {

@@ -1,63 +1,32 @@
-"""The section for a result of cost_analysis."""
-
-from typing import cast
+"""The sections for cost_analysis's results: of a graph, of a TFLite model, or
+for a device's data sheet."""
 
 from tfgauge.base.tables import show_ms, show_size
 from tfgauge.commands.cost import bounds_report, cost_findings
+from tfgauge.commands.cost.cost_findings import best_known_us
 from tfgauge.commands.page.section import (
+    Figure,
+    Item,
     Section,
     add_latency,
     as_sentences,
     at_least,
+    cache_figures,
     figure,
     measure,
     new_section,
     pick,
+    time_title,
 )
-from tfgauge.core.result_keys import (
-    BoundsResult,
-    CostResult,
-    LiteCostResult,
-    OpCost,
-    PeakMemory,
-)
+from tfgauge.core.result_keys import BoundsResult, CostResult, LiteCostResult
 from tfgauge.core.results import Completeness
 
-_OP_KEYS = ["name", "type", "flops", "bytes", "bound"]
+AnyCost = CostResult | LiteCostResult | BoundsResult
+
+_HELD_THROUGHOUT = ("weights", "optimizer_state")
 
 
-def _time_us(op: OpCost) -> float:
-    return op["predicted_us"] if op["time_us"] is None else op["time_us"]
-
-
-def _working_ops(result: CostResult) -> list[OpCost]:
-    """Not the reshapes and reads, which only wait. An op with no rule may have
-    no known FLOPs or bytes, and still be where the time goes."""
-    slow_types = {win["type"] for win in result.get("wins", [])}
-    return [
-        op
-        for op in result.get("ops", [])
-        if op["flops"] or op["bytes"] or op["type"] in slow_types
-    ]
-
-
-def _add_memory(section: Section, result: CostResult) -> None:
-    is_partial = not Completeness.of(result).memory
-    peak = at_least(show_size(result["peak_bytes"]), is_partial)
-    meaning = "The most that its tensors hold at once, weights included."
-    section["figures"].append(figure("Peak memory", peak, meaning))
-    section["measures"].append(
-        measure("Peak memory", result["peak_bytes"], "bytes", is_partial)
-    )
-    if "arena_bytes" in result:
-        size = cast(LiteCostResult, result)["arena_bytes"]
-        meaning = "The least RAM that a microcontroller needs, weights apart."
-        section["figures"].append(
-            figure("Arena", at_least(show_size(size), is_partial), meaning)
-        )
-
-
-def _add_batch(section: Section, result: CostResult) -> None:
+def _batch_figure(result: AnyCost) -> Figure:
     search = result["batch_search"]
     size = f"{result['max_batch_size']:,}"
     meaning = "The most samples whose tensors fit"
@@ -69,63 +38,132 @@ def _add_batch(section: Section, result: CostResult) -> None:
     meaning += f" in {show_size(search['limit_bytes'])}"
     if "arena_bytes" in result:
         meaning += ", weights apart"
-    meaning += f", for {search['purpose']}"
-    section["figures"].append(figure("Largest batch", size, f"{meaning}."))
-
-
-def _add_bounds(section: Section, result: BoundsResult) -> None:
-    name = result["device"]["name"]
-    meaning = (
-        f"A bound from the data sheet of {name}, set by {result['bound']}."
-    )
-    least = f"at least {show_ms(result['least_ms'])}"
-    section["figures"].append(figure("Time on the device", least, meaning))
-    if result["mfu"] is not None:
-        meaning = "The share of its peak rate that the measured step reaches."
-        section["figures"].append(
-            figure("MFU", f"{result['mfu']:.1%}", meaning)
+    meaning += f", for {search['purpose']}."
+    if "most_in_place" in search:
+        meaning += (
+            f" At most {search['most_in_place']:,} if a server updates the "
+            "cache in place."
         )
+    return figure("Largest batch", size, meaning)
+
+
+def _add_memory(section: Section, result: AnyCost) -> None:
+    if "peak_bytes" in result:
+        is_partial = not Completeness.of(result).memory
+        peak = at_least(show_size(result["peak_bytes"]), is_partial)
+        meaning = "The most that its tensors hold at once, weights included."
+        section["figures"].append(figure("Peak memory", peak, meaning))
+        section["measures"].append(
+            measure("Peak memory", result["peak_bytes"], "bytes", is_partial)
+        )
+    section["figures"] += cache_figures(result)
+    if "max_batch_size" in result:
+        section["figures"].append(_batch_figure(result))
+
+
+def _memory_data(result: AnyCost) -> Item | None:
+    if "peak_bytes" not in result:
+        return None
+    by_kind = result["peak_by_kind"]
+    return {
+        "byKind": by_kind,
+        "held": sum(by_kind.get(kind, 0) for kind in _HELD_THROUGHOUT),
+        "timeline": [step["bytes"] for step in result["memory_timeline"]],
+        "alive": [
+            tensor
+            for tensor in result["live_at_peak"]
+            if tensor["kind"] not in _HELD_THROUGHOUT
+        ],
+    }
 
 
 def _findings(result: CostResult) -> list[str]:
-    if "least_ms" in result:
-        bounds = cast(BoundsResult, result)
-        return bounds_report.findings(bounds) + bounds_report.basis(bounds)
-    if "arena_bytes" in result:
-        return cost_findings.of_arena(cast(LiteCostResult, result))
-    memory = cast(PeakMemory, result) if "peak_bytes" in result else None
-    return cost_findings.of_graph(result, memory)
+    """In the order of the report."""
+    lines = []
+    if "peak_bytes" in result:
+        was_run = result["measured_ms"] is not None
+        lines.append(cost_findings.of_peak(result, was_run))
+    if search := result.get("batch_search"):
+        batch = cost_findings.of_batch(result["max_batch_size"], search)
+        lines.insert(0, batch)
+    return lines + cost_findings.of_time(result)
 
 
 def of_cost(result: CostResult) -> Section:
     section = new_section(result, "cost", "What bounds the time and the memory")
-    ops = _working_ops(result)
     section["answer"] = as_sentences(_findings(result))
     if latency := result.get("latency_ms"):
         add_latency(section, result, latency)
-    elif result["predicted_ms"] is not None:
+    else:
         predicted = show_ms(result["predicted_ms"])
-        what = "time of a step" if "training" in result else "latency"
         section["latency"] = figure(
-            f"Predicted {what}",
+            f"Predicted {time_title(result)}",
             at_least(predicted, not Completeness.of(result).prediction),
             f"Not measured, but estimated by {result['estimator']}, at batch "
             f"{result.get('batch_size', 1)}.",
         )
-    if "least_ms" in result:
-        _add_bounds(section, cast(BoundsResult, result))
-    if "peak_bytes" in result:
-        _add_memory(section, result)
-    if "max_batch_size" in result:
-        _add_batch(section, result)
-    timed = [{**op, "time": _time_us(op)} for op in ops]
-    steps = result.get("memory_timeline", [])
+    _add_memory(section, result)
+    ops = [
+        {**op, "time": best_known_us(op)}
+        for op in result["ops"]
+        if cost_findings.does_work(op)
+    ]
     section["data"] = {
-        "ops": pick(timed, [*_OP_KEYS, "time"]),
+        "ops": pick(ops, ["name", "type", "flops", "bytes", "bound", "time"]),
         "measured": result["measured_ms"] is not None,
         "roofline": result.get("roofline"),
-        "wins": result.get("wins", []),
-        "memory": [(step["op"], step["bytes"]) for step in steps],
-        "peakByKind": result.get("peak_by_kind", {}),
+        "memory": _memory_data(result),
+    }
+    return section
+
+
+def of_arena(result: LiteCostResult) -> Section:
+    section = new_section(result, "cost", "Flash, RAM and latency")
+    section["answer"] = as_sentences(cost_findings.of_arena(result))
+    if latency := result["latency_ms"]:
+        add_latency(section, result, latency)
+    section["figures"] = [
+        figure("Flash", cost_findings.flash_of(result), "The model's file."),
+        figure(
+            "RAM",
+            f"at least {show_size(result['arena_bytes'])}",
+            "The arena, which holds all tensors but the weights.",
+        ),
+    ]
+    _add_memory(section, result)
+    section["data"] = {"ops": [], "memory": _memory_data(result)}
+    return section
+
+
+def of_bounds(result: BoundsResult) -> Section:
+    name = result["device"]["name"]
+    section = new_section(result, "bounds", "Bounds from a data sheet")
+    section["answer"] = as_sentences(bounds_report.findings(result))
+    least_ms = result["least_ms"]
+    section["figures"] = [
+        figure(
+            f"Time on {name}",
+            f"at least {show_ms(least_ms)}",
+            f"A bound from its data sheet, set by {result['bound']}, at batch "
+            f"{result['batch_size']:,}.",
+        )
+    ]
+    if (mfu := result["mfu"]) is not None:
+        meaning = "The share of its peak rate that the measured step reaches."
+        share = at_least(f"{mfu:.1%}", result["partial"])
+        section["figures"].append(figure("MFU", share, meaning))
+    section["measures"] = [
+        measure("Least time", 1000 * least_ms, "micros", result["partial"])
+    ]
+    _add_memory(section, result)
+    section["data"] = {
+        "device": result["device"],
+        "basis": as_sentences(bounds_report.basis(result)),
+        "bound": result["bound"],
+        "computeMs": result["compute_ms"],
+        "memoryMs": result["memory_ms"],
+        "opByOpMs": result["op_by_op_ms"],
+        "stepMs": result["step_ms"],
+        "memory": _memory_data(result),
     }
     return section

@@ -1,24 +1,51 @@
-"""The sections for model_prof's results: one model, or a table of several."""
+"""The section for model_prof's result of one model."""
 
+import os
+import re
+from collections import defaultdict
 from typing import cast
 
-from tfgauge.base.tables import show_count, show_ms, show_share
+from tfgauge.base.errors import how_many
+from tfgauge.base.tables import show_count, show_duration, show_ms, show_share
 from tfgauge.commands.page.section import (
     Figure,
-    Item,
     Section,
     add_latency,
+    as_sentences,
     at_least,
+    cache_figures,
     figure,
     measure,
-    model_name,
     new_section,
     pick,
 )
-from tfgauge.core.result_keys import FailedResult, ProfileResult, TableResult
+from tfgauge.commands.profile import profile_report
+from tfgauge.core.result_keys import ProfileResult
 from tfgauge.core.results import Completeness
 
+_NUMBERED_START = re.compile(r"[A-Za-z]+_?\d+[a-z]?_(?!\d+$)")
+_NEARLY_ALL = 0.8  # of the layers; an input or a loss is outside the scope
 _COSTS = ["name", "macs", "flops", "params", "time_us"]
+
+
+def _epoch_figures(result: ProfileResult) -> list[Figure]:
+    figures = []
+    is_partial = not Completeness.of(result).work
+    if steps := result.get("epoch_steps"):
+        flops = at_least(
+            f"{show_count(result['epoch_flops'])} FLOPs", is_partial
+        )
+        value = flops
+        meaning = f"{how_many(steps, 'step')}."
+        if seconds := result.get("epoch_seconds"):
+            value = at_least(show_duration(seconds), is_partial)
+            meaning = f"{how_many(steps, 'step')} and {flops}, with the input."
+        figures.append(figure("Epoch", value, meaning))
+    if "input_ms" in result:
+        pace = "slower" if result["input_bound"] else "faster"
+        meaning = f"To make one batch, which is {pace} than a step."
+        figures.append(figure("Input", show_ms(result["input_ms"]), meaning))
+    return figures
 
 
 def _figures(result: ProfileResult) -> list[Figure]:
@@ -26,6 +53,8 @@ def _figures(result: ProfileResult) -> list[Figure]:
     complete = Completeness.of(result)
     is_partial = not complete.macs
     run = "one training step" if "training" in result else "one forward pass"
+    if "kv_cache_bytes" in result:
+        run = "one decode step"
     run += f" at batch {result.get('batch_size', 1)}"
     figures = [
         figure(
@@ -51,44 +80,79 @@ def _figures(result: ProfileResult) -> list[Figure]:
             figure("Non-zero params", params, "Weights that are not zero."),
             figure("Non-zero MACs", macs, "Multiply-adds by those weights."),
         ]
-    return figures
+    return _epoch_figures(result) + figures + cache_figures(result)
 
 
-def _largest(result: ProfileResult, key: str) -> tuple[str, str] | None:
-    """The layer with the most of this, and its share."""
-    layers = result.get("layers") or result["ops"]
-    amounts = [cast(float, layer.get(key) or 0) for layer in layers]
-    if not any(amounts):
-        return None
-    most = max(amounts)
-    name = layers[amounts.index(most)]["name"]
-    if equals := amounts.count(most) - 1:
-        name += f", like {equals} other(s),"
+def _stages(names: list[str]) -> list[str]:
+    """Each layer's: its outermost scope below the model's own, or the numbered
+    start of its name, as conv2_* is of conv2_block1_relu."""
+    paths = [name.split("/") for name in names]
+    scopes = [path[:-1] for path in paths if len(path) > 1]
+    depth = 0
+    if len(scopes) >= _NEARLY_ALL * len(paths):
+        depth = len(os.path.commonprefix(scopes))
+    stages = []
+    for path in paths:
+        first = path[min(depth, len(path) - 1)]
+        start = _NUMBERED_START.match(first)
+        stages.append(f"{start[0]}*" if start else first)
+    return stages
+
+
+def _largest(names: list[str], amounts: list[float]) -> tuple[str, str]:
+    """The name whose amounts add up to the most, and its share."""
+    sums: dict[str, float] = defaultdict(float)
+    for name, amount in zip(names, amounts, strict=True):
+        sums[name] += amount
+    most = max(sums.values())
+    name, *equals = (name for name in sums if sums[name] == most)
+    if equals:
+        name += f", like {how_many(len(equals), 'other')},"
     return name, show_share(most, sum(amounts))
 
 
+def _leaders(result: ProfileResult, key: str) -> dict[str, tuple[str, str]]:
+    """The stage and the layer with the most of this, each with its share. There
+    is no stage where it would say no more than the layer."""
+    layers = result.get("layers") or result["ops"]
+    amounts = [cast(float, layer.get(key) or 0) for layer in layers]
+    if not any(amounts):
+        return {}
+    names = [layer["name"] for layer in layers]
+    stages = _stages(names)
+    stage = _largest(stages, amounts)
+    layer = _largest(names, amounts)
+    if len(set(stages)) == 1 or stage[1] == layer[1]:
+        return {"layer": layer}
+    return {"stage": stage, "layer": layer}
+
+
 def _answer(result: ProfileResult) -> list[str]:
-    sentences = []
+    sentences = as_sentences(profile_report.about_the_epoch(result))
     left_out = result.get("uncounted")
     if left_out:
         sentences.append(
-            f"These counts are partial: {len(left_out)} op(s) or layer(s) are "
-            "left out, and shares are of the rest."
+            "These counts are partial, and shares are of the rest. Ops or "
+            f"layers that are left out: {len(left_out):,}."
         )
-    if most_macs := _largest(result, "macs"):
-        name, share = most_macs
-        sentences.append(f"{name} has the most MACs: {share} of all.")
+    slowest = _leaders(result, "time_us")
+    for part, (name, share) in slowest.items():
+        sentences.append(
+            f"{name} is the slowest {part}, with {share} of the time."
+        )
+    if most_macs := list(_leaders(result, "macs").items()):
+        for part, (name, share) in most_macs[: 1 if slowest else 2]:
+            sentences.append(
+                f"{name} is the {part} with the most MACs: {share}."
+            )
     elif left_out:
         sentences.append("What was counted does no multiply-adds.")
     else:
         sentences.append("The model does no multiply-adds.")
-    if most_time := _largest(result, "time_us"):
-        name, share = most_time
-        sentences.append(f"{name} takes the most time: {share}.")
     if untimed := result.get("untimed"):
         sentences.append(
-            f"The times by layer are partial: the trace lacks {len(untimed)} "
-            "op(s) that ran."
+            "The times by layer are partial: the trace lacks "
+            f"{how_many(len(untimed), 'op')} that ran."
         )
     if (phases := result.get("phases")) and phases["forward"]["flops"]:
         factor = result["totals"]["flops"] / phases["forward"]["flops"]
@@ -128,74 +192,10 @@ def of_profile(result: ProfileResult) -> Section:
     layers = result.get("layers") or result["ops"]
     section["data"] = {
         "ops": pick(result["ops"], [*_COSTS, "layer", "type"]),
-        "layers": pick(layers, [*_COSTS, "output_bytes"]),
+        "layers": pick(layers, [*_COSTS, "output_bytes", "type"]),
         "phases": result.get("phases"),
         "macsByDtype": result.get("macs_by_dtype"),
+        "inputMs": result.get("input_ms"),
+        "stepMs": latency["median"] if latency else None,
     }
-    return section
-
-
-# Several models, or several sizes.
-
-
-def _row_of(result: ProfileResult | FailedResult) -> Item:
-    sizes = result.get("vary", {})
-    words = [f"{letter}={size}" for letter, size in sizes.items()]
-    row: Item = {
-        "name": ", ".join([model_name(result), *words]),
-        "model": model_name(result),
-        "sizes": sizes,
-    }
-    if "error" in result:
-        return row | {"remark": cast(FailedResult, result)["error"]}
-    row["inputs"] = " and ".join(map(str, result.get("inputs", {}).values()))
-    row["params"] = result["totals"]["params"]
-    row["macs"] = result["totals"]["macs"]
-    row["flops"] = result["totals"]["flops"]
-    if latency := result.get("latency_ms"):
-        row["time_us"] = 1000 * latency["median"]
-    partial = []  # the keys whose true amount may be larger
-    complete = Completeness.of(result)
-    if not complete.macs:
-        partial += ["macs", "flops"]
-    if not complete.params:
-        partial.append("params")
-    if latency and not complete.time:
-        partial.append("time_us")
-    row["partial"] = partial
-    if partial:
-        row["remark"] = "partial: at least this"
-    return row
-
-
-def _range_of(counted: list[ProfileResult]) -> list[str]:
-    def named(result: ProfileResult) -> str:
-        macs = show_count(result["totals"]["macs"])
-        complete = Completeness.of(result)
-        words = [at_least(f"{macs} MACs", not complete.macs)]
-        if latency := result.get("latency_ms"):
-            time = show_ms(latency["median"])
-            words.append(at_least(time, not complete.time))
-        return f"{' and '.join(words)} ({_row_of(result)['name']})"
-
-    ranked = sorted(counted, key=lambda result: result["totals"]["macs"])
-    if not ranked:
-        return []
-    if len(ranked) == 1:
-        return [f"The cost is {named(ranked[0])}."]
-    return [f"The cost goes from {named(ranked[0])} to {named(ranked[-1])}."]
-
-
-def of_table(result: TableResult) -> Section:
-    every = result["results"]
-    has_sizes = any(each.get("vary") for each in every)
-    title = "Cost against input size" if has_sizes else "Models side by side"
-    section = new_section(result, "table", title)
-    counted = [each for each in every if "error" not in each]
-    section["answer"] = _range_of(counted)
-    if any("training" in each for each in counted):
-        section["answer"].append("Each figure is of one training step.")
-    if failed := len(every) - len(counted):
-        section["answer"].append(f"{failed} could not be counted.")
-    section["data"] = {"rows": [_row_of(each) for each in every]}
     return section

@@ -8,8 +8,12 @@ from tfgauge.commands.page.section import (
     new_section,
 )
 from tfgauge.commands.threads import thread_findings
-from tfgauge.commands.threads.workers import Variant
-from tfgauge.core.result_keys import SettingRow, ThreadsResult, conditions_label
+from tfgauge.core.result_keys import (
+    SettingRow,
+    ThreadsResult,
+    Variant,
+    conditions_label,
+)
 from tfgauge.core.results import Completeness
 
 

@@ -7,8 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict, cast
 
 from tfgauge.base import machine
-from tfgauge.base.tables import show_ms
-from tfgauge.core.results import Completeness, Computation, Result, Timing
+from tfgauge.base.errors import how_many
+from tfgauge.base.tables import show_ms, show_size
+from tfgauge.core.results import (
+    Completeness,
+    Computation,
+    Result,
+    Timing,
+    threads_in_words,
+)
 
 Item = dict[str, object]  # a row with only the keys that are drawn
 
@@ -23,6 +30,7 @@ class Figure(TypedDict):
     title: str
     value: str
     meaning: str
+    has_failed: bool
 
 
 class Measure(TypedDict):
@@ -42,6 +50,7 @@ class Section(TypedDict):
     model: str
     facts: list[str]  # under its heading
     answer: list[str]  # the sentences that it opens with
+    has_failed: bool  # they tell of a check that failed
     warnings: list[str]
     figures: list[Figure]
     latency: Figure | None  # the headline takes one of these for each model
@@ -64,8 +73,15 @@ def at_least(figure: str, is_partial: bool) -> str:
     return f"at least {figure}" if is_partial else figure
 
 
-def figure(title: str, value: str, meaning: str) -> Figure:
-    return {"title": title, "value": value, "meaning": meaning}
+def figure(
+    title: str, value: str, meaning: str, has_failed: bool = False
+) -> Figure:
+    return {
+        "title": title,
+        "value": value,
+        "meaning": meaning,
+        "has_failed": has_failed,
+    }
 
 
 def measure(
@@ -88,11 +104,15 @@ def model_name(result: Result) -> str:
     return _OWN_FILE.sub("", str(result["model"]).removeprefix("./"))
 
 
-def _hardware(result: Result) -> str:
-    about = result["machine"]
-    if about["device"] != machine.CPU:
-        return f"the {about['device']}"
-    return f"{about.get('cpu')}, {about.get('cores')} cores"
+def what_ifs(result: Result) -> list[str]:
+    """How the model that was counted differs from the one in its file."""
+    asked = cast(Computation, result).get("what_if", {})
+    words = {
+        "dtype_policy": "in {}",
+        "lora": "with LoRA of rank {}",
+        "decode": "decoding with a cache of {:,}",
+    }
+    return [words[key].format(asked[key]) for key in words if key in asked]
 
 
 def new_section(result: Result, kind: str, title: str) -> Section:
@@ -100,10 +120,14 @@ def new_section(result: Result, kind: str, title: str) -> Section:
     inputs = computation.get("inputs", {})
     facts = [f"{name} {shape}" for name, shape in inputs.items()]
     if len(facts) > _MOST_INPUTS:
-        facts[_MOST_INPUTS:] = [f"{len(facts) - _MOST_INPUTS} more input(s)"]
+        facts[_MOST_INPUTS:] = [
+            how_many(len(facts) - _MOST_INPUTS, "more input")
+        ]
     if training := computation.get("training"):
         facts.append(f"one training step, with {training['optimizer']}")
-    facts.append(_hardware(result))
+    facts += what_ifs(result)
+    if kind not in ("sizes", "run", "bounds"):  # which time nothing here
+        facts.append(machine.in_words(result["machine"]))
     if runtime := computation.get("runtime"):
         facts.append(f"run in {runtime}")
     return {
@@ -113,6 +137,7 @@ def new_section(result: Result, kind: str, title: str) -> Section:
         "model": model_name(result),
         "facts": facts,
         "answer": [],
+        "has_failed": False,
         "warnings": [str(warning) for warning in result["warnings"]],
         "figures": [],
         "latency": None,
@@ -121,19 +146,31 @@ def new_section(result: Result, kind: str, title: str) -> Section:
     }
 
 
+def time_title(result: Result) -> str:
+    if "training" in result:
+        return "time of a training step"
+    return "time of a decode step" if "kv_cache_bytes" in result else "latency"
+
+
+def cache_figures(result: Result) -> list[Figure]:
+    if not (size := cast(Computation, result).get("kv_cache_bytes")):
+        return []
+    tokens = cast(Computation, result)["what_if"]["decode"]
+    meaning = f"The keys and values of {tokens:,} tokens, for the whole batch."
+    return [figure("KV cache", show_size(size), meaning)]
+
+
 def add_latency(section: Section, result: Result, timing: Timing) -> None:
     """The median, with its spread and the settings that it holds for."""
     settings = cast(Mapping[str, object], result)
-    inter, intra = cast(list[int], settings.get("threads") or [0, 0])
-    threads = "default threads"
-    if inter or intra:
-        threads = f"{inter} inter-op and {intra} intra-op threads"
-    conditions = f"{threads}, on {_hardware(result)}"
+    hardware = machine.in_words(result["machine"])
+    conditions = f"{threads_in_words(result)}, on {hardware}"
+    runs = how_many(len(timing["samples_ms"]), "run")
     is_partial = not Completeness.of(result).time
     section["latency"] = figure(
-        "Time of a training step" if "training" in result else "Latency",
+        time_title(result).capitalize(),
         at_least(show_ms(timing["median"]), is_partial),
-        f"The median of {len(timing['samples_ms'])} runs, whose middle half "
+        f"The median of {runs}, whose middle half "
         f"spans {show_ms(timing['spread'])}. Batch "
         f"{settings.get('batch_size', 1)}, {conditions}. "
         f"From {result['tool']}.",

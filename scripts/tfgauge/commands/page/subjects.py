@@ -9,11 +9,14 @@ from tfgauge.commands.page import (
     of_checkpoints,
     of_costs,
     of_profiles,
+    of_tables,
     of_threads,
 )
-from tfgauge.commands.page.section import Figure, Measure, Section
+from tfgauge.commands.page.section import Figure, Measure, Section, what_ifs
 from tfgauge.core.result_keys import (
+    BoundsResult,
     CostResult,
+    LiteCostResult,
     ProfileResult,
     RunResult,
     SizesResult,
@@ -44,13 +47,17 @@ class Subject(TypedDict):
 def section_of(result: Result) -> Section:
     if result["tool"] == "model_prof":
         if "results" in result:
-            return of_profiles.of_table(cast(TableResult, result))
+            return of_tables.of_table(cast(TableResult, result))
         return of_profiles.of_profile(cast(ProfileResult, result))
     if result["tool"] == "checkpoint_sizes":
         if "checkpoints" in result:
             return of_checkpoints.of_run(cast(RunResult, result))
         return of_checkpoints.of_checkpoint(cast(SizesResult, result))
     if result["tool"] == "cost_analysis":
+        if "least_ms" in result:
+            return of_costs.of_bounds(cast(BoundsResult, result))
+        if "arena_bytes" in result:
+            return of_costs.of_arena(cast(LiteCostResult, result))
         return of_costs.of_cost(cast(CostResult, result))
     return of_threads.of_threads(cast(ThreadsResult, result))
 
@@ -64,6 +71,8 @@ def _belong_together(first: ResultFile, second: ResultFile) -> bool:
         return True
     own, other = (cast(Computation, each.result) for each in (first, second))
     if ("training" in own) != ("training" in other):
+        return False
+    if own.get("what_if") != other.get("what_if"):
         return False
     sweeps = kinds & {"threads", "table"}  # over several inputs
     return bool(sweeps) or own.get("inputs") == other.get("inputs")
@@ -94,15 +103,20 @@ def _groups(entries: list[ResultFile]) -> list[list[ResultFile]]:
 
 
 def _label(group: list[ResultFile]) -> str:
-    label = group[0].section["model"]
-    if any("training" in entry.result for entry in group):
-        label += ", training"
-    return label
+    words = [group[0].section["model"]]
+    for entry in group:
+        if "training" in entry.result:
+            words.append("training")
+        words += what_ifs(entry.result)
+    if [entry.section["kind"] for entry in group] == ["bounds"]:
+        device = cast(BoundsResult, group[0].result)["device"]
+        words.append(f"on {device['name']}")
+    return ", ".join(dict.fromkeys(words))
 
 
 def _work(group: list[ResultFile]) -> str:
     for entry in group:
-        if entry.section["kind"] in ("profile", "cost"):
+        if entry.section["kind"] in ("profile", "cost", "bounds"):
             inputs = cast(Computation, entry.result).get("inputs", {})
             purpose = "training" if "training" in entry.result else "inference"
             return f"{purpose} on {' and '.join(map(str, inputs.values()))}"
@@ -113,16 +127,20 @@ def _subject(group: list[ResultFile], label: str) -> Subject:
     """Of several latencies, model_prof's counts: it runs the model as it is."""
     sections = [entry.section for entry in group]
     ranked = sorted(sections, key=lambda each: each["kind"] != "profile")
-    figures = [figure for each in ranked for figure in each["figures"]]
     latencies = [each["latency"] for each in ranked if each["latency"]]
+    figures = {each["title"]: each for each in latencies[:1]}
     measures: dict[str, Measure] = {}
     for section in ranked:
+        for figure in section["figures"]:
+            figures.setdefault(figure["title"], figure)
         for measure in section["measures"]:
             measures.setdefault(measure["title"], measure)
     return {
         "label": label,
         "work": _work(group),
-        "figures": latencies[:1] + figures,
+        "figures": sorted(
+            figures.values(), key=lambda each: not each["has_failed"]
+        ),
         "measures": list(measures.values()),
         "sections": sections,
     }

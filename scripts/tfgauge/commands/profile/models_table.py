@@ -4,12 +4,13 @@ import dataclasses
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from tfgauge import common
 from tfgauge.base import machine, tables
-from tfgauge.base.errors import UserError, without_advice
+from tfgauge.base.errors import UserError, how_many, without_advice
 from tfgauge.base.tables import Cell
 from tfgauge.base.tensor_types import show_shape
 from tfgauge.commands.profile import profiling
@@ -23,13 +24,28 @@ from tfgauge.commands.profile.profiling import Counted, Settings
 from tfgauge.core.backend import Backend, Job
 from tfgauge.core.request import ParsedRequest
 from tfgauge.core.result_keys import FailedResult, ProfileResult, TableResult
-from tfgauge.core.results import Completeness, new_result, optimizer_name
+from tfgauge.core.results import (
+    Completeness,
+    new_result,
+    optimizer_name,
+    threads_in_words,
+)
 
 Sizes = dict[str, int]  # by letter
 
-_MILLION = 10**6
-_BILLION = 10**9
-_LEFT_ALIGNED = ("Model", "Input", "Optimizer", "Note")
+_LEFT_ALIGNED = ("Model", "Input", "Optimizer", "Threads", "Note")
+_COUNT_UNITS = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
+_TIME_UNITS = {"us": 1e-3, "ms": 1.0, "s": 1e3}
+# The unit of each column in papers, which CSV always has.
+_USUAL_UNITS = {
+    "Params": "M",
+    "MACs": "G",
+    "FLOPs": "G",
+    "Non-zero params": "M",
+    "Non-zero MACs": "G",
+    "Latency": "ms",
+    "Spread": "ms",
+}
 
 
 class Row(NamedTuple):
@@ -63,41 +79,99 @@ def make_result(rows: Sequence[Row]) -> TableResult:
             row.result["vary"] = row.sizes
         warnings += [f"{row.path}: {text}" for text in row.result["warnings"]]
     paths = ", ".join(dict.fromkeys(row.path for row in rows))
-    counted = [row.result for row in rows if not row.error] or [rows[0].result]
-    device = counted[0]["machine"]["device"]
+    first = next((row for row in rows if not row.error), rows[0])
+    device = first.result["machine"]["device"]
     return {
         **new_result("model_prof", paths, warnings, device),
         "results": [row.result for row in rows],
     }
 
 
-def _figure(number: float, form: str) -> Cell:
+def _figure(number: float) -> str:
     """With two decimals, and at least three significant digits."""
-    if form == "csv":
-        return float(number)
     if not number:
         return "0"
-    decimals = max(2, 2 - math.floor(math.log10(number)))
-    return f"{number:,.{decimals}f}"
+    decimals = max(2, 2 - math.floor(math.log10(float(f"{number:.3g}"))))
+    return f"{number:.{decimals}f}"
 
 
-def _figures(result: ProfileResult, form: str) -> dict[str, Cell]:
+def _own_unit(amount: float, units: dict[str, float]) -> str:
+    """The first in which it is below 1000 when rounded."""
+    fitting = (unit for unit in units if round(amount / units[unit], 2) < 1000)
+    return next(fitting, list(units)[-1])
+
+
+def _units_of(title: str) -> dict[str, float]:
+    return _TIME_UNITS if _USUAL_UNITS[title] == "ms" else _COUNT_UNITS
+
+
+def _shared_unit(title: str, amounts: list[float]) -> str | None:
+    """One in which all of a column lie from 0.1 to 1000, if there is one."""
+    units = _units_of(title)
+    for unit in _USUAL_UNITS[title], _own_unit(max(amounts), units):
+        scaled = [amount / units[unit] for amount in amounts if amount]
+        if all(number >= 0.1 and round(number, 2) < 1000 for number in scaled):
+            return unit
+    return None
+
+
+def _amount_cell(
+    title: str, amount: float, shared_unit: str | None, form: str
+) -> dict[str, Cell]:
+    """The unit is in the title if the column has one, and else in the cell."""
+    units = _units_of(title)
+    unit = _own_unit(amount, units) if shared_unit is None else shared_unit
+    number = amount / units[unit]
+    text = _figure(number) if unit else f"{number:.0f}"
+    if not shared_unit:
+        return {title: f"{text} {unit}".rstrip()}
+    return {f"{title} ({unit})": number if form == "csv" else text}
+
+
+def _amounts(result: ProfileResult) -> dict[str, float]:
     totals = result["totals"]
-    figures = {
-        "Params (M)": totals["params"] / _MILLION,
-        "MACs (G)": totals["macs"] / _BILLION,
-        "FLOPs (G)": totals["flops"] / _BILLION,
+    amounts: dict[str, float] = {
+        "Params": totals["params"],
+        "MACs": totals["macs"],
+        "FLOPs": totals["flops"],
     }
     if "nonzero_macs" in totals:
-        figures["Non-zero params (M)"] = totals["nonzero_params"] / _MILLION
-        figures["Non-zero MACs (G)"] = totals["nonzero_macs"] / _BILLION
+        amounts["Non-zero params"] = totals["nonzero_params"]
+        amounts["Non-zero MACs"] = totals["nonzero_macs"]
     if "latency_ms" in result:
-        figures["Latency (ms)"] = result["latency_ms"]["median"]
+        amounts["Latency"] = result["latency_ms"]["median"]
+        amounts["Spread"] = result["latency_ms"]["spread"]
+    return amounts
+
+
+def _column_units(
+    results: list[ProfileResult], form: str
+) -> Mapping[str, str | None]:
+    if form == "csv":
+        return _USUAL_UNITS
+    alike = defaultdict(list)  # MACs and FLOPs share a unit, and so on
+    for result in results:
+        for title, amount in _amounts(result).items():
+            if title != "Spread":
+                alike[_USUAL_UNITS[title]].append(amount)
+    return {
+        title: _shared_unit(title, alike[usual])
+        for title, usual in _USUAL_UNITS.items()
+        if usual in alike
+    }
+
+
+def _figures(
+    result: ProfileResult, units: Mapping[str, str | None], form: str
+) -> dict[str, Cell]:
     shapes = ", ".join(map(show_shape, result["inputs"].values()))
     cells: dict[str, Cell] = {"Input": shapes}
     if "training" in result:
         cells["Optimizer"] = optimizer_name(result["training"])
-    cells |= {title: _figure(figures[title], form) for title in figures}
+    for title, amount in _amounts(result).items():
+        cells |= _amount_cell(title, amount, units[title], form)
+    if "latency_ms" in result:
+        cells["Threads"] = threads_in_words(result).rpartition(" thread")[0]
     for group in result.get("groups", []):
         title = f"{group['name']} (% of MACs)"
         cells[title] = percent_cell(group["percent"]["macs"], form)
@@ -106,7 +180,7 @@ def _figures(result: ProfileResult, form: str) -> dict[str, Cell]:
 
 def _notes(results: list[ProfileResult]) -> list[str]:
     """The conventions behind the figures."""
-    notes = ["M is a million and G a billion.", *CONVENTION]
+    notes = ["k is a thousand, M a million and G a billion.", *CONVENTION]
     notes.append("Params include those that are not trained.")
     trainings = [
         result["training"] for result in results if "training" in result
@@ -120,13 +194,15 @@ def _notes(results: list[ProfileResult]) -> list[str]:
             "In a SavedModel, dropout and batch norm may be as in inference."
         )
     if timed := [result for result in results if "latency_ms" in result]:
-        about = timed[0]["machine"]
-        runs = len(timed[0]["latency_ms"]["samples_ms"])
-        device = about["device"]
-        if not machine.is_gpu(device):
-            device = f"{about['cpu']}, {about['cores']:g} core(s)"
+        runs = how_many(len(timed[0]["latency_ms"]["samples_ms"]), "run")
         notes.append(
-            f"Latency is the median of {runs} interleaved runs on {device}."
+            f"Latency is the median of {runs}, interleaved, on "
+            f"{machine.in_words(timed[0]['machine'])}. The spread is their "
+            "interquartile range."
+        )
+    if any(0 in each["threads"] and "runtime" not in each for each in timed):
+        notes.append(
+            "By default, TensorFlow's pools have a thread for each core."
         )
     runtimes = {result["runtime"] for result in timed if "runtime" in result}
     if runtimes:
@@ -141,6 +217,7 @@ def _remark(complete: Completeness) -> str:
 
 
 def _table(rows: Sequence[Row], form: str) -> str:
+    units = _column_units([row.profile for row in rows if not row.error], form)
     body = []
     remarks = []
     for row in rows:
@@ -149,7 +226,7 @@ def _table(rows: Sequence[Row], form: str) -> str:
         if row.error:
             remarks.append(f"failed: {without_advice(row.error)}")
         else:
-            cells |= _figures(row.profile, form)
+            cells |= _figures(row.profile, units, form)
             remarks.append(_remark(Completeness.of(row.result)))
         body.append(cells)
     # Every row gets every column, though a failed one has no figures.

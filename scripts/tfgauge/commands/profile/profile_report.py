@@ -1,8 +1,14 @@
 """model_prof's summary as text, Markdown, LaTeX or CSV."""
 
 from tfgauge.base import tables
-from tfgauge.base.errors import Say, worded
-from tfgauge.base.tables import Cell, show_count, show_ms, show_share
+from tfgauge.base.errors import Say, how_many, worded
+from tfgauge.base.tables import (
+    Cell,
+    show_count,
+    show_duration,
+    show_ms,
+    show_share,
+)
 from tfgauge.base.tensor_types import show_shape
 from tfgauge.commands.profile import profile_result
 from tfgauge.core.result_keys import (
@@ -12,7 +18,7 @@ from tfgauge.core.result_keys import (
     Totals,
     UncountedOp,
 )
-from tfgauge.core.results import Completeness, Timing
+from tfgauge.core.results import Completeness, latency_line
 from tfgauge.core.table import summed
 
 CONVENTION = [
@@ -34,14 +40,15 @@ def _total_line(label: str, number: int, width: int, note: str) -> str:
     return f"{line}  ({'; '.join(notes)})" if notes else line
 
 
-def _latency_line(latency: Timing, tracing_overhead: float | None) -> str:
-    line = (
-        f"Latency:  {latency['median']:.3f} ms median, "
-        f"{latency['spread']:.3f} ms spread, {len(latency['samples_ms'])} runs"
-    )
-    if tracing_overhead is None:
-        return f"{line}; the interpreter gives no times by op or layer"
-    return f"{line}; tracing overhead {max(0, tracing_overhead):.0%}"
+def _latency_line(result: ProfileResult) -> str:
+    line = latency_line(result["latency_ms"])
+    if "tracing_overhead" in result:
+        line += f"; tracing overhead {max(0, result['tracing_overhead']):.0%}"
+    else:
+        line += "; the interpreter gives no times by op or layer"
+    if not Completeness.of(result).time:
+        line += " (partial: with stand-ins)"
+    return line
 
 
 def _input_lines(result: ProfileResult) -> list[str]:
@@ -55,24 +62,17 @@ def _input_lines(result: ProfileResult) -> list[str]:
     ]
 
 
-def _show_duration(seconds: float) -> str:
-    for unit, length in ("days", 86400), ("h", 3600), ("min", 60):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.3g} {unit}"
-    return f"{seconds:.3g} s"
-
-
 def _epoch_lines(result: ProfileResult) -> list[str]:
     if "epoch_steps" not in result:
         return []
     if not (steps := result["epoch_steps"]):
         return ["Epoch:    not known: the dataset does not tell its length"]
     parts = [
-        f"{steps:,} steps" if steps > 1 else "1 step",
+        how_many(steps, "step"),
         f"{show_count(result['epoch_flops'])} FLOPs",
     ]
     if seconds := result.get("epoch_seconds"):
-        parts.insert(0, _show_duration(seconds))
+        parts.insert(0, show_duration(seconds))
     is_complete = Completeness.of(result).work
     return [
         f"Epoch:    {', '.join(parts)}{'' if is_complete else ' (partial)'}"
@@ -125,7 +125,12 @@ def partial_note(complete: Completeness) -> str:
     return "" if complete.macs else AT_LEAST
 
 
-def _totals(result: ProfileResult) -> str:
+def about_the_epoch(result: ProfileResult) -> list[str]:
+    return _epoch_lines(result) + _input_lines(result)
+
+
+def _answer(result: ProfileResult) -> list[str]:
+    """An epoch or a time was asked for, and so comes before the counts."""
     totals = result["totals"]
     largest = max(totals["macs"], totals["flops"], totals["params"])
     width = len(f"{largest:,}")
@@ -134,28 +139,17 @@ def _totals(result: ProfileResult) -> str:
     trainable = f"{totals['trainable_params']:,} trainable"
     if not complete.params:
         trainable += f"; {AT_LEAST}"
-    lines = [
+    lines = about_the_epoch(result)
+    if "latency_ms" in result:
+        lines.append(_latency_line(result))
+    lines += [
         _total_line("MACs:", totals["macs"], width, partial),
         _total_line("FLOPs:", totals["flops"], width, partial),
         _total_line("Params:", totals["params"], width, trainable),
     ]
     if "nonzero_macs" in totals:
         lines.append(_nonzero_line(totals))
-    if "latency_ms" in result:
-        overhead = result.get("tracing_overhead")
-        lines.append(_latency_line(result["latency_ms"], overhead))
-        if not complete.time:
-            lines[-1] += " (partial: with stand-ins)"
-    lines += _input_lines(result) + _epoch_lines(result)
-    lines.append(f"Counted from {result['counted_from']}.")
-    lines += CONVENTION
-    if result.get("macs_by_dtype"):
-        lines += ["", _dtype_table(result["macs_by_dtype"])]
-    if "phases" in result:
-        lines += ["", _phase_table(result["phases"])]
-    if result["uncounted"]:
-        lines += ["", _uncounted_table(result["uncounted"])]
-    return "\n".join(lines)
+    return lines
 
 
 def _costs(row: LayerRow) -> dict[str, Cell]:
@@ -291,8 +285,16 @@ def table_of(result: ProfileResult, form: str, top: int | None) -> str:
 
 
 def preamble(heading: str, result: ProfileResult, say: Say = str) -> str:
-    """What stands before that table."""
-    text = f"{heading}\n\n{_totals(result)}"
+    """What stands before that table: the answer, and what it assumes."""
+    basis = [heading, f"Counted from {result['counted_from']}.", *CONVENTION]
+    blocks = ["\n".join(_answer(result)), "\n".join(basis)]
+    if result.get("macs_by_dtype"):
+        blocks.append(_dtype_table(result["macs_by_dtype"]))
+    if "phases" in result:
+        blocks.append(_phase_table(result["phases"]))
+    if result["uncounted"]:
+        blocks.append(_uncounted_table(result["uncounted"]))
+    text = "\n\n".join(blocks)
     if result.get("has_inner_layers") and "groups" not in result:
         hint = "Some layers have layers inside them, which {--depth N} lists."
         text += "\n" + say(worded(hint))
@@ -308,10 +310,3 @@ def with_preamble(text: str, table: str, form: str) -> str:
     if form == "markdown":  # as a block of code
         lines = [f"    {line}".rstrip() for line in lines]
     return "\n".join([*lines, "", table])
-
-
-def summary(
-    heading: str, result: ProfileResult, form: str, top: int | None
-) -> str:
-    table = table_of(result, form, top)
-    return with_preamble(preamble(heading, result), table, form)

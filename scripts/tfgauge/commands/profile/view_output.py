@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from tfgauge.base.console import printable
+from tfgauge.base.errors import how_many
 from tfgauge.base.tensor_types import Shape
 from tfgauge.commands.profile import view_options, views
 from tfgauge.commands.profile.view_options import ONE_OP_A_ROW, Options
@@ -144,7 +145,8 @@ def _notes(table: Table, kind: str) -> list[str]:
         )
     if uncounted := table.uncounted:
         notes.append(
-            f"The float_ops are partial: {len(uncounted)} op(s) are uncounted."
+            "The float_ops are partial: they leave out "
+            f"{how_many(len(uncounted), 'op')}."
         )
     return notes
 

@@ -12,7 +12,13 @@ import numpy as np
 from numpy.linalg import norm
 
 from tfgauge.base import files, outputs, tensor_types
-from tfgauge.base.errors import Damaged, UserError, first_line, name_a_few
+from tfgauge.base.errors import (
+    Damaged,
+    UserError,
+    first_line,
+    how_many,
+    name_a_few,
+)
 from tfgauge.base.tables import show_share, show_size
 from tfgauge.base.tensor_types import NUMERIC, Array
 from tfgauge.commands.sizes import writers
@@ -355,7 +361,7 @@ def _summary(store: Store, keys: list[str], top: int | None) -> str:
     size = show_size(sum(tensor.bytes for tensor in tensors))
     names = (tensor.label or tensor.name for tensor in tensors)
     largest = name_a_few(names, top or _USUAL_NAMES)
-    return f"{len(keys):,} tensor(s), {size}: {largest}"
+    return f"{how_many(len(keys), 'tensor')}, {size}: {largest}"
 
 
 def _how_to_load(store: Store) -> list[str]:
@@ -394,7 +400,9 @@ def report_lines(store: Store, saved: SavedCopy, top: int | None) -> list[str]:
         in_doubt = _summary(store, saved["kept_in_doubt"], top)
         found.append(f"Kept in doubt: {in_doubt}")
     count = len(store.tensors) - len(saved["dropped"])
-    found.append(f"The copy was read back: its {count:,} tensor(s) are intact.")
+    found.append(
+        f"The copy was read back, and is intact: {how_many(count, 'tensor')}."
+    )
     if saved["dropped"] and not saved["kept_in_doubt"]:
         found += _how_to_load(store)
     return found

@@ -83,14 +83,14 @@ def report(result: RunResult, form: str, top: int | None, check: bool) -> str:
     table = _table(result, form, top)
     if form == "csv":
         return table
-    blocks = [
-        table,
-        tables.paragraph(sizes_findings.of_sizes_in_run(result, top), form),
-    ]
+    blocks = []
     if check:
-        blocks.append(
-            sizes_findings.framed(
-                sizes_findings.of_check_of_run(result, top), form
-            )
-        )
+        verdict = sizes_findings.of_check_of_run(result, top)
+        blocks.append(sizes_findings.framed(verdict, form))
+    blocks.append(
+        tables.paragraph(sizes_findings.of_sizes_in_run(result), form)
+    )
+    blocks.append(table)
+    if top and top < len(result["checkpoints"]):
+        blocks.append(f"The rows are of the last {top}.")
     return "\n\n".join(blocks)

@@ -1,10 +1,11 @@
-"""What a check or a diff found, in the lines of the report and the page."""
+"""What checkpoint_sizes found, in the lines that open its report and page."""
 
 from tfgauge.base import tables
-from tfgauge.base.errors import name_a_few
+from tfgauge.base.errors import how_many, name_a_few
 from tfgauge.base.tables import show_share, show_size
 from tfgauge.core.result_keys import (
     CheckedFile,
+    CheckpointRow,
     RunResult,
     SizesResult,
     TensorChange,
@@ -51,8 +52,8 @@ def of_check(checked: list[CheckedFile], top: int | None) -> list[str]:
         )
     if failed := [entry for entry in older if has_failed(entry)]:
         lines.append(
-            f"{len(failed)} earlier checkpoint(s) failed too, back to "
-            f"{failed[-1]['path']}"
+            f"{how_many(len(failed), 'earlier checkpoint')} failed too, back "
+            f"to {failed[-1]['path']}"
         )
     if older:
         last_clean = "none" if older[-1]["problems"] else older[-1]["path"]
@@ -100,15 +101,40 @@ def of_diff(result: SizesResult) -> list[str]:
     return lines
 
 
-def of_sizes_in_run(result: RunResult, top: int | None) -> list[str]:
+def of_sizes(result: SizesResult) -> list[str]:
+    """How large it is, and why."""
+    by_role = result["bytes_by_role"]
+    whole = sum(by_role.values())
+    size = f"{show_size(whole)} on disk"
+    if result.get("disk_bytes", whole) is None:
+        size = f"{show_size(whole)} by its index"
+    if result.get("model_format") == "TFLite":
+        share = show_share(by_role.get("weights", 0), whole)
+        return [
+            f"Size: {show_size(whole)} of flash or disk, all of it for "
+            f"inference. Weights are {share} of that."
+        ]
+    needed = result.get("inference_bytes", by_role.get("weights", 0))
+    lines = [
+        f"Size: {size}. For inference alone: {show_size(needed)} "
+        f"({show_share(needed, whole)})."
+    ]
+    if state := by_role.get("optimizer"):
+        lines.append(f"Optimizer state is {show_share(state, whole)} of it.")
+    if by_role.get("copies"):
+        lines.append(
+            "Each weight is stored twice, as some versions of Keras export it."
+        )
+    return lines
+
+
+def of_sizes_in_run(result: RunResult) -> list[str]:
     whole = result["disk_bytes"]
     rest = whole - result["total_bytes"]
     line = f"The folder {result['model']} holds {show_size(whole)}"
     if rest > 0:
         line += f", of which {show_size(rest)} is in other files"
     lines = [f"{line}."]
-    if top and top < len(result["checkpoints"]):
-        lines.insert(0, f"The rows are of the last {top}.")
     if state := result["bytes_by_role"].get("optimizer"):
         lines.append(
             f"Optimizer state is {show_share(state, whole)} of it. "
@@ -117,25 +143,29 @@ def of_sizes_in_run(result: RunResult, top: int | None) -> list[str]:
     return lines
 
 
+def _with_step(row: CheckpointRow) -> str:
+    step = row["step"]
+    return row["path"] if step is None else f"{row['path']} (step {step})"
+
+
 def of_check_of_run(result: RunResult, top: int | None) -> list[str]:
     rows = result["checkpoints"]
     failed = list(filter(has_failed, rows))
     unread = [row["problems"][0] for row in rows if "not_read" in row]
+    title = f"Check of {how_many(len(rows), 'checkpoint')}"
     if not failed and (unread or any("not_checked" in row for row in rows)):
         return [
-            f"Check of {len(rows)} checkpoint(s): no fault, but not all "
-            "checked",
+            f"{title}: no fault, but not all checked",
             *indented(unread, top),
         ]
     if not failed:
-        return [f"Check of {len(rows)} checkpoint(s): clean"]
+        return [f"{title}: clean"]
     first = failed[0]
-    at_step = "" if first["step"] is None else f" (step {first['step']})"
     clean = [row for row in rows[: rows.index(first)] if not row["problems"]]
-    last_clean = clean[-1]["path"] if clean else "none"
     return [
-        f"Check of {len(rows)} checkpoint(s): {len(failed)} failed",
-        f"It began in {first['path']}{at_step}:",
+        f"{title}: {len(failed)} failed",
+        f"It began in {_with_step(first)}:",
         *indented(first["problems"], top),
-        f"Last clean checkpoint before it: {last_clean}",
+        "Last clean checkpoint before it: "
+        + (_with_step(clean[-1]) if clean else "none"),
     ]

@@ -6,7 +6,7 @@ from typing import cast
 
 from tfgauge.base import tables
 from tfgauge.base.console import printable
-from tfgauge.base.errors import name_a_few
+from tfgauge.base.errors import how_many, name_a_few
 from tfgauge.base.tables import Cell, show_share, show_size
 from tfgauge.commands.sizes import sizes_findings
 from tfgauge.core.result_keys import ScopeRow, SizesResult, TensorRow, title_of
@@ -30,7 +30,7 @@ def _original_sizes(result: SizesResult) -> list[str]:
         rows = [
             (
                 row["bytes"],
-                f"{row['tensors']} tensor(s)",
+                how_many(row["tensors"], "tensor"),
                 printable(row["name"]),
             )
             for row in result["scopes"]
@@ -206,10 +206,8 @@ def source_lines(result: SizesResult) -> list[str]:
     if "others_in_folder" in result:
         folder = _short(result["folder"])
         where = "This folder" if folder == "." else f"The folder {folder}"
-        lines.append(
-            f"{where} has {result['others_in_folder']} more checkpoint(s). "
-            "--all gives a row for each."
-        )
+        others = how_many(result["others_in_folder"], "more checkpoint")
+        lines.append(f"{where} has {others}. --all gives a row for each.")
     return lines
 
 
@@ -217,16 +215,8 @@ def _short(path: str) -> str:
     return path.removeprefix("./") or "."
 
 
-def _conclusions(result: SizesResult) -> list[str]:
-    needed = result["inference_bytes"]
-    share = show_share(needed, sum(result["bytes_by_role"].values()))
-    lines = [f"For inference alone: {show_size(needed)} ({share})"]
-    if result["model_format"] == "TFLite":
-        lines = ["All of a TFLite file is for inference."]
-    if result["bytes_by_role"].get("copies"):
-        lines.append(
-            "Each weight is stored twice, as some versions of Keras export it."
-        )
+def _remarks(result: SizesResult) -> list[str]:
+    lines = []
     if result["roles_from"] == "names":
         lines.append(
             "Roles go by names and shapes: this format records no more."
@@ -270,6 +260,15 @@ def _listing(
     return ["\n".join(lines + _original_stats(rows)), _stats_table(rows)]
 
 
+def _verdict(result: SizesResult, form: str, top: int | None) -> str:
+    lines = []
+    if "checked" in result:
+        lines += sizes_findings.of_check(result["checked"], top)
+    if "diff" in result:
+        lines += sizes_findings.of_diff(result)
+    return sizes_findings.framed(lines, form) if lines else ""
+
+
 def report(
     result: SizesResult, form: str, with_stats: bool, top: int | None
 ) -> str:
@@ -277,22 +276,19 @@ def report(
         if "diff" in result:
             return _diff_table(result, form, top)
         return _main_table(result, form)
-    blocks = _listing(result, form, with_stats, top)
-    about = source_lines(result)
-    shown = len(result["tensors"])
-    if shown < result["tensor_count"]:
-        about.append(
-            f"That is {shown} of {result['tensor_count']} tensors. In all:"
-        )
-    blocks.append(tables.paragraph(about, form))
-    blocks += _breakdowns(result, form, top)
-    blocks.append(tables.paragraph(_conclusions(result), form))
-    verdict = []
+    blocks = [
+        _verdict(result, form, top),
+        tables.paragraph(
+            sizes_findings.of_sizes(result) + source_lines(result), form
+        ),
+    ]
     if "diff" in result:
         blocks.append(_diff_table(result, form, top))
-        verdict += sizes_findings.of_diff(result)
-    if "checked" in result:
-        verdict += sizes_findings.of_check(result["checked"], top)
-    if verdict:
-        blocks.append(sizes_findings.framed(verdict, form))
+    blocks += _listing(result, form, with_stats, top)
+    shown = len(result["tensors"])
+    if shown < result["tensor_count"]:
+        every = how_many(result["tensor_count"], "tensor")
+        blocks.append(f"That is {shown:,} of {every}. In all:")
+    blocks += _breakdowns(result, form, top)
+    blocks.append(tables.paragraph(_remarks(result), form))
     return "\n\n".join(filter(None, blocks))

@@ -14,7 +14,8 @@ from tfgauge.base import machine
 from tfgauge.base.errors import UserError
 from tfgauge.commands.model_flags import MOST_THREADS
 from tfgauge.commands.threads.grid_search import Point
-from tfgauge.commands.threads.workers import Environment, Setting, Variant
+from tfgauge.commands.threads.workers import Environment, Setting
+from tfgauge.core.result_keys import Variant
 
 # The values to compare, for each part of a setting.
 

@@ -11,8 +11,8 @@ from tfgauge.base.statistics import mean_ratio, summarize
 from tfgauge.commands.threads import sweeps
 from tfgauge.commands.threads.sweeps import Trial
 from tfgauge.commands.threads.variants import Verdict
-from tfgauge.commands.threads.workers import Ready, Slice, Variant
-from tfgauge.core.result_keys import SettingRow
+from tfgauge.commands.threads.workers import Ready, Slice
+from tfgauge.core.result_keys import SettingRow, Variant, cost_of, variant_of
 
 _WIDEST_TIE = 1.05
 # One round shows this of another variant. Two like processes differ by less.
@@ -123,11 +123,6 @@ def row_of(trial: Trial) -> SettingRow:
     return row
 
 
-def variant_of(row: SettingRow) -> Variant:
-    """Results of format 1 may lack the key."""
-    return Variant(row.get("variant", "xla" if row.get("xla") else "graph"))
-
-
 def _complexity(row: SettingRow, cores: float) -> tuple[bool, float, int]:
     inter = row["inter_op_threads"] or cores
     intra = row["intra_op_threads"] or cores
@@ -143,10 +138,7 @@ class Goal(NamedTuple):
     max_p99_ms: float | None = None
 
     def cost(self, row: SettingRow) -> float:
-        """The time of a sample or of a run: the lower, the better."""
-        if self.by_throughput:
-            return 1 / row["throughput"] if row["throughput"] else math.inf
-        return row["median_ms"] or math.inf
+        return cost_of(row, self.by_throughput)
 
     def is_met(self, row: SettingRow) -> bool:
         """Was it measured, and within the limit if there is one?"""

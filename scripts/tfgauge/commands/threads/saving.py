@@ -5,13 +5,19 @@ import shutil
 
 from tfgauge.base import files, outputs
 from tfgauge.base.errors import UserError
-from tfgauge.commands.threads import ranking, workers
+from tfgauge.commands.threads import workers
 from tfgauge.commands.threads.ranking import Goal
 from tfgauge.commands.threads.variants import Variants
 from tfgauge.commands.threads.worker_tasks import Facts
-from tfgauge.commands.threads.workers import Failed, Setting, Variant
+from tfgauge.commands.threads.workers import Failed, Setting
 from tfgauge.core.agreement import show_error
-from tfgauge.core.result_keys import SavedModel, SettingRow, ThreadsResult
+from tfgauge.core.result_keys import (
+    SavedModel,
+    SettingRow,
+    ThreadsResult,
+    Variant,
+    variant_of,
+)
 from tfgauge.readers import locate_graph
 
 
@@ -40,7 +46,7 @@ def _row_to_save(path: str, result: ThreadsResult, goal: Goal) -> SettingRow:
     """The best, unless that cannot be what the path says."""
 
     def fits(row: SettingRow) -> bool:
-        variant = ranking.variant_of(row)
+        variant = variant_of(row)
         return (
             variant.is_lite if _wants_tflite(path) else not variant.is_of_keras
         )
@@ -66,7 +72,7 @@ def save(
     row = _row_to_save(path, result, goal)
     setting = Setting(
         batch_size=row["batch_size"] if sets_batch_size else None,
-        variant=ranking.variant_of(row),
+        variant=variant_of(row),
         env=tuple(row["env"].items()),
     )
     conversion = variants.conversion(setting.variant, setting.batch_size)

@@ -2,16 +2,17 @@
 
 import math
 
-from tfgauge.base.errors import without_advice
+from tfgauge.base.errors import how_many, without_advice
 from tfgauge.base.tables import show_known_size, show_ms
-from tfgauge.commands.threads.ranking import Goal, variant_of
-from tfgauge.commands.threads.workers import Variant
 from tfgauge.core.agreement import show_error, show_top1
 from tfgauge.core.result_keys import (
     SettingRow,
     ThreadsResult,
+    Variant,
     conditions_label,
+    cost_of,
     setting_label,
+    variant_of,
 )
 from tfgauge.core.results import Completeness
 
@@ -114,13 +115,13 @@ def _about_the_others(result: ThreadsResult) -> list[str]:
         sentences.append(_about_ties(result, ties))
     if close := sum(row["undecided"] for row in rows):
         sentences.append(
-            f"{close} other setting(s) came too close to it to call."
+            f"{how_many(close, 'other setting')} came too close to it to call."
         )
     failed = [row for row in rows if row["error"]]
     if count := sum(variant_of(row) is Variant.GRAPH for row in failed):
-        sentences.append(f"{count} setting(s) failed to run.")
+        sentences.append(f"{how_many(count, 'setting')} failed to run.")
     if too_slow := sum(misses_limit(row, result) for row in rows):
-        sentences.append(f"{too_slow} setting(s) missed the limit.")
+        sentences.append(f"{how_many(too_slow, 'setting')} missed the limit.")
     return sentences
 
 
@@ -137,15 +138,17 @@ def fastest_of(
         work = like["batch_size"], like["clients"]
         rows = [r for r in rows if (r["batch_size"], r["clients"]) == work]
     compared = [row for row in rows if not row.get("searched")]
-    return min(compared or rows, key=_goal(result).cost, default=None)
+    return min(
+        compared or rows, key=lambda row: _cost(row, result), default=None
+    )
 
 
-def _goal(result: ThreadsResult) -> Goal:
-    return Goal(by_throughput=result["objective"] == "throughput")
+def _cost(row: SettingRow, result: ThreadsResult) -> float:
+    return cost_of(row, by_throughput=result["objective"] == "throughput")
 
 
 def gain(row: SettingRow, over: SettingRow, result: ThreadsResult) -> float:
-    return _goal(result).cost(over) / _goal(result).cost(row)
+    return _cost(over, result) / _cost(row, result)
 
 
 def show_gain(factor: float) -> str:
@@ -170,8 +173,7 @@ def _about_speed(best: SettingRow, result: ThreadsResult) -> str:
 
 def _evidence(row: SettingRow, result: ThreadsResult) -> str:
     """Such as 'an error of 0.01 on 64 samples, and the same top-1 on 98%'."""
-    count = row.get("judged_samples", 0)
-    inputs = f"{count:,} samples" if count > 1 else "1 sample"
+    inputs = how_many(row.get("judged_samples", 1), "sample")
     if not result["samples"]:
         inputs = "made-up inputs"
     words = f"an error of {show_error(row['output_error'])} on {inputs}"

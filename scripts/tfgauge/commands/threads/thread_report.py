@@ -5,11 +5,16 @@ import shlex
 from typing import cast
 
 from tfgauge.base import tables
+from tfgauge.base.errors import how_many
 from tfgauge.base.tables import Cell, show_known_size
 from tfgauge.commands.threads import thread_findings
-from tfgauge.commands.threads.workers import Variant
 from tfgauge.core.agreement import show_error, show_top1
-from tfgauge.core.result_keys import SavedModel, SettingRow, ThreadsResult
+from tfgauge.core.result_keys import (
+    SavedModel,
+    SettingRow,
+    ThreadsResult,
+    Variant,
+)
 
 # The key in a row for each column.
 _COLUMNS = {
@@ -184,7 +189,7 @@ def _lines_to_paste(result: ThreadsResult) -> list[str]:
     row = result["results"][saved["row"]] if saved else result["best"]
     if row is None or not (saved or thread_findings.recommends(result)):
         return []
-    clients = f"{row['clients']} clients" if row["clients"] > 1 else "1 client"
+    clients = how_many(row["clients"], "client")
     lines = [f"# Measured with batches of {row['batch_size']}, from {clients}."]
     is_lite = thread_findings.is_lite(row, result)
     if saved:

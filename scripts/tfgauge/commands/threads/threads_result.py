@@ -6,13 +6,18 @@ import statistics
 from dataclasses import field
 
 from tfgauge.base import machine
-from tfgauge.base.errors import without_advice
+from tfgauge.base.errors import how_many, without_advice
 from tfgauge.commands.threads import ranking, sweeps, tuning
 from tfgauge.commands.threads.ranking import Goal, Standing
 from tfgauge.commands.threads.sweeps import Trial
 from tfgauge.commands.threads.variants import Variants
-from tfgauge.commands.threads.workers import Variant
-from tfgauge.core.result_keys import SettingRow, ThreadsResult, setting_label
+from tfgauge.core.result_keys import (
+    SettingRow,
+    ThreadsResult,
+    Variant,
+    setting_label,
+    variant_of,
+)
 from tfgauge.core.results import new_result
 
 
@@ -33,7 +38,7 @@ def _warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
     found = []
     largest_pool = 0
     for row in rows:
-        if row["error"] and ranking.variant_of(row) is Variant.GRAPH:
+        if row["error"] and variant_of(row) is Variant.GRAPH:
             cause = without_advice(row["error"])
             found.append(f"{setting_label(row)} failed: {cause}.")
         largest_pool = max(
@@ -41,8 +46,9 @@ def _warnings_about(rows: list[SettingRow], cores: float) -> list[str]:
         )
     if largest_pool > math.ceil(cores):
         found.append(
-            f"A pool of {largest_pool} threads oversubscribes the {cores:g} "
-            "usable core(s), so its threads wait for each other."
+            f"A pool of {largest_pool} threads oversubscribes the "
+            f"{how_many(cores, 'usable core')}, so its threads wait for each "
+            "other."
         )
     return found
 

@@ -14,9 +14,9 @@ from tfgauge.commands.threads.grid_search import Point
 from tfgauge.commands.threads.ranking import Goal
 from tfgauge.commands.threads.sweeps import Allowance, Sweeper, Trial
 from tfgauge.commands.threads.variants import Variants
-from tfgauge.commands.threads.workers import Ready, Setting, Variant
+from tfgauge.commands.threads.workers import Ready, Setting
 from tfgauge.core import timing
-from tfgauge.core.result_keys import SettingRow
+from tfgauge.core.result_keys import SettingRow, Variant
 
 _SCOUTING = Allowance(runs=3, seconds=0.1)
 _ONE_LOOK = Allowance(runs=100, seconds=0.3)

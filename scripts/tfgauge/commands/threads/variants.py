@@ -29,14 +29,13 @@ from tfgauge.commands.threads.workers import (
     Failed,
     Plan,
     Setting,
-    Variant,
     Worker,
     Workload,
 )
 from tfgauge.core import agreement
 from tfgauge.core.agreement import Agreement, Comparer
 from tfgauge.core.request import Example
-from tfgauge.core.result_keys import Exclusion
+from tfgauge.core.result_keys import Exclusion, Variant
 from tfgauge.core.samples import Arrays
 from tfgauge.graph.converting.writing import Keys
 

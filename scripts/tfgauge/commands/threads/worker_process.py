@@ -25,11 +25,11 @@ from tfgauge.commands.threads.workers import (
     Served,
     Setting,
     Slice,
-    Variant,
     Workload,
 )
 from tfgauge.core import description, timing
 from tfgauge.core.backend import Job
+from tfgauge.core.result_keys import Variant
 from tfgauge.core.samples import Samples
 from tfgauge.core.timing import Runnable
 from tfgauge.readers import locate_graph

@@ -10,10 +10,11 @@ from typing import NamedTuple, cast
 
 from tfgauge.base import tf_logs
 from tfgauge.base.errors import UserError
-from tfgauge.commands.threads.workers import Served, Variant
+from tfgauge.commands.threads.workers import Served
 from tfgauge.core import agreement
 from tfgauge.core.agreement import Comparer
 from tfgauge.core.request import Purpose
+from tfgauge.core.result_keys import Variant
 from tfgauge.core.samples import Arrays, Batch, Samples
 from tfgauge.graph.converting import writing
 from tfgauge.graph.converting.writing import Keys

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import enum
 import math
 import multiprocessing
 import os
@@ -18,6 +17,7 @@ from tfgauge.base.machine import Machine
 from tfgauge.core import timing
 from tfgauge.core.backend import Backend, Job
 from tfgauge.core.request import ParsedRequest
+from tfgauge.core.result_keys import Variant
 from tfgauge.core.results import Computation
 from tfgauge.core.samples import Samples
 from tfgauge.core.timing import Runnable
@@ -25,30 +25,6 @@ from tfgauge.core.timing import Runnable
 # What thread_bench tells a worker process, and what the worker answers.
 
 Environment = tuple[tuple[str, str], ...]  # names and values
-
-
-class Variant(enum.Enum):
-    """A way to run a model. Where two tie, the earlier is recommended."""
-
-    GRAPH = "graph"  # the model as it is given, even if that is a TFLite file
-    TFLITE = "tflite"
-    XLA = "xla"
-    TFLITE_DYNAMIC = "tflite_dynamic"
-    TFLITE_INT8 = "tflite_int8"
-    EAGER = "eager"
-    PREDICT = "predict"
-
-    @property
-    def is_lossy(self) -> bool:
-        return self in (Variant.TFLITE_DYNAMIC, Variant.TFLITE_INT8)
-
-    @property
-    def is_lite(self) -> bool:
-        return self is Variant.TFLITE or self.is_lossy
-
-    @property
-    def is_of_keras(self) -> bool:
-        return self in (Variant.EAGER, Variant.PREDICT)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ from tfgauge.base.errors import (
     UserError,
     assignments,
     did_you_mean,
+    how_many,
     name_a_few,
     worded,
 )
@@ -269,7 +270,7 @@ def resolve(name: str, keys: dict[str, str], flat: FlatGraph) -> str:
     count = len(output_dtypes(node))
     if slot >= max(count, 1) and op_def(node.op):
         raise UserError(
-            f"There is no {name}: {node_name} has {count} output(s)."
+            f"There is no {name}: {node_name} has {how_many(count, 'output')}."
         )
     return tensor if count or not op_def(node.op) else "^" + node_name
 

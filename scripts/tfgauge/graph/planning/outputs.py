@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfgauge.base.errors import UserError, name_a_few, worded
+from tfgauge.base.errors import UserError, how_many, name_a_few, worded
 from tfgauge.core.backend import Signature
 from tfgauge.core.request import ParsedRequest, Purpose
 from tfgauge.graph.job import GraphJob, GraphModel
@@ -302,9 +302,9 @@ def unused_weights(job: GraphJob) -> list[str]:
         return []
     return [
         worded(
-            "These outputs leave {count} trainable weight(s) unused, and "
+            "These outputs leave {count} unused, and "
             "so uncounted: {names}. {-o} picks others.",
-            count=len(unused),
+            count=how_many(len(unused), "trainable weight"),
             names=name_a_few(unused, 3),
         )
     ]

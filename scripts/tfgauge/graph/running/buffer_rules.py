@@ -22,18 +22,7 @@ from tfgauge.readers.protos.op_types import any_of
 
 # Which ops need no buffer of their own for their result.
 
-STORED = {"Const", "Placeholder", *op_types.VARIABLES}
-# Ops that hand on their input's buffer,
-VIEWS = {
-    *op_types.ALIASES,
-    *op_types.MERGES,
-    *"""
-    Reshape Squeeze ExpandDims Bitcast EnsureShape IdentityN ReadVariableOp
-    CheckNumerics NoOp TensorListGetItem TensorArrayReadV3 Assign AssignAdd
-    AssignSub TensorListPopBack
-    """.split(),
-}
-# and ops that do when their output has as many elements.
+# Ops that are views when their output has as many elements.
 _VIEWS_IF_SAME_SIZE = set(
     "StridedSlice Slice Pad Tile Pack Unpack Split BroadcastTo Sum".split()
 )
@@ -66,7 +55,7 @@ def _reverses(record: Record, nodes: Nodes) -> bool:
 
 def is_view(record: Record, nodes: Nodes) -> bool:
     """Does this op hand on a buffer, and touch none of its bytes?"""
-    if record.type in VIEWS or record.type in STORED:
+    if record.type in op_types.VIEWS or record.type in op_types.STORED:
         return True
     if record.type != "Transpose" and record.type not in _VIEWS_IF_SAME_SIZE:
         return False

@@ -79,7 +79,7 @@ def _execution_order(nodes: Nodes, slow: str = "") -> list[str]:
             if waiting_for[follower]:
                 continue
             op = nodes[follower].op
-            if op in buffer_rules.VIEWS or op == "Shape":
+            if op in op_types.VIEWS or op == "Shape":
                 ready.appendleft(follower)
             else:
                 ready.append(follower)
@@ -173,7 +173,7 @@ class _Simulation:
         _keep_until(step, taken)
 
         record = self.records[node.name]
-        if node.op in buffer_rules.STORED or not buffer_rules.is_view(
+        if node.op in op_types.STORED or not buffer_rules.is_view(
             record, self.nodes
         ):
             self._allocate(record, step, taken)
@@ -212,7 +212,7 @@ class _Simulation:
             if buffer_rules.copies_list(self.nodes[record.name]):
                 size = sum(buffer.bytes for buffer in set(taken))
             buffer = _Output.of(record.name, slot, size, step)
-            if record.type in buffer_rules.STORED:
+            if record.type in op_types.STORED:
                 is_fed = record.type == "Placeholder"
                 buffer.kind = "feeds" if is_fed else "weights"
                 buffer.first_step = 0

@@ -122,7 +122,7 @@ def _trainable_weights(job: GraphJob, forward_pass: ForwardPass) -> list[str]:
         raise UserError(
             f"{job.model.path} has nothing to train: its outputs depend on no "
             "trainable variable.",
-            *description.stand_in_advice(job),
+            *description.stand_in_advice(job, job.model.import_hint),
         )
     return names
 
@@ -178,12 +178,15 @@ def _finished(
     warnings = list(job.warnings)
     if job.uses_xla:
         warnings.append("The model asks for XLA; this step is without it.")
+    advice = job.model.import_hint or worded(
+        "{--import FILE.py} loads your own classes and functions."
+    )
     for part in step.left_out:
         warnings.append(
             worded(
-                "The step is partial: {reason}. {--import FILE.py} loads your "
-                "own classes and functions.",
+                "The step is partial: {reason}. {advice}",
                 reason=part.reason,
+                advice=advice,
             )
         )
     return dataclasses.replace(

@@ -28,6 +28,19 @@ ALIASES = {
     "LoopCond",
 }
 
+# Ops whose result exists before a run.
+STORED = {"Const", "Placeholder", *VARIABLES}
+# Ops that hand on their input's buffer.
+VIEWS = {
+    *ALIASES,
+    *MERGES,
+    *"""
+    Reshape Squeeze ExpandDims Bitcast EnsureShape IdentityN ReadVariableOp
+    CheckNumerics NoOp TensorListGetItem TensorArrayReadV3 Assign AssignAdd
+    AssignSub TensorListPopBack
+    """.split(),
+}
+
 # Ops that need only the shape of their input, none of its values.
 SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 

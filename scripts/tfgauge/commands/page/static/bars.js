@@ -43,3 +43,15 @@ function barChart(rows) {
   ]);
   return element("div", { class: "bars" }, cells);
 }
+
+// From milliseconds by name. One that is null is left out.
+function timeBars(times) {
+  const known = Object.entries(times).filter(([, ms]) => ms !== null);
+  return barChart(
+    known.map(([name, amount], hue) => ({
+      name,
+      words: showMs(amount),
+      pieces: [{ amount, hue }],
+    })),
+  );
+}

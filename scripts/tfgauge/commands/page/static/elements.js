@@ -1,7 +1,17 @@
 "use strict";
 // Elements and numbers. Text only ever enters the page as text nodes.
 
-const SVG_TAGS = new Set(["svg", "path", "circle", "text", "line", "title"]);
+const SVG_TAGS = new Set([
+  "svg",
+  "path",
+  "circle",
+  "text",
+  "line",
+  "rect",
+  "title",
+]);
+const HUES = 7; // in page.css
+const OTHER_HUE = 4; // its grey
 
 // An element. A child that is false, null or empty is left out.
 function element(tag, attributes = {}, ...children) {
@@ -25,6 +35,18 @@ function element(tag, attributes = {}, ...children) {
 
 function note(...children) {
   return element("p", { class: "muted" }, ...children);
+}
+
+// What a section opens with. The first sentence stands out.
+function answerOf([first, ...others], hasFailed = false) {
+  const attributes = { class: hasFailed ? "answer failed" : "answer" };
+  return element(
+    "p",
+    attributes,
+    element("b", {}, first),
+    " ",
+    others.join(" "),
+  );
 }
 
 // The elements of one part of a section.
@@ -54,9 +76,9 @@ function chooser(choices, onChoice) {
   return choices.length > 1 && element("div", { class: "bar" }, buttons);
 }
 
-// The style that gives an element one of page.css's five colours.
+// The style that gives an element one of page.css's colours.
 function hueStyle(index) {
-  return `--hue: var(--c${index % 5})`;
+  return `--hue: var(--c${index % HUES})`;
 }
 
 // A key to the colours, in their order. A name that is falsy is left out.
@@ -74,6 +96,14 @@ function legend(names) {
 // The width in pixels that a picture has.
 function pageWidth() {
   return document.querySelector("h1").clientWidth;
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = "12px system-ui, sans-serif";
+
+// In pixels, of a label in a picture.
+function textWidth(text) {
+  return ruler.measureText(text).width;
 }
 
 // Draws now, and again whenever that width changes.
@@ -96,11 +126,11 @@ function threeDigits(number) {
 
 function withUnit(number, base, units) {
   let power = 0;
-  while (number >= base && power < units.length - 1) {
+  while (Math.round(number) >= base && power < units.length - 1) {
     number /= base;
     power += 1;
   }
-  const digits = number >= 1000 ? Math.round(number) : threeDigits(number);
+  const digits = number >= 999.5 ? Math.round(number) : threeDigits(number);
   return `${digits} ${units[power]}`.trim();
 }
 
@@ -114,6 +144,10 @@ function showBytes(number = 0) {
 
 function showMicros(number = 0) {
   return withUnit(number, 1000, ["\u00b5s", "ms", "s"]);
+}
+
+function showMs(number) {
+  return showMicros(1000 * number);
 }
 
 function showPercent(fraction = 0) {

@@ -8,7 +8,7 @@ const HOW_TO_ZOOM =
 const ROW_HEIGHT = 34;
 const ROWS_BELOW_FOCUS = 5;
 const NARROWEST_BOX = 0.002; // narrower ones are not drawn, which keeps it quick
-const NARROWEST_LABEL = 36; // pixels
+const LABEL_MARGIN = 9; // pixels
 const CROWDED = 12; // more boxes than this side by side are put into groups
 
 function newScope(name, parent) {
@@ -126,6 +126,51 @@ function fullName(scope) {
   return names.join("/") || scope.name;
 }
 
+// Ever shorter forms of a name, each with the word that sets it apart from the
+// most similar of `others`: block2_*, then block2, then only its 2.
+function abbreviations(name, others) {
+  const wordsOf = (text) => text.match(/\d+|\p{L}+|./gu) ?? [];
+  const words = wordsOf(name);
+  const firstDifference = (other) => {
+    const theirs = wordsOf(other);
+    const place = words.findIndex((word, index) => word !== theirs[index]);
+    return place < 0 ? words.length - 1 : place;
+  };
+  const last = Math.max(0, largest(others.map(firstDifference)));
+  const isWhole = ["", "_*"].includes(words.slice(last + 1).join(""));
+  const forms = words.slice(0, last + 1).map((word, start) => {
+    const kept = words.slice(start, last + 1).join("");
+    return `${start ? "\u2026" : ""}${kept}${isWhole ? "" : "\u2026"}`;
+  });
+  if (/\d/.test(words[last])) {
+    return [...forms, words[last]];
+  }
+  const starts = [8, 6, 4].map((letters) => `${name.slice(0, letters)}\u2026`);
+  return [...forms, ...starts];
+}
+
+// For boxes side by side, each with a `name`, a `value` and its `room`: the
+// longest label that fits whole. No two read the same.
+function labelsFor(siblings) {
+  const labels = siblings.map(({ name, value, room }, place) => {
+    if (room < textWidth("0")) {
+      return "";
+    }
+    const others = siblings
+      .filter((_, other) => other !== place)
+      .map((other) => other.name);
+    const forms = [
+      `${name} \u00b7 ${value}`,
+      name,
+      ...abbreviations(name, others),
+    ];
+    return forms.find((form) => textWidth(form) <= room) ?? "";
+  });
+  return labels.map((label) =>
+    labels.indexOf(label) === labels.lastIndexOf(label) ? label : "",
+  );
+}
+
 // The element has a method zoomTo(), which takes the name of an item.
 function icicle(items, allMeasures, rootName = "all") {
   const root = scopeTree(withGroups(items), allMeasures, rootName);
@@ -133,7 +178,7 @@ function icicle(items, allMeasures, rootName = "all") {
   if (!measures.length) {
     return note("Nothing to draw.");
   }
-  const area = element("div", { class: "icicle" });
+  const area = element("div", { class: "icicle", role: "group" });
   const line = readout();
   const boxes = new Map(); // by scope
   let measure = measures[0];
@@ -153,40 +198,43 @@ function icicle(items, allMeasures, rootName = "all") {
   }
 
   // It takes the hue that most of it has. `left` and `width` are fractions.
-  function drawBox(scope, left, width, row) {
-    const mark = scope.broken ? "\u26a0 " : "";
-    const value = measure.format(scope.sums[measure.key]);
+  function drawBox({ scope, left, width }, row, label) {
     const byHue = scope.sumsByHue[measure.key];
     const place = `left:${100 * left}%; width:${100 * width}%`;
     const hue = hueStyle(byHue.indexOf(largest(byHue)));
     const attributes = {
       class: scope.broken ? "broken" : undefined,
       title: describe(scope),
+      "aria-label": describe(scope),
       style: `${place}; top:${ROW_HEIGHT * row}px; ${hue}`,
       onclick: () => zoomTo(scope),
       onfocus: () => (line.textContent = describe(scope)),
     };
-    const hasRoom = width * pageWidth() > NARROWEST_LABEL;
-    const text = hasRoom && `${mark}${shortName(scope)} \u00b7 ${value}`;
-    boxes.set(scope, element("button", attributes, text));
+    boxes.set(scope, element("button", attributes, label));
   }
 
-  // Returns the deepest row that it drew in.
-  function drawTree(scope, left, width, row, lastRow) {
-    drawBox(scope, left, width, row);
-    let deepest = row;
-    if (row === lastRow) {
-      return deepest;
-    }
+  function drawSiblings(siblings, row) {
+    const fullWidth = pageWidth();
+    const labels = labelsFor(
+      siblings.map(({ scope, width }) => ({
+        name: `${scope.broken ? "\u26a0 " : ""}${shortName(scope)}`,
+        value: measure.format(scope.sums[measure.key]),
+        room: width * fullWidth - LABEL_MARGIN,
+      })),
+    );
+    siblings.forEach((box, place) => drawBox(box, row, labels[place]));
+  }
+
+  function boxesUnder({ scope, left, width }) {
+    const found = [];
     for (const child of childrenOf(scope, measure.key)) {
       const share = (width * child.sums[measure.key]) / scope.sums[measure.key];
       if (share > NARROWEST_BOX) {
-        const reached = drawTree(child, left, share, row + 1, lastRow);
-        deepest = Math.max(deepest, reached);
+        found.push({ scope: child, left, width: share });
       }
       left += share;
     }
-    return deepest;
+    return found;
   }
 
   function draw() {
@@ -194,15 +242,21 @@ function icicle(items, allMeasures, rootName = "all") {
       focus = focus.parent;
     }
     boxes.clear();
-    const ancestors = [];
-    for (let scope = focus.parent; scope; scope = scope.parent) {
-      ancestors.unshift(scope);
+    const lineage = [];
+    for (let scope = focus; scope; scope = scope.parent) {
+      lineage.unshift({ scope, left: 0, width: 1 });
     }
-    ancestors.forEach((scope, row) => drawBox(scope, 0, 1, row));
-    const row = ancestors.length;
-    const deepest = drawTree(focus, 0, 1, row, row + ROWS_BELOW_FOCUS);
+    lineage.forEach((box, row) => drawSiblings([box], row));
+    let row = lineage.length;
+    let families = [boxesUnder(lineage.at(-1))];
+    while (families.flat().length && row < lineage.length + ROWS_BELOW_FOCUS) {
+      families.forEach((siblings) => drawSiblings(siblings, row));
+      families = families.flat().map(boxesUnder);
+      row += 1;
+    }
     area.replaceChildren(...boxes.values());
-    area.style.height = `${ROW_HEIGHT * (deepest + 1)}px`;
+    area.style.height = `${ROW_HEIGHT * row}px`;
+    oneTabStop(area, [...boxes.values()], boxes.get(focus));
     line.textContent = describe(focus);
   }
 

@@ -7,15 +7,16 @@ const DRAWERS = {
   sizes: sizesSection,
   run: runSection,
   cost: costSection,
+  bounds: boundsSection,
   threads: threadsSection,
 };
 
-function tile({ title, value, meaning }) {
+function tile({ title, value, meaning, has_failed }) {
   return element(
     "div",
-    {},
+    { class: has_failed ? "failed" : undefined },
     element("span", {}, title),
-    element("b", {}, value),
+    element("b", {}, has_failed && "\u26a0 ", value),
     element("span", { class: "muted" }, meaning),
   );
 }
@@ -34,27 +35,43 @@ function headline({ label, figures, sections }, isOneOfSeveral) {
   );
 }
 
-function section({ kind, tool, title, model, facts, answer, data }, label) {
+function section(content, label) {
+  const { kind, tool, title, model, facts, answer, has_failed, data } = content;
   return element(
     "section",
     { class: tool },
     element("h2", {}, label ? `${title}: ${label}` : title),
-    element("p", { class: "answer" }, answer.join(" ")),
+    answerOf(answer, has_failed),
     note([tool, model, ...facts].join(" \u00b7 ")),
     DRAWERS[kind](data),
   );
 }
 
+// A link to each section, and to each of its parts.
+function contents(sections) {
+  const items = sections.map((one, number) => {
+    const links = [...one.querySelectorAll("h2, h3")].map((heading, place) => {
+      heading.id = `part-${number + 1}-${place}`;
+      heading.tabIndex = -1; // so that Tab goes on from there
+      return element("a", { href: `#${heading.id}` }, heading.textContent);
+    });
+    return element("li", {}, links);
+  });
+  return element("nav", { "aria-label": "Contents" }, element("ul", {}, items));
+}
+
 function page(subjects) {
   const hasSeveral = subjects.length > 1;
+  const ofResults = subjects.flatMap(({ label, sections }) =>
+    sections.map((one) => section(one, hasSeveral && label)),
+  );
+  const sections = [sideBySide(subjects), ...ofResults].filter(Boolean);
   return element(
     "div",
     {},
     subjects.map((subject) => headline(subject, hasSeveral)),
-    sideBySide(subjects),
-    subjects.map(({ label, sections }) =>
-      sections.map((one) => section(one, hasSeveral && label)),
-    ),
+    contents(sections),
+    sections,
   );
 }
 

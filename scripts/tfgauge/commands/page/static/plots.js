@@ -4,8 +4,6 @@
 // A plot is drawn at the size that it is shown, so its text never shrinks.
 
 const PLOT = { height: 340, left: 58, margin: 20, top: 14, bottom: 294 };
-const LETTER_WIDTH = 6.9; // pixels, about
-const CAPTION_STEPS = [-8, 18, -24, 34, -40, 50, -56, 66, 82, 98, 114, 130];
 const TICK_ROOM = 56; // the least between two labels on the lower axis
 
 // Whole powers of ten around the values, as their exponents.
@@ -91,76 +89,70 @@ function focusNearestDot(svg, event) {
   dots[0]?.focus({ preventScroll: true });
 }
 
-// Axes with a grid. drawMarks(x, y, caption) returns what to draw in them.
+// Axes with a grid. drawMarks(x, y) returns what to draw in them: elements, and
+// captions.
 function plot(across, up, drawMarks) {
   const svg = element("svg", {
     role: "group",
     "aria-label": `${up.title} by ${across.title}`,
-    onclick: (event) => focusNearestDot(svg, event),
   });
   const line = readout();
+  const whole = element(
+    "div",
+    {
+      onclick: (event) =>
+        svg.contains(event.target) && focusNearestDot(svg, event),
+    },
+    svg,
+    line,
+  );
   onNewWidth(() => {
     const width = pageWidth();
     const x = makeAxis(across, PLOT.left, width - PLOT.margin);
     const y = makeAxis(up, PLOT.bottom, PLOT.top);
-    const marks = drawMarks(x, y, captioner(width)).flat().filter(Boolean);
+    const marks = drawMarks(x, y).flat().filter(Boolean);
+    const shapes = marks.filter((mark) => mark instanceof Element);
+    const captions = marks.filter((mark) => !(mark instanceof Element));
     svg.setAttribute("viewBox", `0 0 ${width} ${PLOT.height}`);
-    svg.replaceChildren(...drawFrame(across, up, x, y, width), ...marks);
-    for (const mark of svg.querySelectorAll(".dot")) {
+    svg.replaceChildren(
+      ...drawFrame(across, up, x, y, width),
+      ...shapes,
+      ...placeCaptions(captions, shapes, width),
+    );
+    const dots = [...svg.querySelectorAll(".dot")];
+    const leftOf = (mark) => Number(mark.getAttribute("cx"));
+    oneTabStop(
+      whole,
+      [...dots].sort((a, b) => leftOf(a) - leftOf(b)),
+      dots[0],
+    );
+    for (const mark of dots) {
       mark.onfocus = () => (line.textContent = mark.textContent);
       line.textContent = "Choose a dot to read it.";
     }
   });
-  return element("div", {}, svg, line);
+  return whole;
 }
+
+// A shape's `covers` lists the points that no caption may hide.
 
 function dot(cx, cy, r, hue, words) {
-  const style = hueStyle(hue);
-  const attributes = { class: "dot", cx, cy, r, style, tabindex: 0 };
-  return element("circle", attributes, element("title", {}, words));
+  const attributes = { class: "dot", cx, cy, r, style: hueStyle(hue) };
+  const mark = element("circle", attributes, element("title", {}, words));
+  mark.covers = [
+    [cx - r, cy],
+    [cx + r, cy],
+    [cx, cy - r],
+    [cx, cy + r],
+  ];
+  return mark;
 }
 
-function polyline(points, hue) {
+function polyline(points, attributes) {
   const d = `M${points.map((point) => point.join(" ")).join("L")}`;
-  return element("path", { class: "series", d, style: hueStyle(hue) });
-}
-
-// Returns a function that puts words beside a point: within the plot, and clear
-// of the words before them and of any `dots`. A long name loses its start.
-function captioner(plotWidth) {
-  const taken = [];
-  const mostLetters = Math.floor((plotWidth - PLOT.left) / LETTER_WIDTH) - 2;
-
-  return function caption(x, y, allWords, dots = []) {
-    const words =
-      allWords.length > mostLetters
-        ? `\u2026${allWords.slice(1 - mostLetters)}`
-        : allWords;
-    const width = LETTER_WIDTH * words.length;
-    const beside = x + 12 + width < plotWidth ? x + 12 : x - 12 - width;
-    const left = Math.max(PLOT.left + 2, beside);
-    const isFree = (top) =>
-      top > 12 &&
-      top < PLOT.bottom &&
-      !dots.some(
-        ({ cx, cy }) =>
-          Math.abs(cy - top + 4) < 13 && cx > left - 8 && cx < left + width + 8,
-      ) &&
-      taken.every(
-        (other) =>
-          Math.abs(other.top - top) > 14 ||
-          other.left > left + width ||
-          left > other.left + other.width,
-      );
-    const top = CAPTION_STEPS.map((step) => y + step).find(isFree);
-    if (top === undefined) {
-      return [];
-    }
-    taken.push({ left, top, width });
-    const end = Math.min(Math.max(x, left), left + width);
-    return [
-      element("line", { class: "leader", x1: x, y1: y, x2: end, y2: top - 4 }),
-      element("text", { class: "label", x: left, y: top }, words),
-    ];
-  };
+  const mark = element("path", { ...attributes, d });
+  mark.covers = points
+    .slice(1)
+    .flatMap((end, place) => pointsAlong(points[place], end));
+  return mark;
 }

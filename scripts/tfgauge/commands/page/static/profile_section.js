@@ -32,6 +32,9 @@ function layerTable(layers, measures) {
     const format = showOrDash(threeDigits);
     columns.push({ key: "rate", title: "GFLOP/s", format });
   }
+  if (layers.some((layer) => layer.type)) {
+    columns.push({ key: "type", title: "Type" });
+  }
   const rows = layers.map((layer) => ({
     ...layer,
     rate: layer.time_us && (layer.flops || 0) / layer.time_us / 1000,
@@ -56,7 +59,14 @@ function phasesPart(phases) {
   ];
 }
 
-function profileSection({ ops, layers, phases, macsByDtype }) {
+function inputPart(inputMs, stepMs) {
+  const times = { "Making a batch": inputMs, "The model's step": stepMs };
+  const howToRead =
+    "Each was timed alone. The longer one bounds an epoch, and they share the cores.";
+  return part("The input against the step", howToRead, timeBars(times));
+}
+
+function profileSection({ ops, layers, phases, macsByDtype, inputMs, stepMs }) {
   // Ops that work come first, so that scopes stand in the order of the graph.
   const working = ops.filter((op) => op.flops);
   const others = ops.filter((op) => !op.flops);
@@ -84,6 +94,7 @@ function profileSection({ ops, layers, phases, macsByDtype }) {
     ? " Times come from traced runs, in which ops may overlap, so they need not add up to the latency."
     : "";
   return [
+    inputMs !== null && inputPart(inputMs, stepMs),
     phases && phasesPart(phases),
     macsByDtype &&
       part("MACs by dtype", "", stack(piecesOf(macsByDtype), showCount)),

@@ -3,9 +3,9 @@
 
 const TABLE_MEASURES = [
   { key: "macs", title: "MACs", format: showCount },
-  { key: "time_us", title: "Latency", format: showMicros },
   { key: "params", title: "Params", format: showCount },
   { key: "flops", title: "FLOPs", format: showCount },
+  { key: "time_us", title: "Latency", format: showMicros },
 ];
 
 // A row's amount, in a table of models or sizes.
@@ -22,7 +22,10 @@ function lineChart(series, acrossTitle, up) {
       const dots = one.points.map((point, place) =>
         dot(...places[place], 4, hue, point.words),
       );
-      return [polyline(places, hue), ...dots];
+      return [
+        polyline(places, { class: "series", style: hueStyle(hue) }),
+        ...dots,
+      ];
     });
   }
   const chart = plot(
@@ -80,9 +83,11 @@ function tableSection({ rows }) {
   const columns = [
     { key: "name", title: "Model" },
     ...measures.map((each) => ({ ...each, format: showOrDash(each.format) })),
+    { key: "spread_us", title: "Spread", format: showOrDash(showMicros) },
+    { key: "threads", title: "Threads" },
     { key: "inputs", title: "Inputs" },
     { key: "remark", title: "Remark" },
-  ];
+  ].filter(({ key }) => rows.some((row) => key in row));
   return [chooser(measures, draw), picture, table(rows, columns, "rows")];
 }
 

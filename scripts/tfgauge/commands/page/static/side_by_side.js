@@ -39,7 +39,7 @@ function measureBars(each) {
     return { name: own.label, words, pieces: [own] };
   });
   const remark =
-    each[0].unit === "micros"
+    each[0].title === "Latency"
       ? "Timed at different moments, so a small difference is noise; compare_runs times two models together."
       : "";
   return part(each[0].title, remark, barChart(rows));
@@ -78,13 +78,13 @@ function layerDifferences(first, second) {
   }
   const columns = [
     { key: "name", title: "Layer" },
-    { key: "macs", title: "MACs", format: showSigned },
-    { key: "params", title: "Params", format: showSigned },
+    { key: "macs", title: "MACs", format: showSigned, signed: true },
+    { key: "params", title: "Params", format: showSigned, signed: true },
     { key: "where", title: "In" },
   ];
   return part(
     "Layers that differ",
-    `From ${first.label} to ${second.label}, paired by name.`,
+    `From ${first.label} to ${second.label}, paired by name. The largest change comes first, whether it is a saving or a cost.`,
     table(differing, columns, "layers"),
   );
 }
@@ -114,6 +114,27 @@ function changeSentences(shared) {
   );
 }
 
+// The one with the least of a measure, if that is whole and no other has as little.
+function cheapestSentence(shared) {
+  const titles = ["MACs", "Least time", "Peak memory", "Size on disk"];
+  const each = titles
+    .map((title) => shared.find(([first]) => first.title === title))
+    .find(Boolean);
+  if (!each) {
+    return [];
+  }
+  const [first, second] = [...each].sort((a, b) => a.amount - b.amount);
+  if (first.is_partial || first.amount === second.amount) {
+    return [];
+  }
+  const show = (own) =>
+    `${own.is_partial ? "at least " : ""}${FORMATS[own.unit](own.amount)}`;
+  const title = first.title === "MACs" ? "MACs" : first.title.toLowerCase();
+  return [
+    `${first.label} is the ${each.length > 2 ? "cheapest" : "cheaper"} by ${title}: ${show(first)} against ${show(second)}.`,
+  ];
+}
+
 function sideBySide(subjects) {
   const shared = sharedMeasures(subjects);
   if (!shared.length) {
@@ -128,7 +149,7 @@ function sideBySide(subjects) {
     "section",
     { class: "side-by-side" },
     element("h2", {}, "Side by side"),
-    element("p", { class: "answer" }, changeSentences(shared).join(" ")),
+    answerOf([...cheapestSentence(shared), ...changeSentences(shared)]),
     unlike(subjects, "work", "They do not do the same work"),
     shared.map((each) =>
       unlike(each, "conditions", "They were not timed alike"),

@@ -9,7 +9,6 @@ const ROLE_HUES = {
   assets: 2,
   graph_constants: 3,
 };
-const OTHER_HUE = 4;
 const SIZE_COLUMN = { key: "bytes", title: "Size", format: showBytes };
 const MOST_CHANGE_BARS = 15;
 

@@ -9,14 +9,15 @@ function ascending(a, b) {
   return a < b ? -1 : 1;
 }
 
-// Matches any name that holds the text, in which * stands for anything.
+// Matches any cell that holds the text, in which * stands for anything.
 function searchPattern(text) {
   const literal = (piece) => piece.replace(/[^\w\s]/g, "\\$&");
   return new RegExp(text.trim().split(/\*+/).map(literal).join(".*"), "i");
 }
 
 // A column has a `key` and a `title`. One of numbers has a `format` too, and
-// one with `make` has an element in each cell. `what` says what the rows are.
+// one with `make` has a button in each cell. One that is `signed` is sorted by
+// size. `what` says what the rows are.
 function table(rows, columns, what) {
   const body = element("tbody");
   const status = element("span", { class: "muted", "aria-live": "polite" });
@@ -25,6 +26,12 @@ function table(rows, columns, what) {
     placeholder: `Search ${what}`,
     "aria-label": `Search ${what}`,
     oninput: draw,
+  });
+  const frame = element("div", {
+    class: "scroll",
+    tabindex: 0,
+    role: "region",
+    "aria-label": `Table of ${what}`,
   });
   let sortColumn = columns.find((column) => column.sortFirst) || columns[1];
   let descending = !sortColumn.rising;
@@ -62,11 +69,20 @@ function table(rows, columns, what) {
     );
   }
 
+  function matches(row, wanted) {
+    return columns.some(({ key, format }) =>
+      wanted.test(format ? format(row[key]) : (row[key] ?? "")),
+    );
+  }
+
+  function valueOf(row) {
+    const value = row[sortColumn.key] ?? (sortColumn.format ? 0 : "");
+    return sortColumn.signed ? Math.abs(value) : value;
+  }
+
   function draw() {
     const wanted = searchPattern(search.value);
-    const found = rows.filter((row) => wanted.test(row.name));
-    const blank = sortColumn.format ? 0 : "";
-    const valueOf = (row) => row[sortColumn.key] ?? blank;
+    const found = rows.filter((row) => matches(row, wanted));
     const sign = descending ? -1 : 1;
     found.sort((a, b) => sign * ascending(valueOf(a), valueOf(b)));
     const shown = found.slice(0, MOST_TABLE_ROWS);
@@ -76,15 +92,15 @@ function table(rows, columns, what) {
       descending ? "descending" : "ascending",
     );
     body.replaceChildren(...shown.map(tableRow));
-    status.textContent = `${shown.length} of ${rows.length} ${what}`;
+    oneTabStop(body, [...body.querySelectorAll("button")]);
+    frame.scrollTop = 0;
+    status.textContent = `${shown.length} of ${rows.length} shown`;
   }
 
   draw();
   const head = element("thead", {}, element("tr", {}, headings));
-  return element(
-    "div",
-    {},
-    element("div", { class: "bar" }, search, status),
-    element("div", { class: "scroll" }, element("table", {}, head, body)),
-  );
+  oneTabStop(head, [...head.querySelectorAll("button")]);
+  frame.append(element("table", {}, head, body));
+  const tools = element("div", { class: "bar" }, search, status);
+  return element("div", {}, tools, frame);
 }

@@ -73,7 +73,7 @@ function heatMap(rows, group, rate) {
 }
 
 function latencyAgainstThroughput(rows) {
-  function drawMarks(x, y, caption) {
+  function drawMarks(x, y) {
     const marks = [];
     for (const row of rows) {
       const cx = x.at(row.throughput);
@@ -110,16 +110,21 @@ function showError(error) {
   if (error === null) {
     return "unknown";
   }
-  return error > 0 && error < 0.001 ? error.toExponential(0) : threeDigits(error);
+  return error > 0 && error < 0.001
+    ? error.toExponential(0)
+    : threeDigits(error);
 }
 
 function speedAgainstError(variants, maxError) {
   const judged = variants.filter((each) => each.error !== null);
   const placeOf = (error) => Math.max(error, LEAST_ERROR);
 
-  function drawMarks(x, y, caption) {
+  function drawMarks(x, y) {
     const limit = x.at(placeOf(maxError));
-    const line = { x1: limit, x2: limit, y1: PLOT.top, y2: PLOT.bottom };
+    const ends = [
+      [limit, PLOT.top],
+      [limit, PLOT.bottom],
+    ];
     const spots = judged.map((each) => ({
       ...each,
       cx: x.at(placeOf(each.error)),
@@ -127,12 +132,12 @@ function speedAgainstError(variants, maxError) {
     }));
     const dots = spots.map(({ cx, cy, name, gain, error, best, excluded }) => {
       const words = `${name}: ${showCount(gain)} times the graph's speed, with an error of ${showError(error)}`;
-      return dot(cx, cy, best ? 8 : 5, best ? 1 : excluded ? 2 : 0, words);
+      return dot(cx, cy, best ? 8 : 5, best ? 1 : excluded ? 3 : 0, words);
     });
     return [
-      element("line", { class: "leader", "stroke-dasharray": 4, ...line }),
+      polyline(ends, { class: "leader", "stroke-dasharray": 4 }),
       ...dots,
-      ...spots.map(({ cx, cy, name }) => caption(cx, cy, name, spots)),
+      ...spots.map(({ cx, cy, name }) => caption(cx, cy, name)),
     ];
   }
 
@@ -150,21 +155,29 @@ function speedAgainstError(variants, maxError) {
     "Speed against error",
     `A dot for each variant. Higher and further left is better. The dashed line is the most that is admitted, ${showError(maxError)} of the largest output. No error at all is drawn at ${showError(LEAST_ERROR)}.`,
     chart,
-    legend(["admitted", "recommended", "not shown to give the same answers"]),
+    legend([
+      "admitted",
+      "recommended",
+      null,
+      "not shown to give the same answers",
+    ]),
   );
 }
 
 function variantsTable(variants) {
-  const orDash = (format) => (value) => (value === null ? "-" : format(value));
   const columns = [
     { key: "name", title: "Variant" },
-    { key: "gain", title: "Times the graph's speed", format: showCount },
+    { key: "gain", title: "Speed-up", format: showCount },
     { key: "median_ms", title: "Median ms", format: threeDigits },
     { key: "error", title: "Error", format: showError },
-    { key: "top1", title: "Same top-1", format: orDash(showPercent) },
-    { key: "file_bytes", title: "File", format: orDash(showBytes) },
+    { key: "top1", title: "Same top-1", format: showOrDash(showPercent) },
+    { key: "file_bytes", title: "File", format: showOrDash(showBytes) },
   ];
-  return table(variants, columns, "variants");
+  return part(
+    "Each variant",
+    "At its fastest setting. The speed-up is over the graph.",
+    table(variants, columns, "variants"),
+  );
 }
 
 function threadsSection({ rows, byThroughput, variants, maxError }) {
@@ -187,6 +200,8 @@ function threadsSection({ rows, byThroughput, variants, maxError }) {
     variants.length > 0 && variantsTable(variants),
     part("Each setting", howToRead, element("div", { class: "maps" }, maps)),
     errors.map((error) => note(`Failed ${error}`)),
-    measured.length > 0 && !variants.length && latencyAgainstThroughput(measured),
+    measured.length > 0 &&
+      !variants.length &&
+      latencyAgainstThroughput(measured),
   ];
 }
