@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -17,7 +18,8 @@ RECIPES = (ROOT / "docs" / "recipes.md").read_text().split("\n## ")[1:]
 ANSWERS = {
     "A table for a paper": [r"\begin{tabular}", "64"],
     "The budget for a training run": ["backward", "Largest batch"],
-    "Fitting a microcontroller": ["size on disk", "arena"],
+    "The time of an epoch": ["Epoch:", "20 steps", "bounds the run"],
+    "Fitting a microcontroller": ["of flash", "of RAM", "size on disk"],
     "Shrinking a checkpoint": ["2 checkpoints: clean", "Wrote small.keras"],
     "A gate in CI": ["Within budget", "rounds of fresh sessions"],
     "The fastest way to serve": [
@@ -25,6 +27,7 @@ ANSWERS = {
         "Wrote",
         "Within budget",
     ],
+    "A language model": ["MACs:", "tokens a second", "optimizer state"],
 }
 
 
@@ -54,15 +57,27 @@ def make_files(commands):
     np.save("images.npy", np.random.default_rng(0).random((4, 32, 32, 3)))
 
 
+def save_listings(recipe):
+    """The files that it tells its reader to save."""
+    for code in re.findall(r"```python\n(.*?)```", recipe, re.DOTALL):
+        Path("data.py").write_text(code)
+    for config in re.findall(r"```json\n(.*?)```", recipe, re.DOTALL):
+        pytest.importorskip("keras_hub")
+        os.mkdir("llama3_8b")
+        shallow = config.replace('"num_layers": 32', '"num_layers": 2')
+        Path("llama3_8b/config.json").write_text(shallow)
+
+
 @pytest.mark.parametrize("recipe", RECIPES, ids=ANSWERS)
 def test_recipe(recipe):
     commands = re.findall(r"^python scripts/(.*)", recipe, re.MULTILINE)
+    save_listings(recipe)
     make_files(commands)
     output = ""
     for command in commands:
         script, *arguments = shlex.split(command)
-        if script == "cost_analysis.py" and ".tflite" not in command:
-            arguments += ["--device", flat_device()]  # in place of calibrating
+        if "--memory_limit" in command:  # in place of calibrating and running
+            arguments += ["--device", flat_device(), "--static"]
         if script == "thread_bench.py":
             arguments += ["--steps", 1, "--warmup", 0]
         done = run(script.removesuffix(".py"), *arguments)
