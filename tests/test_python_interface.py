@@ -75,6 +75,7 @@ def test_each_name_imports_from_where_it_always_has():
     assert tfgauge.rules.Cost(macs=3, other=1).flops == 7
 
 
+@pytest.mark.slow
 def test_a_rule_that_is_registered_first_replaces_ours():
     code = """if True:
         from tfgauge.rules import Cost, rule

@@ -1,6 +1,7 @@
 """The files that make up a copy of tfgauge, by their path in that copy."""
 
 import ast
+import functools
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,20 +29,26 @@ def _files_of(module: str, files: Files) -> set[str]:
     for depth in range(1, len(parts) + 1):
         stem = "/".join(parts[:depth])
         found |= {f"{stem}.py", f"{stem}/__init__.py"}
-        found |= {name for name in files if name.startswith(f"{stem}/static/")}
-    return found & files.keys()
+        if f"{stem}/static/page.html" in files:
+            found |= {n for n in files if n.startswith(f"{stem}/static/")}
+    return {name for name in found if name in files}
+
+
+@functools.cache
+def _imported_names(source: bytes) -> set[str]:
+    """The dotted names that this code imports, also in functions or by name."""
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Constant) and "tfgauge." in str(node.value):
+            names.add(str(node.value))
+    return names
 
 
 def _imports(source: bytes, files: Files) -> set[str]:
-    """The files that this code imports, also in functions or by name."""
-    found = set()
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                found |= _files_of(f"{node.module}.{alias.name}", files)
-        elif isinstance(node, ast.Constant) and "tfgauge." in str(node.value):
-            found |= _files_of(str(node.value), files)
-    return found
+    names = _imported_names(source)
+    return {path for name in names for path in _files_of(name, files)}
 
 
 def needed_by(script: Path) -> Files:

@@ -52,6 +52,7 @@ def test_help_and_errors_without_tensorflow(tool):
         assert " tensorflow" not in done.stderr
 
 
+@pytest.mark.slow
 def test_ascii_locale_accents_and_a_quiet_stderr():
     os.mkdir("modèle à moi")
     checkpoint(dense, "modèle à moi/m")

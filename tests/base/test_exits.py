@@ -23,7 +23,7 @@ from support.builders import (
     relu_layer,
     save_tensors,
 )
-from support.tools import command, error, run, totals
+from support.tools import command, error, run, slow, totals
 from tfgauge.base import machine
 from tfgauge.core.formulas import rules
 from tfgauge.graph.counting import counting
@@ -139,7 +139,7 @@ def wait_until(condition):
 
 
 @on_linux
-@pytest.mark.parametrize("tool", ["cost_analysis", "thread_bench"])
+@pytest.mark.parametrize("tool", [slow("cost_analysis"), "thread_bench"])
 def test_sigterm_leaves_no_worker_and_no_file(tool, tmp_path_factory):
     args = ["--seconds", 100]
     if tool == "cost_analysis":

@@ -13,11 +13,20 @@ import zipfile
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
+import tensorflow as tf
 
 from support import networks
-from support.builders import checkpoint, dense, export, flat_device
-from support.tools import ROOT, STORED, TOOLS, run
+from support.builders import (
+    checkpoint,
+    dense,
+    export,
+    flat_device,
+    placeholder,
+    variable,
+)
+from support.tools import ROOT, STORED, TOOLS, run, slow
 
 
 def sh(*words, status=0, **options):
@@ -54,8 +63,8 @@ def real_work(tool):
 @pytest.mark.parametrize(
     "tool",
     [
-        pytest.param(tool, marks=pytest.mark.slow)
-        if tool in ("cost_analysis", "thread_bench")
+        slow(tool)
+        if tool in ("model_prof", "cost_analysis", "thread_bench")
         else tool
         for tool in TOOLS
     ],
@@ -72,6 +81,7 @@ def test_copy_by_hand(tool):
     assert "Traceback" not in message
 
 
+@pytest.mark.slow
 def test_vendor_beside_a_repos_own_files():
     dest = Path("my repo/scripts").absolute()
     dest.mkdir(parents=True)
@@ -165,6 +175,7 @@ def test_single_file(tool, suffix, single_file):
     assert words in sh(sys.executable, single_file(tool + suffix), *args)
 
 
+@pytest.mark.slow
 def test_single_file_is_imported_or_pasted_and_is_legible(single_file):
     text = Path(single_file("model_prof.py")).read_text()
     assert (ROOT / "scripts/tfgauge/core/pricing.py").read_text() in text
@@ -280,15 +291,27 @@ def readme_commands():
 
 
 def test_the_readmes_commands():
-    """On a small model that stands where `make demo` puts ResNet-50."""
-    export(networks.stack((3,), keras.layers.Dense(5)), "demo/resnet50")
+    """On small models of those names. The recipes' test has the preset's."""
+    model = networks.stack((3,), keras.layers.Dense(5))
+    export(model, "demo/resnet50")
+    model.save("cnn.keras")
+    model.save("mlp.keras")
+    np.save("x.npy", np.eye(3))
+    checkpoint(
+        lambda: tf.add(
+            placeholder([None, 32, 32, 3], "Input"), variable("w", [3]), "add_1"
+        )
+    )
     quicker = {
-        "cost_analysis": ["--device", flat_device()],
-        "thread_bench": ["--steps", 5],
+        "cost_analysis": ["--device", flat_device(), "--static"],
+        "thread_bench": ["--steps", 1, "--variants", "graph"],
     }
     commands, text = readme_commands()
     assert {tool for tool, _ in commands} == set(TOOLS)
     for tool, args in commands:
+        if "llama3_8b" in args:
+            assert args in (ROOT / "docs" / "recipes.md").read_text()
+            continue
         more = quicker.get(tool, [])
         done = run(tool, *shlex.split(args, comments=True), *more)
         assert done.status == 0, (tool, done.err)

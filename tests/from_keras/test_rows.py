@@ -16,7 +16,7 @@ from support.builders import (
     placeholder,
     v1,
 )
-from support.tools import error, result, run, totals
+from support.tools import error, result, run, slow, totals
 
 
 def saved(model, path="model.keras"):
@@ -157,7 +157,7 @@ def test_channels_first_runs_on_a_cpu():
 
 @needs_keras_3
 @pytest.mark.parametrize("mode", ["int4", "ternary", "int8"])
-@pytest.mark.parametrize("units", [10, 7])  # an odd number is padded
+@pytest.mark.parametrize("units", [slow(10), 7])  # an odd number is padded
 def test_a_packed_weight_is_a_param(mode, units):
     model = networks.stack((8,), kl.Dense(units))
     try:

@@ -4,7 +4,7 @@ import keras
 import pytest
 
 from support.builders import checkpoint, dense
-from support.tools import error, result
+from support.tools import error, result, slow
 from tfgauge import profile_model
 from tfgauge.errors import UserError
 
@@ -59,7 +59,7 @@ def test_a_layer_that_was_kept_in_float32_stays_so():
 
 
 @keras_3
-@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+@pytest.mark.parametrize("mode", ["int8", slow("int4"), slow("float8")])
 def test_a_quantizing_policy_is_what_quantize_makes(mode):
     if mode == "int4" and keras.__version__.startswith("3.10"):
         pytest.skip("this Keras has no int4")

@@ -13,7 +13,7 @@ from tfgauge import profile_model
 BATCH = 8
 WIDTH = 24
 SEEDS = [
-    seed if seed < 4 else pytest.param(seed, marks=pytest.mark.slow)
+    seed if seed < 2 else pytest.param(seed, marks=pytest.mark.slow)
     for seed in range(60)
 ]
 _WRAPPERS = "Optimizer", "LossScaleOptimizer", "MultiOptimizer"

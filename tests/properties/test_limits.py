@@ -71,6 +71,7 @@ def test_what_is_refused():
         assert outcome.added_bytes < ZEROS / 2, words
 
 
+@pytest.mark.slow
 def test_an_npz_of_zeros_is_read_in_pieces():
     np.savez_compressed("zeros.npz", w=np.zeros(ZEROS // 8))
     (outcome,) = capped([["checkpoint_sizes", "zeros.npz", "--check"]])
@@ -78,6 +79,7 @@ def test_an_npz_of_zeros_is_read_in_pieces():
     assert outcome.added_bytes < ZEROS / 4
 
 
+@pytest.mark.slow
 def test_models_nested_as_deep_as_the_limit_allows():
     write_json("deep.json", nested_models(60, calls=1))
     (outcome,) = capped([["model_prof", "deep.json"]])

@@ -80,7 +80,7 @@ def check_shapes(path, batch_size):
         assert operand.shape == made[index]
 
 
-@seeds(3, 40)
+@seeds(2, 40)
 def test_conversions_keep_the_macs(seed):
     model = random_model(seed)
     expected = model_prof.profile_model(model).macs

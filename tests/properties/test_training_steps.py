@@ -5,7 +5,13 @@ import pytest
 from support import keras_zoo
 from support.tools import result, run
 
-SLOW = [keras_zoo.sequences, keras_zoo.masks_and_states, keras_zoo.frames]
+SLOW = [
+    keras_zoo.sequences,
+    keras_zoo.masks_and_states,
+    keras_zoo.frames,
+    keras_zoo.images,
+    keras_zoo.attention,
+]
 # One is left out: its spectral normalization adds products in training.
 MODELS = [
     pytest.param(build, marks=pytest.mark.slow) if build in SLOW else build

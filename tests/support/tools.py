@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from support.builders import flat_device
 from tfgauge import common
@@ -18,6 +19,11 @@ from tfgauge.core.request import Purpose, Request
 from tfgauge.graph.running.session import Runner
 
 ROOT = Path(__file__).resolve().parents[2]
+
+
+def slow(value):
+    """A parameter that only `make test-all` tries."""
+    return pytest.param(value, marks=pytest.mark.slow)
 
 
 def run(tool, *args):

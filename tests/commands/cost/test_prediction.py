@@ -16,7 +16,7 @@ from support.builders import (
     variable,
 )
 from support.networks import stack
-from support.tools import error, job_of, result, run
+from support.tools import error, job_of, result, run, slow
 from tfgauge import common
 from tfgauge.base.machine import Patience, Window
 from tfgauge.commands.cost import (
@@ -284,7 +284,7 @@ def test_what_whole_networks_show_scales_each_kind_of_op():
     )
 
 
-@pytest.mark.parametrize("slower", [0.8, 400])
+@pytest.mark.parametrize("slower", [slow(0.8), 400])
 def test_the_fit_finds_the_factors_that_made_the_times(slower):
     flat = device_files.load(flat_device())
     truth = {"convolutions": slower, "products": 1.5, "beside": 1.5}

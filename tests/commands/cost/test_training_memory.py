@@ -147,6 +147,7 @@ def test_scratch_space_is_in_the_peak_and_in_the_batch():
     assert sum(found["peak_by_kind"].values()) == found["peak_bytes"]
 
 
+@pytest.mark.slow
 def test_a_limit_beyond_the_machine_is_answered_from_small_runs(monkeypatch):
     sizes = []
     run_once = Runner.trace

@@ -164,6 +164,7 @@ def test_same_nodes_order_and_totals_as_tfprof(seed):
         ) == outline(theirs), (view, options)
 
 
+@pytest.mark.slow
 def test_deep_graph():
     with tf.Graph().as_default() as graph:
         x = placeholder([2])

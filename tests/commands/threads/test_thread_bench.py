@@ -49,6 +49,7 @@ def test_the_originals_command():
     assert json.loads(Path("timeline.json").read_text())["traceEvents"]
 
 
+@pytest.mark.slow
 def test_workers_have_the_pools_and_cores_asked_for():
     core = machine.affinity()[-1]
     args = (
@@ -226,6 +227,7 @@ def test_the_lines_to_paste_have_the_batch_size_and_xla():
     assert "--xla_cpu_compilation_enabled=true" in lines
 
 
+@pytest.mark.slow
 def test_only_an_open_number_of_steps_is_added_to(monkeypatch):
     answers = iter([True, True, False])
     monkeypatch.setattr(ranking.Goal, "is_open", lambda *_: next(answers))
@@ -259,6 +261,7 @@ def test_disturbed_runs_are_measured_again(monkeypatch, busy_windows, is_busy):
 
 
 @pytest.mark.real_load
+@pytest.mark.slow
 def test_other_work_on_the_same_core_is_noticed(monkeypatch):
     core = machine.affinity()[-1]
     spin = f"import os; os.sched_setaffinity(0, [{core}])\nwhile True: pass"
@@ -271,6 +274,7 @@ def test_other_work_on_the_same_core_is_noticed(monkeypatch):
             other_work.kill()
 
 
+@pytest.mark.slow
 def test_no_run_is_awaited_beyond_the_budget(monkeypatch):
     """Every worker after the first is stopped, as by a run that takes hours."""
     ask = workers.Worker.time_slice

@@ -170,6 +170,7 @@ def test_a_loop_of_tensorflow_1_is_saved():
     assert y["y"].numpy()[:, 0].tolist() == [0.5, 1, 1.5, 2]
 
 
+@pytest.mark.slow
 def test_a_loop_is_converted_for_its_batch():
     stack((5, 3), layers.LSTM(4)).save("m.keras")
     flags = "--variants", "tflite,xla", "--batch_size", 2, *ONCE

@@ -16,6 +16,7 @@ from support.builders import (
     saved_function,
     v1,
 )
+from support.random_models import seeds
 from support.tools import job_of, result, totals
 from tfgauge import common
 from tfgauge.core.request import Request
@@ -79,7 +80,7 @@ def random_step(rng, x, depth=0):
     return rng.choice(plain + 2 * nested)()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@seeds(12, 40)
 def test_shapes_and_trace_agree_and_flattening_keeps_the_values(seed):
     rng = random.Random(seed)
     with tf.Graph().as_default() as graph, control_flow(1 + seed % 2):

@@ -135,6 +135,7 @@ def test_copies_are_charged():
     assert found["machine"]["device"].startswith("GPU")
 
 
+@pytest.mark.slow
 def test_a_calling_program_keeps_its_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     Path("mine.py").write_text(

@@ -7,7 +7,7 @@ from keras import layers as kl
 
 from support.builders import KERAS_3, export
 from support.networks import stack
-from support.tools import result, run
+from support.tools import result, run, slow
 from tfgauge import profile_model
 
 
@@ -60,7 +60,7 @@ def keras_file(model):
     return "model.keras"
 
 
-@pytest.mark.parametrize("form", [live, keras_file, export])
+@pytest.mark.parametrize("form", [slow(live), keras_file, export])
 @pytest.mark.parametrize("build", CASES)
 def test_macs_of_each_phase(build, form):
     batch_size, forward, backward = CASES[build]

@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 
 from support.builders import SHARD, save_tensors
+from support.random_models import seeds
 from support.tools import run, sizes_result
 from support.trained import flip
 from tfgauge.base.errors import Damaged
@@ -110,7 +111,7 @@ def test_tensorflow_reads_what_we_cannot(monkeypatch):
     assert sizes_result(path, "-stats", 1)["tensors"] == expected
 
 
-@pytest.mark.parametrize("seed", range(4))
+@seeds(1, 4)
 def test_mutated_index_gives_a_report_or_a_clean_error(seed, request):
     rng = random.Random(seed)
     path, _ = random_checkpoint(rng)

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from support.builders import SHARD, save_tensors
-from support.tools import error, process, result, run, sizes_result
+from support.tools import error, process, result, run, sizes_result, slow
 from support.trained import (
     EXAMPLES,
     classifier,
@@ -59,7 +59,7 @@ def test_no_lock_is_held(monkeypatch):
     assert run("checkpoint_sizes", path, "--check").status == 0
 
 
-@pytest.mark.parametrize("path", ["best.h5", "best.keras"])
+@pytest.mark.parametrize("path", ["best.h5", slow("best.keras")])
 def test_checks_beside_a_real_fit(path):
     model = fitted(classifier())
     model.save(path)
