@@ -206,6 +206,8 @@ def test_on_a_phone_no_label_is_cut_and_names_stay_in_view(browser):
             "clientWidth"
         )
     left = find("tbody td")[0].rect["x"]
+    edge = left + find(".scroll")[0].get_property("clientWidth")
+    assert find("tbody td")[3].rect["x"] == pytest.approx(edge, abs=2)
     browser.execute_script("arguments[0].scrollLeft = 999", find(".scroll")[0])
     assert find(".scroll")[0].get_property("scrollLeft") > 0
     assert find("tbody td")[0].rect["x"] == pytest.approx(left, abs=1)

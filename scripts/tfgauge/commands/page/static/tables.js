@@ -101,6 +101,9 @@ function table(rows, columns, what) {
   const head = element("thead", {}, element("tr", {}, headings));
   oneTabStop(head, [...head.querySelectorAll("button")]);
   frame.append(element("table", {}, head, body));
-  const tools = element("div", { class: "bar" }, search, status);
+  const swipe =
+    columns.length > 3 &&
+    element("span", { class: "muted on-phone" }, "Swipe for more columns.");
+  const tools = element("div", { class: "bar" }, search, status, swipe);
   return element("div", {}, tools, frame);
 }
