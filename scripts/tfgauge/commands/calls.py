@@ -6,12 +6,11 @@ import functools
 import numbers
 import os
 import random
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfgauge import common
-from tfgauge.base import tf_logs
+from tfgauge.base import patches, tf_logs
 from tfgauge.base.errors import UserError, did_you_mean, in_python
 from tfgauge.base.tensor_types import FREE, Shape
 from tfgauge.commands import datasets
@@ -308,26 +307,13 @@ def _same_random_numbers() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _with_tf_functions() -> Iterator[None]:
-    """A program that is being debugged may have turned tracing off."""
-    tf = sys.modules.get("tensorflow")
-    if tf is None:
-        yield
-        return
-    was_eager = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(False)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(was_eager)
-
-
-@contextlib.contextmanager
 def visiting() -> Iterator[None]:
     """Around a call from Python. The program's settings are as they were
     afterwards, and an error speaks of the call's arguments."""
     try:
-        with tf_logs.restored(), _same_random_numbers(), _with_tf_functions():
+        # A program that is being debugged may have turned tracing off.
+        tracing = patches.functions_run_eagerly(False)
+        with tf_logs.restored(), _same_random_numbers(), tracing:
             tf_logs.silence_python()
             yield
     except UserError as error:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfgauge.base import files, tensor_types
+from tfgauge.base import files, machine, tensor_types
 from tfgauge.base.errors import (
     UserError,
     assignments,
@@ -20,12 +20,14 @@ from tfgauge.base.errors import (
     name_a_few,
     worded,
 )
+from tfgauge.base.tables import show_size
 from tfgauge.base.tensor_types import (
     FREE,
     Array,
     Shape,
     array_dtype,
     dtype_name,
+    dtype_width,
     element_count,
     is_float_or_complex,
     is_known,
@@ -481,3 +483,26 @@ def made_up_warning(feeds: list[Feed]) -> list[str]:
             names=name_a_few(made_up, 3),
         )
     ]
+
+
+_STRING_BYTES = 64  # what an element of a string input is taken to need
+
+
+def check_room(feeds: list[Feed], weight_bytes: int) -> None:
+    """Refuse a run that the free memory cannot hold."""
+    fed = sum(
+        (dtype_width(feed.dtype) or _STRING_BYTES) * element_count(feed.shape)
+        for feed in feeds
+    )
+    free = machine.free_memory()
+    if free is not None and 2 * fed + weight_bytes > free:
+        raise UserError(
+            worded(
+                "The inputs ({fed}, and a copy) and weights ({held}) exceed "
+                "the {free} of free memory. Pass a smaller {-i} shape or "
+                "{--batch_size}, or {--static}.",
+                fed=show_size(fed),
+                held=show_size(weight_bytes),
+                free=show_size(free),
+            )
+        )

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 # After a forward pass, the model stays built, as after any first call. But it
@@ -33,25 +33,38 @@ def _held_by(thing: Any) -> list[Any]:
     return list(getattr(thing, "__dict__", {}).values())
 
 
+def _objects_from(
+    roots: Sequence[Any], inside: Callable[[Any], list[Any]]
+) -> list[Any]:
+    """Each once. They go by identity, since most cannot be hashed."""
+    found = {id(root): root for root in roots}
+    waiting = list(roots)
+    while waiting:
+        for held in inside(waiting.pop()):
+            if id(held) not in found:
+                found[id(held)] = held
+                waiting.append(held)
+    return list(found.values())
+
+
 def _places(root: Any) -> list[Any]:
     """The lists and dictionaries, those of attributes too, that are reached
     from the root by way of layers and modules."""
+
+    def inside(thing: Any) -> list[Any]:
+        return [
+            held
+            for held in _held_by(thing)
+            if isinstance(held, dict | list | tuple)
+            or _has_layers_or_state(held)
+        ]
+
     places = []
-    seen = {id(root)}
-    waiting = [root]
-    while waiting:
-        thing = waiting.pop()
+    for thing in _objects_from([root], inside):
         if isinstance(thing, dict | list):
             places.append(thing)
         elif isinstance(getattr(thing, "__dict__", None), dict):
             places.append(vars(thing))
-        for held in _held_by(thing):
-            is_container = isinstance(held, dict | list | tuple)
-            if id(held) not in seen and (
-                is_container or _has_layers_or_state(held)
-            ):
-                seen.add(id(held))
-                waiting.append(held)
     return places
 
 
@@ -130,14 +143,7 @@ def _reached_from(*roots: Any) -> list[Any]:
             if isinstance(each, dict | list | set | tuple) or _is_stateful(each)
         ]
 
-    found = {id(root): root for root in roots}
-    waiting = list(roots)
-    while waiting:
-        for held in inside(waiting.pop()):
-            if id(held) not in found:
-                found[id(held)] = held
-                waiting.append(held)
-    return list(found.values())
+    return _objects_from(roots, inside)
 
 
 def _kind_of(thing: Any) -> Any:

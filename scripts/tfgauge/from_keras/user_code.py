@@ -13,7 +13,7 @@ from dataclasses import field
 from types import ModuleType
 from typing import Any
 
-from tfgauge.base import files
+from tfgauge.base import files, patches
 from tfgauge.base.errors import (
     Message,
     UserError,
@@ -96,13 +96,11 @@ def _first_cause(error: BaseException) -> BaseException:
 @contextlib.contextmanager
 def kept_apart() -> Iterator[None]:
     """The user's code sees none of our flags, and prints beside the report."""
-    arguments = sys.argv
-    sys.argv = arguments[:1]
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.argv = arguments
+    with (
+        patches.replaced(sys, "argv", sys.argv[:1]),
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        yield
 
 
 @contextlib.contextmanager

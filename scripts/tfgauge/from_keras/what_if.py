@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tfgauge.base import patches
 from tfgauge.base.errors import UserError, first_line, worded
 from tfgauge.from_keras import hub, keras_private, tracing
 from tfgauge.from_keras.layers.blocks import Block, is_keras_3
@@ -117,11 +118,8 @@ def _quantizing(mode: str) -> Iterator[None]:
         if type(layer) in classes:  # Keras passes over subclasses too
             layer.dtype_policy = f"{mode}_from_{layer.dtype_policy.name}"
 
-    keras.Layer.__init__ = quantized
-    try:
+    with patches.replaced(keras.Layer, "__init__", quantized):
         yield
-    finally:
-        keras.Layer.__init__ = original
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from tfgauge.readers.protos import walk
 from tfgauge.readers.protos.nodes import (
     GraphDef,
     Node,
+    UniqueNames,
     attr,
     by_name,
     make_constant,
@@ -138,17 +139,11 @@ def from_graph(graph: Any) -> GraphModel:
 
 
 def _name_weights(model: GraphModel, weights: list[KnownWeight]) -> None:
-    taken = {node.name for node in model.graph.node}
+    names = UniqueNames(node.name for node in model.graph.node)
     model.trainable = set()
     for weight in weights:
         # A node's name may have no spaces.
-        plain = "_".join(node_of(weight.name).split())
-        name = plain
-        number = 0
-        while name in taken:
-            number += 1
-            name = f"{plain}_{number}"
-        taken.add(name)
+        name = names.take("_".join(node_of(weight.name).split()))
         weight.name = name
         model.handles[name] = weight.handle
         if weight.read:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgauge.base import files, machine, processes, tensor_types, tf_logs
+from tfgauge.base import files, processes, tensor_types, tf_logs
 from tfgauge.base.errors import (
     CannotRunError,
     UserError,
@@ -19,8 +19,8 @@ from tfgauge.base.errors import (
     option,
     worded,
 )
-from tfgauge.base.tables import show_size
-from tfgauge.base.tensor_types import Array, byte_size
+from tfgauge.base.tensor_types import Array
+from tfgauge.core import feed_plans
 from tfgauge.core.formulas.rules import Unknown
 from tfgauge.core.timing import Runnable
 from tfgauge.lite import inference, jobs, operands
@@ -75,21 +75,6 @@ def _runtime(file: LiteFile) -> tuple[Any, str]:
     return tf.lite, f"tf.lite {tf.__version__}"
 
 
-def _check_memory(job: LiteJob) -> None:
-    fed = sum(byte_size(feed.dtype, feed.shape) for feed in job.feeds)
-    free = machine.free_memory()
-    if free is not None and 2 * fed > free:
-        raise UserError(
-            worded(
-                "The inputs ({fed}, and a copy) exceed the {free} of free "
-                "memory. Pass a smaller {-i} shape or {--batch_size}, or "
-                "{--static}.",
-                fed=show_size(fed),
-                free=show_size(free),
-            )
-        )
-
-
 def _within(seconds: float, action: Callable[[], list[Any]]) -> list[Any]:
     """An interpreter cannot be stopped, so it gets a thread of its own."""
     outcome = processes.in_a_thread(action, seconds)
@@ -117,7 +102,9 @@ class LiteRunner(Runnable):
         self._has_run = False
         if not job.asked.allow_side_effects:
             _check_flex_ops(self._file)
-        _check_memory(job)
+        feed_plans.check_room(
+            job.feeds, weight_bytes=0
+        )  # they stay in the file
         rng = np.random.default_rng(job.asked.seed)
         self._inputs = {int(feed.node): feed.make(rng) for feed in job.feeds}
         module, job.runtime = _runtime(self._file)

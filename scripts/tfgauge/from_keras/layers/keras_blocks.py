@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import inspect
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
+from tfgauge.base import patches
 from tfgauge.base.errors import UserError
 from tfgauge.from_keras import keras_private
 from tfgauge.from_keras.keras_private import mask_of, with_mask
@@ -35,20 +34,6 @@ def _swap_time_and_batch(tensor: Any) -> Any:
     import tensorflow as tf
 
     return tf.transpose(tensor, [1, 0, *range(2, tensor.shape.rank)])
-
-
-@contextlib.contextmanager
-def _without_tf_functions() -> Iterator[None]:
-    """A tf.function that is traced while Keras builds a layer would keep the
-    initializers' ops in its graph."""
-    import tensorflow as tf
-
-    were_eager = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(were_eager)
 
 
 def _half_built(top: Any) -> int:
@@ -132,7 +117,8 @@ class KerasBlock(Block):
             return
         before = _half_built(self.layer)
         try:
-            with tf.init_scope(), _without_tf_functions():
+            # A tf.function that is traced now would keep the initializers' ops.
+            with tf.init_scope(), patches.functions_run_eagerly(True):
                 args, kwargs = tf.nest.map_structure(symbolic, (args, kwargs))
                 self.layer(*args, **kwargs)
         except Exception:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tfgauge.base import tf_private
+from tfgauge.base import patches, tf_private
 from tfgauge.base.errors import UserError, name_a_few, worded
 from tfgauge.from_keras import restoring
 from tfgauge.from_keras.layers.blocks import Recorder
@@ -18,16 +18,6 @@ from tfgauge.graph import empty_variables
 from tfgauge.graph.training import forward, phases
 from tfgauge.readers.protos.nodes import node_of
 from tfgauge.readers.protos.walk import reach
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
 
 
 def with_autograph(function: Any) -> Any:
@@ -122,7 +112,7 @@ class Observer:
             # A layer that is called now is being recomputed.
             with (
                 tf.name_scope(phases.BACKWARD_SCOPE),
-                _replaced(recorder, "is_paused", True),
+                patches.replaced(recorder, "is_paused", True),
             ):
                 found = original(tape, target, sources, *args, **kwargs)
             self._note(target, sources, found)
@@ -143,7 +133,9 @@ class Observer:
                 self._cleanup.enter_context(restoring.all_restored(called))
             method = getattr(self.applied[id(called)], name)
             with contextlib.ExitStack() as stack:
-                stack.enter_context(_replaced(self, "_is_updating", True))
+                stack.enter_context(
+                    patches.replaced(self, "_is_updating", True)
+                )
                 stack.enter_context(tf.name_scope(phases.UPDATE_SCOPE))
                 # Its slots are made in the graph, or outside it.
                 for scope in contextlib.nullcontext, tf.init_scope:
@@ -171,7 +163,7 @@ class Observer:
                 replacements.append((each, name, update))
         with contextlib.ExitStack() as stack:
             for replacement in replacements:
-                stack.enter_context(_replaced(*replacement))
+                stack.enter_context(patches.replaced(*replacement))
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             yield

@@ -269,11 +269,7 @@ def _deciding_tensors(inference: Inference) -> list[str]:
 def _what_a_run_depends_on(inference: Inference) -> list[str]:
     """What a count that was taken from one run may depend on."""
     nodes = inference.nodes
-
-    def value_sources(name: str) -> list[str]:
-        return [node_of(tensor) for tensor in data_inputs(nodes[name])]
-
-    deciding = reach(map(node_of, _deciding_tensors(inference)), value_sources)
+    deciding = walk.upstream(nodes, map(node_of, _deciding_tensors(inference)))
     warnings = feed_plans.made_up_warning(inference.job.feeds)
     random_ops = sorted(
         n for n in deciding if _RANDOM_OP.fullmatch(nodes[n].op)

@@ -389,10 +389,7 @@ class _Planner:
     # What can't be made up.
 
     def leads_to_file_reader(self, feed: Feed) -> bool:
-        def users_of(name: str) -> list[str]:
-            return [use.node.name for use in self.users.get(name, [])]
-
-        later = reach([feed.node], users_of)
+        later = walk.downstream(self.users, [feed.node])
         return any(_FILE_READERS.fullmatch(self.nodes[n].op) for n in later)
 
     def feed_first_layers(self, feed: Feed, batch_size: int) -> dict[str, str]:

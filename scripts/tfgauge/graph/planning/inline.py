@@ -13,6 +13,7 @@ from tfgauge.readers.protos.nodes import (
     GraphDef,
     Node,
     Nodes,
+    UniqueNames,
     arg_dtypes,
     attr,
     canonical,
@@ -248,16 +249,7 @@ class _Flattener:
         self.nodes: Nodes = {}
         self.moved: dict[str, str] = {}
         self.call_paths: dict[str, CallPath] = {}
-        # Each name in use, and the last number that was put after it.
-        self.last_numbers = {node.name: 0 for node in graph.node}
-
-    def unique_name(self, wanted: str) -> str:
-        name = wanted
-        while name in self.last_numbers:
-            self.last_numbers[wanted] += 1
-            name = f"{wanted}_{self.last_numbers[wanted]}"
-        self.last_numbers[name] = 0
-        return name
+        self.names = UniqueNames(node.name for node in graph.node)
 
     def new_node(
         self,
@@ -269,7 +261,7 @@ class _Flattener:
         **attrs: Mapping[str, object],
     ) -> str:
         """Add a node that was in no function, and return its name."""
-        name = self.unique_name(wanted_name)
+        name = self.names.take(wanted_name)
         if dtype:
             attrs["T"] = {"type": dtype}
         self.nodes[name] = make_node(name, op, inputs, **attrs)
@@ -315,7 +307,7 @@ class _Flattener:
         new_names = {}
         for node in function.node_def:
             short_name = _without_caller_scope(node.name, site.caller)
-            new_names[node.name] = self.unique_name(prefix + short_name)
+            new_names[node.name] = self.names.take(prefix + short_name)
         body = Body(self.library, function, site.args, new_names)
         copy_number = len(self.call_paths)
 
@@ -371,7 +363,7 @@ class _Flattener:
                 is_constant={"b": is_constant},
             )
             if not is_constant:
-                back_edges[i] = self.unique_name(f"{site.scope}/NextIteration")
+                back_edges[i] = self.names.take(f"{site.scope}/NextIteration")
                 inputs = [variable, back_edges[i]]
                 variable = self.new_node(
                     f"{site.scope}/Merge", "Merge", inputs, dtype, N={"i": 2}

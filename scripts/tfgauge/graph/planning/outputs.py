@@ -264,17 +264,13 @@ def choose(
 
 def _behind_layers(nodes: Nodes) -> set[str]:
     """The nodes whose values reach a layer, or a call that may hold one."""
-
-    def sources(name: str) -> list[str]:
-        return [n for n in map(node_of, data_inputs(nodes[name])) if n in nodes]
-
     layers = [
         name
         for name, node in nodes.items()
         if op_types.is_layer_or_lookup(node.op)
         or any(value.HasField("func") for value in node.attr.values())
     ]
-    return reach(layers, sources)
+    return walk.upstream(nodes, layers)
 
 
 def unused_weights(job: GraphJob) -> list[str]:

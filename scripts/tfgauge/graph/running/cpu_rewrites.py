@@ -60,7 +60,6 @@ def _split_axis(node: Node, role: str) -> int:
 
 
 def _cannot_do_groups(node: Node) -> bool:
-
     if node.op not in _ROLES:
         return False
     suits_onednn = _rank(node) == 4 and attr(node, "T") == tensor_types.FLOAT
@@ -157,37 +156,21 @@ def split_by_group(node: Node, groups: int) -> list[Node]:
     return [*nodes, *parts, joined]
 
 
-class _Layout(NamedTuple):
-    """Which of an op's tensors are laid out as its data_format says."""
-
-    images: tuple[int, ...] = (0,)  # positions among its inputs
-    takes_sizes: bool = False  # its first input is its result's shape
-    gives_image: bool = True  # and not a filter
-
-
-_OF_INPUT = _Layout((2,), takes_sizes=True)
-_OF_FILTER = _Layout((0, 2), gives_image=False)
 # Ops that a CPU runs only with channels last.
 _LAYOUTS = {
-    "Conv2D": _Layout(),
-    "Conv3D": _Layout(),
-    "DepthwiseConv2dNative": _Layout(),
-    "MaxPool": _Layout(),
-    "AvgPool": _Layout(),
-    "MaxPool3D": _Layout(),
-    "AvgPool3D": _Layout(),
-    "DepthToSpace": _Layout(),
-    "SpaceToDepth": _Layout(),
-    "Conv2DBackpropInput": _OF_INPUT,
-    "Conv3DBackpropInputV2": _OF_INPUT,
-    "DepthwiseConv2dNativeBackpropInput": _OF_INPUT,
-    "Conv2DBackpropFilter": _OF_FILTER,
-    "Conv3DBackpropFilterV2": _OF_FILTER,
-    "DepthwiseConv2dNativeBackpropFilter": _OF_FILTER,
-    "MaxPoolGrad": _Layout((0, 1, 2)),
-    "MaxPool3DGrad": _Layout((0, 1, 2)),
-    "AvgPoolGrad": _Layout((1,), takes_sizes=True),
-    "AvgPool3DGrad": _Layout((1,), takes_sizes=True),
+    **_ROLES,
+    "Conv2D": _FORWARD,
+    "DepthwiseConv2dNative": _FORWARD,
+    "DepthwiseConv2dNativeBackpropInput": _INPUT_GRADIENTS,
+    "DepthwiseConv2dNativeBackpropFilter": _FILTER_GRADIENTS,
+    **dict.fromkeys(
+        "MaxPool AvgPool MaxPool3D AvgPool3D DepthToSpace SpaceToDepth".split(),
+        _Operands((_IMAGE,), _IMAGE),
+    ),
+    "MaxPoolGrad": _Operands((_IMAGE, _IMAGE, _IMAGE), _IMAGE),
+    "MaxPool3DGrad": _Operands((_IMAGE, _IMAGE, _IMAGE), _IMAGE),
+    "AvgPoolGrad": _Operands((_SIZES, _IMAGE), _IMAGE),
+    "AvgPool3DGrad": _Operands((_SIZES, _IMAGE), _IMAGE),
 }
 _PER_DIMENSION_ATTRS = ("strides", "dilations", "ksize", "explicit_paddings")
 
@@ -217,10 +200,11 @@ def _with_channels_last(node: Node) -> list[Node]:
     to_last = [0, *range(2, rank), 1]
     to_first = [0, rank - 1, *range(1, rank - 1)]
 
+    images = [i for i, role in enumerate(layout.inputs) if role == _IMAGE]
     inner = copy_node(node)
     _permute_attrs(inner, to_last)
     pivot = make_node(
-        f"{name}/nchw", "Identity", [node.input[layout.images[0]]], T=dtype
+        f"{name}/nchw", "Identity", [node.input[images[0]]], T=dtype
     )
 
     def axes(label: str, order: list[int]) -> Node:
@@ -230,13 +214,13 @@ def _with_channels_last(node: Node) -> list[Node]:
 
     to_last_node = axes("there", to_last)
     nodes = [pivot, to_last_node, inner]
-    for position in layout.images:
+    for position in images:
         inner.input[position] = f"{name}/to_nhwc_{position}"
         taken = [node.input[position], to_last_node.name]
         nodes.append(
             make_node(inner.input[position], "Transpose", taken, T=dtype)
         )
-    if layout.takes_sizes:
+    if layout.inputs[0] == _SIZES:
         sizes = make_node(
             f"{name}/sizes",
             "Gather",
@@ -246,7 +230,7 @@ def _with_channels_last(node: Node) -> list[Node]:
         )
         inner.input[0] = sizes.name
         nodes.append(sizes)
-    if layout.gives_image:
+    if layout.result == _IMAGE:
         inner.name = f"{name}/nhwc"
         to_first_node = axes("back", to_first)
         after = make_node(

@@ -44,7 +44,7 @@ def _untimed_products(table: Table, job: GraphJob) -> list[str]:
     users = walk.find_users(job.nodes)
     varying = [feed.node for feed in job.feeds]
     varying += [r.name for r in table.needed if r.type in op_types.VARIABLES]
-    unfolded = reach(varying, lambda n: [use.node.name for use in users[n]])
+    unfolded = walk.downstream(users, varying)
 
     def signature(record: Record) -> tuple[str, ...]:
         tensors = [t for t in record.inputs[:1] if not is_control(t)]

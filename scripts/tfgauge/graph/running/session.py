@@ -4,16 +4,13 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tfgauge.base import machine, tensor_types, tf_logs, tf_private
-from tfgauge.base.errors import UserError, first_line, worded
-from tfgauge.base.tables import show_size
+from tfgauge.base import tensor_types, tf_logs, tf_private
+from tfgauge.base.errors import UserError, first_line
 from tfgauge.base.tensor_types import (
     Array,
     byte_size,
-    dtype_width,
-    element_count,
 )
-from tfgauge.core import timing
+from tfgauge.core import feed_plans, timing
 from tfgauge.core.backend import Job
 from tfgauge.core.table import Table
 from tfgauge.core.timing import ConfigProto, Runnable, TypicalRun
@@ -39,30 +36,14 @@ from tfgauge.readers.protos.nodes import (
 
 _USUAL_TRACES = 5
 _ALIGNMENT = 64
-_STRING_BYTES = 64  # what an element of a string input is taken to need
 
 
-def _check_memory(job: GraphJob) -> None:
-    fed = 0
-    for feed in job.feeds:
-        width = dtype_width(feed.dtype) or _STRING_BYTES
-        fed += width * element_count(feed.shape)
-    held = 0
-    for node in job.nodes.values():
-        if node.op in op_types.VARIABLES:
-            held += byte_size(declared_dtype(node), declared_shape(node))
-    free = machine.free_memory()
-    if free is not None and 2 * fed + held > free:
-        raise UserError(
-            worded(
-                "The inputs ({fed}, and a copy) and weights ({held}) exceed "
-                "the {free} of free memory. Pass a smaller {-i} shape or "
-                "{--batch_size}, or {--static}.",
-                fed=show_size(fed),
-                held=show_size(held),
-                free=show_size(free),
-            )
-        )
+def _variable_bytes(job: GraphJob) -> int:
+    return sum(
+        byte_size(declared_dtype(node), declared_shape(node))
+        for node in job.nodes.values()
+        if node.op in op_types.VARIABLES
+    )
 
 
 def _add_loader(graph_def: GraphDef, variable: Node) -> str:
@@ -147,7 +128,7 @@ class Runner(Runnable):
         self.config = config
         self._init_failures: list[str] = []
         nodes = job.setup | (nodes or cpu_rewrites.runnable_nodes(job))
-        _check_memory(job)
+        feed_plans.check_room(job.feeds, _variable_bytes(job))
         self.feed = self._make_feed(nodes)
         if not job.asked.allow_side_effects:
             safety.check(

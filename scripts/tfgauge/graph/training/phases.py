@@ -157,18 +157,15 @@ def _updates_in(
         if variable in weights:
             roots.update(op.name for op in writes if op.name not in of_layers)
 
-    def operands(name: str) -> list[str]:
-        return [node_of(tensor) for tensor in data_inputs(nodes[name])]
-
     of_passes = [
         name for name in nodes if name in step.phases or name in of_layers
     ]
-    before = reach(of_passes, operands)
+    before = walk.upstream(nodes, of_passes)
 
     def of_update_alone(name: str) -> list[str]:
         return [
             source
-            for source in operands(name)
+            for source in map(node_of, data_inputs(nodes[name]))
             if source not in before and source not in weights
         ]
 
@@ -245,13 +242,10 @@ def _backward_pass(flow: Flow, bookkeeping: set[str]) -> set[str]:
     ]
     if not named:
         return bookkeeping
-    users = walk.find_users(flow.nodes)
-
-    def after(name: str) -> list[str]:
-        return [use.node.name for use in users.get(name, [])]
-
     is_from_no_input = {name for name in bookkeeping if not flow.inputs[name]}
-    return reach(named, after) | is_from_no_input
+    return (
+        walk.downstream(walk.find_users(flow.nodes), named) | is_from_no_input
+    )
 
 
 def by_structure(step: Step, job: GraphJob, updates: list[Node]) -> None:

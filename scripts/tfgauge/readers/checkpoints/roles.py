@@ -77,17 +77,8 @@ def is_table_part(key: str) -> bool:
 def _is_an_optimizer(scope: str, named: dict[str, Tensor]) -> bool:
     """A model may count steps too. An optimizer also has its learning rate, or
     else nothing but copies of weights that are outside it."""
-    inside: set[tuple[int, ...]] = set()
-    outside: set[tuple[int, ...]] = set()
-    for name, tensor in named.items():
-        is_inside = name.startswith(scope + "/")
-        if is_inside and name[len(scope) + 1 :] in RATES:
-            return True
-        if tensor.shape and is_inside:
-            inside.add(tensor.shape)
-        elif tensor.shape:
-            outside.add(tensor.shape)
-    return inside <= outside
+    has_a_rate = any(f"{scope}/{rate}" in named for rate in RATES)
+    return has_a_rate or _holds_only_copies(f"{scope}/", named)
 
 
 def optimizer_scopes(named: dict[str, Tensor]) -> set[str]:

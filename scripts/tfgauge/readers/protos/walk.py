@@ -118,6 +118,22 @@ def find_users(nodes: Nodes) -> Users:
     return users
 
 
+def downstream(users: Users, names: Iterable[str]) -> set[str]:
+    """These nodes, and all that their values reach."""
+    return reach(
+        names, lambda name: (use.node.name for use in users.get(name, []))
+    )
+
+
+def upstream(nodes: Nodes, names: Iterable[str]) -> set[str]:
+    """These nodes, and all among `nodes` whose values reach them."""
+
+    def sources(name: str) -> list[str]:
+        return [n for n in map(node_of, data_inputs(nodes[name])) if n in nodes]
+
+    return reach(names, sources)
+
+
 def final_uses(users: Users, name: str, through: Container[str]) -> list[Use]:
     """The consumers of a node's value, looking past the ops in `through`."""
 
