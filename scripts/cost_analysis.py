@@ -231,9 +231,11 @@ def analyse_graph(original: SessionJob, limit: int | None) -> None:
         result["max_batch_size"], result["batch_search"] = batch
         result["warnings"] += batch_sizes.notes_on(result["max_batch_size"])
     answer = cost_findings.of_time(result)
-    if FLAGS.memory_report or batch:
+    if batch:
+        answer.insert(0, f"\nAt batch {job.batch_size:,}:")
+    elif FLAGS.memory_report:
         answer.insert(0, "")
-    if not FLAGS.memory_report and len(job.nodes) <= grappler.LARGE_GRAPH:
+    elif len(job.nodes) <= grappler.LARGE_GRAPH:
         answer.append(peak_line(analysis))
     blocks = [
         "\n".join(answer),

@@ -31,10 +31,10 @@ ANSWERS = {
 }
 
 
-def network(width, side=None):
+def network(width):
     return keras.Sequential(
         [
-            keras.Input((side, side, 3), name="image"),
+            keras.Input((None, None, 3), name="image"),
             keras.layers.Conv2D(width, 3, activation="relu"),
             keras.layers.GlobalAveragePooling2D(),
             keras.layers.Dense(2),
@@ -51,9 +51,7 @@ def make_files(commands):
         model.save(path)
     network(11).save("new.keras")
     if any(".tflite" in command for command in commands):
-        sized = network(10, side=32)
-        sized.set_weights(model.get_weights())
-        lite_models.from_keras(sized, "model.tflite")
+        lite_models.from_keras(model, "model.tflite")
     np.save("images.npy", np.random.default_rng(0).random((4, 32, 32, 3)))
 
 

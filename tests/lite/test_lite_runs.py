@@ -155,4 +155,4 @@ def test_a_model_beside_its_conversions():
     assert run("compare_runs", "cost.json", "cost.json").status == 0
     results = ["int8.json", "cost.json", "sizes.json"]
     assert run("html_report", *results, "-o", "page.html").status == 0
-    assert "Arena" in Path("page.html").read_text()
+    assert "of flash, and at least" in Path("page.html").read_text()

@@ -23,7 +23,7 @@ MOST_KILOBYTES = 1500 * 1024
 
 def copies(seed, count):
     """The seed that `make test` runs makes fewer damaged copies."""
-    return range(count if seed else count // 10)
+    return range(count if seed else max(2, count // 10))
 
 
 def mutated(data, rng):

@@ -184,6 +184,20 @@ def _most_allocated(seen: Mapping[int, int], batch_size: int) -> float:
     return float(last.bytes * (batch_size / last.batch_size) ** power)
 
 
+def _measured_line(fit: Fit, seen: Mapping[int, int]) -> _Line:
+    """All the bytes, by the two largest runs. Where those do not show what is
+    fixed, everything that they allocated is put down to their samples."""
+    *_, before, last = [_Point(0, 0), *map(_Point._make, sorted(seen.items()))]
+    line = _Line.through(before, last)
+    if line.fixed < 0:
+        line = _Line.through(_Point(0, 0), last)
+    if line.per_sample < 0:
+        line = _Line(last.bytes, 0)
+    return _Line(
+        fit.held.fixed + line.fixed, fit.held.per_sample + line.per_sample
+    )
+
+
 def lowered(fit: Fit, seen: Mapping[int, int], limit: int) -> Fit:
     """To the batch that is safe, by what the allocator held in these runs."""
 
@@ -195,9 +209,11 @@ def lowered(fit: Fit, seen: Mapping[int, int], limit: int) -> Fit:
     batch_size = bisect.bisect(sizes, False, key=is_too_large)
     if batch_size < fit.batch_size and fit.spare < _LEAST_SPARE:
         return lowered(fit._replace(spare=_LEAST_SPARE), seen, limit)
-    if 0 < batch_size < fit.batch_size:
-        per_sample = max(0, limit - fit.fixed_bytes) // batch_size
-        fit = fit._replace(bytes_per_sample=per_sample)
+    if batch_size < fit.batch_size:
+        fixed, per_sample = _measured_line(fit, seen)
+        fit = fit._replace(
+            fixed_bytes=fixed, bytes_per_sample=round(per_sample)
+        )
     return fit._replace(batch_size=batch_size, allocated=dict(seen))
 
 

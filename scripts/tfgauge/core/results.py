@@ -311,6 +311,10 @@ def load_result(path: str, may_be_several: bool = False) -> Result:
     """A stored result. Read its contents inside `with reading(path)`. That of a
     table or a whole folder is refused, unless it `may_be_several`."""
     stored = read_json(path)
+    if isinstance(stored, dict) and stored.get("tool") == "compare_runs":
+        raise UserError(
+            f"{path} is a comparison. Pass the results of the two models."
+        )
     if (
         not isinstance(stored, dict)
         or str(stored.get("tool")) not in _ESSENTIAL_KEYS

@@ -38,7 +38,7 @@ def prepare(file: KerasFile) -> str:
             if isinstance(value, str) and files.is_remote(value):
                 raise UserError(f"{file.path} has KerasHub open {value}.")
     if not importlib.util.find_spec(_PACKAGE):
-        return "it needs KerasHub: pip install keras-hub"
+        return "it needs KerasHub: pip install keras-hub 'keras<3.16'"
     try:
         with user_code.kept_apart():
             importlib.import_module(_PACKAGE)

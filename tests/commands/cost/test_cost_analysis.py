@@ -83,8 +83,9 @@ def test_the_originals_report():
     assert re.search(
         r"MatMul,.*\[\(4, 3\), \(3, 5\).*\], +\w+, +layer/\w+\n", out
     )
+    # With oneDNN, a kernel's scratch space is listed before that tensor.
     assert re.search(
-        r"Peak usage for device \S+: \d+ bytes\n  \S+:0 uses 80 bytes", out
+        r"Peak usage for device \S+: \d+ bytes\n(  .*\n)?  \S+:0 uses 80 b", out
     )
     assert "100.0%" in out and not re.search(r"inf|e\+0|nan", out)
 

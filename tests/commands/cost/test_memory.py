@@ -13,7 +13,9 @@ from support.builders import (
     placeholder,
     relu_layer,
 )
-from support.tools import cost_result, cost_text, error
+from support.tools import cost_result, cost_text, error, job_of
+from tfgauge.core import batch_search
+from tfgauge.core.request import Request
 
 
 @pytest.mark.parametrize("batch", [1, 64])
@@ -92,3 +94,21 @@ def test_a_slice_that_reverses_is_a_copy():
     found = cost_result(path, "--memory_report", "--steps", 1)
     assert found["allocator_peak_bytes"] >= 4 * 1000 * 3
     assert found["peak_by_kind"]["activations"] == 4 * 1000 * 3
+
+
+def test_a_weight_that_keras_holds_and_never_reads_is_in_the_peak():
+    class Headless(keras.layers.Dense):
+        def build(self, shape):
+            super().build(shape)
+            self.head = self.add_weight(shape=(1000,), name="head")
+
+    model = keras.Sequential([keras.Input((3,)), Headless(5, use_bias=False)])
+    peak = job_of(model, Request()).buffers(static=True).peak()
+    assert peak["peak_by_kind"]["weights"] == 4 * (15 + 1000)
+
+
+def test_scratch_space_that_does_not_grow_is_told_as_fixed():
+    """Runs hold 5,000 bytes and 10 a sample, beside 100 and 4 a sample."""
+    simulated = batch_search.Fit(1000, 100, 8, batch_search._Line(100, 4))
+    fit = batch_search.lowered(simulated, {2: 5020, 16: 5160}, limit=8100)
+    assert (fit.fixed_bytes, fit.bytes_per_sample) == (5100, 14)

@@ -71,6 +71,14 @@ def test_absent_data_has_no_size_on_disk():
     assert "--check" not in answer(found)
 
 
+def test_a_diff_into_nan_does_not_look_clean():
+    old = save_tensors("old", w=[1.0, 2.0])
+    new = save_tensors("new", w=[1.0, float("nan")])
+    found = sizes(old, "--diff", new, "--check")
+    assert answer(found).startswith("new has NaN or Inf in w.")
+    assert section(found)["has_failed"] and tile(found, -1)["has_failed"]
+
+
 def test_a_filtered_diff_says_so():
     old = save_tensors("old", a=[1.0], b=[1.0])
     new = save_tensors("new", a=[1.0], b=[2.0])
@@ -87,7 +95,7 @@ def test_uncounted_and_untimed_ops_are_not_taken_for_nothing():
 
 def test_equal_layers_share_the_first_place():
     words = answer(profile(macs=[40, 20, 40]))
-    assert "l0, like 1 other, is the layer with the most MACs: 40.0%" in words
+    assert "l0, like l2, is the layer with the most MACs: 40.0%" in words
 
 
 def test_a_setting_does_not_beat_a_faster_one_over_the_limit():
@@ -111,6 +119,7 @@ def test_a_slow_op_of_unknown_work_is_named():
     slow = {"type": "Mystery", "flops": 0, "bytes": 0, "bound": "overhead"}
     found["op_types"].insert(0, slow | {"lower_us": 0, "time_us": 1e6})
     found["time_by_bound"] = {"overhead": 0.75, "compute": 0.25}
+    found["measured_ms"] = found["serialized_ms"] = 1333
     assert "75% of the time, most of all in Mystery" in answer(found)
 
 
@@ -183,9 +192,18 @@ def test_the_slowest_stage_is_named_before_the_slowest_layer():
     }
     layers = [{"name": f"net/{name}", "time_us": times[name]} for name in times]
     assert section(profile(layers=layers))["answer"][:2] == [
-        "conv2_* is the slowest stage, with 55.0% of the time.",
+        "net/conv2_* is the slowest stage, with 55.0% of the time.",
         "net/stem is the slowest layer, with 40.0% of the time.",
     ]
+
+
+def test_a_backbone_with_nearly_all_the_time_is_no_stage():
+    times = {"base/block_1_a": 30, "base/block_1_b": 30, "base/block_12_a": 35}
+    times |= {"head": 5}
+    layers = [{"name": name, "time_us": times[name]} for name in times]
+    assert answer(profile(layers=layers)).startswith(
+        "base/block_1_* is the slowest stage, with 60.0% of the time."
+    )
 
 
 def table(**macs_at):

@@ -170,4 +170,4 @@ def test_a_latency_has_its_spread_and_its_threads():
     ):
         low, high = np.percentile(found["latency_ms"]["samples_ms"], [25, 75])
         assert float(row["Spread (ms)"]) == pytest.approx(high - low)
-        assert row["Threads"] == "default"
+        assert row["Threads"] == f"{found['machine']['cores']:g} (default)"

@@ -70,7 +70,9 @@ def test_top_bounds_every_list():
         "  and 299 more, which --json lists",
     ]
     verdict = run("checkpoint_sizes", old, "--diff", new, "--top", 1).out
-    assert "200 added, 100 removed, 100 changed" in verdict.splitlines()[1]
+    broken, counts = verdict.splitlines()[1:3]
+    assert broken.endswith("NaN or Inf in w100, w101, w102 and 97 more")
+    assert "200 added, 100 removed, 100 changed" in counts
 
 
 def test_small_tensors_have_a_size_and_statistics_have_headings():

@@ -221,7 +221,8 @@ def test_a_converter_that_crashes_or_lacks_an_op_is_a_row(monkeypatch):
 
 
 def test_nan_is_never_agreement():
-    classifier()
+    # It has no relu, with which oneDNN turns NaN into zero.
+    keras.Sequential([keras.Input((64,)), layers.Dense(32)]).save("m.keras")
     np.save("x.npy", [np.ones(64), np.full(64, np.nan)])
     flags = "--variants", "tflite", "--samples", "x.npy", "--max_error", 9
     found = result("thread_bench", "m.keras", *flags, *ONCE)

@@ -86,25 +86,22 @@ def _time_line(result: CostResult) -> str:
 
 
 def _bound_lines(result: CostResult) -> list[str]:
-    lines = []
-    if shares := result["time_by_bound"]:
-        bound = max(shares, key=lambda name: shares[name])
-        types = [
-            row["type"]
-            for row in result["op_types"]
-            if row["bound"] == bound and does_work(row)
-        ]
-        where = f", most of all in {printable(types[0])}" if types else ""
-        lines.append(
-            f"Bound by {bound} for {shares[bound]:.0%} of the time{where}."
-        )
     in_ops_ms = result["serialized_ms"]
     if in_ops_ms and in_ops_ms < (result["measured_ms"] or 0) / 2:
-        lines.append(
-            f"But its ops take only {show_ms(in_ops_ms)}. The rest is the cost "
-            "of the call."
-        )
-    return lines
+        return [
+            "Bound by the cost of the call: its ops take only "
+            f"{show_ms(in_ops_ms)}."
+        ]
+    if not (shares := result["time_by_bound"]):
+        return []
+    bound = max(shares, key=lambda name: shares[name])
+    types = [
+        row["type"]
+        for row in result["op_types"]
+        if row["bound"] == bound and does_work(row)
+    ]
+    where = f", most of all in {printable(types[0])}" if types else ""
+    return [f"Bound by {bound} for {shares[bound]:.0%} of the time{where}."]
 
 
 def _advice_lines(result: CostResult) -> list[str]:
@@ -159,6 +156,14 @@ def flash_of(result: LiteCostResult) -> str:
     return f"at least {show_size(result['peak_by_kind']['weights'])}"
 
 
+def of_flash_and_ram(result: LiteCostResult) -> list[str]:
+    needs = (
+        f"It needs {flash_of(result)} of flash, and at least "
+        f"{show_size(result['arena_bytes'])} of RAM."
+    )
+    return [needs, *_batch_of_arena(result)]
+
+
 def of_arena(result: LiteCostResult) -> list[str]:
     kinds = dict(result["peak_by_kind"])
     weights = kinds.pop("weights")
@@ -168,9 +173,7 @@ def of_arena(result: LiteCostResult) -> list[str]:
     if latency := result["latency_ms"]:
         time = f"{latency_line(latency)}; the interpreter gives no times by op"
     return [
-        f"It needs {flash_of(result)} of flash, and at least "
-        f"{show_size(arena)} of RAM.",
-        *_batch_of_arena(result),
+        *of_flash_and_ram(result),
         f"Arena:    {arena:,} bytes ({show_size(arena)}){partial}: "
         f"{by_kind(kinds) or 'nothing'}",
         f"Weights:  {weights:,} bytes ({show_size(weights)}) more, which stay "

@@ -227,7 +227,7 @@ def batch_details(search: BatchSearch) -> str:
     if batches := search.get("measured_batches"):
         lines.append(
             "  That is by what the allocator held, scratch space included, at "
-            f"batches up to {batches[-1]}."
+            f"batches up to {batches[-1]}. The answer leaves a margin."
         )
     if run := search["confirmation"]:
         lines.append(

@@ -82,7 +82,8 @@ def _verdict(result: SizesResult) -> tuple[str, str]:
         return "", "Only some tensors are listed; --check judges them all."
     if _is_filtered(result) or (checked and checked[0].get("not_checked")):
         return "partial", f"{_PARTLY_CHECKED} None of those checked is broken."
-    return "clean", "No tensor is broken."
+    where = f" in {result['model']}" if "diff" in result else ""
+    return "clean", f"No tensor is broken{where}."
 
 
 def _changes(result: SizesResult) -> list[Item]:
@@ -90,7 +91,9 @@ def _changes(result: SizesResult) -> list[Item]:
         {
             "name": _own_name(change),
             "kind": kind,
-            "relative": change.get("relative"),
+            "relative": None
+            if "non_finite" in change
+            else change.get("relative"),
             "role": change.get("role", "weights"),
             "broken": "non_finite" in change,
         }
@@ -113,13 +116,13 @@ def of_checkpoint(result: SizesResult) -> Section:
     whole = sum(by_role.values())
     needed = result.get("inference_bytes", by_role.get("weights", 0))
     word, sentence = _verdict(result)
-    section["has_failed"] = word == "failed"
-    section["answer"] = _diff_answer(result) if "diff" in result else []
-    section["answer"] += sizes_findings.of_sizes(result)
-    if "checked" in result or section["has_failed"]:
-        section["answer"].insert(0, sentence)
-    else:
-        section["answer"].append(sentence)
+    of_diff = _diff_answer(result) if "diff" in result else []
+    of_sizes = sizes_findings.of_sizes(result)
+    diff_is_broken = any(change["broken"] for change in _changes(result))
+    section["has_failed"] = word == "failed" or diff_is_broken
+    section["answer"] = [*of_diff, *of_sizes, sentence]
+    if word == "failed" or ("checked" in result and not diff_is_broken):
+        section["answer"] = [sentence, *of_diff, *of_sizes]
     title = "Size on disk"
     meaning = f"All its files. Inference needs {show_size(needed)} of that."
     if _lacks_data(result):
@@ -130,7 +133,11 @@ def of_checkpoint(result: SizesResult) -> Section:
     section["figures"] = [figure(title, show_size(whole), meaning)]
     if word:
         section["figures"].append(
-            figure("Check", word, sentence, section["has_failed"])
+            figure("Check", word, sentence, word == "failed")
+        )
+    if diff_is_broken:
+        section["figures"].append(
+            figure("Diff", "NaN or Inf", of_diff[0], True)
         )
     section["measures"] = [measure(title, whole, "bytes")]
 
@@ -190,7 +197,12 @@ def of_run(result: RunResult) -> Section:
     ]
     if word:
         section["figures"].append(
-            figure("Check of the run", word, verdict[0], section["has_failed"])
+            figure(
+                "Check of the run",
+                word,
+                " ".join(verdict),
+                section["has_failed"],
+            )
         )
     section["data"] = {
         "rows": [

@@ -85,7 +85,7 @@ def _findings(result: CostResult) -> list[str]:
         lines.append(cost_findings.of_peak(result, was_run))
     if search := result.get("batch_search"):
         batch = cost_findings.of_batch(result["max_batch_size"], search)
-        lines.insert(0, batch)
+        lines = [batch, f"At batch {result['batch_size']:,}:", *lines]
     return lines + cost_findings.of_time(result)
 
 
@@ -119,7 +119,11 @@ def of_cost(result: CostResult) -> Section:
 
 def of_arena(result: LiteCostResult) -> Section:
     section = new_section(result, "cost", "Flash, RAM and latency")
-    section["answer"] = as_sentences(cost_findings.of_arena(result))
+    section["answer"] = as_sentences(cost_findings.of_flash_and_ram(result))
+    section["answer"].append(
+        "That RAM is the peak of its live tensors. A runtime adds its own "
+        "records."
+    )
     if latency := result["latency_ms"]:
         add_latency(section, result, latency)
     section["figures"] = [

@@ -1,8 +1,9 @@
 """The section for model_prof's result of one model."""
 
-import os
+import itertools
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import cast
 
 from tfgauge.base.errors import how_many
@@ -23,8 +24,9 @@ from tfgauge.commands.profile import profile_report
 from tfgauge.core.result_keys import ProfileResult
 from tfgauge.core.results import Completeness
 
-_NUMBERED_START = re.compile(r"[A-Za-z]+_?\d+[a-z]?_(?!\d+$)")
-_NEARLY_ALL = 0.8  # of the layers; an input or a loss is outside the scope
+# block_16_expand has the words block_16 and expand; dense_1 is one word.
+_WORD = re.compile(r"[^/_]+(?:_\d+(?![^/_]))?")
+_NEARLY_ALL = 0.8  # of the cost, which makes a stage no answer
 _COSTS = ["name", "macs", "flops", "params", "time_us"]
 
 
@@ -83,46 +85,62 @@ def _figures(result: ProfileResult) -> list[Figure]:
     return _epoch_figures(result) + figures + cache_figures(result)
 
 
-def _stages(names: list[str]) -> list[str]:
-    """Each layer's: its outermost scope below the model's own, or the numbered
-    start of its name, as conv2_* is of conv2_block1_relu."""
-    paths = [name.split("/") for name in names]
-    scopes = [path[:-1] for path in paths if len(path) > 1]
-    depth = 0
-    if len(scopes) >= _NEARLY_ALL * len(paths):
-        depth = len(os.path.commonprefix(scopes))
-    stages = []
-    for path in paths:
-        first = path[min(depth, len(path) - 1)]
-        start = _NUMBERED_START.match(first)
-        stages.append(f"{start[0]}*" if start else first)
+def _largest(amounts: Mapping[str, float], whole: float) -> tuple[str, str]:
+    """The name with the most, and its share."""
+    most = max(amounts.values())
+    name, *equals = (name for name in amounts if amounts[name] == most)
+    if len(equals) == 1:
+        name += f", like {equals[0]},"
+    elif equals:
+        name += f", like {len(equals)} others,"
+    return name, show_share(most, whole)
+
+
+def _stage_name(names: list[str], words: int) -> str:
+    """Of layers that share so many words: a scope, or such as conv2_*."""
+    if len(names) == 1:
+        return names[0]
+    start = names[0][: list(_WORD.finditer(names[0]))[:words][-1].end()]
+    after = {name[len(start) : len(start) + 1] for name in names}
+    return f"{start}_*" if "_" in after else start
+
+
+def _stages(by_layer: Mapping[str, float]) -> dict[str, float]:
+    """Layers go by the first word of their names. A stage with nearly all of
+    the cost, such as the model's own scope, is split by the next word."""
+    whole = sum(by_layer.values())
+    names = [name for name in by_layer if _WORD.search(name)]
+    stages: dict[str, float] = {}
+    for words in itertools.count(1):
+        members = defaultdict(list)
+        for name in names:
+            members[tuple(_WORD.findall(name)[:words])].append(name)
+        names = []
+        for start, each in members.items():
+            amount = sum(by_layer[name] for name in each)
+            if (
+                amount >= _NEARLY_ALL * whole
+                and len(each) > 1
+                and len(start) == words
+            ):
+                names = each
+            else:
+                stages[_stage_name(each, words)] = amount
+        if not names:
+            break
     return stages
-
-
-def _largest(names: list[str], amounts: list[float]) -> tuple[str, str]:
-    """The name whose amounts add up to the most, and its share."""
-    sums: dict[str, float] = defaultdict(float)
-    for name, amount in zip(names, amounts, strict=True):
-        sums[name] += amount
-    most = max(sums.values())
-    name, *equals = (name for name in sums if sums[name] == most)
-    if equals:
-        name += f", like {how_many(len(equals), 'other')},"
-    return name, show_share(most, sum(amounts))
 
 
 def _leaders(result: ProfileResult, key: str) -> dict[str, tuple[str, str]]:
     """The stage and the layer with the most of this, each with its share. There
     is no stage where it would say no more than the layer."""
     layers = result.get("layers") or result["ops"]
-    amounts = [cast(float, layer.get(key) or 0) for layer in layers]
-    if not any(amounts):
+    by_layer = {row["name"]: cast(float, row.get(key) or 0) for row in layers}
+    if not (whole := sum(by_layer.values())):
         return {}
-    names = [layer["name"] for layer in layers]
-    stages = _stages(names)
-    stage = _largest(stages, amounts)
-    layer = _largest(names, amounts)
-    if len(set(stages)) == 1 or stage[1] == layer[1]:
+    layer = _largest(by_layer, whole)
+    stage = _largest(_stages(by_layer) or by_layer, whole)
+    if stage[1] == layer[1]:
         return {"layer": layer}
     return {"stage": stage, "layer": layer}
 

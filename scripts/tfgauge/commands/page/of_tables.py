@@ -54,7 +54,7 @@ def _row_of(result: ProfileResult | FailedResult) -> Row:
 
 def _show(row: Row, key: str) -> str:
     if key == "macs":
-        amount = f"{show_count(row[key])} MACs"
+        amount = f"{show_count(row[key])} {'MAC' if row[key] == 1 else 'MACs'}"
     else:
         amount = show_ms(row[key] / 1000)
     return at_least(amount, key in row["partial"])
@@ -83,13 +83,19 @@ def _who_wins(rows: list[Row], key: str, title: str) -> list[str]:
     winners = {size: _clear_winner(contests[size], key) for size in contests}
     sizes_won = defaultdict(list)
     for size, winner in winners.items():
-        sizes_won[winner["model"] if winner else "no one model"].append(size)
+        sizes_won[winner["model"] if winner else ""].append(size)
     if len(sizes_won) > 1:
+        unclear = sizes_won.pop("", [])
         parts = [
             f"{model} at {name_a_few(sizes, 3)}"
             for model, sizes in sizes_won.items()
         ]
-        return [f"The {title} is {'; '.join(parts)}."]
+        sentences = [f"The {title} is {'; '.join(parts)}."]
+        if unclear:
+            sentences.append(
+                f"At {name_a_few(unclear, 3)}, none is shown to be."
+            )
+        return sentences
     if not contests:
         return []
     size = list(contests)[-1]

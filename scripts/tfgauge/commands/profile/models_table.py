@@ -172,6 +172,8 @@ def _figures(
         cells |= _amount_cell(title, amount, units[title], form)
     if "latency_ms" in result:
         cells["Threads"] = threads_in_words(result).rpartition(" thread")[0]
+        if cells["Threads"] == "default":
+            cells["Threads"] = f"{result['machine']['cores']:g} (default)"
     for group in result.get("groups", []):
         title = f"{group['name']} (% of MACs)"
         cells[title] = percent_cell(group["percent"]["macs"], form)

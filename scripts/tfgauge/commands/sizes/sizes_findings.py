@@ -70,7 +70,7 @@ def describe_change(change: TensorChange) -> str:
     if change["relative"]:
         text += f", {change['relative']:.3%} of its norm"
     if "non_finite" in change:
-        text += f"; {change['non_finite']} to or from NaN or Inf"
+        return f"{change['non_finite']} to or from NaN or Inf; the rest {text}"
     return text
 
 
@@ -84,6 +84,14 @@ def furthest_first(changes: list[TensorChange]) -> list[TensorChange]:
     return sorted(changes, key=distance, reverse=True)
 
 
+def _which_is_broken(result: SizesResult) -> str:
+    """A diff does not tell, but a check of the first file may."""
+    checked = result.get("checked")
+    if checked and outcome(checked[0]) == "clean":
+        return f"{result['other']} has"
+    return "One of the two has"
+
+
 def of_diff(result: SizesResult) -> list[str]:
     diff = result["diff"]
     counts = [f"{len(each):,} {kind}" for kind, each in diff.items() if each]
@@ -94,8 +102,11 @@ def of_diff(result: SizesResult) -> list[str]:
         lines.append("They are the same, bit for bit.")
         if len(diff["unchanged"]) < result["tensor_count"]:
             lines.append("That is of the selected tensors only.")
-    if diff["changed"]:
-        furthest = furthest_first(diff["changed"])[0]
+    if broken := [each for each in diff["changed"] if "non_finite" in each]:
+        names = name_a_few(map(title_of, furthest_first(broken)), 3)
+        lines.insert(0, f"{_which_is_broken(result)} NaN or Inf in {names}")
+    if finite := [each for each in diff["changed"] if "non_finite" not in each]:
+        furthest = furthest_first(finite)[0]
         how = describe_change(furthest)
         lines.append(f"Most changed: {title_of(furthest)} {how}".rstrip())
     return lines

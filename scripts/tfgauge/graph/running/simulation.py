@@ -400,4 +400,11 @@ def buffers(job: GraphJob, table: Table, at_worst: bool = False) -> Buffers:
         kinds = buffer_rules.kinds_by_op(job.step, job.nodes, found.order)
         for buffer in simulation.buffers:
             buffer.kind = kinds.get(buffer.op, buffer.kind)
+    if job.model.layers:  # Keras also holds the weights that it does not read
+        last = max(0, len(found.order) - 1)
+        found.buffers = simulation.buffers + [
+            Buffer(f"{op.name}:0", op.param_bytes, "weights", 0, last)
+            for op in table.needed
+            if op.param_bytes and op.name not in job.nodes
+        ]
     return found

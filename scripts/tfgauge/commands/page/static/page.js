@@ -65,11 +65,13 @@ function page(subjects) {
   const ofResults = subjects.flatMap(({ label, sections }) =>
     sections.map((one) => section(one, hasSeveral && label)),
   );
+  const hasFailed = ({ sections }) => sections.some((one) => one.has_failed);
+  const failedFirst = [...subjects].sort((a, b) => hasFailed(b) - hasFailed(a));
   const sections = [sideBySide(subjects), ...ofResults].filter(Boolean);
   return element(
     "div",
     {},
-    subjects.map((subject) => headline(subject, hasSeveral)),
+    failedFirst.map((subject) => headline(subject, hasSeveral)),
     contents(sections),
     sections,
   );

@@ -58,13 +58,12 @@ function clustersOf(points, furthest, x, y) {
 }
 
 // A fused op has the name of its last part, so a convolution would go by BiasAdd.
-// Its gradients lie a scope deeper.
 function shortOpName({ name, type }) {
   const path = name.split("/");
   if (type.startsWith("_Fused") && path.length > 1) {
     return path.at(-2);
   }
-  return path.slice(type.includes("Backprop") ? -3 : -2).join("/");
+  return path.slice(-3).join("/");
 }
 
 function describeCluster({ ops, time }) {

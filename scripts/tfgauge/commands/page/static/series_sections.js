@@ -125,9 +125,9 @@ function runSection(data) {
   const columns = [
     { key: "name", title: "Checkpoint" },
     { key: "place", title: "No.", format: String, rising: true },
+    { key: "fault", title: "First fault" },
     { key: "step", title: "Step", format: showOrDash(String) },
     { key: "bytes", title: "Size", format: showOrDash(showBytes) },
-    { key: "fault", title: "First fault" },
   ];
   const remarks = [
     newest.length < rows.length && `The last ${newest.length}.`,

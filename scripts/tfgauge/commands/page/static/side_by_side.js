@@ -149,8 +149,8 @@ function sideBySide(subjects) {
     "section",
     { class: "side-by-side" },
     element("h2", {}, "Side by side"),
-    answerOf([...cheapestSentence(shared), ...changeSentences(shared)]),
     unlike(subjects, "work", "They do not do the same work"),
+    answerOf([...cheapestSentence(shared), ...changeSentences(shared)]),
     shared.map((each) =>
       unlike(each, "conditions", "They were not timed alike"),
     ),

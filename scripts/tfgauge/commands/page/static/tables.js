@@ -11,7 +11,8 @@ function ascending(a, b) {
 
 // Matches any cell that holds the text, in which * stands for anything.
 function searchPattern(text) {
-  const literal = (piece) => piece.replace(/[^\w\s]/g, "\\$&");
+  const literal = (piece) =>
+    piece.replace(/[^\w\s]/g, "\\$&").replaceAll("us", "[u\u00b5]s");
   return new RegExp(text.trim().split(/\*+/).map(literal).join(".*"), "i");
 }
 
