@@ -89,7 +89,7 @@ FORMATS = [
     keras_file,
     own_code,
     tflite,
-    xla_module,
+    pytest.param(xla_module, marks=xla_modules.needs_stablehlo),
 ]
 
 
@@ -175,6 +175,7 @@ def convolution(op):
 """
 
 
+@xla_modules.needs_stablehlo
 def test_a_convolution_has_tensorflows_layout_in_every_format():
     Path("rule.py").write_text(CONVOLUTION_RULE)
     kernel = np.arange(84, dtype="float32").reshape(3, 2, 2, 7)
