@@ -54,6 +54,7 @@ def sizes(*args, root=harness.ROOT):
 
 
 compiled = harness.with_cached_bytecode()
+fresh = harness.without_bytecode()
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
 model = harness.saved_model("ResNet50", networks.FAMILIES["ResNet50"])
@@ -62,7 +63,7 @@ inspect = "tensorflow.python.tools.inspect_checkpoint"
 times = harness.side_by_side(
     [sys.executable, "-m", inspect, f"--file_name={path}"],
     sizes(path, root=compiled),
-    sizes(path),
+    sizes(path, root=fresh),
     rounds=7,
 )
 faster("listing", *times, at_least=25)
@@ -75,7 +76,7 @@ with tempfile.TemporaryDirectory(dir=harness.WORK) as folder:
     loop, ours, uncompiled, read = harness.side_by_side(
         [sys.executable, "-c", LOOP, path],
         sizes(path, "-stats", 1, root=compiled),
-        sizes(path, "-stats", 1),
+        sizes(path, "-stats", 1, root=fresh),
         [sys.executable, "-c", READ, path],
         rounds=5,
     )

@@ -32,13 +32,20 @@ def script(name, *args, root=ROOT):
     return [sys.executable, str(path), *map(str, args)]
 
 
+def without_bytecode(name="uncompiled"):
+    """A copy of the scripts as they are before their first run."""
+    root = WORK / name
+    shutil.rmtree(root, ignore_errors=True)
+    caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "scripts", root / "scripts", ignore=caches)
+    shutil.copy(ROOT / "common.py", root)
+    return root
+
+
 def with_cached_bytecode():
     """A copy of the scripts as they are after their first run, which
     PYTHONDONTWRITEBYTECODE would keep them from becoming."""
-    root = WORK / "compiled"
-    shutil.rmtree(root, ignore_errors=True)
-    shutil.copytree(ROOT / "scripts", root / "scripts")
-    shutil.copy(ROOT / "common.py", root)
+    root = without_bytecode("compiled")
     compileall.compile_dir(root, quiet=1)
     return root
 

@@ -20,6 +20,7 @@ from support.tools import error, job_of, result, run, slow
 from tfgauge import common
 from tfgauge.base.machine import Patience, Window
 from tfgauge.commands.cost import (
+    advice,
     calibration,
     device_files,
     network_benchmarks,
@@ -213,6 +214,27 @@ def test_tflite_is_advised_for_the_time_that_it_avoids():
     stack((3,), keras.layers.Dense(2)).save("m.keras")
     assert predicted("m.keras", *flags)["wins"]
     assert not predicted("m.keras", "--train", *flags)["wins"]
+
+
+@pytest.mark.parametrize(
+    ("runs", "product_us", "gains_us"),
+    [(1, 900, [550]), (80, 900, []), (80, 400, [600])],
+)
+def test_tflite_does_not_overlap_the_products_of_loops(
+    runs, product_us, gains_us
+):
+    """2 ms of ops overlap to take 1 ms, as in a bidirectional layer."""
+
+    def op(kind, bound, us):
+        times = {"time_us": us, "predicted_us": us}
+        return times | {"type": kind, "bound": bound, "runs": runs}
+
+    ops = [
+        op("MatMul", "compute", product_us),
+        op("Sigmoid", "overhead", 2000 - product_us),
+    ]
+    gains = [win["gain_us"] for win in advice.by_tflite(ops, latency_ms=1)]
+    assert gains == pytest.approx(gains_us)
 
 
 @pytest.mark.parametrize(("side", "call_us"), [(10, 31), (256, 100)])

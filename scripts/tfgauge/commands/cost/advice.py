@@ -91,12 +91,22 @@ def _may_convert(job: GraphJob, predicted: Prediction) -> bool:
     )
 
 
-def _by_tflite(ops: list[OpCost], latency_ms: float) -> list[Win]:
-    """Where ops overlap, each is charged only its share of the latency."""
+def _is_product_in_a_loop(op: OpCost) -> bool:
+    return op["runs"] != 1 and bool(op_types.LAYER.fullmatch(op["type"]))
+
+
+def by_tflite(ops: list[OpCost], latency_ms: float) -> list[Win]:
+    """Where ops overlap, each is charged only its share of the latency, since
+    TFLite can spread one op over the same cores. A loop's products are too
+    small for that, so they are charged in full."""
     latency_us = 1000 * latency_ms
     scale = latency_us / max(latency_us, sum(map(best_known_us, ops)))
-    kept_us = sum(best_known_us(op) for op in ops if not _tflite_avoids(op))
-    share = min(_MOST_TO_PROMISE, 1 - scale * kept_us / latency_us)
+    kept_us = sum(
+        best_known_us(op) * (1 if _is_product_in_a_loop(op) else scale)
+        for op in ops
+        if not _tflite_avoids(op)
+    )
+    share = min(_MOST_TO_PROMISE, 1 - kept_us / latency_us)
     if share < _NOTABLE:
         return []
     return [_win(ops, latency_us, share * latency_us, TO_TFLITE)]
@@ -107,5 +117,5 @@ def wins(
 ) -> list[Win]:
     """From a complete prediction of the calibrated estimator."""
     if ops and _may_convert(job, predicted):
-        return _by_tflite(ops, latency_ms)
+        return by_tflite(ops, latency_ms)
     return _by_float32(ops, predicted)
