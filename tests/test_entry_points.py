@@ -175,8 +175,15 @@ def convolution(op):
 """
 
 
-@xla_modules.needs_stablehlo
-def test_a_convolution_has_tensorflows_layout_in_every_format():
+@pytest.mark.parametrize(
+    "save",
+    [
+        builders.saved_function,
+        pytest.param(xla_modules.compiled, marks=xla_modules.needs_stablehlo),
+        lite_models.from_function,
+    ],
+)
+def test_a_convolution_has_tensorflows_layout_in_every_format(save):
     Path("rule.py").write_text(CONVOLUTION_RULE)
     kernel = np.arange(84, dtype="float32").reshape(3, 2, 2, 7)
     spec = tf.TensorSpec([1, 6, 5, 2])
@@ -184,13 +191,8 @@ def test_a_convolution_has_tensorflows_layout_in_every_format():
     def convolve(x):
         return tf.nn.conv2d(x, kernel, 1, "VALID")
 
-    for path in (
-        builders.saved_function(convolve, spec),
-        xla_modules.compiled(convolve, spec),
-        lite_models.from_function(convolve, spec),
-    ):
-        found = result("model_prof", path, "--rules", "rule.py")
-        assert (found["totals"]["macs"], found["uncounted"]) == (1234, [])
+    found = result("model_prof", save(convolve, spec), "--rules", "rule.py")
+    assert (found["totals"]["macs"], found["uncounted"]) == (1234, [])
 
 
 BY_BATCH = """

@@ -85,7 +85,9 @@ def test_the_originals_report():
     )
     # With oneDNN, a kernel's scratch space is listed before that tensor.
     assert re.search(
-        r"Peak usage for device \S+: \d+ bytes\n(  .*\n)?  \S+:0 uses 80 b", out
+        r"Peak usage for device \S+: \d+ bytes\n"
+        r"(  scratch uses \d+ bytes\n)?  \S+:0 uses 80 bytes",
+        out,
     )
     assert "100.0%" in out and not re.search(r"inf|e\+0|nan", out)
 
