@@ -103,9 +103,9 @@ def _changes(result: SizesResult) -> list[Item]:
     ]
 
 
-def _diff_answer(result: SizesResult) -> list[str]:
+def _diff_answer(result: SizesResult, changes: list[Item]) -> list[str]:
     sentences = as_sentences(sizes_findings.of_diff(result))
-    if _is_filtered(result) and _changes(result):
+    if _is_filtered(result) and changes:
         sentences.append("Only those that the filter leaves were compared.")
     return sentences
 
@@ -116,13 +116,15 @@ def of_checkpoint(result: SizesResult) -> Section:
     whole = sum(by_role.values())
     needed = result.get("inference_bytes", by_role.get("weights", 0))
     word, sentence = _verdict(result)
-    of_diff = _diff_answer(result) if "diff" in result else []
+    changes = _changes(result)
+    of_diff = _diff_answer(result, changes) if "diff" in result else []
     of_sizes = sizes_findings.of_sizes(result)
-    diff_is_broken = any(change["broken"] for change in _changes(result))
+    diff_is_broken = any(change["broken"] for change in changes)
     section["has_failed"] = word == "failed" or diff_is_broken
-    section["answer"] = [*of_diff, *of_sizes, sentence]
     if word == "failed" or ("checked" in result and not diff_is_broken):
         section["answer"] = [sentence, *of_diff, *of_sizes]
+    else:
+        section["answer"] = [*of_diff, *of_sizes, sentence]
     title = "Size on disk"
     meaning = f"All its files. Inference needs {show_size(needed)} of that."
     if _lacks_data(result):
@@ -157,7 +159,7 @@ def of_checkpoint(result: SizesResult) -> Section:
         "roles": by_role,
         "dtypes": result["bytes_by_dtype"],
         "problems": [] if is_listed else problems,
-        "changes": _changes(result),
+        "changes": changes,
     }
     return section
 

@@ -206,14 +206,14 @@ class ChannelsFirstBlock(KerasBlock):
         sizes = layer.compute_output_shape(tuple(call.args[0].shape))
         if sizes[1] != sizes[-1]:
             return super().call(call, context)
-        activation = layer.activation
-        layer.use_bias, layer.activation = False, None
-        try:
+        with (
+            patches.replaced(layer, "use_bias", False),
+            patches.replaced(layer, "activation", None),
+        ):
             result = super().call(call, context)
-        finally:
-            layer.use_bias, layer.activation = True, activation
         bias = tf.cast(layer.bias, result.dtype)
-        return activation(result + tf.reshape(bias, [-1, *[1] * layer.rank]))
+        by_channel = tf.reshape(bias, [-1, *[1] * layer.rank])
+        return layer.activation(result + by_channel)
 
 
 class NormalizationBlock(KerasBlock):

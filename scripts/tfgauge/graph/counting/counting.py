@@ -342,7 +342,9 @@ def _add_stand_ins(table: Table, job: GraphJob) -> None:
         )
         table.stand_ins[name] = layer.name
         table.lacks_params |= layer.lacks_weights
-    for part in job.step.left_out if job.step else []:
+    if not job.step:
+        return
+    for part in job.step.left_out:
         name = part.name
         while name in table.records:
             name += "_"

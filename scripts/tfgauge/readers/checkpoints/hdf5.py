@@ -120,8 +120,10 @@ class _Survey:
         self._seen: set[int] = set()  # an object may have several names
 
     def _attributes(self, item: Any) -> Attributes:
+        if not self._reads_attributes:
+            return {}
         found = {}
-        for key in item.attrs if self._reads_attributes else ():
+        for key in item.attrs:
             with contextlib.suppress(TypeError):  # a type that numpy lacks
                 found[key] = _plain(item.attrs[key])
         return found
